@@ -1,0 +1,118 @@
+package codec
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// LineCodec is the codec that [Lines] returns.
+type LineCodec struct{ limit int }
+
+// Lines frames text as people send it. A line ends with LF or CRLF, or with a
+// clean end of the stream, and is delivered without its terminator; an empty
+// line is an empty message. The limit does not count the terminator. Lines go
+// out with LF.
+func Lines(limit int) LineCodec { return LineCodec{limit} }
+
+// Validate reports a limit that is not positive.
+func (c LineCodec) Validate() error { return validateLimit("Lines", c.limit) }
+
+// MaxFrame returns the size of the longest line with its terminator.
+func (c LineCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
+
+// Decode returns the first line in buf.
+func (c LineCodec) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
+	line, n := cutLine(buf, scanned)
+	if n == 0 && eof {
+		n = len(buf)
+	}
+	return lineWithin(c.limit, line, n)
+}
+
+// Encode appends msg and LF. It refuses a message that contains LF, and one
+// that ends with CR, which the peer would take for part of the terminator.
+func (LineCodec) Encode(dst, msg []byte) ([]byte, error) {
+	if err := refuseByte(msg, '\n'); err != nil {
+		return dst, err
+	}
+	if len(msg) > 0 && msg[len(msg)-1] == '\r' {
+		return dst, fmt.Errorf("%w: the line ends with a carriage return", ErrCannotEncode)
+	}
+	return append(append(dst, msg...), '\n'), nil
+}
+
+// CRLFCodec is the codec that [CRLFLines] returns.
+type CRLFCodec struct{ limit int }
+
+// CRLFLines frames lines strictly, for protocols such as SMTP, where two
+// servers that disagree about a line's end let a command be smuggled past one
+// of them. Only CRLF ends a line. A CR or LF on its own is [ErrMalformed], and
+// a line that the stream's end cuts off is not delivered. The limit does not
+// count the terminator.
+func CRLFLines(limit int) CRLFCodec { return CRLFCodec{limit} }
+
+// Validate reports a limit that is not positive.
+func (c CRLFCodec) Validate() error { return validateLimit("CRLFLines", c.limit) }
+
+// MaxFrame returns the size of the longest line with its terminator.
+func (c CRLFCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
+
+// Decode returns the first line in buf.
+func (c CRLFCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, err error) {
+	line, n := cutLine(buf, scanned)
+	// The last byte scanned may be a CR that could still have been followed by LF.
+	from := max(scanned-1, 0)
+	if i := bytes.IndexByte(line[from:], '\r'); i >= 0 {
+		return nil, 0, fmt.Errorf("%w: CR without LF at byte %d of a line", ErrMalformed, from+i)
+	}
+	if n == len(line)+1 {
+		return nil, 0, fmt.Errorf("%w: LF without CR at byte %d of a line", ErrMalformed, len(line))
+	}
+	return lineWithin(c.limit, line, n)
+}
+
+// Encode appends msg and CRLF. It refuses a message that contains CR or LF.
+func (CRLFCodec) Encode(dst, msg []byte) ([]byte, error) {
+	if err := refuseByte(msg, '\n'); err != nil {
+		return dst, err
+	}
+	if err := refuseByte(msg, '\r'); err != nil {
+		return dst, err
+	}
+	return append(append(dst, msg...), '\r', '\n'), nil
+}
+
+// cutLine returns the text of the first line and its size with the terminator.
+// Without an LF it returns 0 and the text so far, less a CR that may turn out
+// to begin the terminator.
+func cutLine(buf []byte, scanned int) (line []byte, n int) {
+	end := len(buf)
+	if i := bytes.IndexByte(buf[scanned:], '\n'); i >= 0 {
+		end = scanned + i
+		n = end + 1
+	}
+	if end > 0 && buf[end-1] == '\r' {
+		end--
+	}
+	return buf[:end:end], n
+}
+
+// lineWithin turns what cutLine found into the results of Decode.
+func lineWithin(limit int, line []byte, n int) ([]byte, int, error) {
+	switch {
+	case len(line) > limit && n == 0:
+		return nil, 0, tooLargeSoFar(len(line), limit)
+	case len(line) > limit:
+		return nil, 0, tooLarge(uint64(len(line)), limit)
+	case n == 0:
+		return nil, 0, nil
+	}
+	return line, n, nil
+}
+
+func refuseByte(msg []byte, b byte) error {
+	if i := bytes.IndexByte(msg, b); i >= 0 {
+		return fmt.Errorf("%w: the line has %q at byte %d", ErrCannotEncode, b, i)
+	}
+	return nil
+}
