@@ -1,0 +1,172 @@
+// Package buffer holds the bytes that a connection cannot use or send yet:
+// pooled buffers in size classes, and a queue of output made of them.
+package buffer
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/internal/socket"
+)
+
+const (
+	minShift = 6  // the smallest class holds 64 B
+	maxShift = 27 // the largest 128 MiB; a larger buffer is not kept
+
+	// trimShift is the smallest class whose idle buffers give their pages back.
+	trimShift = 14
+	// trimPeriod is how long such a buffer lies unused first, at the least.
+	trimPeriod = time.Second
+)
+
+// Buffer is bytes in a pooled array. B[Off:] is what has not been used.
+type Buffer struct {
+	B   []byte
+	Off int
+	// Seen is how much of B[Off:] its reader has already looked at.
+	Seen int
+
+	epoch uint32 // the Pool's, when the buffer came back
+}
+
+// Bytes returns what has not been used. A nil Buffer is empty.
+func (b *Buffer) Bytes() []byte {
+	if b == nil {
+		return nil
+	}
+	return b.B[b.Off:len(b.B):len(b.B)]
+}
+
+// Spare returns the room after the bytes.
+func (b *Buffer) Spare() []byte { return b.B[len(b.B):cap(b.B)] }
+
+// Extend takes in n bytes that were written to Spare.
+func (b *Buffer) Extend(n int) { b.B = b.B[:len(b.B)+n] }
+
+// Pool recycles Buffers and Queues. Its zero value is ready.
+//
+// A sync.Pool empties only at garbage collections, and a server that allocates
+// nothing has few. So while large buffers come back, a timer returns the pages
+// of the unused ones to the kernel. It stops when there are none.
+type Pool struct {
+	classes [maxShift + 1]sync.Pool
+	queues  sync.Pool
+
+	epoch    atomic.Uint32
+	trimming atomic.Bool
+
+	mu     sync.Mutex
+	timer  *time.Timer
+	closed bool
+}
+
+// Get returns an empty buffer with room for at least n bytes.
+func (p *Pool) Get(n int) *Buffer {
+	class := bits.Len(uint(max(n, 1<<minShift) - 1))
+	if class > maxShift {
+		return &Buffer{B: make([]byte, 0, n)}
+	}
+	if b, ok := p.classes[class].Get().(*Buffer); ok {
+		return b
+	}
+	return &Buffer{B: make([]byte, 0, 1<<class)}
+}
+
+// Put takes b back. It may be nil.
+func (p *Pool) Put(b *Buffer) {
+	if b == nil || cap(b.B) > 1<<maxShift {
+		return
+	}
+	class := bits.Len(uint(cap(b.B) - 1))
+	b.B, b.Off, b.Seen, b.epoch = b.B[:0], 0, 0, p.epoch.Load()
+	p.classes[class].Put(b)
+	if class >= trimShift && !p.trimming.Load() {
+		p.trimLater()
+	}
+}
+
+// Reserve returns b, or a buffer that has taken its place and its bytes, with
+// room for n more. b may be nil.
+func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
+	if b == nil {
+		return p.Get(n)
+	}
+	if len(b.Spare()) >= n {
+		return b
+	}
+	size := len(b.Bytes())
+	// Sliding costs size, so it must win as much, or the copying is not linear.
+	if b.Off >= size && size+n <= cap(b.B) {
+		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
+		return b
+	}
+	return p.move(b, size+max(n, size/2))
+}
+
+// Shrink returns nil for an empty b, and moves a few bytes out of a large one.
+func (p *Pool) Shrink(b *Buffer) *Buffer {
+	switch size := len(b.Bytes()); {
+	case size == 0:
+		p.Put(b)
+		return nil
+	case cap(b.B) > 1<<minShift && size <= cap(b.B)/8:
+		return p.move(b, size)
+	}
+	return b
+}
+
+func (p *Pool) move(b *Buffer, size int) *Buffer {
+	to := p.Get(size)
+	to.B, to.Seen = append(to.B, b.Bytes()...), b.Seen
+	p.Put(b)
+	return to
+}
+
+// Close stops the timer. The Pool still works.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+}
+
+func (p *Pool) trimLater() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.trimming.Swap(true) && !p.closed {
+		p.timer = time.AfterFunc(trimPeriod, p.trim)
+	}
+}
+
+func (p *Pool) trim() {
+	p.trimming.Store(false)
+	recent := p.epoch.Add(1) - 1
+	for class := trimShift; class <= maxShift; class++ {
+		var cold, warm []*Buffer
+		for {
+			b, ok := p.classes[class].Get().(*Buffer)
+			if !ok {
+				break
+			}
+			if int32(b.epoch-recent) >= 0 {
+				warm = append(warm, b)
+			} else {
+				cold = append(cold, b)
+			}
+		}
+		for _, b := range warm {
+			p.classes[class].Put(b)
+		}
+		if len(warm) > 0 {
+			p.trimLater()
+		}
+		// The cold ones are left to the collector, which may be a long time coming.
+		for _, b := range cold {
+			socket.ReleasePages(b.B[:cap(b.B)])
+		}
+	}
+}

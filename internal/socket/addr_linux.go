@@ -1,0 +1,58 @@
+package socket
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Addr is an IP address and port in 24 bytes with no pointer. Each connection
+// keeps its peer's, because getpeername fails after a reset. The zero Addr
+// stands for an address of any other family.
+type Addr struct {
+	IP    [16]byte // IPv4 in its mapped form
+	zone  uint32
+	port  uint16
+	valid bool
+}
+
+func fromKernel(raw *unix.RawSockaddrAny) Addr {
+	v4, v6 := (*unix.RawSockaddrInet4)(unsafe.Pointer(raw)), (*unix.RawSockaddrInet6)(unsafe.Pointer(raw))
+	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&v4.Port))[:])
+	switch raw.Addr.Family {
+	case unix.AF_INET:
+		return Addr{IP: netip.AddrFrom4(v4.Addr).As16(), port: port, valid: true}
+	case unix.AF_INET6:
+		return Addr{IP: v6.Addr, zone: v6.Scope_id, port: port, valid: true}
+	}
+	return Addr{}
+}
+
+// AddrPort returns the address with IPv4 unmapped and the zone named.
+func (a Addr) AddrPort() netip.AddrPort {
+	if !a.valid {
+		return netip.AddrPort{}
+	}
+	ip := netip.AddrFrom16(a.IP).Unmap()
+	if a.zone != 0 {
+		zone := strconv.FormatUint(uint64(a.zone), 10)
+		if link, err := net.InterfaceByIndex(int(a.zone)); err == nil {
+			zone = link.Name
+		}
+		ip = ip.WithZone(zone)
+	}
+	return netip.AddrPortFrom(ip, a.port)
+}
+
+// LocalAddr returns the address that the socket is bound to.
+func (fd FD) LocalAddr() Addr {
+	var raw unix.RawSockaddrAny
+	size := uint32(unix.SizeofSockaddrAny)
+	// A failure leaves raw without a family.
+	_, _, _ = unix.RawSyscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))
+	return fromKernel(&raw)
+}

@@ -1,0 +1,200 @@
+// Package socket makes wharf's system calls on sockets.
+//
+// Every descriptor is non-blocking, so the calls skip the scheduler's
+// bookkeeping for calls that may block. EINTR is retried here; other errors
+// come back as a bare syscall.Errno, 0 for none, so that EAGAIN costs nothing.
+package socket
+
+import (
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wharf/wharf/internal/fault"
+)
+
+// FD is a socket's descriptor. Its owner must keep calls from racing with Close.
+type FD int32
+
+// MaxPieces is how many slices one Sendv takes.
+const MaxPieces = 64
+
+// Recv reads into p. It returns 0 and no error at the end of the stream, and
+// reports whether the socket may hold more.
+func (fd FD) Recv(p []byte) (n int, more bool, err syscall.Errno) {
+	for {
+		var r uintptr
+		if n, err = fault.Inject(fault.Recv, len(p)); err == 0 {
+			r, _, err = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(n), 0, 0, 0)
+		}
+		if err != unix.EINTR {
+			return count(r, err), int(r) == n, err
+		}
+	}
+}
+
+// RecvUnix is Recv for a Unix socket, where a read also stops short at
+// ancillary data. The kernel closes any descriptors that came with it.
+func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
+	for {
+		var r uintptr
+		piece := unix.Iovec{Base: &p[0]}
+		msg := unix.Msghdr{Iov: &piece, Iovlen: 1}
+		if n, err = fault.Inject(fault.Recv, len(p)); err == 0 {
+			piece.SetLen(n)
+			r, _, err = unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
+		}
+		if err != unix.EINTR {
+			return count(r, err), int(r) == n || msg.Flags&unix.MSG_CTRUNC != 0, err
+		}
+	}
+}
+
+// Send writes as much of p as fits.
+func (fd FD) Send(p []byte) (n int, err syscall.Errno) {
+	for {
+		var r uintptr
+		if n, err = fault.Inject(fault.Send, len(p)); err == 0 {
+			r, _, err = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(n), unix.MSG_NOSIGNAL, 0, 0)
+		}
+		if err != unix.EINTR {
+			return count(r, err), err
+		}
+	}
+}
+
+// Sendv writes as much of the first MaxPieces pieces as fits.
+func (fd FD) Sendv(pieces [][]byte) (int, syscall.Errno) {
+	if len(pieces) == 1 {
+		return fd.Send(pieces[0])
+	}
+	return fd.sendmsg(pieces[:min(len(pieces), MaxPieces)])
+}
+
+func (fd FD) sendmsg(pieces [][]byte) (int, syscall.Errno) {
+	const most = 1 << 30
+	for {
+		var r uintptr
+		left, err := fault.Inject(fault.Send, most)
+		if err == 0 {
+			var vector [MaxPieces]unix.Iovec
+			for i, p := range pieces {
+				n := min(len(p), left)
+				left -= n
+				vector[i].Base = unsafe.SliceData(p)
+				vector[i].SetLen(n)
+			}
+			msg := unix.Msghdr{Iov: &vector[0]}
+			msg.SetIovlen(len(pieces))
+			r, _, err = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
+		}
+		if err != unix.EINTR {
+			return count(r, err), err
+		}
+	}
+}
+
+// SendFile writes up to size bytes of file from offset. It may wait for the disk.
+func (fd FD) SendFile(file FD, offset int64, size int) (int, syscall.Errno) {
+	for {
+		n, err := fault.Inject(fault.SendFile, size)
+		if err == 0 {
+			n, err = result(unix.Sendfile(int(fd), int(file), &offset, n))
+		}
+		if err != unix.EINTR {
+			return n, err
+		}
+	}
+}
+
+// ReadAt reads from a file. It may wait for the disk.
+func (fd FD) ReadAt(p []byte, offset int64) (int, syscall.Errno) {
+	for {
+		if n, err := result(unix.Pread(int(fd), p, offset)); err != unix.EINTR {
+			return n, err
+		}
+	}
+}
+
+// CloseWrite sends FIN after what the kernel holds.
+func (fd FD) CloseWrite() syscall.Errno {
+	_, err := fault.Inject(fault.Shutdown, 0)
+	if err == 0 {
+		_, _, err = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
+	}
+	return err
+}
+
+// Close releases the descriptor, which Linux does even when it reports an error.
+func (fd FD) Close() { _ = unix.Close(int(fd)) }
+
+// Reset closes the socket so that the peer sees a reset, not an end of stream.
+func (fd FD) Reset() {
+	_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	fd.Close()
+}
+
+// Error takes the socket's pending error.
+func (fd FD) Error() syscall.Errno {
+	pending, err := result(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR))
+	if err != 0 {
+		return err
+	}
+	return syscall.Errno(pending)
+}
+
+// Unread returns how many bytes have arrived and wait to be read.
+func (fd FD) Unread() int {
+	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
+	return int(n)
+}
+
+// Untaken measures what was sent and has not been taken: over TCP the bytes and
+// the FIN not yet acknowledged, over a Unix socket the memory not yet read.
+func (fd FD) Untaken() int {
+	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
+	return int(n)
+}
+
+// Dup returns a second descriptor for the same open file.
+func (fd FD) Dup() (FD, error) {
+	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	return FD(dup), os.NewSyscallError("fcntl", err)
+}
+
+// Dup takes a descriptor of our own from a file, a listener or a connection.
+func Dup(owner syscall.Conn) (dup FD, err error) {
+	raw, err := owner.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	err = Control(raw, func(fd FD) (err error) {
+		dup, err = fd.Dup()
+		return err
+	})
+	return dup, err
+}
+
+// Control calls f with raw's descriptor, which stays open meanwhile.
+func Control(raw syscall.RawConn, f func(FD) error) (err error) {
+	if closed := raw.Control(func(fd uintptr) { err = f(FD(fd)) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+func count(r uintptr, err syscall.Errno) int {
+	if err != 0 {
+		return 0
+	}
+	return int(r)
+}
+
+func result(n int, err error) (int, syscall.Errno) {
+	if errno, failed := err.(syscall.Errno); failed { //nolint:errorlint // x/sys returns it bare
+		return 0, errno
+	}
+	return n, 0
+}

@@ -1,0 +1,235 @@
+package selector
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/internal/epoll"
+)
+
+// One cycle handles at most this many events, changes and timers each, so that
+// none of them starves the others.
+const cycleSize = 256
+
+// A Change is work for a loop.
+type Change interface{ Apply() }
+
+// ChangeFunc makes a function a Change.
+type ChangeFunc func()
+
+// Apply calls f.
+func (f ChangeFunc) Apply() { f() }
+
+// SelectSet is one epoll loop.
+type SelectSet struct {
+	// Fixed.
+	index    int
+	epoch    time.Time
+	busyPoll time.Duration
+	poller   *epoll.Poller
+	poll     func(uintptr) bool // s.cycles, bound once
+	driven   bool               // by Select
+	done     chan struct{}
+
+	// Loop only.
+	events    []epoll.Event
+	keys      keyTable
+	timers    timerHeap
+	deadline  time.Duration // what the poller's is set to; 0 for none
+	taken     []Change      // swapped out of changes
+	applied   int           // how many of taken
+	deferred  []Change
+	lastFound time.Duration
+	ended     bool
+
+	cycleCount, eventCount atomic.Uint64
+
+	_ [64]byte // Other goroutines write what follows.
+
+	// awake says that the loop will look at changes without being woken.
+	awake atomic.Bool
+
+	mu      sync.Mutex
+	changes []Change
+	closed  bool
+}
+
+// Stats counts a SelectSet's work since it started.
+type Stats struct {
+	Cycles uint64 // times that it polled
+	Events uint64 // events that it passed to Handlers
+}
+
+func newSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
+	poller, err := epoll.Open()
+	if err != nil {
+		return nil, err
+	}
+	s := &SelectSet{
+		index: index, epoch: epoch, busyPoll: cfg.BusyPoll, poller: poller, driven: cfg.Drive != nil,
+		done: make(chan struct{}), events: make([]epoll.Event, cycleSize),
+	}
+	s.poll = s.cycles
+	return s, nil
+}
+
+// Index returns the set's place in its Manager.
+func (s *SelectSet) Index() int { return s.index }
+
+// Now reads the clock that timers use: the time since the Manager started.
+func (s *SelectSet) Now() time.Duration { return time.Since(s.epoch) }
+
+// Stats may be called from any goroutine.
+func (s *SelectSet) Stats() Stats {
+	return Stats{Cycles: s.cycleCount.Load(), Events: s.eventCount.Load()}
+}
+
+// Submit queues a change from any goroutine, and never blocks. Changes are
+// applied once each, in order, and those that arrive together share one wake-up.
+// It returns false, and drops the change, once the Manager is closed.
+func (s *SelectSet) Submit(c Change) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return false
+	}
+	s.changes = append(s.changes, c)
+	s.wake()
+	return true
+}
+
+// Defer applies c at the end of this cycle, to act once on all that the cycle
+// found. Loop only.
+func (s *SelectSet) Defer(c Change) { s.deferred = append(s.deferred, c) }
+
+// Select waits for work and runs one cycle of the loop. It returns false when the
+// loop has ended. It is for [Config.Drive] alone: any goroutine may be the loop,
+// but only one at a time.
+func (s *SelectSet) Select() bool {
+	for s.poller.Wait(s.poll) {
+		s.setDeadline(0) // A timer is due. The next cycle fires it.
+	}
+	if s.ended {
+		_ = s.poller.Close()
+		close(s.done)
+	}
+	return !s.ended
+}
+
+func (s *SelectSet) run() {
+	for s.Select() {
+		runtime.Gosched()
+	}
+}
+
+// wake needs mu, which keeps the poller open.
+func (s *SelectSet) wake() {
+	if !s.awake.Load() && !s.awake.Swap(true) {
+		s.poller.Wake()
+	}
+}
+
+func (s *SelectSet) refuseChanges() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.closed = true
+		s.wake()
+	}
+}
+
+// cycles runs each time that the poller wakes, and returns false to sleep again.
+//
+// After a cycle that left nothing behind it sleeps without a second look. The
+// workers that it woke then get its P, and when they finish, Go polls the network
+// for every goroutine, this one among them.
+func (s *SelectSet) cycles(uintptr) bool {
+	for {
+		found, more := s.cycle()
+		if s.ended || found && s.driven {
+			return true
+		}
+		if !more && !s.spinning(found) {
+			s.setDeadline(s.timers.next())
+			return false
+		}
+		runtime.Gosched()
+	}
+}
+
+func (s *SelectSet) spinning(found bool) bool {
+	if s.busyPoll == 0 {
+		return false
+	}
+	now := s.Now()
+	if found {
+		s.lastFound = now
+	}
+	return now-s.lastFound < s.busyPoll
+}
+
+// cycle reports whether it found any work, and whether it left some.
+func (s *SelectSet) cycle() (found, more bool) {
+	s.awake.Store(true)
+	events := s.poller.Poll(s.events)
+	handled := 0
+	for i := range s.events[:events] {
+		if h := s.keys.lookup(s.events[i].Token()); h != nil {
+			h.Ready(Events(s.events[i].Events))
+			handled++
+		}
+	}
+	timers := s.fireTimers()
+	changes := s.applyChanges()
+	for i := 0; i < len(s.deferred); i++ {
+		s.deferred[i].Apply()
+		s.deferred[i] = nil
+	}
+	s.deferred = s.deferred[:0]
+	s.cycleCount.Add(1)
+	s.eventCount.Add(uint64(handled))
+	return handled+timers+changes > 0, max(events, timers, changes) == cycleSize
+}
+
+// applyChanges returns cycleSize whenever it leaves the queue without a wake-up due.
+func (s *SelectSet) applyChanges() int {
+	swapped := false
+	for n := range cycleSize {
+		if s.applied == len(s.taken) {
+			if swapped || !s.swapChanges() {
+				return n
+			}
+			swapped = true
+		}
+		c := s.taken[s.applied]
+		s.taken[s.applied] = nil
+		s.applied++
+		c.Apply()
+	}
+	return cycleSize
+}
+
+func (s *SelectSet) swapChanges() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.taken, s.changes, s.applied = s.changes, s.taken[:0], 0
+	s.awake.Store(false)
+	if s.closed {
+		s.ended = len(s.taken) == 0
+		s.wake() // for the cycle that finds the queue empty
+	}
+	return len(s.taken) > 0
+}
+
+func (s *SelectSet) setDeadline(when time.Duration) {
+	if when == s.deadline {
+		return
+	}
+	if s.deadline = when; when == 0 {
+		s.poller.SetDeadline(time.Time{})
+	} else {
+		s.poller.SetDeadline(s.epoch.Add(when))
+	}
+}
