@@ -8,11 +8,21 @@ import (
 
 // gate bounds the submitted jobs that have not ended. Counting those, rather than
 // the queued ones, means that a burst is never refused because workers are slow to wake.
+//
+// Submitters count entries and workers count exits, and a submitter reads the
+// workers' count only when the gate seems full: a shared counter would move
+// between cores twice for every job.
 type gate struct {
-	inside   atomic.Int64
+	entered  atomic.Int64
+	leftSeen atomic.Int64 // some past value of left
+	rejected atomic.Uint64
+	_        cacheLine
+
+	left atomic.Int64
+	_    cacheLine
+
 	capacity atomic.Int64
 	reserved atomic.Bool // the next place belongs to the holder of front
-	rejected atomic.Uint64
 
 	front chan struct{} // held by the first waiting submitter; the others line up for it
 	room  chan struct{} // tells that submitter to look again
@@ -35,21 +45,25 @@ func (g *gate) tryEnter() bool { return !g.reserved.Load() && g.takePlace() }
 
 func (g *gate) takePlace() bool {
 	for {
-		n := g.inside.Load()
-		if n >= g.capacity.Load() {
-			return false
+		n, capacity := g.entered.Load(), g.capacity.Load()
+		if n-g.leftSeen.Load() >= capacity {
+			left := g.left.Load()
+			if n-left >= capacity {
+				return false
+			}
+			g.leftSeen.Store(left)
 		}
-		if g.inside.CompareAndSwap(n, n+1) {
+		if g.entered.CompareAndSwap(n, n+1) {
 			return true
 		}
 	}
 }
 
 // force enters even if the gate is full.
-func (g *gate) force() { g.inside.Add(1) }
+func (g *gate) force() { g.entered.Add(1) }
 
 func (g *gate) leave() {
-	g.inside.Add(-1)
+	g.left.Add(1)
 	g.announce()
 }
 
@@ -62,8 +76,9 @@ func (g *gate) announce() {
 	}
 }
 
-// await enters when its turn comes. It calls atFront once it is first in line.
-func (g *gate) await(ctx context.Context, atFront func()) error {
+// awaitRoom enters the gate, after the submitters that were waiting already.
+func (p *Pool) awaitRoom(ctx context.Context) error {
+	g := &p.gate
 	select {
 	case g.front <- struct{}{}:
 	case <-g.shut:
@@ -75,8 +90,11 @@ func (g *gate) await(ctx context.Context, atFront func()) error {
 		g.reserved.Store(false)
 		<-g.front
 	}()
+	p.mu.Lock()
 	g.reserved.Store(true) // before looking, so that a place freed just after is announced
-	atFront()
+	p.monitor.submitter = p.now()
+	p.watch()
+	p.mu.Unlock()
 	for !g.takePlace() {
 		select {
 		case <-g.room:

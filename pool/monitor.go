@@ -23,19 +23,10 @@ type monitor struct {
 
 // watch starts the monitor, unless it is running.
 func (p *Pool) watch() {
-	if m := &p.monitor; !m.armed && p.cfg.StallTime > 0 {
+	if m := &p.monitor; !m.armed && p.cfg.StallTime > 0 && !p.finished {
 		m.since = p.now()
 		m.progress = m.since
 		p.lookLater(m.since)
-	}
-}
-
-func (p *Pool) watchSubmitter() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.monitor.submitter = p.now()
-	if p.state == open {
-		p.watch()
 	}
 }
 

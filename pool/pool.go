@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,7 @@ type Pool struct {
 	shards []shard
 	ants   *ants.Pool
 	epoch  time.Time
+	crowd  int             // more active workers than this are a crowd
 	ctx    context.Context // the parent of every job's context
 	cancel context.CancelCauseFunc
 	done   chan struct{} // closed once no goroutine is left
@@ -42,9 +44,9 @@ type Pool struct {
 	pressure atomic.Int32
 	clock    atomic.Int64 // the time of the monitor's last look
 
-	_    [64]byte
+	_    cacheLine
 	gate gate
-	_    [64]byte
+	_    cacheLine
 
 	// Under mu. Each worker is in exactly one of idle, active, waiting and leaders.
 	mu       sync.Mutex
@@ -82,6 +84,7 @@ func New(cfg Config) (*Pool, error) {
 		shards: make([]shard, cfg.Shards),
 		ants:   goroutines,
 		epoch:  time.Now(),
+		crowd:  2 * runtime.GOMAXPROCS(0),
 		done:   make(chan struct{}),
 		cfg:    cfg,
 		byID:   make(map[goroutine.ID]*worker),

@@ -19,56 +19,96 @@ type entry struct {
 // shard is one queue. While it has jobs, called is true: either a worker is on
 // its way to it, or it stands in Pool.calls. Whoever is told to call, by push or
 // pop, must do so. That one rule is why no job is ever stranded.
+//
+// Jobs enter inbox and leave ready, and the two are swapped when ready runs out,
+// so that producers and workers seldom meet. Lock order: Pool.mu, takeMu, putMu.
 type shard struct {
 	next *shard      // the shards form a circle
-	busy atomic.Bool // jobs is not empty, for those who look without the lock
+	busy atomic.Bool // it has jobs; written under putMu, for those who look without it
+	_    cacheLine
 
-	mu      sync.Mutex // guards the rest; taken after Pool.mu
-	jobs    ring[entry]
-	called  bool
-	state   state
+	putMu  sync.Mutex
+	inbox  ring[entry]
+	called bool
+	state  state
+	_      cacheLine
+
+	takeMu  sync.Mutex
+	ready   ring[entry]
 	started uint64
 	wait    Timing
 	run     Timing
-
-	_ [64]byte // keeps neighbours off each other's cache lines
+	_       cacheLine
 }
+
+// cacheLine keeps apart fields that different cores write.
+type cacheLine [64]byte
 
 // push queues all of jobs, each as a copy of like, unless the shard's state is past until.
 func (s *shard) push(jobs []Job, like entry, until state) (call bool, err error) {
-	s.mu.Lock()
+	s.putMu.Lock()
 	if s.state > until {
-		s.mu.Unlock()
+		s.putMu.Unlock()
 		return false, ErrClosed
 	}
-	if s.jobs.len == 0 && len(jobs) > 0 {
+	for _, like.job = range jobs {
+		s.inbox.push(like)
+	}
+	if len(jobs) > 0 && !s.busy.Load() {
 		s.busy.Store(true)
 		call, s.called = !s.called, true
 	}
-	for _, like.job = range jobs {
-		s.jobs.push(like)
-	}
-	s.mu.Unlock()
+	s.putMu.Unlock()
 	return call, nil
 }
 
-// pop takes the oldest job. A worker that is answering the shard's call must
-// call in turn if it leaves jobs behind.
+// pop takes the oldest job, and releases takeMu, which the caller holds. A worker
+// that is answering the shard's call must call in turn if it leaves jobs behind.
 func (s *shard) pop(answering bool) (e entry, ok, call bool) {
-	s.mu.Lock()
-	if ok = s.jobs.len > 0; ok {
-		e = s.jobs.pop()
+	if s.ready.len > 1 {
+		e = s.ready.pop()
 		s.started++
-		if s.jobs.len == 0 {
+		s.takeMu.Unlock()
+		return e, true, answering
+	}
+	s.putMu.Lock()
+	if s.ready.len == 0 {
+		s.ready, s.inbox = s.inbox, s.ready
+	}
+	if ok = s.ready.len > 0; ok {
+		e = s.ready.pop()
+		s.started++
+		if s.len() == 0 {
 			s.busy.Store(false)
 		}
 	}
 	if answering {
-		call = s.jobs.len > 0
+		call = s.len() > 0
 		s.called = call
 	}
-	s.mu.Unlock()
+	s.unlock()
 	return e, ok, call
+}
+
+func (s *shard) lock() {
+	s.takeMu.Lock()
+	s.putMu.Lock()
+}
+
+func (s *shard) unlock() {
+	s.putMu.Unlock()
+	s.takeMu.Unlock()
+}
+
+// len needs both locks.
+func (s *shard) len() int { return s.ready.len + s.inbox.len }
+
+// oldest needs both locks, and a job.
+func (s *shard) oldest() entry {
+	if s.ready.len > 0 {
+		return s.ready.first()
+	}
+	return s.inbox.first()
 }
 
 // nextBusy returns the first of the n shards after s that has jobs, or nil.
@@ -83,34 +123,35 @@ func (s *shard) nextBusy(n int) *shard {
 
 // withdraw cancels the shard's call if other workers have emptied it meanwhile.
 func (s *shard) withdraw() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.called = s.jobs.len > 0
+	s.lock()
+	defer s.unlock()
+	s.called = s.len() > 0
 	return !s.called
 }
 
 func (s *shard) isCalled() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	return s.called
 }
 
 // trim gives back the storage of a past burst.
 func (s *shard) trim() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.jobs.len == 0 && len(s.jobs.items) > keptEntries {
-		s.jobs = ring[entry]{}
+	s.lock()
+	defer s.unlock()
+	if s.len() == 0 && max(len(s.ready.items), len(s.inbox.items)) > keptEntries {
+		s.ready, s.inbox = ring[entry]{}, ring[entry]{}
 	}
 }
 
 // stop moves the shard on to the given state, and returns how many jobs that dropped.
 func (s *shard) stop(to state) (dropped int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	s.state = to
 	if to == closed {
-		dropped, s.jobs = s.jobs.len, ring[entry]{}
+		dropped = s.len()
+		s.ready, s.inbox = ring[entry]{}, ring[entry]{}
 		s.busy.Store(false)
 	}
 	return dropped

@@ -8,7 +8,8 @@ import (
 // The values of Pool.pressure, which a worker reads before each job.
 const (
 	relaxed   int32 = iota // every shard with jobs has a worker on its way
-	saturated              // some have none, so the workers take the shards in turn
+	crowded                // the same, and there are many more active workers than CPUs
+	saturated              // some shards have none, so the workers take the shards in turn
 	overMax                // too many are active, so start nothing
 )
 
@@ -46,6 +47,9 @@ func (p *Pool) settle() {
 
 func (p *Pool) notePressure() {
 	pressure := relaxed
+	if p.active > p.crowd {
+		pressure = crowded
+	}
 	if p.calls.len > 0 {
 		pressure = saturated
 		p.watch()

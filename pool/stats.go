@@ -78,15 +78,15 @@ func (p *Pool) stats() Stats {
 	oldest := now
 	for i := range p.shards {
 		s := &p.shards[i]
-		s.mu.Lock()
-		st.Queued += s.jobs.len
+		s.lock()
+		st.Queued += s.len()
 		st.Started += s.started
 		st.QueueWait.add(s.wait)
 		st.RunTime.add(s.run)
-		if s.jobs.len > 0 {
-			oldest = min(oldest, s.jobs.first().at)
+		if s.len() > 0 {
+			oldest = min(oldest, s.oldest().at)
 		}
-		s.mu.Unlock()
+		s.unlock()
 	}
 	st.Saturated = p.calls.len > 0 && st.Queued > 0
 	if p.gate.reserved.Load() {
@@ -103,8 +103,8 @@ func (p *Pool) runMeasured(s *shard, e entry) {
 	start := p.now()
 	defer func() {
 		waited, ran := start-e.at, p.now()-start
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		s.takeMu.Lock()
+		defer s.takeMu.Unlock()
 		s.wait.add(Timing{Count: 1, Total: waited, Max: waited})
 		s.run.add(Timing{Count: 1, Total: ran, Max: ran})
 	}()

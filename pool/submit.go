@@ -80,7 +80,7 @@ func (p *Pool) overloaded(ctx context.Context) error {
 		g.force()
 		return nil
 	}
-	return g.await(ctx, p.watchSubmitter)
+	return p.awaitRoom(ctx)
 }
 
 // funcJob makes a func a Job without allocating.

@@ -110,7 +110,8 @@ func (w *worker) countAs(count *int) {
 func (w *worker) serve(s *shard, answering bool) {
 	p := w.pool
 	for s != nil {
-		switch pressure := p.pressure.Load(); {
+		pressure := p.pressure.Load()
+		switch {
 		case pressure == overMax:
 			if answering {
 				p.call(s)
@@ -120,6 +121,14 @@ func (w *worker) serve(s *shard, answering bool) {
 			if s = s.nextBusy(len(p.shards)); s == nil {
 				return
 			}
+		}
+		if !s.takeMu.TryLock() {
+			// A worker asleep on the lock looks blocked, and so draws in a successor,
+			// who does the same. The shard has a call out, so leaving strands nothing.
+			if pressure == crowded && !answering {
+				return
+			}
+			s.takeMu.Lock()
 		}
 		e, ok, call := s.pop(answering)
 		answering = false
