@@ -225,3 +225,16 @@ func TestBusyLeadersLoseNoJob(t *testing.T) {
 		assert.EqualValues(t, 4*1500, ran.Load())
 	}
 }
+
+func TestBusyLeadersLetOtherGoroutinesRun(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	p := start(t, pool.Config{})
+	var steps atomic.Int32
+	jobs := batch(1, func() {})
+	require.NoError(t, p.Lead(0, func() ([]pool.Job, bool) { return jobs, steps.Add(1) < 1000 }))
+	turns := 0
+	for ; steps.Load() < 1000; turns++ {
+		runtime.Gosched()
+	}
+	assert.Greater(t, turns, 100)
+}
