@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // patience bounds each wait for a program; it is long because CI machines stall.
@@ -93,6 +95,21 @@ func Listen(t testing.TB) *net.TCPListener {
 	return l.(*net.TCPListener)
 }
 
+// Inheritable returns a duplicate of l's descriptor for exec.Cmd.ExtraFiles,
+// closed when the test ends. The one from l.File would not do: starting a process
+// with it makes the socket blocking, for every process that shares it.
+func Inheritable(t testing.TB, l *net.TCPListener) *os.File {
+	t.Helper()
+	raw, err := l.SyscallConn()
+	require.NoError(t, err)
+	var dup int
+	require.NoError(t, raw.Control(func(fd uintptr) { dup, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }))
+	require.NoError(t, err)
+	file := os.NewFile(uintptr(dup), "listener")
+	t.Cleanup(func() { file.Close() })
+	return file
+}
+
 // Process is a running program.
 type Process struct {
 	// Addr is where the program listens, if Serve or Example started it.
@@ -121,11 +138,15 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 		_ = cmd.Process.Kill() // fails only if it has exited
 		<-p.exited
 		if t.Failed() {
-			t.Logf("output of %s:\n%s", cmd, p.Output())
+			out := p.Output()
+			t.Logf("the output of %s ends with:\n%s", cmd, out[max(len(out)-4096, 0):])
 		}
 	})
 	return p
 }
+
+// PID returns the process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Output returns what the program has written to standard output and standard error.
 func (p *Process) Output() string { return p.output.String() }
@@ -156,11 +177,17 @@ func (p *Process) Await(t testing.TB, pattern string) []string {
 func (p *Process) Stop(t testing.TB) {
 	t.Helper()
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGTERM))
+	p.Wait(t)
+}
+
+// Wait fails the test unless the program exits with status 0.
+func (p *Process) Wait(t testing.TB) {
+	t.Helper()
 	select {
 	case <-p.exited:
-		require.NoError(t, p.err, "%s after SIGTERM", p.cmd)
+		require.NoError(t, p.err, "%s", p.cmd)
 	case <-time.After(patience):
-		t.Fatalf("%s still runs %v after SIGTERM", p.cmd, patience)
+		t.Fatalf("%s still runs after %v", p.cmd, patience)
 	}
 }
 
