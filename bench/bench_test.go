@@ -1,0 +1,113 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestSummarizeGivesMedianAndRange(t *testing.T) {
+	assert.Equal(t, stat{Median: 2, Min: 1, Max: 9}, summarize([]float64{9, 1, 2}))
+	assert.Equal(t, stat{Median: 3, Min: 1, Max: 9}, summarize([]float64{4, 9, 1, 2}))
+}
+
+func TestFiguresHaveThreeDigits(t *testing.T) {
+	for v, want := range map[float64]string{0: "0", 0.0123: "0.012", 5: "5.00", 99.96: "100", 1234: "1234",
+		12345: "12.3k", 999999: "1.00M", -56.78: "-56.8"} {
+		assert.Equal(t, want, figure(v))
+	}
+}
+
+func example() result {
+	r := result{Name: "echo/256", Unit: "request", Judged: []string{rate, cpu}, Rows: []row{
+		{Name: "wharf", Role: subject, samples: []sample{{rate: 120, cpu: 10}}},
+		{Name: "quick", Role: peer, samples: []sample{{rate: 100, cpu: 12}}},
+		{Name: "frugal", Role: peer, samples: []sample{{rate: 80, cpu: 8}}},
+		{Name: "broken", Role: peer, samples: []sample{{rate: 999, cpu: 1}}},
+		{Name: "in C", Role: outside, samples: []sample{{rate: 500, cpu: 2}}},
+		{Name: "floor", Role: limit, samples: []sample{{rate: 150, cpu: 4}}},
+	}}
+	r.Rows[3].fail(errors.New("wrong bytes"))
+	r.conclude()
+	return r
+}
+
+func TestRatiosAreToTheBestGoPeerThatDidNotFail(t *testing.T) {
+	assert.Equal(t, []ratio{
+		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, ToFloor: 0.8},
+		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, ToFloor: 0.4, Overhead: 1.5},
+	}, example().Ratios)
+}
+
+func TestEveryScalingPairExists(t *testing.T) {
+	units := map[string]string{}
+	for _, sc := range scenarios() {
+		require.NotContains(t, units, sc.name)
+		if units[sc.name] = sc.unit; sc.tenTimes != "" {
+			require.Contains(t, units, sc.tenTimes)
+			assert.Equal(t, units[sc.tenTimes], sc.unit)
+		}
+	}
+}
+
+func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
+	all, dir := results{Scenarios: []result{example()}}, t.TempDir()
+	page := filepath.Join(dir, "page.md")
+	render := func(text string) (string, error) {
+		require.NoError(t, os.WriteFile(page, []byte(text), 0o600))
+		failed := all.report(page, filepath.Join(dir, "charts"))
+		got, err := os.ReadFile(page)
+		require.NoError(t, err)
+		return string(got), failed
+	}
+	got, err := render("A\n<!-- bench losses -->\nstale\n<!-- /bench -->\nB\n<!-- bench chart echo/.* -->\n<!-- /bench -->\nC\n")
+	require.NoError(t, err)
+	assert.Equal(t, `A
+<!-- bench losses -->
+| scenario | measure | wharf | best Go peer | against it | against the floor |
+|---|---|---|---|---|---|
+| echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0.40× |
+<!-- /bench -->
+B
+<!-- bench chart echo/.* -->
+![echo/256: req/s](charts/echo-256-rate.svg)
+<!-- /bench -->
+C
+`, got)
+	assert.FileExists(t, filepath.Join(dir, "charts/echo-256-rate.svg"))
+
+	for text, want := range map[string]string{
+		"<!-- bench summary -->\nprose\n<!-- bench losses --><!-- /bench -->": "closes it",
+		"<!-- bench summary udp --><!-- /bench -->":                           "no saved scenario",
+		"<!-- bench pie --><!-- /bench -->":                                   "unknown kind",
+	} {
+		got, err = render(text)
+		assert.ErrorContains(t, err, want)
+		assert.Equal(t, text, got)
+	}
+}
+
+func TestRunsMergeIntoOneFileAndOutliveAFailedServer(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "results.json")
+	for _, name := range []string{"echo/256", "churn", "echo/256"} {
+		args := "-rounds 1 -time 20ms -servers ^(wharf|net|floor)$ -floor false -run ^" + name + "$ -json"
+		require.NoError(t, execute(append(strings.Fields(args), file), io.Discard))
+	}
+	var saved results
+	require.NoError(t, saved.read(file))
+	require.Len(t, saved.Scenarios, 2)
+	for _, r := range saved.Scenarios {
+		for _, metric := range []string{rate, cpu, peak} {
+			assert.Positive(t, r.row("wharf").Stats[metric].Median, "%s: %s", r.Name, metric)
+		}
+		assert.Contains(t, r.row("net").Stats, allocs)
+		assert.Contains(t, r.row("floor").Error, "exit status 1")
+		assert.Equal(t, "net", r.Ratios[0].Peer)
+	}
+}

@@ -1,0 +1,185 @@
+package load
+
+import (
+	"bytes"
+	"math/bits"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Result is what a run saw. Connections with a Slow shape are tallied apart.
+type Result struct {
+	Main, Slow Tally
+}
+
+// Tally counts finished exchanges.
+type Tally struct {
+	Units   float64       // the sum of their shapes' Units
+	Elapsed time.Duration // from the start of the run to the last of them
+	Latency Histogram
+}
+
+// Rate is units per second.
+func (t *Tally) Rate() float64 { return t.Units / t.Elapsed.Seconds() }
+
+func (r *Result) add(s *Shape, latency, elapsed time.Duration) {
+	t := &r.Main
+	if s.Slow {
+		t = &r.Slow
+	}
+	t.Units += s.Units
+	t.Elapsed = elapsed
+	t.Latency.Add(latency)
+}
+
+// PingPong keeps one exchange in flight on every connection for d.
+func (cs *Clients) PingPong(d time.Duration) (*Result, error) {
+	r, start := new(Result), cs.now()
+	for i, c := range cs.conns {
+		if err := cs.begin(i, c.shape.Request, c.shape.Reply, cs.now()); err != nil {
+			return nil, err
+		}
+	}
+	return r, cs.drain(func(i int, now time.Duration) error {
+		c := cs.conns[i]
+		if r.add(c.shape, now-c.since, now-start); now-start >= d {
+			return nil
+		}
+		return cs.begin(i, c.shape.Request, c.shape.Reply, now)
+	})
+}
+
+// Paced offers rate requests a second for d, to the connections in turn. Latency counts from when
+// a request was due, so a server that falls behind is charged for the requests that it held up.
+// The loop spins, since no sleep is fine enough.
+func (cs *Clients) Paced(d time.Duration, rate float64) (*Result, error) {
+	r, start, n := new(Result), cs.now(), len(cs.conns)
+	due := func(k int) time.Duration { return start + time.Duration(float64(k)/rate*float64(time.Second)) }
+	offered := 0
+	catchUp := func(i int) error {
+		c := cs.conns[i]
+		if k := c.turns*n + i; k < offered && len(c.want) == 0 {
+			return cs.begin(i, c.shape.Request, c.shape.Reply, due(k))
+		}
+		return nil
+	}
+	done := func(i int, now time.Duration) error {
+		r.add(cs.conns[i].shape, now-cs.conns[i].since, now-start)
+		return catchUp(i)
+	}
+	for _, c := range cs.conns {
+		c.turns = 0
+	}
+	for cs.heard = start; due(offered) < start+d; {
+		for now := min(cs.now(), start+d); due(offered) <= now; {
+			offered++
+			if err := catchUp((offered - 1) % n); err != nil {
+				return nil, err
+			}
+		}
+		if err := cs.step(0, done); err != nil {
+			return nil, err
+		}
+	}
+	return r, cs.drain(done)
+}
+
+// Fanout sends s.Request on the first connection and awaits s.Reply on all, over and over for d.
+func (cs *Clients) Fanout(d time.Duration, s Shape) (*Result, error) {
+	r, start := new(Result), cs.now()
+	for now := start; now-start <= d; now = cs.now() {
+		request := s.Request
+		for i := range cs.conns {
+			if err := cs.begin(i, request, s.Reply, now); err != nil {
+				return nil, err
+			}
+			request = nil
+		}
+		if err := cs.drain(func(_ int, end time.Duration) error {
+			r.add(&s, end-now, end-start)
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+// Churn connects, makes one exchange and resets, a batch at a time, for d. It records no latency.
+func (cs *Clients) Churn(d time.Duration, s Shape) (*Result, error) {
+	r := new(Result)
+	for start := cs.now(); r.Main.Elapsed <= d; r.Main.Elapsed = cs.now() - start {
+		if err := cs.Open(batch, s); err != nil {
+			return nil, err
+		}
+		cs.hangUp()
+		r.Main.Units += batch
+	}
+	return r, nil
+}
+
+// Flood writes and reads as fast as the sockets allow for d, and counts the MiB echoed. It leaves
+// bytes in flight, so it is a set's last run.
+func (cs *Clients) Flood(d time.Duration) (*Result, error) {
+	const chunk = 64 << 10
+	stream := Text(len(cs.buf) + period)
+	at := make([]struct{ in, out int }, len(cs.conns)) // places in the repeating stream
+	for i := range cs.conns {
+		if err := cs.watch(unix.EPOLL_CTL_MOD, i, unix.EPOLLIN|unix.EPOLLOUT); err != nil {
+			return nil, err
+		}
+	}
+	r := new(Result)
+	for start := cs.now(); r.Main.Elapsed < d; r.Main.Elapsed = cs.now() - start {
+		for _, e := range cs.poll(10) {
+			fd, at := cs.conns[e.Fd].fd, &at[e.Fd]
+			if e.Events != unix.EPOLLOUT {
+				n, err := transfer(unix.SYS_RECVFROM, fd, cs.buf[:])
+				if err != nil {
+					return nil, err
+				}
+				if !bytes.HasPrefix(stream[at.in:], cs.buf[:n]) {
+					return nil, ErrWrongBytes
+				}
+				at.in = (at.in + n) % period
+				r.Main.Units += float64(n) / (1 << 20)
+			}
+			if e.Events&unix.EPOLLOUT != 0 {
+				n, err := transfer(unix.SYS_SENDTO, fd, stream[at.out:][:chunk])
+				if err != nil {
+					return nil, err
+				}
+				at.out = (at.out + n) % period
+			}
+		}
+	}
+	return r, nil
+}
+
+const precision = 7 // bits kept of each duration: an error under 1%
+
+// Histogram counts durations in buckets that widen with their value.
+type Histogram struct {
+	Count   int
+	buckets [(64 - precision) << precision]uint32
+}
+
+// Add counts one duration.
+func (h *Histogram) Add(d time.Duration) {
+	shift := max(bits.Len64(uint64(d))-precision-1, 0)
+	h.buckets[shift<<precision+int(d>>shift)]++
+	h.Count++
+}
+
+// Quantile returns the duration that the fraction q of those counted do not exceed.
+func (h *Histogram) Quantile(q float64) time.Duration {
+	seen := 0
+	for i, n := range h.buckets {
+		if seen += int(n); n > 0 && float64(seen) >= q*float64(h.Count) {
+			shift := max(i>>precision-1, 0)
+			return time.Duration(i-shift<<precision) << shift
+		}
+	}
+	return 0
+}

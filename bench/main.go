@@ -1,0 +1,210 @@
+// Command bench measures wharf beside its peers, on loopback. Run it in its own folder:
+//
+//	go run .                                a short set, in a few minutes
+//	go run . -list                          every scenario, its servers and its target
+//	go run . -run '^echo/256$' -profile .   one scenario, with CPU and mutex profiles of wharf
+//	go run . -full -json results.json       everything, merged into a file scenario by scenario
+//	go run . -report -json results.json     redraw the tables and charts of docs/performance.md
+//
+// Each trial starts a fresh server on one core, and the load on another. Servers take turns round
+// by round, and medians are compared within one run only. CPU is the server process's own clock;
+// peak memory is its highest resident size. Where wharf has an example, that is what runs.
+//
+// With -report, the pages named as arguments (by default docs/performance.md) are rewritten between
+// each <!-- bench KIND [SCENARIOS [METRIC]] --> and the next <!-- /bench -->. SCENARIOS is a regular
+// expression for whole names, METRIC a key in the saved file, and KIND one of:
+//
+//	machine   the machine, the versions and the legend
+//	summary   a line a scenario: wharf, the best Go peer, and the ratios
+//	losses    the same, for every judged figure in which a Go peer is ahead
+//	matrix    a line a scenario and a column a server
+//	scaling   how CPU per unit grows at ten times the scale
+//	detail    a table a scenario, with every metric
+//	chart     a bar chart a scenario, drawn in docs/charts
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type options struct {
+	scenarios, servers         *regexp.Regexp
+	full, list, pinned, report bool
+	rounds, procs              int
+	duration                   time.Duration
+	memory                     uint64
+	json, floor, profile       string
+}
+
+func main() {
+	// The load blocks in raw system calls, which keep their P; the runtime needs another.
+	runtime.GOMAXPROCS(2)
+	if err := execute(os.Args[1:], os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func parse(args []string) (o options, pages []string, err error) {
+	o.servers = regexp.MustCompile("")
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	flags.Func("run", "run the scenarios that match this `regexp`", func(s string) (err error) { o.scenarios, err = regexp.Compile(s); return })
+	flags.Func("servers", "run the servers that match this `regexp`", func(s string) (err error) { o.servers, err = regexp.Compile(s); return })
+	flags.BoolVar(&o.full, "full", false, "run every scenario, not the short set")
+	flags.BoolVar(&o.list, "list", false, "list the scenarios; * marks the short set")
+	flags.BoolVar(&o.pinned, "pin", true, "give the server one core and the load another")
+	flags.BoolVar(&o.report, "report", false, "render the -json file into the pages given (default ../docs/performance.md)")
+	flags.IntVar(&o.rounds, "rounds", 3, "trials of each server")
+	flags.IntVar(&o.procs, "procs", 0, "the servers' GOMAXPROCS (default: their cores)")
+	flags.DurationVar(&o.duration, "time", 500*time.Millisecond, "measured time of a trial")
+	flags.Uint64Var(&o.memory, "memory", 4096, "cap on a server's memory, in `MiB`")
+	flags.StringVar(&o.json, "json", "", "merge the results into this `file`")
+	flags.StringVar(&o.floor, "floor", "", "also measure this bare epoll `program`, run as: program 127.0.0.1:PORT [http]")
+	flags.StringVar(&o.profile, "profile", "", "write wharf's CPU and mutex profiles to this `folder`; they slow it")
+	switch err = flags.Parse(args); {
+	case o.rounds < 1 || o.duration <= 0 || o.memory == 0 || o.procs < 0:
+		err = errors.New("-rounds, -time and -memory must be positive, and -procs not negative")
+	case o.report && o.json == "":
+		err = errors.New("-report needs -json")
+	case o.profile != "" && o.json != "":
+		err = errors.New("-profile slows wharf, so its figures cannot be saved with -json")
+	case !o.report && flags.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q; pick scenarios with -run", flags.Arg(0))
+	case o.profile != "":
+		err = os.MkdirAll(o.profile, 0o755)
+	}
+	if pages = flags.Args(); len(pages) == 0 {
+		pages = []string{root + "/docs/performance.md"}
+	}
+	return o, pages, err
+}
+
+func execute(args []string, out io.Writer) error {
+	o, pages, err := parse(args)
+	if err != nil {
+		return err
+	}
+	all := &results{Machine: machine(), Versions: map[string]string{}}
+	if o.json != "" {
+		if err = all.read(o.json); err != nil && (o.report || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	if o.report {
+		for _, page := range pages {
+			err = errors.Join(err, all.report(page, root+"/docs/charts"))
+		}
+		return err
+	}
+	if all.Machine != machine() {
+		return fmt.Errorf("%s is from another machine (%s); save to a new file", o.json, all.Machine)
+	}
+	all.Versions["Go"] = strings.TrimPrefix(runtime.Version(), "go")
+	chosen := slices.DeleteFunc(scenarios(), func(sc scenario) bool {
+		if o.scenarios != nil {
+			return !o.scenarios.MatchString(sc.name)
+		}
+		return !sc.short && !o.full && !o.list
+	})
+	if len(chosen) == 0 {
+		return errors.New("no scenario matches -run; see -list")
+	}
+	if o.list {
+		printList(out, chosen)
+		return nil
+	}
+	return measure(o, chosen, all, out)
+}
+
+func printList(out io.Writer, set []scenario) {
+	for _, sc := range set {
+		var names []string
+		for _, sv := range sc.servers {
+			names = append(names, row{Name: sv.name, Role: sv.role, MayBlock: sv.blocks}.title())
+		}
+		if sc.short {
+			sc.name += " *"
+		}
+		fmt.Fprintf(out, "%-22s %s", sc.name, sc.about)
+		if sc.target != "" {
+			fmt.Fprintf(out, " (target: %s)", sc.target)
+		}
+		fmt.Fprintf(out, "\n%-22s %s\n", "", strings.Join(names, ", "))
+	}
+}
+
+// measure fails if wharf does, or if nothing could be run. A peer's failure is only a result.
+func measure(o options, chosen []scenario, all *results, out io.Writer) error {
+	var position int
+	began := time.Now()
+	progress, erase := statusLine()
+	s, err := newSuite(o, all, func(format string, args ...any) {
+		progress(fmt.Sprintf("[%d/%d %v] ", position+1, len(chosen), time.Since(began).Round(time.Second)) + fmt.Sprintf(format, args...))
+	})
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(s.dir)
+	var done []result
+	var failures error
+	for position = range chosen {
+		set, err := s.run(chosen[position])
+		erase()
+		if errors.Is(err, errMissing) {
+			fmt.Fprintf(out, "`%s` is skipped: %v.\n\n", chosen[position].name, err)
+		} else if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", chosen[position].name, err))
+		}
+		for _, r := range set {
+			r.conclude()
+			fmt.Fprintln(out, r.detail(true))
+			done = append(done, r)
+			all.merge(r)
+			if slices.ContainsFunc(r.Rows, func(row row) bool { return row.Role == subject && row.Error != "" }) {
+				failures = errors.Join(failures, fmt.Errorf("wharf failed in %s", r.Name))
+			}
+		}
+		if o.json != "" {
+			if err = all.save(o.json); err != nil {
+				return err
+			}
+		}
+	}
+	if len(done) == 0 {
+		return errors.Join(failures, errors.New("nothing was measured"))
+	}
+	for _, t := range []table{summary(done, headline), scaling(done)} {
+		if len(t) > 1 && len(done) > 1 {
+			fmt.Fprintln(out, t.markdown(true))
+		}
+	}
+	fmt.Fprint(out, all.setting(), legend)
+	return failures
+}
+
+// statusLine shows progress in place on a terminal; elsewhere, on a new line every few seconds.
+func statusLine() (show func(string), erase func()) {
+	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
+		show = func(line string) { fmt.Fprint(os.Stderr, "\r\x1b[K", line) }
+		return show, func() { show("") }
+	}
+	last := time.Now()
+	return func(line string) {
+		if time.Since(last) > 5*time.Second {
+			last = time.Now()
+			fmt.Fprintln(os.Stderr, line)
+		}
+	}, func() {}
+}

@@ -1,0 +1,78 @@
+package main
+
+import "slices"
+
+// A role says what a server's figures are compared with.
+type role string
+
+const (
+	subject role = "wharf"
+	peer    role = "peer"      // another Go server
+	limit   role = "floor"     // the least that an epoll server can do
+	outside role = "reference" // a well-known server in another language
+)
+
+// server is one contender. In its arguments {addr}, {port}, {to} and {dir} stand for its address,
+// its port, a proxy's backend and the folder of fixtures.
+type server struct {
+	name    string
+	role    role
+	blocks  bool   // its handlers may block
+	pkg     string // a Go program's folder, from the repository's root; or
+	program string // an installed program
+	args    []string
+}
+
+func (s server) as(name string, args ...string) server {
+	s.name, s.args = name, slices.Concat(s.args, args)
+	return s
+}
+
+func (s server) blocking() server { s.blocks = true; return s }
+
+func ours(pkg string) server {
+	return server{name: "wharf", role: subject, blocks: true, pkg: pkg, args: []string{"-addr", "{addr}"}}
+}
+
+func theirs(name string) server {
+	return server{name: name, role: peer, pkg: "bench/servers/" + name, args: []string{"-addr", "{addr}"}}
+}
+
+// with gives args to each Go server.
+func with(servers []server, args ...string) []server {
+	servers = slices.Clone(servers)
+	for i, s := range servers {
+		if s.pkg != "" {
+			servers[i] = s.as(s.name, args...)
+		}
+	}
+	return servers
+}
+
+func list(servers ...server) []server { return servers }
+
+var (
+	wharf       = ours("bench/servers/wharf")
+	wharfLeader = wharf.as("wharf-leader", "-variant", "leader")
+	wharfEcho   = ours("examples/echo")
+	wharfHTTP   = ours("examples/httpserver")
+
+	netGo    = theirs("net").blocking()
+	netPool  = netGo.as("net-pool", "-variant", "pool")
+	gnet     = theirs("gnet")
+	gnetAnts = gnet.as("gnet-ants", "-variant", "ants").blocking()
+	nbio     = theirs("nbio")
+	nbioPool = nbio.as("nbio-pool", "-variant", "pool").blocking()
+	netpoll  = theirs("netpoll").blocking()
+	netHTTP  = theirs("http").as("net/http").blocking()
+	fasthttp = netHTTP.as("fasthttp", "-variant", "fasthttp")
+	gws      = theirs("websocket").as("gws", "-variant", "gws").blocking()
+	gorilla  = theirs("websocket").as("gorilla", "-variant", "gorilla").blocking()
+	coder    = theirs("websocket").as("coder", "-variant", "coder").blocking()
+	redcon   = theirs("redcon").blocking()
+
+	floor   = server{name: "floor", role: limit, args: []string{"{addr}"}} // its program comes from -floor
+	haproxy = server{name: "haproxy", role: outside, program: "haproxy", args: []string{"-db", "-f", "{dir}/haproxy.cfg"}}
+	redis   = server{name: "redis-server", role: outside, program: "redis-server",
+		args: []string{"--bind", "127.0.0.1", "--port", "{port}", "--save", "", "--dir", "{dir}"}}
+)

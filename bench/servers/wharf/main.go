@@ -1,0 +1,106 @@
+// Command wharf runs those of the suite's wharf servers for which there is no example. With
+// -variant leader it uses leader/follower dispatch.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"os"
+	"time"
+
+	"github.com/wharf/wharf/bench/servers/work"
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/reactor"
+)
+
+func main() { work.Main(run) }
+
+func run(o work.Options) error {
+	var config reactor.Config
+	if o.Variant == "leader" {
+		config.Dispatch = reactor.LeaderFollower
+	}
+	r, err := reactor.New(config)
+	if err != nil {
+		return err
+	}
+	if _, err = r.Listen(o.Network, o.Addr, protocol(o)); err != nil {
+		return err
+	}
+	return r.Serve(context.Background())
+}
+
+func protocol(o work.Options) endpoint.Protocol {
+	if o.Codec == "json" {
+		return endpoint.Protocol{Codec: codec.Lines(work.MaxMessage), Handler: endpoint.JSON(endpoint.SendJSON[work.Record])}
+	}
+	framing := map[string]endpoint.Codec{
+		"lines":     codec.Lines(work.MaxMessage),
+		"crlf":      codec.CRLFLines(work.MaxMessage),
+		"delimiter": codec.Delimited("\x00", work.MaxMessage),
+		"fixed":     codec.Fixed(work.FixedSize),
+		"length":    codec.LengthPrefix(4, work.MaxMessage),
+		"varint":    codec.Varint(work.MaxMessage),
+		"mqtt":      codec.MQTT(work.MaxMessage),
+		"split":     codec.Split(bufio.ScanLines, "\n", work.MaxMessage),
+	}[o.Codec]
+	if framing == nil {
+		return endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, data []byte) error {
+			_, err := c.Write(data)
+			return err
+		})}
+	}
+	return endpoint.Protocol{Codec: framing, Handler: &app{o.File, work.Writers(), endpoint.Group{Codec: framing}}}
+}
+
+// app is the counterpart of the peers' work.App.
+type app struct {
+	file    string
+	writers chan<- func()
+	group   endpoint.Group
+}
+
+func (a *app) OnMessage(c *endpoint.Conn, msg []byte) error {
+	switch msg[0] {
+	case work.Sleep:
+		time.Sleep(work.SleepTime)
+	case work.Compute:
+		work.Burn(msg)
+	case work.Async:
+		kept := bytes.Clone(msg)
+		a.writers <- func() {
+			if err := c.Send(kept); err != nil {
+				c.Abort(err)
+			}
+		}
+		return nil
+	case work.Timer:
+		kept := bytes.Clone(msg)
+		c.AfterFunc(work.TimerDelay, func() error { return c.Send(kept) })
+		return nil
+	case work.Join:
+		if err := a.group.Join(c); err != nil {
+			return err
+		}
+	case work.Broadcast:
+		return a.group.Broadcast(msg)
+	case work.File:
+		return a.sendFile(c)
+	}
+	return c.Send(msg)
+}
+
+func (a *app) sendFile(c *endpoint.Conn) error {
+	f, err := os.Open(a.file)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return c.SendFile(f, 0, info.Size())
+}

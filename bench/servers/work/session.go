@@ -1,0 +1,126 @@
+package work
+
+import (
+	"bytes"
+	"encoding/json"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+)
+
+// Conn is a peer's connection.
+type Conn interface {
+	// Push writes from any goroutine. The frame never changes afterwards.
+	Push(frame []byte)
+}
+
+// App is the framed server that wharf's peers run.
+type App struct {
+	Options
+	framing Framing
+	writers chan<- func()
+
+	mu    sync.Mutex
+	group []Conn // no member leaves during a run
+}
+
+// NewApp returns nil if o asks for a plain echo.
+func NewApp(o Options) *App {
+	if o.Codec == "" {
+		return nil
+	}
+	return &App{Options: o, framing: FramingOf(o.Codec), writers: Writers()}
+}
+
+// Session is one connection's state. A nil Session echoes.
+type Session struct {
+	app       *App
+	conn      Conn
+	rest, out []byte
+}
+
+// Open starts a connection's session. c may also have the methods Join() and SendFile(*os.File) error.
+func (a *App) Open(c Conn) *Session {
+	if a == nil {
+		return nil
+	}
+	return &Session{app: a, conn: c}
+}
+
+// Feed handles the frames that data completes, and returns their replies for one write, valid until
+// the next call. It gives a peer its best case: no allocation, no rescan, and no copy of whole input.
+func (s *Session) Feed(data []byte) []byte {
+	if s == nil {
+		return data
+	}
+	scanned := len(s.rest)
+	if scanned > 0 {
+		s.rest = append(s.rest, data...)
+		data = s.rest
+	}
+	for s.out = s.out[:0]; len(data) > 0; scanned = 0 {
+		msg, n := s.app.framing.cut(data, scanned)
+		if n == 0 {
+			break
+		}
+		if err := s.handle(msg, data[:n]); err != nil {
+			slog.Error("handling a message", "err", err)
+		}
+		data = data[n:]
+	}
+	if scanned == 0 {
+		s.rest = append(s.rest[:0], data...)
+	}
+	return s.out
+}
+
+func (s *Session) handle(msg, frame []byte) error {
+	a := s.app
+	switch msg[0] {
+	case Sleep:
+		time.Sleep(SleepTime)
+	case Compute:
+		Burn(msg)
+	case Async:
+		kept := bytes.Clone(frame)
+		a.writers <- func() { s.conn.Push(kept) }
+		return nil
+	case Timer:
+		kept := bytes.Clone(frame)
+		time.AfterFunc(TimerDelay, func() { s.conn.Push(kept) })
+		return nil
+	case Join:
+		if c, ok := s.conn.(interface{ Join() }); ok {
+			c.Join()
+		}
+		a.mu.Lock()
+		a.group = append(a.group, s.conn)
+		a.mu.Unlock()
+	case Broadcast:
+		kept := bytes.Clone(frame)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, c := range a.group {
+			c.Push(kept)
+		}
+		return nil
+	case File:
+		f, err := os.Open(a.File)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		return s.conn.(interface{ SendFile(*os.File) error }).SendFile(f)
+	case '{':
+		var r Record
+		if err := json.Unmarshal(msg, &r); err != nil {
+			return err
+		}
+		line, err := json.Marshal(r)
+		s.out = append(append(s.out, line...), '\n')
+		return err
+	}
+	s.out = append(s.out, frame...)
+	return nil
+}

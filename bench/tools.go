@@ -1,0 +1,231 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/wharf/wharf/bench/load"
+)
+
+// tools are the outside programs: how each tells its version, and where to get it.
+var tools = map[string]struct{ versionFlag, source string }{
+	"wrk":             {"--version", "apt install wrk"},
+	"tcpkali":         {"--version", "build it from https://github.com/satori-com/tcpkali"},
+	"redis-benchmark": {"--version", "apt install redis-tools"},
+	"redis-server":    {"--version", "apt install redis-server"},
+	"haproxy":         {"-v", "apt install haproxy"},
+	"strace":          {"-V", "apt install strace"},
+}
+
+var errMissing = errors.New("is not on the PATH")
+
+// need checks that a tool is there, and notes its version.
+func (s *suite) need(tool string) error {
+	if _, err := exec.LookPath(tool); err != nil {
+		return fmt.Errorf("%s %w (to get it: %s)", tool, errMissing, tools[tool].source)
+	}
+	if s.results.Versions[tool] == "" {
+		out, _ := exec.Command(tool, tools[tool].versionFlag).CombinedOutput() // wrk exits 1 after telling
+		s.results.Versions[tool] = regexp.MustCompile(`\d+(\.\d+)+`).FindString(string(out))
+	}
+	return nil
+}
+
+// command prepares a tool that ends with the suite, or when it has taken far too long.
+func (s *suite) command(name string, args ...string) (*exec.Cmd, *bytes.Buffer, func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second+100*s.duration)
+	cmd, out := exec.CommandContext(ctx, name, args...), new(bytes.Buffer)
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = out, out, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd, out, cancel
+}
+
+// output runs a tool to its end. If there is a during, the tool is interrupted when that returns.
+func (s *suite) output(during func(), name string, args ...string) (string, error) {
+	cmd, out, cancel := s.command(name, args...)
+	defer cancel()
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	if during != nil {
+		during()
+		_ = cmd.Process.Signal(os.Interrupt) // if it has ended, Wait tells how
+	}
+	if err := cmd.Wait(); err != nil && (during == nil || cmd.ProcessState.Exited()) {
+		return "", fmt.Errorf("%s: %w: %s", name, err, gist(out.String()))
+	}
+	return out.String(), nil
+}
+
+// numbers returns what the groups of pattern match in a tool's output.
+func numbers(out, pattern string) ([]float64, error) {
+	match := regexp.MustCompile(pattern).FindStringSubmatch(out)
+	if match == nil {
+		return nil, fmt.Errorf("nothing like %#q in %q", pattern, out)
+	}
+	values := make([]float64, len(match)-1)
+	for i := range values {
+		var err error
+		if values[i], err = strconv.ParseFloat(match[i+1], 64); err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+const wrkScript = `
+function init(args)
+  local batch = string.rep(wrk.format(), tonumber(args[1]))
+  if args[1] ~= "1" then request = function() return batch end end
+end
+function done(summary, latency)
+  local e = summary.errors
+  print("result", summary.requests, summary.duration, e.connect + e.read + e.write + e.status + e.timeout,
+    latency:percentile(50), latency:percentile(99), latency:percentile(99.9))
+end
+`
+
+// wrk checks statuses only, so the suite first checks the reply itself. It takes whole seconds
+// only, so the suite interrupts it.
+func wrk(hello load.Shape, depth int) driver {
+	return func(t *trial) error {
+		if _, err := t.clients.Churn(0, hello); err != nil {
+			return err
+		}
+		return t.metered(func() (float64, error) {
+			out, err := t.output(func() { time.Sleep(t.duration + 20*time.Millisecond) }, "wrk", "-t1", "-c128",
+				fmt.Sprintf("-d%.0fs", t.duration.Seconds()+2), "-s", filepath.Join(t.dir, "wrk.lua"),
+				"http://"+t.target.Addr+"/plaintext", "--", strconv.Itoa(depth))
+			if err != nil {
+				return 0, err
+			}
+			v, err := numbers(out, `result`+strings.Repeat(`\s+(\S+)`, 6))
+			if err != nil {
+				return 0, err
+			}
+			if v[2] > 0 {
+				return 0, fmt.Errorf("wrk counted %.0f errors", v[2])
+			}
+			t.sample[rate] = v[0] / v[1] * 1e6
+			if depth == 1 { // wrk's latencies mean nothing when it pipelines
+				t.sample[p50], t.sample[p99], t.sample[p999] = v[3], v[4], v[5]
+			}
+			return v[0], nil
+		})
+	}
+}
+
+// redisBenchmark takes a count, not a time: this one lasts about -time at 60,000 batches a second.
+func redisBenchmark(check load.Shape, depth int) driver {
+	return func(t *trial) error {
+		if _, err := t.clients.Churn(0, check); err != nil {
+			return err
+		}
+		n := depth * max(int(30000*t.duration.Seconds()), 1000)
+		host, port, _ := strings.Cut(t.target.Addr, ":")
+		return t.metered(func() (float64, error) {
+			out, err := t.output(nil, "redis-benchmark", "-h", host, "-p", port, "-t", "set,get", "--csv",
+				"-P", strconv.Itoa(depth), "-n", strconv.Itoa(n))
+			if err != nil {
+				return 0, err
+			}
+			const row = `","([\d.]+)","[^"]*","[^"]*","([\d.]+)","[^"]*","([\d.]+)"` // rate, p50, p99
+			v, err := numbers(out, `(?s)"SET`+row+`.*"GET`+row)
+			if err != nil {
+				return 0, err
+			}
+			t.sample[rate], t.sample[p50], t.sample[p99] = 2/(1/v[0]+1/v[3]), (v[1]+v[4])/2*1000, max(v[2], v[5])*1000
+			return 2 * float64(n), nil
+		})
+	}
+}
+
+func tcpkali(conns int) driver {
+	return func(t *trial) error {
+		return t.metered(func() (float64, error) {
+			out, err := t.output(nil, "tcpkali", "--workers", "1", "-c", strconv.Itoa(conns), "--connect-rate", "10000",
+				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", t.duration.Seconds()), t.target.Addr)
+			if err != nil {
+				return 0, err
+			}
+			v, err := numbers(out, `(?s)received:[^(]*\((\d+) bytes.*Test duration: ([\d.]+)`)
+			if err != nil {
+				return 0, err
+			}
+			t.sample[rate] = v[0] / (1 << 20) / v[1]
+			return v[0] / (1 << 20), nil
+		})
+	}
+}
+
+// traced counts the server's system calls. Tracing slows it, so its batches are at their largest.
+func traced(n int, s load.Shape) driver {
+	return func(t *trial) error {
+		if err := t.clients.Open(n, s); err != nil {
+			return err
+		}
+		var r *load.Result
+		var failed error
+		out, err := t.output(func() {
+			time.Sleep(100 * time.Millisecond) // to attach
+			r, failed = t.clients.PingPong(t.duration)
+		}, "strace", "-c", "-f", "-U", "calls,name", "-p", strconv.Itoa(t.server.pid))
+		if err = errors.Join(err, failed); err != nil {
+			return err
+		}
+		v, err := numbers(out, `(\d+) total`)
+		if err == nil {
+			t.sample[syscalls] = v[0] / r.Main.Units
+		}
+		return err
+	}
+}
+
+// pool runs poolbench's comparisons. Each BenchmarkSubmit/CASE/CONTENDER becomes a row of pool/CASE.
+func (s *suite) pool(sc scenario) ([]result, error) {
+	binary := filepath.Join(s.bin, "poolbench")
+	if err := goTool("bench/poolbench", "test", "-c", "-o", binary); err != nil {
+		return nil, err
+	}
+	line := regexp.MustCompile(`(?m)^BenchmarkSubmit/(\S+)/(\w+)\S*\s+\d+\s+([\d.]+) ns/op.*\s(\d+) allocs/op`)
+	args := []string{"-test.run=^$", "-test.bench=Submit", fmt.Sprint("-test.benchtime=", s.duration/3)}
+	if s.procs > 0 {
+		args = append(args, fmt.Sprint("-test.cpu=", s.procs))
+	}
+	var results []result
+	for round := range s.rounds {
+		s.progress("pool: round %d of %d", round+1, s.rounds)
+		out, err := s.output(nil, binary, args...)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range line.FindAllStringSubmatch(out, -1) {
+			v, err := numbers(m[3]+" "+m[4], `(\S+) (\S+)`)
+			if err != nil {
+				return nil, err
+			}
+			sc.name, sc.about = "pool/"+m[1], "short jobs, from submission until the last has run"
+			fresh := s.newResult(sc)
+			r := findOrAdd(&results, fresh, func(r result) bool { return r.Name == fresh.Name })
+			contender := row{Name: m[2], Role: peer, MayBlock: true}
+			if m[2] == "wharf" {
+				contender.Role = subject
+			}
+			row := findOrAdd(&r.Rows, contender, func(r row) bool { return r.Name == m[2] })
+			row.samples = append(row.samples, sample{rate: 1e9 / v[0], allocs: v[1]})
+		}
+	}
+	if results == nil {
+		return nil, errors.New("poolbench printed no BenchmarkSubmit result")
+	}
+	return results, nil
+}
