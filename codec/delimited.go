@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"unsafe"
 )
 
 // DelimiterCodec is the codec that [Delimited] returns.
@@ -73,4 +74,7 @@ func (c DelimiterCodec) Encode(dst, msg []byte) ([]byte, error) {
 // straddle returns the first offset at which a delimiter does not fit before end.
 func (c DelimiterCodec) straddle(end int) int { return max(end-len(c.delimiter)+1, 0) }
 
-func (c DelimiterCodec) index(buf []byte) int { return bytes.Index(buf, []byte(c.delimiter)) }
+// index looks at the delimiter in place, since converting a long one would allocate.
+func (c DelimiterCodec) index(buf []byte) int {
+	return bytes.Index(buf, unsafe.Slice(unsafe.StringData(c.delimiter), len(c.delimiter)))
+}
