@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+const (
+	// Clients write a whole pipeline before they read any reply. If the replies
+	// reached the limit, reading would pause and each side would wait for the other.
+	outputLimit = 256 << 20
+	keptReply   = 16 << 10
+)
+
+func protocol() endpoint.Protocol {
+	db := newStore()
+	return endpoint.Protocol{
+		OutputLimit: outputLimit,
+		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+			s := &session{db: db}
+			c.SetCodec(&s.resp)
+			return s, nil
+		},
+	}
+}
+
+// session is one client. Its callbacks run one at a time, so it needs no lock.
+type session struct {
+	resp  resp
+	db    *store
+	reply []byte // reused, which is safe because Write copies
+}
+
+func (s *session) OnMessage(c *endpoint.Conn, command []byte) error {
+	reply, quit := s.execute(s.reply[:0], command)
+	if cap(reply) <= keptReply {
+		s.reply = reply
+	}
+	if _, err := c.Write(reply); err != nil || !quit {
+		return err
+	}
+	return c.Close()
+}
+
+// OnError tells the client why it is about to be closed.
+func (*session) OnError(c *endpoint.Conn, err error) {
+	fmt.Fprintf(c, "-ERR Protocol error: %v\r\n", err)
+}
+
+// execute runs a command and appends its reply.
+func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
+	arg := func(i int) []byte { return s.resp.arg(command, i) }
+	count := len(s.resp.args) - 1
+	var buf [5]byte // longer than any name, so a name that is cut short matches none
+	name := buf[:copy(buf[:], arg(0))]
+	for i := range name {
+		name[i] |= 'a' - 'A'
+	}
+	switch string(name) {
+	case "get":
+		if count == 1 {
+			return s.db.appendValue(reply, arg(1)), false
+		}
+	case "set":
+		if count == 2 {
+			s.db.set(arg(1), arg(2))
+			return append(reply, "+OK\r\n"...), false
+		}
+		if count > 2 {
+			return fmt.Appendf(reply, "-ERR syntax error: SET has no option %.32q\r\n", arg(3)), false
+		}
+	case "del":
+		if count > 0 {
+			removed := s.db.del(count, func(i int) []byte { return arg(i + 1) })
+			return appendNumber(reply, ':', int64(removed)), false
+		}
+	case "incr":
+		if count == 1 {
+			n, err := s.db.incr(arg(1))
+			if err != nil {
+				return fmt.Appendf(reply, "-ERR %v\r\n", err), false
+			}
+			return appendNumber(reply, ':', n), false
+		}
+	case "ping":
+		if count == 0 {
+			return append(reply, "+PONG\r\n"...), false
+		}
+		fallthrough
+	case "echo":
+		if count == 1 {
+			return appendBulk(reply, arg(1)), false
+		}
+	case "quit":
+		return append(reply, "+OK\r\n"...), true
+	default:
+		// Quoted, so that a CRLF in the name cannot end the reply and forge another.
+		return fmt.Appendf(reply, "-ERR unknown command %.32q\r\n", arg(0)), false
+	}
+	return fmt.Appendf(reply, "-ERR wrong number of arguments for '%s' command\r\n", string(name)), false
+}
