@@ -141,11 +141,11 @@ func idle(n int, s load.Shape) driver {
 		if err != nil {
 			return err
 		}
-		used, woken := t.server.cpu(), t.server.wakeUps()
-		time.Sleep(t.duration)
+		used, woken, silence := t.server.cpu(), t.server.wakeUps(), 2*t.duration
+		time.Sleep(silence)
 		t.sample[perConn] = (after - before) / float64(n)
-		t.sample[idleCPU] = 100 * (t.server.cpu() - used).Seconds() / t.duration.Seconds()
-		t.sample[wakeUps] = (t.server.wakeUps() - woken) / t.duration.Seconds()
+		t.sample[idleCPU] = 100 * (t.server.cpu() - used).Seconds() / silence.Seconds()
+		t.sample[wakeUps] = (t.server.wakeUps() - woken) / silence.Seconds()
 		return nil
 	}
 }

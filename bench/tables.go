@@ -43,14 +43,14 @@ func (t table) markdown(padded bool) string {
 func figure(v float64) string {
 	switch size := math.Abs(v); {
 	case size >= 999500:
-		return figure(v/1e6) + "M"
+		return figure(math.Round(v/1e3)/1e3) + "M"
 	case size >= 9999.5:
 		return figure(v/1e3) + "k"
 	case size >= 99.95:
 		return strconv.FormatFloat(v, 'f', 0, 64)
 	case size < 0.0005:
 		return "0"
-	case size < 1:
+	case size < 0.9995:
 		return strconv.FormatFloat(v, 'f', 3, 64)
 	}
 	return fmt.Sprintf("%#.3g", v)

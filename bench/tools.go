@@ -149,11 +149,12 @@ func redisBenchmark(check load.Shape, depth int) driver {
 	}
 }
 
+// tcpkali must connect within the time that it is given, which takes it a good part of a second.
 func tcpkali(conns int) driver {
 	return func(t *trial) error {
 		return t.metered(func() (float64, error) {
 			out, err := t.output(nil, "tcpkali", "--workers", "1", "-c", strconv.Itoa(conns), "--connect-rate", "10000",
-				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", t.duration.Seconds()), t.target.Addr)
+				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", max(t.duration.Seconds(), 1)), t.target.Addr)
 			if err != nil {
 				return 0, err
 			}
