@@ -1,0 +1,134 @@
+package http1_test
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
+)
+
+func plaintext(w *http1.Response, r *http1.Request) {
+	if _, err := r.Body(); err == nil && r.Header("Missing") == nil {
+		w.AddHeader("Content-Type", "text/plain")
+		w.WriteString("Hello, World!")
+	}
+}
+
+func stdPlaintext(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/plain")
+	io.WriteString(w, "Hello, World!")
+}
+
+// pipeline returns a function that sends a batch of requests and reads the replies, without allocating.
+func pipeline(t testing.TB, s *endpointtest.Server, request string, depth int) func() {
+	conn := s.Dial(t)
+	const size = len("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nDate: " + http.TimeFormat + "\r\nContent-Length: 13\r\n\r\nHello, World!")
+	out, in := []byte(strings.Repeat(request, depth)), make([]byte, size*depth)
+	return func() {
+		if _, err := conn.Write(out); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.ReadFull(conn, in); err != nil || in[len(in)-1] != '!' {
+			t.Fatalf("%v: %q", err, in)
+		}
+	}
+}
+
+func TestNativeRequestAllocatesNothing(t *testing.T) {
+	// Under the race detector sync.Pool drops a quarter of what it is given, so the best run is the one that counts.
+	s := serve(t, plaintext)
+	for _, request := range []string{
+		getPath("/a%20b?c"), post + "Content-Length: 3\r\n\r\nabc", chunkPost + "3\r\nabc\r\n0\r\nX: y\r\n\r\n",
+	} {
+		exchange, fewest := pipeline(t, s, request, 1), math.Inf(1)
+		for range 100 {
+			fewest = min(fewest, testing.AllocsPerRun(1, exchange))
+		}
+		assert.Zero(t, fewest, request)
+	}
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestIdleConnectionCostsLittleMoreThanABareOne(t *testing.T) {
+	const conns = 400
+	cost := func(p endpoint.Protocol) int64 {
+		s := endpointtest.Start(t, p)
+		dial(t, s).send(get).reply()
+		before := liveHeap()
+		for range conns {
+			dial(t, s).send(get).reply()
+		}
+		return (liveHeap() - before) / conns
+	}
+	bare := cost(endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, _ []byte) error {
+		_, err := c.WriteString("HTTP/1.1 204 No Content\r\n\r\n")
+		return err
+	})})
+	native, std := cost(http1.Protocol(http1.HandlerFunc(plaintext))), cost(http1.Protocol(http1.Std(http.HandlerFunc(stdPlaintext))))
+	t.Logf("bytes over a bare connection: native %d, std %d", native-bare, std-bare)
+	assert.Less(t, max(native, std)-bare, int64(400))
+}
+
+func TestLargeBodiesStreamInLittleMemory(t *testing.T) {
+	const size = 128 << 20
+	var sent atomic.Int64
+	s := serveStd(t, func(w http.ResponseWriter, r *http.Request) {
+		received, err := io.Copy(io.Discard, r.Body)
+		assert.NoError(t, err)
+		for piece := make([]byte, 64<<10); sent.Load() < received; sent.Add(int64(len(piece))) {
+			w.Write(piece)
+		}
+	})
+	before := liveHeap()
+	c := dial(t, s).send(fmt.Sprintf("%sContent-Length: %d\r\n\r\n", post, size))
+	_, err := io.CopyN(c, zeros{}, size-1)
+	require.NoError(t, err)
+	assert.Less(t, liveHeap()-before, int64(4<<20), "on the way up")
+
+	res := c.send("0").head(http.MethodPost)
+	for last := int64(-1); last != sent.Load(); time.Sleep(50 * time.Millisecond) {
+		last = sent.Load()
+	}
+	assert.Less(t, sent.Load(), int64(size/2), "the handler should wait for the client")
+	assert.Less(t, liveHeap()-before, int64(4<<20), "on the way down")
+	n, err := io.Copy(io.Discard, res.Body)
+	require.NoError(t, err)
+	assert.EqualValues(t, size, n)
+}
+
+// BenchmarkPipelined sends so many requests per system call that the time is nearly all the server's own.
+func BenchmarkPipelined(b *testing.B) {
+	const depth = 256
+	for name, h := range map[string]http1.Handler{
+		"native": http1.HandlerFunc(plaintext),
+		"std":    http1.Std(http.HandlerFunc(stdPlaintext)),
+	} {
+		b.Run(name, func(b *testing.B) {
+			batch := pipeline(b, endpointtest.Start(b, http1.Protocol(h)), "GET /plaintext HTTP/1.1\r\nHost: 127.0.0.1:8080\r\n\r\n", depth)
+			b.ReportAllocs()
+			b.ResetTimer()
+			for i := 0; i < b.N; i += depth {
+				batch()
+			}
+		})
+	}
+}

@@ -1,0 +1,60 @@
+package http1
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// An Error is a fault in a request. The server answers with its Status and Reason, and closes the connection.
+// A handler meets one when it reads a body that is malformed, cut short, stalled or too large, and need only return.
+type Error struct {
+	Status int
+	Reason string // never quotes the request
+	cause  error
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("http1: %d %s: %s", e.Status, http.StatusText(e.Status), e.Reason)
+}
+
+// Unwrap returns what lies behind the fault, such as [io.ErrUnexpectedEOF] or a [*http.MaxBytesError], or nil.
+func (e *Error) Unwrap() error { return e.cause }
+
+var (
+	errCommitted    = errors.New("http1: cannot upgrade after the response has begun")
+	errNoUpgrade    = errors.New("http1: cannot upgrade an HTTP/1.0 request")
+	errLongBody     = errors.New("http1: cannot upgrade with a long request body unread")
+	errHandlerEnded = errors.New("http1: response used after its handler returned")
+	errNoFraming    = errors.New("http1: Send on an HTTP connection; write to the Response")
+)
+
+func badRequest(reason string) error {
+	return &Error{Status: http.StatusBadRequest, Reason: reason}
+}
+
+func overLimit(status int, what string, limit int) error {
+	return &Error{Status: status, Reason: fmt.Sprintf("%s: the limit is %d", what, limit)}
+}
+
+func bodyTooLarge(limit int64) error {
+	return &Error{
+		Status: http.StatusRequestEntityTooLarge,
+		Reason: fmt.Sprintf("too many bytes in the body: the limit is %d", limit),
+		cause:  &http.MaxBytesError{Limit: limit},
+	}
+}
+
+// blame turns a failure to read the rest of a request into an Error, if it was the client's doing.
+func blame(err error) error {
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, endpoint.ErrTruncated):
+		return &Error{Status: http.StatusBadRequest, Reason: "the request was cut short", cause: io.ErrUnexpectedEOF}
+	case errors.Is(err, endpoint.ErrFrameTimeout):
+		return &Error{Status: http.StatusRequestTimeout, Reason: "the request stalled", cause: err}
+	}
+	return err
+}

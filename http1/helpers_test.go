@@ -1,0 +1,158 @@
+package http1_test
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
+)
+
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) // ants starts a pool of its own on import
+}
+
+const (
+	get       = "GET / HTTP/1.1\r\nHost: a\r\n\r\n"
+	post      = "POST / HTTP/1.1\r\nHost: a\r\n"
+	chunkPost = post + "Transfer-Encoding: chunked\r\n\r\n"
+)
+
+func getPath(path string) string { return "GET " + path + " HTTP/1.1\r\nHost: a\r\n\r\n" }
+
+func serve(t testing.TB, h http1.HandlerFunc) *endpointtest.Server {
+	t.Helper()
+	return endpointtest.Start(t, http1.Protocol(h))
+}
+
+func serveStd(t testing.TB, h http.HandlerFunc) *endpointtest.Server {
+	t.Helper()
+	return endpointtest.Start(t, http1.Protocol(http1.Std(h)))
+}
+
+// echo answers with the request's path and body.
+func echo(w *http1.Response, r *http1.Request) {
+	if body, err := r.Body(); err == nil {
+		w.Write(r.Path())
+		w.Write(body)
+	}
+}
+
+func stdEcho(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	io.WriteString(w, r.URL.Path)
+	w.Write(body)
+}
+
+// eachFace runs a test against a native echo server and a net/http one.
+func eachFace(t *testing.T, cfg http1.Config, test func(*testing.T, *endpointtest.Server)) {
+	t.Run("native", func(t *testing.T) { test(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(echo)))) })
+	t.Run("std", func(t *testing.T) { test(t, endpointtest.Start(t, cfg.Protocol(http1.Std(http.HandlerFunc(stdEcho))))) })
+}
+
+// client sends raw bytes, and reads the responses with net/http.
+type client struct {
+	*net.TCPConn
+	t  testing.TB
+	in *bufio.Reader
+}
+
+type reply struct {
+	*http.Response
+	text string
+}
+
+func dial(t testing.TB, s *endpointtest.Server) *client {
+	t.Helper()
+	conn := s.Dial(t).(*net.TCPConn)
+	return &client{conn, t, bufio.NewReader(conn)}
+}
+
+func (c *client) send(raw string) *client {
+	c.t.Helper()
+	_, err := io.WriteString(c, raw)
+	require.NoError(c.t, err)
+	return c
+}
+
+func (c *client) head(method string) *http.Response {
+	c.t.Helper()
+	res, err := http.ReadResponse(c.in, &http.Request{Method: method})
+	require.NoError(c.t, err)
+	return res
+}
+
+func (c *client) reply() reply {
+	c.t.Helper()
+	res := c.head(http.MethodGet)
+	body, err := io.ReadAll(res.Body)
+	require.NoError(c.t, err)
+	return reply{res, string(body)}
+}
+
+func (c *client) expect(want string) {
+	c.t.Helper()
+	expectRead(c.t, c.in, want)
+}
+
+func expectRead(t testing.TB, r io.Reader, want string) {
+	t.Helper()
+	got := make([]byte, len(want))
+	_, err := io.ReadFull(r, got)
+	require.NoError(t, err)
+	require.Equal(t, want, string(got))
+}
+
+// rest returns all that comes before the server's orderly close.
+func (c *client) rest() string {
+	c.t.Helper()
+	rest, err := io.ReadAll(c.in)
+	require.NoError(c.t, err)
+	return string(rest)
+}
+
+// last requires a response with that status that says it is the last, and is.
+func (c *client) last(status int) reply {
+	c.t.Helper()
+	res := c.reply()
+	require.Equal(c.t, status, res.StatusCode, res.text)
+	require.True(c.t, res.Close, "the response should announce the close")
+	require.Empty(c.t, c.rest())
+	c.Close()
+	return res
+}
+
+func receive[T any](t testing.TB, ch <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-ch:
+		return v
+	case <-time.After(20 * time.Second):
+		t.Fatal("timed out")
+		panic("unreachable")
+	}
+}
+
+func eventually(t testing.TB, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, 20*time.Second, time.Millisecond)
+}
+
+// zeros is an endless body.
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}

@@ -1,0 +1,106 @@
+package http1
+
+import (
+	"iter"
+	"net/url"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// A Request is a view of one request in the connection's read buffer. It and the slices that it returns are valid
+// until the handler returns: copy what must last longer.
+type Request struct {
+	requestState
+
+	// Kept from one request to the next for their memory.
+	header  fields
+	body    body
+	decoded []byte
+
+	response *Response
+}
+
+// requestState is the part of a Request that is zeroed for the next.
+type requestState struct {
+	method, target, path, query, host []byte
+
+	url       *url.URL // of a target in absolute or authority form
+	length    int64
+	minor     uint8
+	plainPath bool // the target is in origin form, and its path holds only plainBytes
+	close     bool // the client wants no further request on the connection
+	expects   bool // the client waits for 100 Continue before it sends the body
+}
+
+// Method returns the method, such as GET.
+func (r *Request) Method() []byte { return r.method }
+
+// Target returns the request target as it was sent, such as /a%20b?q=1.
+func (r *Request) Target() []byte { return r.target }
+
+// Path returns the target's path with its percent-encoding decoded. It is not cleaned, and may hold "..".
+func (r *Request) Path() []byte { return r.path }
+
+// Query returns what follows the target's question mark, still encoded.
+func (r *Request) Query() []byte { return r.query }
+
+// Host returns the host, with any port, that the target names, or else the Host field.
+func (r *Request) Host() []byte { return r.host }
+
+// ProtoMinor returns 0 for HTTP/1.0 and 1 for HTTP/1.1.
+func (r *Request) ProtoMinor() int { return int(r.minor) }
+
+// Header returns the value of the first field with that name, in any letter case, or nil if there is none.
+func (r *Request) Header(name string) []byte { return r.header.first(name) }
+
+// Values yields the value of each field with that name, in any letter case. It does not split values at commas.
+func (r *Request) Values(name string) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for _, s := range r.header.spans {
+			if equalFold(r.header.name(s), name) && !yield(r.header.value(s)) {
+				return
+			}
+		}
+	}
+}
+
+// Headers yields the name and value of every header field, in order.
+func (r *Request) Headers() iter.Seq2[[]byte, []byte] { return r.header.all() }
+
+// Trailer is like [Request.Header] for the fields that follow a chunked body, once that has been read to its end.
+func (r *Request) Trailer(name string) []byte { return r.body.trailer.first(name) }
+
+// ContentLength returns the length of the body, or -1 if it is chunked.
+func (r *Request) ContentLength() int64 { return r.length }
+
+// Body returns the whole of the body that [Request.Read] has not taken, and the same again if called twice.
+// It fails beyond [Config.MaxBufferedBody]. After an error the handler need only return: see [Error].
+func (r *Request) Body() ([]byte, error) {
+	if r.body.fitsInMemory() {
+		r.invite()
+	}
+	return r.body.readAll()
+}
+
+// Read streams the body. The client is held back while the handler does not read.
+// The first call sends 100 Continue if the client waits for it.
+func (r *Request) Read(p []byte) (int, error) {
+	r.invite()
+	return r.body.Read(p)
+}
+
+func (r *Request) invite() {
+	if r.expects {
+		r.response.sendContinue()
+	}
+}
+
+// Conn returns the connection, for its addresses, its TLS state and [endpoint.Conn.PeerDone].
+// Reading or writing it directly corrupts the exchange: see [Response.Upgrade].
+func (r *Request) Conn() *endpoint.Conn { return r.response.conn }
+
+func (r *Request) reset() {
+	r.requestState = requestState{}
+	r.header.buf = nil
+	r.body.reset()
+}
