@@ -30,8 +30,9 @@ type Config struct {
 	// sleeps. That burns CPU to save the time that waking takes.
 	BusyPoll time.Duration
 	// Drive, if set, runs the loops in place of a goroutine each. It is called once
-	// per set, and must see to it that Select is called until it returns false.
-	Drive func(*SelectSet)
+	// per set, and must see to it that Select is called until it returns false,
+	// or else return an error, which New fails with.
+	Drive func(*SelectSet) error
 }
 
 // Manager owns the SelectSets.
@@ -51,17 +52,12 @@ func New(cfg Config) (*Manager, error) {
 	}
 	m, epoch := new(Manager), time.Now()
 	for i := range cfg.Sets {
-		s, err := newSelectSet(i, epoch, cfg)
+		s, err := startSelectSet(i, epoch, cfg)
 		if err != nil {
 			m.Close()
 			return nil, fmt.Errorf("selector: %w", err)
 		}
 		m.sets = append(m.sets, s)
-		if cfg.Drive != nil {
-			cfg.Drive(s)
-		} else {
-			go s.run()
-		}
 	}
 	return m, nil
 }

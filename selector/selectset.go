@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -62,7 +63,7 @@ type Stats struct {
 	Events uint64 // events that it passed to Handlers
 }
 
-func newSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
+func startSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
 	poller, err := epoll.Open()
 	if err != nil {
 		return nil, err
@@ -72,6 +73,11 @@ func newSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
 		done: make(chan struct{}), events: make([]epoll.Event, cycleSize),
 	}
 	s.poll = s.cycles
+	if cfg.Drive == nil {
+		go s.run()
+	} else if err := cfg.Drive(s); err != nil {
+		return nil, errors.Join(err, poller.Close())
+	}
 	return s, nil
 }
 

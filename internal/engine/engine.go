@@ -30,6 +30,12 @@ type Engine struct {
 	Descriptors Quota
 }
 
+// Limits is a Connector's limits on connections, and its reply to those over them.
+type Limits struct {
+	MaxConns, MaxConnsPerSource int
+	Busy                        []byte
+}
+
 // Set is a SelectSet and its load.
 type Set struct {
 	*selector.SelectSet

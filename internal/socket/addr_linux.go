@@ -56,3 +56,12 @@ func (fd FD) LocalAddr() Addr {
 	_, _, _ = unix.RawSyscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))
 	return fromKernel(&raw)
 }
+
+// PeerName returns the name of a Unix socket's peer, or "" if it has none.
+func (fd FD) PeerName() string {
+	peer, _ := unix.Getpeername(int(fd))
+	if named, ok := peer.(*unix.SockaddrUnix); ok && named.Name != "@" {
+		return named.Name
+	}
+	return ""
+}

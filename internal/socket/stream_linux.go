@@ -6,6 +6,7 @@
 package socket
 
 import (
+	"net"
 	"os"
 	"syscall"
 	"unsafe"
@@ -197,4 +198,15 @@ func result(n int, err error) (int, syscall.Errno) {
 		return 0, errno
 	}
 	return n, 0
+}
+
+// Conn returns the socket as a net.Conn with a descriptor of its own.
+func (fd FD) Conn() (net.Conn, error) {
+	dup, err := fd.Dup()
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(dup), "socket")
+	defer file.Close()
+	return net.FileConn(file)
 }

@@ -1,0 +1,388 @@
+package endpoint
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/selector"
+)
+
+const (
+	// maxRefusals is how many refused connections may linger over their busy reply.
+	maxRefusals = 1024
+	// maxSites is how many local addresses of a wildcard listener are remembered.
+	maxSites = 64
+)
+
+// Host keeps the connections of one Connector, or those that a Reactor has dialed.
+// It is how package reactor drives this one. Programs have no use for it, and cannot
+// make one.
+type Host struct {
+	// Fixed.
+	engine   *engine.Engine
+	dispatch engine.Dispatch
+	protocol Protocol
+	local    net.Addr
+	wildcard bool
+	preamble Preamble
+	busy     []byte
+	perIP    int
+	lanes    []*lane
+	done     chan struct{}
+
+	turns              sync.Pool
+	handshakes         handshakes
+	admitted, refusing engine.Quota
+	draining           atomic.Bool
+	aborted            atomic.Pointer[error]
+	live               atomic.Int64 // connections not yet finished, and 1 until Drain
+
+	mu      sync.Mutex // taken after any Conn's
+	sources map[netip.Addr]int
+	sealed  bool // by Drain
+}
+
+// lane is the part of a Host on one SelectSet, so that sets share no counter.
+type lane struct {
+	host  *Host
+	set   *engine.Set
+	batch []engine.Job // loop only
+
+	mu    sync.Mutex // taken after any Conn's
+	sites map[socket.Addr]*site
+	stuck map[*Conn]struct{} // closed, and waiting for callbacks
+
+	counters
+}
+
+// site is what the connections with one protocol and local address on a lane share.
+type site struct {
+	*lane
+	*Protocol
+	local        net.Addr
+	unix, dialed bool
+}
+
+// NewHost returns a Host that can take dialed connections. To accept, it needs Configure and Bind.
+func NewHost(e *engine.Engine, dispatch engine.Dispatch) *Host {
+	h := &Host{engine: e, dispatch: dispatch, done: make(chan struct{}), sources: map[netip.Addr]int{}}
+	h.turns.New = func() any { return new(turn) }
+	h.live.Store(1)
+	for _, set := range e.Sets {
+		h.lanes = append(h.lanes, &lane{host: h, set: set, sites: map[socket.Addr]*site{}, stuck: map[*Conn]struct{}{}})
+	}
+	return h
+}
+
+// Configure checks and sets what accepted connections get.
+func (h *Host) Configure(p Protocol, preamble Preamble, limits engine.Limits) (err error) {
+	h.preamble, h.busy, h.perIP = preamble, limits.Busy, limits.MaxConnsPerSource
+	h.admitted.Limit, h.refusing.Limit = limits.MaxConns, maxRefusals
+	h.protocol, err = p.withDefaults(false)
+	return err
+}
+
+// Bind sets the listener's address.
+func (h *Host) Bind(local net.Addr) {
+	tcp, ok := local.(*net.TCPAddr)
+	h.local, h.wildcard = local, ok && tcp.IP.IsUnspecified()
+}
+
+// Accept takes over an accepted socket, on the given set. It must not follow Drain.
+// If claim is set and there is a first turn to run, it returns that to the caller.
+func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engine.Job {
+	l := h.lanes[set]
+	c := l.siteOf(fd).newConn(fd, peer)
+	if c.site.unix {
+		if name := fd.PeerName(); name != "" {
+			c.extra().remote = &net.UnixAddr{Net: "unix", Name: name}
+		}
+	}
+	if h.preamble != nil && h.preamble.Expect(c.remoteAddr()) {
+		c.flags |= needPreamble
+	}
+	spare := h.engine.Descriptors.Take()
+	if spare && h.admit(c) && !c.flags.has(needPreamble) {
+		h.admitSource(c)
+	}
+	if !c.flags.has(admitted) {
+		c.refuse()
+	}
+	if c.flags.has(refused) && (len(h.busy) == 0 || !spare || !h.refusing.TryTake()) {
+		if c.tls() == nil && len(h.busy) > 0 {
+			_, _ = fd.Send(h.busy) // It arrives unless the peer has spoken first.
+		}
+		c.flags |= closing | dead
+		c.blame(ReasonRefused, errBusy)
+	} else if c.flags.has(refused) {
+		c.flags |= lingersBusy
+	}
+	h.live.Add(1)
+	l.attached(c)
+	if claim = claim && !c.flags.has(dead); claim {
+		c.signals.Store(scheduled | readable)
+	}
+	c.post()
+	if claim {
+		return (*onWorker)(c)
+	}
+	return nil
+}
+
+func (h *Host) admit(c *Conn) bool {
+	if !h.admitted.TryTake() {
+		return false
+	}
+	if !h.engine.Admitted.TryTake() {
+		h.admitted.Return()
+		return false
+	}
+	c.flags |= admitted
+	return true
+}
+
+// admitSource applies the limit per source, once the real source is known.
+func (h *Host) admitSource(c *Conn) {
+	if h.perIP == 0 || !c.flags.has(admitted) {
+		return
+	}
+	source := c.remoteAddrPort().Addr()
+	if !source.IsValid() {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sources[source] >= h.perIP {
+		h.dismiss(c)
+		c.refuse()
+		return
+	}
+	h.sources[source]++
+	c.extra().source = source
+}
+
+func (h *Host) dismiss(c *Conn) {
+	c.flags &^= admitted
+	h.admitted.Return()
+	h.engine.Admitted.Return()
+}
+
+func (c *Conn) refuse() {
+	if !c.flags.has(refused) {
+		c.flags = c.flags&^opened | refused
+		c.handler = nil
+		c.site.refused.Add(1)
+	}
+}
+
+// Attach takes over a dialed socket, and waits for any handshake and for Open.
+func (h *Host) Attach(ctx context.Context, set int, fd socket.FD, local, remote net.Addr, p Protocol) (*Conn, error) {
+	p, err := p.withDefaults(true)
+	if err != nil {
+		fd.Close()
+		return nil, err
+	}
+	_, unix := local.(*net.UnixAddr)
+	c := (&site{lane: h.lanes[set], Protocol: &p, local: local, unix: unix, dialed: true}).newConn(fd, socket.Addr{})
+	c.extra().remote = remote
+
+	// Under the lock, so that a Drain either refuses the connection or finds it.
+	h.mu.Lock()
+	if h.sealed {
+		h.mu.Unlock()
+		fd.Close()
+		return nil, net.ErrClosed
+	}
+	h.engine.Descriptors.Take()
+	h.live.Add(1)
+	c.site.attached(c)
+	c.post()
+	h.mu.Unlock()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for !c.flags.has(opened) {
+		// An Open that closes the connection has not failed.
+		if c.flags.has(closing) && (c.turn == nil || c.cause() != nil) {
+			return nil, c.failure()
+		}
+		if err := c.await(ctx); err != nil && !c.flags.has(opened) {
+			c.abort(ReasonAborted, err)
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (c *Conn) failure() error {
+	if cause := c.cause(); cause != nil {
+		return cause
+	}
+	return net.ErrClosed
+}
+
+func (l *lane) siteOf(fd socket.FD) *site {
+	h := l.host
+	var key socket.Addr
+	if h.wildcard {
+		key = fd.LocalAddr()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.sites[key]
+	if s == nil {
+		s = &site{lane: l, Protocol: &h.protocol, local: h.local}
+		if _, s.unix = h.local.(*net.UnixAddr); h.wildcard {
+			s.local = net.TCPAddrFromAddrPort(key.AddrPort())
+		}
+		if len(l.sites) < maxSites {
+			l.sites[key] = s
+		}
+	}
+	return s
+}
+
+func (s *site) newConn(fd socket.FD, peer socket.Addr) *Conn {
+	now := s.set.Now()
+	c := &Conn{site: s, peer: peer, born: uint32(now / time.Second), fd: fd, handler: s.Handler, codec: s.Codec, active: now}
+	if s.TLS != nil {
+		c.secure(s.TLS)
+	} else if s.Open == nil {
+		c.flags = opened
+	}
+	return c
+}
+
+func (l *lane) attached(c *Conn) {
+	l.set.Conns.Add(1)
+	l.open.Add(1)
+	if !c.flags.has(refused) {
+		l.accepted.Add(1)
+	}
+}
+
+// released frees a connection's place under the limits, with its descriptor.
+func (l *lane) released(c *Conn) {
+	h := l.host
+	h.engine.Descriptors.Return()
+	l.set.Conns.Add(-1)
+	if c.flags.has(admitted) {
+		h.dismiss(c)
+	}
+	if c.flags.has(lingersBusy) {
+		h.refusing.Return()
+	}
+	if c.x != nil && c.x.source.IsValid() {
+		h.mu.Lock()
+		if h.sources[c.x.source]--; h.sources[c.x.source] == 0 {
+			delete(h.sources, c.x.source)
+		}
+		h.mu.Unlock()
+	}
+	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.x != nil && c.x.working > 0 {
+		c.flags |= listedStuck
+		l.mu.Lock()
+		l.stuck[c] = struct{}{}
+		l.mu.Unlock()
+	}
+}
+
+func (l *lane) retired(c *Conn) {
+	if c.flags.has(listedStuck) {
+		l.mu.Lock()
+		delete(l.stuck, c)
+		l.mu.Unlock()
+	}
+	l.closed[c.reason].Add(1)
+	l.open.Add(-1)
+}
+
+func (h *Host) leave() {
+	if h.live.Add(-1) == 0 {
+		close(h.done)
+	}
+}
+
+// Announce makes [Conn.ShuttingDown] true, ahead of Drain.
+func (h *Host) Announce() { h.draining.Store(true) }
+
+// Drain has every connection handle what has arrived, and close. The result is
+// closed when the last one has finished.
+func (h *Host) Drain() <-chan struct{} {
+	if h.seal() {
+		h.each(h.sweep)
+		h.leave()
+	}
+	return h.done
+}
+
+// Abort resets every connection, and returns how many had not finished. It waits
+// for their descriptors to be closed, but for no callback.
+func (h *Host) Abort(cause error) int {
+	h.aborted.CompareAndSwap(nil, &cause)
+	first := h.seal()
+	open := h.Stats().Open
+	h.each(h.sweep)
+	if first {
+		h.leave()
+	}
+	return open
+}
+
+func (h *Host) seal() (first bool) {
+	h.Announce()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first, h.sealed = !h.sealed, true
+	return first
+}
+
+// sweep applies Drain or Abort to one connection.
+func (h *Host) sweep(c *Conn) {
+	if cause := h.aborted.Load(); cause != nil {
+		c.abort(ReasonAborted, *cause)
+	} else if !c.flags.has(draining | closing) {
+		c.flags |= draining
+		if c.timing(); !c.flags.has(sawEOF) {
+			c.clock.arrived = c.fd.Unread()
+			// One more read finds a FIN, which makes a last line without a terminator whole.
+			if c.clock.arrived > 0 || c.flags.has(peerDone) {
+				c.signals.Or(readable)
+			}
+			if c.flags.has(peerDone) {
+				c.clock.arrived++
+			}
+		}
+		c.notify()
+	}
+}
+
+// each calls f for every connection that has a descriptor, on its loop and under
+// its lock, and waits for that.
+func (h *Host) each(f func(*Conn)) {
+	var loops sync.WaitGroup
+	for _, l := range h.lanes {
+		loops.Add(1)
+		visit := selector.ChangeFunc(func() {
+			defer loops.Done()
+			for handler := range l.set.Handlers() {
+				if found, ok := handler.(*onLoop); ok && found.site.lane == l {
+					c := (*Conn)(found)
+					c.mu.Lock()
+					f(c)
+					c.reconcile()
+				}
+			}
+		})
+		if !l.set.Submit(visit) {
+			loops.Done()
+		}
+	}
+	loops.Wait()
+}

@@ -1,0 +1,271 @@
+package endpoint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/wharf/wharf/internal/buffer"
+)
+
+// A read takes 4 KiB at first. That grows fourfold, up to maxHint times, while
+// reads come back full, so a blocked handler holds no more than its traffic needs.
+const (
+	minRead = 4 << 10
+	maxHint = 3
+)
+
+// fill reads once into the input buffer, and returns how many bytes the socket gave.
+func (c *Conn) fill() int {
+	if c.x != nil && c.x.tls != nil && !c.flags.has(needPreamble) {
+		return c.fillTLS()
+	}
+	n := c.recvInto(&c.in)
+	if n > 0 {
+		c.flags |= undecoded
+	}
+	return n
+}
+
+func (c *Conn) recvInto(b **buffer.Buffer) int {
+	size := minRead << (2 * c.hint)
+	*b = c.buffers().Reserve(*b, max(size-len((*b).Bytes()), size/4))
+	room := (*b).Spare()
+	room = room[:min(len(room), turnBudget)]
+	n := c.recv(room)
+	(*b).Extend(n)
+	if n == len(room) {
+		c.hint = min(c.hint+1, maxHint)
+	} else if n > 0 && n < size/8 && c.hint > 0 {
+		c.hint--
+	}
+	return n
+}
+
+// recv is the one place that reads the socket. It returns 0 if nothing is there,
+// and notes the end of the stream or a failure in the flags.
+func (c *Conn) recv(p []byte) int {
+	// Cleared first, so that an edge during the call is kept.
+	c.signals.And(^readable)
+	var (
+		n    int
+		more bool
+		err  syscall.Errno
+	)
+	if c.site.unix {
+		n, more, err = c.fd.RecvUnix(p)
+	} else {
+		n, more, err = c.fd.Recv(p)
+	}
+	switch {
+	case n > 0:
+		if more || c.signals.Load()&readToEnd != 0 {
+			c.signals.Or(readable)
+		}
+		c.site.received.Add(uint64(n))
+		if c.turn != nil {
+			c.turn.received = true
+		}
+		if c.flags.has(draining) {
+			c.clock.arrived -= min(c.clock.arrived, n)
+		}
+		return n
+	case err == syscall.EAGAIN && !c.flags.has(broken):
+		if c.flags.has(draining) {
+			c.clock.arrived = 0 // The kernel's count included a byte of urgent data.
+		}
+		return 0
+	case err != 0 && err != syscall.EAGAIN:
+		c.socketFailed("recv", err)
+	}
+	c.endInput()
+	c.signals.And(^readable)
+	c.flags |= socketEOF
+	return 0
+}
+
+// endInput notes that no more input will come. The codec sees what is left once more.
+func (c *Conn) endInput() {
+	if c.flags&(sawEOF|broken) == 0 && len(c.in.Bytes()) > 0 {
+		c.flags |= undecoded
+	}
+	c.flags |= sawEOF
+	if c.flags.has(draining) {
+		c.clock.arrived = 0
+	}
+	c.notify()
+}
+
+// decode delivers the buffered messages.
+func (c *Conn) decode(t *turn) {
+	in, codec, handler := c.in, c.codec, c.handler
+	if c.flags.has(rescan) && in != nil {
+		in.Seen = 0
+	}
+	c.flags &^= undecoded | rescan
+	if len(in.Bytes()) == 0 {
+		return
+	}
+	if sink := c.sink(); sink != nil {
+		codec, handler = nil, (*pipeEnd)(sink)
+	}
+	eof := c.flags&(sawEOF|broken|cutShort) == sawEOF
+
+	c.leave(t)
+	starved, badFrame, err := c.deliver(t, in, codec, handler, eof)
+	c.enter(t)
+
+	left := len(c.in.Bytes())
+	switch {
+	case err != nil:
+		c.close(ReasonHandler, err)
+	case badFrame != nil:
+		c.reject(t, ReasonBadInput, badFrame)
+	case !starved && left > 0:
+		c.flags |= undecoded
+	case !starved || c.flags.has(undecoded):
+	case eof:
+		c.reject(t, ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
+	case left > frameLimit:
+		if _, bounded := codec.(interface{ MaxFrame() int }); !bounded {
+			c.reject(t, ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
+		}
+	}
+}
+
+// deliver runs without the lock, until the input or the Conn's state says stop.
+// starved says that it stopped inside a frame.
+func (c *Conn) deliver(t *turn, in *buffer.Buffer, codec Codec, h Handler, eof bool) (starved bool, badFrame, err error) {
+	for {
+		buf := in.Bytes()
+		msg, n := buf, len(buf)
+		if codec != nil {
+			if msg, n, badFrame = codec.Decode(buf, in.Seen, eof); badFrame != nil {
+				return false, badFrame, nil
+			}
+			if n == 0 {
+				in.Seen = len(buf)
+				return true, nil, nil
+			}
+			if n < 0 || n > len(buf) {
+				return false, fmt.Errorf("endpoint: %T.Decode consumed %d bytes of %d", codec, n, len(buf)), nil
+			}
+		}
+		in.Off += n
+		in.Seen = 0
+		last := n == len(buf)
+		if msg != nil && c.signals.Load()&stopped == 0 {
+			if !last && !t.pipelined.Load() {
+				t.pipelined.Store(true)
+			}
+			// Clipped, so that appending to a message cannot overwrite the next.
+			err = h.OnMessage(c, msg[:len(msg):len(msg)])
+		}
+		if last || err != nil || c.signals.Load()&interrupted != 0 {
+			return false, nil, err
+		}
+	}
+}
+
+// Read takes the bytes that follow the current message, buffered ones first, past
+// the codec. That is how a large body streams. It works while a callback runs,
+// one call at a time.
+//
+// It waits if there are none, without counting against the pool's Max. It returns
+// [io.EOF] at the peer's FIN, and [ErrFrameTimeout] after a gap of FrameTimeout.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.turn
+	if t == nil {
+		return 0, errNoCallback
+	}
+	c.signals.Or(interrupted)
+	for call := t.calls; ; {
+		switch {
+		case c.flags.has(closing):
+			return 0, c.closedError()
+		case c.turn != t || t.calls != call || c.flags.has(prelude):
+			return 0, errNoCallback
+		case len(p) == 0:
+			return 0, nil
+		case c.pastReadDeadline():
+			return 0, os.ErrDeadlineExceeded
+		case len(c.in.Bytes()) > 0:
+			n := copy(p, c.in.Bytes())
+			c.in.Off += n
+			c.in.Seen = 0
+			c.flags |= undecoded
+			return n, nil
+		case c.flags.has(sawEOF) && c.flags.has(broken|cutShort):
+			return 0, c.x.cause
+		case c.flags.has(sawEOF):
+			return 0, io.EOF
+		case c.signals.Load()&readable == 0:
+			if err := c.awaitInput(); err != nil {
+				return 0, err
+			}
+		case len(p) >= minRead && c.tls() == nil:
+			if n := c.recv(p); n > 0 {
+				return n, nil
+			}
+		default:
+			if t.held == nil {
+				t.held, c.in = c.in, nil // The current message must outlive this.
+			}
+			c.fill()
+		}
+	}
+}
+
+// ReadByte is Read for one byte.
+func (c *Conn) ReadByte() (byte, error) {
+	var one [1]byte
+	_, err := c.Read(one[:])
+	return one[0], err
+}
+
+// SetReadDeadline makes Read fail with [os.ErrDeadlineExceeded] from t on, even a
+// Read that is already waiting. The zero time means never. Messages are not affected.
+func (c *Conn) SetReadDeadline(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.x != nil || !t.IsZero() {
+		c.extra().readDeadline = t
+		c.notify()
+	}
+}
+
+func (c *Conn) pastReadDeadline() bool {
+	return c.x != nil && !c.x.readDeadline.IsZero() && time.Until(c.x.readDeadline) <= 0
+}
+
+// awaitInput waits for the socket to be readable, or for any other change.
+func (c *Conn) awaitInput() error {
+	c.flush() // The peer may be waiting for what was gathered.
+	ctx := context.Background()
+	if deadline := c.extra().readDeadline; !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	if c.signals.Or(wantRead)&readable == 0 && !c.flags.has(closing) {
+		c.active = c.now()
+		c.flags &^= expired
+		if c.alarmIsLate() {
+			c.post()
+		}
+		_ = c.await(ctx) // Read checks the deadline, which may have moved.
+	}
+	if !c.flags.has(closing) {
+		c.signals.And(^wantRead)
+	}
+	if c.flags.has(expired) && c.signals.Load()&readable == 0 {
+		c.flags &^= expired
+		return ErrFrameTimeout
+	}
+	return nil
+}

@@ -1,0 +1,289 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/socket"
+)
+
+const (
+	// Writes are gathered up to gatherLimit bytes, and for gatherTime, to which Go's
+	// timers may add a millisecond.
+	gatherLimit = 64 << 10
+	gatherTime  = time.Millisecond
+	// From directSize on, a system call of its own costs a write less than a copy does.
+	directSize = 32 << 10
+	// frameOverhead is the room that a codec gets beyond the message's length.
+	frameOverhead = 32
+)
+
+// Write sends p as it is, past the codec. It takes all of p or none, and the
+// caller keeps p. If the pending output is over the limit it first waits, in order
+// of arrival, for room or for the connection to close.
+func (c *Conn) Write(p []byte) (int, error) {
+	if err := c.Writev(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// WriteString is Write for a string.
+func (c *Conn) WriteString(s string) (int, error) {
+	return c.Write(unsafe.Slice(unsafe.StringData(s), len(s))) // Write only reads it.
+}
+
+// Writev is one Write of several pieces, with nothing between them.
+func (c *Conn) Writev(pieces ...[]byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.admit(true); err != nil {
+		return err
+	}
+	c.put(pieces)
+	return c.wrote()
+}
+
+// Send writes msg as one frame of the connection's codec, and waits as Write does.
+// If the codec refuses msg, nothing is sent and the connection stays open.
+func (c *Conn) Send(msg []byte) error { return c.send(msg, true) }
+
+// TrySend is Send, but returns [ErrFull] where Send would wait.
+func (c *Conn) TrySend(msg []byte) error { return c.send(msg, false) }
+
+func (c *Conn) send(msg []byte, wait bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.admit(wait); err != nil {
+		return err
+	}
+	if c.codec == nil {
+		c.put([][]byte{msg})
+		return c.wrote()
+	}
+	room := c.queue().Spare(len(msg) + frameOverhead)
+	frame, err := c.codec.Encode(room[:0], msg)
+	switch {
+	case err != nil:
+		c.outputChanged()
+		return err
+	case unsafe.SliceData(frame) == &room[0]:
+		c.out.Extend(len(frame))
+	default:
+		c.out.Append(frame)
+	}
+	return c.wrote()
+}
+
+// SendFile writes n bytes of f from offset, in order with other writes, and waits
+// as Write does. It keeps a descriptor of its own, so the caller may close f at
+// once. The bytes count as pending output, and are read as the peer takes them: if
+// the file shrinks meanwhile, the connection is aborted.
+func (c *Conn) SendFile(f *os.File, offset, n int64) error {
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return fmt.Errorf("endpoint: SendFile: %w", err)
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("endpoint: SendFile: %q is not a regular file", f.Name())
+	case offset < 0 || n < 0 || n > info.Size()-offset:
+		return fmt.Errorf("endpoint: SendFile: %d bytes from offset %d are not within the %d of %q: %w",
+			n, offset, info.Size(), f.Name(), io.ErrUnexpectedEOF)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.admit(true); err != nil || n == 0 {
+		return err
+	}
+	fd, err := socket.Dup(f)
+	if err != nil {
+		return fmt.Errorf("endpoint: SendFile: %w", err)
+	}
+	c.queue().AppendFile(&buffer.File{FD: fd, Offset: offset, Size: n})
+	c.flush() // Gathered ranges would each hold a descriptor.
+	return c.wrote()
+}
+
+// Flush sends what has been gathered, and waits until the kernel has all pending
+// output. It fails if that output was lost, or when ctx ends.
+func (c *Conn) Flush(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.drain(ctx)
+}
+
+func (c *Conn) drain(ctx context.Context) error {
+	if c.flags.has(needHandshake) && c.turn != nil && c.out.Len() > 0 {
+		return errors.New("endpoint: output written after StartTLS cannot leave until the callback returns")
+	}
+	for c.flush(); c.pending() > 0; {
+		if err := c.await(ctx); err != nil {
+			return err
+		}
+	}
+	if c.flags.has(broken | resetPeer) {
+		return c.closedError()
+	}
+	return nil
+}
+
+// Pending returns how many bytes have been written and not yet handed to the kernel.
+func (c *Conn) Pending() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pending()
+}
+
+func (c *Conn) pending() int64 {
+	if l := c.tls(); l != nil {
+		return c.out.Len() + l.wire.Len()
+	}
+	return c.out.Len()
+}
+
+func (c *Conn) overLimit() bool { return c.pending() >= int64(c.site.OutputLimit) }
+
+func (c *Conn) writable() bool { return !c.flags.has(closing | broken | writeClosed) }
+
+func (c *Conn) queue() *buffer.Queue {
+	if c.out == nil {
+		c.out = c.buffers().Queue()
+	}
+	return c.out
+}
+
+// admit returns nil when the caller may write.
+func (c *Conn) admit(wait bool) error {
+	switch {
+	case !c.writable():
+		return c.closedError()
+	case !c.overLimit() && (c.x == nil || len(c.x.writers) == 0):
+		return nil
+	case c.flags.has(needHandshake) && c.turn != nil && wait:
+		return nil // The handshake, and so any room, may be waiting for this very callback.
+	case !wait:
+		return ErrFull
+	}
+	x, ticket := c.extra(), make(chan struct{}, 1)
+	x.writers = append(x.writers, ticket)
+	for x.writers[0] != ticket || c.writable() && c.overLimit() {
+		c.park(func() { <-ticket })
+	}
+	x.writers = slices.Delete(x.writers, 0, 1)
+	c.notify() // The next in line gets the lock after this write.
+	if !c.writable() {
+		return c.closedError()
+	}
+	return nil
+}
+
+// put takes bytes. When nothing is ahead of them they go straight to the socket,
+// and only what it refuses is copied.
+func (c *Conn) put(pieces [][]byte) {
+	size, sent := 0, 0
+	for _, p := range pieces {
+		size += len(p)
+	}
+	if size > 0 && c.tls() == nil && (size >= directSize || !c.gathering()) {
+		if c.out != nil {
+			c.flush()
+		}
+		if c.out == nil && c.writable() {
+			n, err := c.fd.Sendv(pieces)
+			sent = c.sent(n, err)
+		}
+	}
+	if sent == size || !c.writable() {
+		return
+	}
+	for _, p := range pieces {
+		skip := min(sent, len(p))
+		sent -= skip
+		c.queue().Append(p[skip:])
+	}
+}
+
+// wrote follows each write: it flushes or gathers, and reports a failure.
+func (c *Conn) wrote() error {
+	if c.out != nil {
+		if n := c.out.Len(); c.gathering() && n < gatherLimit && !c.overLimit() && c.signals.Load()&wantWrite == 0 {
+			c.turn.gatherer.watch(c)
+			return nil
+		}
+		c.flush()
+	}
+	if !c.writable() {
+		return c.closedError()
+	}
+	if t := c.turn; t != nil {
+		t.wrote = true
+		if c.overLimit() {
+			// Whether this is the connection's own callback shows when that returns.
+			c.extra().overfilledBy = goroutine.Current()
+			c.signals.Or(interrupted)
+		}
+	}
+	return nil
+}
+
+// gatherer holds back a turn's writes, so that replies to pipelined requests, and
+// all but the first of one callback's writes, leave together. A timer sends them
+// if the handler blocks.
+type gatherer struct {
+	wrote, watching bool
+	timer           *time.Timer
+	conn            atomic.Pointer[Conn] // the timer's, which may fire after the turn
+}
+
+func (c *Conn) gathering() bool {
+	return c.turn != nil && (c.turn.wrote || c.turn.pipelined.Load())
+}
+
+func (g *gatherer) watch(c *Conn) {
+	if g.watching {
+		return
+	}
+	g.watching = true
+	g.conn.Store(c)
+	if g.timer == nil {
+		g.timer = time.AfterFunc(gatherTime, g.expire)
+	} else {
+		g.timer.Reset(gatherTime)
+	}
+}
+
+func (g *gatherer) expire() {
+	c := g.conn.Load()
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.turn != nil && &c.turn.gatherer == g {
+		g.wrote, g.watching = false, false
+		c.flush()
+	}
+}
+
+func (c *Conn) stopGathering(t *turn) {
+	if t.watching {
+		t.timer.Stop()
+		c.flush()
+	}
+	if t.conn.Load() != nil {
+		t.conn.Store(nil)
+	}
+	if t.pipelined.Load() {
+		t.pipelined.Store(false)
+	}
+	t.wrote, t.watching = false, false
+}

@@ -1,0 +1,73 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+// preludeStep is nextStep before the connection's own bytes begin. A peer that
+// stalls here costs no worker, and no goroutine until it has sent a whole record.
+func (c *Conn) preludeStep() step {
+	ending := c.flags.has(sawEOF) || c.flags.has(draining) && c.clock.arrived == 0
+	if c.flags.has(needPreamble) {
+		if c.flags.has(undecoded) || ending {
+			return stepPreamble
+		}
+	} else if c.site.dialed || c.x.tls.recordSize() > 0 || ending {
+		return stepHandshake
+	}
+	if c.signals.Load()&readable != 0 {
+		return stepRead
+	}
+	return stepNone
+}
+
+func (c *Conn) readPreamble(t *turn) {
+	buf := c.in.Bytes()
+	if !c.flags.has(undecoded) || len(buf) == 0 {
+		if c.flags.has(sawEOF) && len(buf) > 0 {
+			c.close(ReasonBadInput, fmt.Errorf("endpoint: reading the preamble: %w", io.ErrUnexpectedEOF))
+		} else if !c.flags.has(undecoded) {
+			c.close(ReasonOrderly, nil)
+		}
+		c.flags &^= undecoded
+		return
+	}
+	c.flags &^= undecoded
+	c.leave(t)
+	remote, local, n, err := c.site.host.preamble.Parse(buf)
+	c.enter(t)
+	if err != nil {
+		c.close(ReasonBadInput, fmt.Errorf("endpoint: reading the preamble: %w", err))
+		return
+	}
+	if n == 0 || c.flags.has(closing) {
+		return
+	}
+	c.in.Off += n
+	c.flags = c.flags&^needPreamble | undecoded
+	c.extra().remote, c.x.local = remote, local
+	if l := c.tls(); l != nil {
+		l.takeInput()
+	}
+	c.site.host.admitSource(c)
+}
+
+func (c *Conn) preludeTimedOut() {
+	if c.flags.has(needPreamble) {
+		c.close(ReasonTimeout, fmt.Errorf("endpoint: reading the preamble: %w", os.ErrDeadlineExceeded))
+	} else {
+		c.handshakeFailed(os.ErrDeadlineExceeded)
+	}
+}
+
+var errBusy = errors.New("endpoint: refused: too many connections")
+
+// sayBusy stands in for Open on a connection over a limit. The lingering close
+// lets the reply survive a request that the peer has already sent.
+func (c *Conn) sayBusy() {
+	c.put([][]byte{c.site.host.busy})
+	c.close(ReasonRefused, errBusy)
+}

@@ -1,0 +1,119 @@
+package reactor
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"syscall"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/pool"
+)
+
+// Config describes a Reactor. The zero value is right for production.
+type Config struct {
+	// SelectSets is the number of epoll loops. 0 means GOMAXPROCS.
+	SelectSets int
+	// Balance chooses each connection's SelectSet.
+	Balance Balance
+	// Dispatch says how work gets from the loops to the workers.
+	Dispatch Dispatch
+	// Pool sizes the worker pool that all connectors share.
+	Pool pool.Config
+	// Executor, if set, runs the callbacks in place of that pool. The Reactor does not stop it.
+	Executor Executor
+	// MaxConns limits the accepted connections of all connectors together. With or
+	// without it, connections are refused just under RLIMIT_NOFILE.
+	MaxConns int
+	// BusyPoll is how long a loop keeps polling after its last event before it
+	// sleeps. That burns CPU to shorten round trips.
+	BusyPoll time.Duration
+	// Logger gets panics, and the causes that no OnClose takes. nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// Balance is a way to spread connections over the SelectSets.
+type Balance int
+
+const (
+	// RoundRobin takes each set in turn.
+	RoundRobin Balance = iota
+	// LeastConnections takes the set that has the fewest.
+	LeastConnections
+	// SourceHash gives one set all accepted connections from one IP address.
+	SourceHash
+)
+
+// Dispatch is a way to get work from the loops to the workers.
+type Dispatch int
+
+const (
+	// Queued runs acceptors and loops on goroutines of their own, which queue turns for the pool.
+	Queued Dispatch = iota
+	// LeaderFollower runs them as jobs of the pool, outside its Max. The worker that
+	// accepts or polls appoints a successor, and serves what it found.
+	LeaderFollower
+)
+
+// An Executor runs connections' turns. Submit is called on an epoll loop, so it must
+// neither block nor run the job itself. If it returns an error, that connection is
+// aborted. A [*pool.Pool] is recognized: turns reach it in batches, and bypass its queue limit.
+type Executor interface {
+	Submit(job func()) error
+}
+
+// ConnectorConfig describes one Connector. The zero value is what Listen and Adopt use.
+type ConnectorConfig struct {
+	// Acceptors is how many goroutines accept. 0 means 1.
+	Acceptors int
+	// Executor, if set, runs this connector's callbacks, so that its work cannot
+	// starve the others'. The Reactor does not stop it.
+	Executor Executor
+	// MaxConns limits the connector's connections. 0 means no limit of its own.
+	MaxConns int
+	// MaxConnsPerSource limits the connections from one IP address, which is the
+	// Preamble's if there is one. 0 means no limit.
+	MaxConnsPerSource int
+	// Busy is written, as it is, to a connection over a limit before that is closed.
+	Busy []byte
+	// Preamble reads a proxy's header ahead of each connection. See package proxyproto.
+	Preamble endpoint.Preamble
+	// Control sets socket options before the listener is bound, as in
+	// [net.ListenConfig]. Accepted connections inherit most of them.
+	Control func(network, address string, c syscall.RawConn) error
+}
+
+func (cfg Config) validate() error {
+	_, ownPool := cfg.Executor.(*pool.Pool)
+	switch {
+	case cfg.Balance < RoundRobin || cfg.Balance > SourceHash:
+		return fmt.Errorf("reactor: Config.Balance is %d, which names no policy", cfg.Balance)
+	case cfg.Dispatch < Queued || cfg.Dispatch > LeaderFollower:
+		return fmt.Errorf("reactor: Config.Dispatch is %d, which names no mode", cfg.Dispatch)
+	case cfg.Dispatch == LeaderFollower && cfg.Executor != nil && !ownPool:
+		return errors.New("reactor: Config.Dispatch is LeaderFollower, so Config.Executor must be nil or a *pool.Pool")
+	case cfg.Executor != nil && cfg.Pool != pool.Config{}:
+		return errors.New("reactor: Config.Pool and Config.Executor are both set: set only one")
+	}
+	return errors.Join(
+		notNegative("Config.SelectSets", cfg.SelectSets),
+		notNegative("Config.MaxConns", cfg.MaxConns),
+		notNegative("Config.BusyPoll", cfg.BusyPoll),
+	)
+}
+
+func (cfg ConnectorConfig) validate() error {
+	return errors.Join(
+		notNegative("ConnectorConfig.Acceptors", cfg.Acceptors),
+		notNegative("ConnectorConfig.MaxConns", cfg.MaxConns),
+		notNegative("ConnectorConfig.MaxConnsPerSource", cfg.MaxConnsPerSource),
+	)
+}
+
+func notNegative[T int | time.Duration](field string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("reactor: %s is %v, and must not be negative", field, value)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package reactor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/wharf/wharf/internal/socket"
+)
+
+type control = func(network, address string, c syscall.RawConn) error
+
+// listen opens a listener, and returns with it what removes its file, if it has one.
+func listen(network, addr string, custom control) (l net.Listener, remove func(), err error) {
+	if err := checkStream(network); err != nil {
+		return nil, nil, err
+	}
+	if network == "unix" {
+		return listenUnix(net.ListenConfig{Control: custom}, addr)
+	}
+	cfg := net.ListenConfig{Control: func(network, address string, raw syscall.RawConn) error {
+		if err := socket.Control(raw, socket.FD.Tune); err != nil || custom == nil {
+			return err
+		}
+		return custom(network, address, raw)
+	}}
+	cfg.SetMultipathTCP(false)
+	l, err = cfg.Listen(context.Background(), network, addr)
+	return l, func() {}, err
+}
+
+func checkStream(network string) error {
+	switch network {
+	case "tcp", "tcp4", "tcp6", "unix":
+		return nil
+	}
+	return fmt.Errorf("reactor: want tcp, tcp4, tcp6 or unix: %w", net.UnknownNetworkError(network))
+}
+
+func listenUnix(cfg net.ListenConfig, path string) (net.Listener, func(), error) {
+	l, err := cfg.Listen(context.Background(), "unix", path)
+	if path == "" || strings.HasPrefix(path, "@") || strings.HasPrefix(path, "\x00") {
+		return l, func() {}, err // An abstract name has no file.
+	}
+	if errors.Is(err, syscall.EADDRINUSE) && isStale(path) && os.Remove(path) == nil {
+		l, err = cfg.Listen(context.Background(), "unix", path)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	path, err = filepath.Abs(path)
+	ours, statErr := os.Lstat(path)
+	if err = errors.Join(err, statErr); err != nil {
+		return nil, nil, errors.Join(err, l.Close())
+	}
+	l.(*net.UnixListener).SetUnlinkOnClose(false)
+	return l, func() {
+		// Another server may have taken the path. The open socket keeps our inode from being reused.
+		if now, err := os.Lstat(path); err == nil && os.SameFile(ours, now) {
+			_ = os.Remove(path)
+		}
+	}, nil
+}
+
+// isStale reports whether path is a socket that nobody listens on.
+func isStale(path string) bool {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return false
+	}
+	probe, err := net.Dial("unix", path)
+	if err == nil {
+		_ = probe.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED)
+}

@@ -1,0 +1,120 @@
+package reactor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/selector"
+)
+
+// Stats is a snapshot of a Reactor. The counters behind it are always on.
+type Stats struct {
+	// Stats covers every connection since New, accepted or dialed.
+	endpoint.Stats
+	// Connectors leaves out those that were shut down on their own.
+	Connectors []ConnectorStats
+	Dialed     endpoint.Stats
+	SelectSets []SelectSetStats
+	// Pool is the shared pool's. It is zero with an Executor that is not a [*pool.Pool].
+	Pool pool.Stats
+}
+
+// ConnectorStats counts one Connector's connections.
+type ConnectorStats struct {
+	Addr net.Addr
+	endpoint.Stats
+}
+
+// SelectSetStats counts one SelectSet's connections, and its loop's work.
+type SelectSetStats struct {
+	endpoint.Stats
+	Loop selector.Stats
+}
+
+// Stats returns the current counts. It waits for no loop and no worker.
+func (r *Reactor) Stats() Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets))}
+	count := func(h *endpoint.Host) (sum endpoint.Stats) {
+		for i := range s.SelectSets {
+			part := h.SetStats(i)
+			s.SelectSets[i].Add(part)
+			sum.Add(part)
+		}
+		return sum
+	}
+	for _, c := range r.connectors() {
+		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.host)})
+	}
+	s.Dialed = count(r.dialed)
+	for i, set := range r.engine.Sets {
+		s.SelectSets[i].Add(r.past[i])
+		s.SelectSets[i].Loop = set.Stats()
+		s.Add(s.SelectSets[i].Stats)
+	}
+	if r.pool != nil {
+		s.Pool = r.pool.Stats()
+	}
+	return s
+}
+
+// Conns describes every live connection, those longest in a callback first, then
+// those with the most pending output. It visits each one on its loop.
+func (r *Reactor) Conns() []endpoint.Info {
+	r.mu.Lock()
+	connectors := r.connectors()
+	r.mu.Unlock()
+	conns := r.dialed.Conns()
+	for _, c := range connectors {
+		conns = append(conns, c.host.Conns()...)
+	}
+	slices.SortFunc(conns, func(a, b endpoint.Info) int {
+		return cmp.Or(cmp.Compare(b.Handling, a.Handling), cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Age, a.Age))
+	})
+	return conns
+}
+
+// Dump writes Conns as a table, to answer "why is it stuck?".
+func (r *Reactor) Dump(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "PEER\tLOCAL\tAGE\tPENDING\tHANDLING\tSTATE")
+	for _, c := range r.Conns() {
+		// Quoted, because a Unix peer chooses its own name.
+		fmt.Fprintf(table, "%q\t%q\t%v\t%d\t%v\t%s\n", c.Remote, c.Local, c.Age, c.Pending, c.Handling.Round(time.Millisecond), c.State)
+	}
+	return table.Flush()
+}
+
+// connectors needs mu.
+func (r *Reactor) connectors() (found []*Connector) {
+	for _, s := range r.services {
+		if c, ok := s.(*Connector); ok {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+// forget drops a service that has finished, and keeps its counts in the totals.
+func (r *Reactor) forget(s service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.Index(r.services, s)
+	if i < 0 {
+		return
+	}
+	r.services = slices.Delete(r.services, i, i+1)
+	if c, ok := s.(*Connector); ok {
+		for set := range r.past {
+			r.past[set].Add(c.host.SetStats(set))
+		}
+	}
+}
