@@ -1,0 +1,63 @@
+# Only Go and make are needed, except where a target says otherwise.
+MODULES := . bench interop metrics
+GOLANGCI_LINT := bin/golangci-lint-v2.15.0
+ADDR ?= :9000
+FUZZTIME ?= 2m
+SOAKTIME ?= 10m
+
+.DEFAULT_GOAL := help
+.PHONY: help run test test-race test-long test-interop lint cross fuzz soak bench bench-wrk bench-tcpkali
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+run: ## Run the echo server on ADDR (:9000)
+	go run ./examples/echo -addr $(ADDR)
+
+test: ## Run the tests
+	go test ./...
+	go test -tags faults -run Injected ./...
+	go -C metrics test ./...
+
+test-race: ## Run them under the race detector (needs a C compiler)
+	go test -race -tags faults ./...
+	go -C metrics test -race ./...
+
+test-long: ## Run the model tests long, under the race detector, at several GOMAXPROCS
+	go test -race -timeout 1h -cpu 1,2,8 -run Model ./pool ./internal/stress -rapid.checks 2000
+
+test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists them)
+	go -C interop test ./...
+	go -C bench test ./...
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint over every module, tests included
+	for module in $(MODULES); do (cd $$module && go vet ./... && $(CURDIR)/$(GOLANGCI_LINT) run) || exit; done
+	go vet -tags faults ./...
+	$(GOLANGCI_LINT) run --build-tags faults
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(@:bin/golangci-lint-%=%)
+	mv bin/golangci-lint $@
+
+cross: ## Type-check for the other architectures, and pool and codec for other systems
+	for arch in arm64 386 arm; do GOARCH=$$arch go vet ./... && GOARCH=$$arch go build ./... || exit; done
+	for os in darwin windows; do GOOS=$$os go build ./pool ./codec || exit; done
+
+fuzz: ## Run each fuzz target for FUZZTIME (2m)
+	for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit; \
+		done; \
+	done
+
+soak: ## Put a real server under mixed, byte-checked traffic for SOAKTIME (10m)
+	go run ./internal/soak -time $(SOAKTIME) $(ARGS)
+
+bench: ## Compare wharf with its peers (ARGS=-help for the options)
+	go -C bench run . $(ARGS)
+
+bench-wrk: ## Run wrk against the HTTP example and its peers
+	go -C bench run . -run wrk $(ARGS)
+
+bench-tcpkali: ## Run tcpkali against the echo example and its peers
+	go -C bench run . -run tcpkali $(ARGS)
