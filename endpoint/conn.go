@@ -70,7 +70,7 @@ const (
 func (f flags) has(some flags) bool { return f&some != 0 }
 
 // Conn is one stream connection. Any goroutine may call any method, except that
-// Read, ReadByte, StartTLS and Detach work only while one of its callbacks runs.
+// Read, ReadByte, Unread, StartTLS and Detach work only while one of its callbacks runs.
 // A Conn is never reused, so a stale one reaches nobody.
 //
 // An idle Conn is this struct alone, and its size is a figure that tests hold.
@@ -171,11 +171,13 @@ func (c *Conn) SetCodec(codec Codec) {
 	c.rouse()
 }
 
-// SetHandler gives h every callback from the next one on, OnClose included.
+// SetHandler gives h every callback from the next one on, OnClose included, and
+// OnShutdown if that has begun.
 func (c *Conn) SetHandler(h Handler) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.handler = h
+	c.flags &^= warned
 	c.rouse()
 }
 

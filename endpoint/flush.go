@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -59,12 +60,19 @@ func (c *Conn) transmit() {
 		}
 	}
 	if c.flags.has(closing|writeClosed) && !c.flags.has(needHandshake|dead) {
-		c.flags |= finSent
-		if err := c.fd.CloseWrite(); err != 0 && err != syscall.ENOTCONN { // That is a reset, on its way to the loop.
-			c.socketFailed("shutdown", err)
-		} else if c.flags.has(closing) {
-			c.post()
-		}
+		c.sendFIN()
+	}
+}
+
+func (c *Conn) sendFIN() {
+	err := c.fd.CloseWrite()
+	if err == syscall.ENOTCONN { // A reset came first, and the loop has yet to hear of it.
+		err = cmp.Or(c.fd.Error(), syscall.EPIPE)
+	}
+	if err != 0 {
+		c.socketFailed("shutdown", err)
+	} else if c.flags |= finSent; c.flags.has(closing) {
+		c.post()
 	}
 }
 

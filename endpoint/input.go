@@ -228,6 +228,22 @@ func (c *Conn) ReadByte() (byte, error) {
 	return one[0], err
 }
 
+// Unread returns how many bytes have arrived behind the current message, buffered or
+// still in the kernel. Under TLS, those not yet decrypted count at their size on the
+// wire. It works while a callback runs, and costs a system call.
+func (c *Conn) Unread() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.turn == nil || c.flags.has(closing) {
+		return 0
+	}
+	n := len(c.in.Bytes()) + c.fd.Unread()
+	if l := c.tls(); l != nil {
+		n += len(l.raw.Bytes())
+	}
+	return n
+}
+
 // SetReadDeadline makes Read fail with [os.ErrDeadlineExceeded] from t on, even a
 // Read that is already waiting. The zero time means never. Messages are not affected.
 func (c *Conn) SetReadDeadline(t time.Time) {

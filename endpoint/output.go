@@ -23,6 +23,8 @@ const (
 	gatherTime  = time.Millisecond
 	// From directSize on, a system call of its own costs a write less than a copy does.
 	directSize = 32 << 10
+	// Up to joinSize, joining the pieces of a Writev costs less than sendmsg does.
+	joinSize = 2 << 10
 	// frameOverhead is the room that a codec gets beyond the message's length.
 	frameOverhead = 32
 )
@@ -193,7 +195,7 @@ func (c *Conn) put(pieces [][]byte) {
 	for _, p := range pieces {
 		size += len(p)
 	}
-	if size > 0 && c.tls() == nil && (size >= directSize || !c.gathering()) {
+	if size > 0 && c.tls() == nil && (size >= directSize || !c.gathering() && (len(pieces) == 1 || size > joinSize)) {
 		if c.out != nil {
 			c.flush()
 		}
