@@ -3,6 +3,7 @@ package http1_test
 import (
 	"bufio"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"testing"
@@ -16,6 +17,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // most tests provoke a warning
 	goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) // ants starts a pool of its own on import
 }
 

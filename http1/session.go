@@ -42,7 +42,6 @@ type session struct {
 
 	blankLines uint8
 	partial    bool // a head has begun and not ended
-	followed   bool // more input came with the current request
 	used       bool // a request has arrived
 	draining   bool // OnShutdown has run, so the next response is the last
 }
@@ -95,7 +94,7 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 		s.awaitHead()
 		return nil, 0, nil
 	}
-	s.current, s.followed = x, n < len(buf)
+	s.current = x
 	return buf[:n], n, err
 }
 
@@ -212,5 +211,5 @@ func (s *session) end() error {
 // lastBeforeShutdown reports whether a shutdown makes the current response the connection's last.
 // Requests pipelined behind it are served first, until OnShutdown marks the end of those that came in time.
 func (s *session) lastBeforeShutdown() bool {
-	return s.conn.ShuttingDown() && (s.draining || !s.followed)
+	return s.conn.ShuttingDown() && (s.draining || s.conn.Unread() == 0)
 }

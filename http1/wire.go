@@ -66,11 +66,10 @@ func (w *Response) commit(out, more []byte, last bool) []byte {
 	}
 
 	w.silent = isHead || !hasBody
-	canChunk := req.minor > 0 && !w.silent
 	if w.length >= 0 && w.written > w.length {
 		w.length = -1 // declared after more than that was written
 	}
-	if w.length < 0 && last && (!w.wantsChunks || !canChunk) && (!isHead || w.written > 0) {
+	if w.length < 0 && last && (!w.wantsChunks || req.minor == 0) && (!isHead || w.written > 0) {
 		w.length = w.written
 	}
 	switch {
@@ -80,7 +79,7 @@ func (w *Response) commit(out, more []byte, last bool) []byte {
 		return append(out, "\r\n"...)
 	case w.length >= 0:
 		out = append(strconv.AppendInt(append(out, "Content-Length: "...), w.length, 10), "\r\n"...)
-	case canChunk:
+	case req.minor > 0 && !isHead:
 		w.chunked = true
 		out = append(out, "Transfer-Encoding: chunked\r\n"...)
 	case !isHead:
