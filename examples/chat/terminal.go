@@ -1,0 +1,39 @@
+package main
+
+import (
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+)
+
+// terminalProtocol serves nc and telnet.
+func terminalProtocol(r *room) endpoint.Protocol {
+	return endpoint.Protocol{
+		Codec:        codec.Lines(maxLine),
+		FrameTimeout: -1, // people pause in mid-line, and some clients send each key
+		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+			t := new(terminal)
+			t.visitor = visitor{room: r, link: t, own: c}
+			return t, t.send(greeting)
+		},
+	}
+}
+
+type terminal struct{ visitor }
+
+func (t *terminal) send(line string) error { return t.own.Send([]byte(line)) }
+func (t *terminal) join() error            { return t.room.terminals.Join(t.own) }
+func (t *terminal) hangUp() error          { return t.own.Close() }
+
+func (t *terminal) OnMessage(_ *endpoint.Conn, line []byte) error {
+	return t.typed(withoutTelnet(line))
+}
+
+// OnError says why the connection is about to close: a line was too long.
+func (t *terminal) OnError(_ *endpoint.Conn, err error) { _ = t.send("* Closing: " + err.Error()) }
+
+func (t *terminal) OnShutdown(*endpoint.Conn) error {
+	_ = t.send("* The server is shutting down.")
+	return t.hangUp()
+}
+
+func (t *terminal) OnClose(*endpoint.Conn, error) { t.gone() }

@@ -1,0 +1,75 @@
+package websocket_test
+
+import (
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/websocket"
+)
+
+// members connects n clients and joins them to g.
+func members(t *testing.T, g *websocket.Group, n int) (all []session) {
+	s := serve(t, &websocket.Upgrader{}, echo)
+	for range n {
+		c := s.connect(t)
+		require.NoError(t, g.Join(c.server))
+		all = append(all, c)
+	}
+	return all
+}
+
+func TestBroadcastReachesEachMemberOnceInOrder(t *testing.T) {
+	var g websocket.Group
+	m := members(t, &g, 2)
+	require.NoError(t, g.Join(m[0].server))
+	assert.Equal(t, 2, g.Len())
+
+	require.NoError(t, g.Broadcast(websocket.Text, []byte("all")))
+	require.ErrorIs(t, g.Broadcast(websocket.Text, []byte("\xff")), websocket.ErrInvalidUTF8)
+	require.NoError(t, g.BroadcastExcept(m[0].server, websocket.Binary, []byte(filler(70000))))
+	g.Leave(m[1].server)
+	require.NoError(t, g.Broadcast(websocket.Binary, nil))
+	require.NoError(t, m[1].server.Send(websocket.Text, []byte("direct")))
+
+	m[0].expect(fin|text, "all")
+	m[0].expect(fin|bin, "")
+	m[1].expect(fin|text, "all")
+	m[1].expect(fin|bin, filler(70000))
+	m[1].expect(fin|text, "direct")
+}
+
+func TestClosingConnectionLeavesItsGroups(t *testing.T) {
+	var g, other websocket.Group
+	m := members(t, &g, 2)
+	require.NoError(t, other.Join(m[0].server))
+
+	require.NoError(t, g.Broadcast(websocket.Text, []byte("before")))
+	require.NoError(t, m[0].server.Close(websocket.NormalClosure, ""))
+	assert.ErrorIs(t, g.Join(m[0].server), net.ErrClosed)
+	assert.Equal(t, 1, g.Len())
+	assert.Zero(t, other.Len())
+	require.NoError(t, g.Broadcast(websocket.Text, []byte("after")))
+	m[0].expect(fin|text, "before")
+	m[0].expectClose(websocket.NormalClosure)
+	m[0].answerClose(websocket.NormalClosure)
+
+	m[1].server.Endpoint().Abort(assert.AnError)
+	assert.ErrorIs(t, m[1].ended(), assert.AnError)
+	assert.Zero(t, g.Len())
+}
+
+func TestSlowMemberIsDroppedAndStallsNobody(t *testing.T) {
+	g := websocket.Group{Limit: 1 << 20}
+	m := members(t, &g, 2)
+	msg := filler(256 << 10)
+	for range 100 {
+		require.NoError(t, g.Broadcast(websocket.Binary, []byte(msg)))
+		m[0].expect(fin|bin, msg)
+	}
+	assert.ErrorIs(t, m[1].ended(), endpoint.ErrSlowMember)
+	assert.Equal(t, 1, g.Len())
+}

@@ -1,0 +1,37 @@
+package websocket
+
+// Handler receives a connection's messages. It may also be a [PongHandler], a
+// [ShutdownHandler] and a [CloseHandler].
+//
+// One connection's callbacks run one at a time, in order, and may block. An
+// error or a panic in one of them closes the connection with [InternalError];
+// the peer is not told the error's text.
+type Handler interface {
+	// OnMessage is given one whole message. msg is valid until it returns, and
+	// is valid UTF-8 if kind is Text.
+	OnMessage(c *Conn, kind Kind, msg []byte) error
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(c *Conn, kind Kind, msg []byte) error
+
+// OnMessage calls f.
+func (f HandlerFunc) OnMessage(c *Conn, kind Kind, msg []byte) error { return f(c, kind, msg) }
+
+// PongHandler is a [Handler] that wants to see pongs, asked for or not.
+type PongHandler interface {
+	OnPong(c *Conn, payload []byte) error
+}
+
+// ShutdownHandler is a [Handler] with last words for a graceful shutdown. When
+// OnShutdown returns, a connection that is still open is closed with [GoingAway].
+type ShutdownHandler interface {
+	OnShutdown(c *Conn) error
+}
+
+// CloseHandler is a [Handler] that wants to know when its connection has ended.
+type CloseHandler interface {
+	// OnClose is called once and last. cause is nil after a complete closing
+	// handshake, whatever its code: see [Conn.CloseStatus].
+	OnClose(c *Conn, cause error)
+}
