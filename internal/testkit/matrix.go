@@ -1,0 +1,94 @@
+// Package testkit is the plumbing that wharf's own tests share: the matrix of
+// transports and dispatch modes, a peer on package net, a recording handler, a
+// certificate, pattern bytes and leak checks.
+//
+//	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+//		peer, conn := k.Serve(t, testkit.Script{Message: testkit.Echo}).Connect()
+//		peer.Send("hello")
+//		peer.Expect("hello")
+//		peer.Finish()
+//		require.NoError(t, conn.Cause())
+//	})
+package testkit
+
+import (
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/wharf/wharf/reactor"
+)
+
+// Transport is a kind of stream.
+type Transport string
+
+// The transports.
+const (
+	TCP  Transport = "tcp"
+	TLS  Transport = "tls"
+	Unix Transport = "unix"
+)
+
+// Case is one way for a connection to reach a Protocol.
+type Case struct {
+	Transport Transport
+	Dialed    bool // by the reactor, to a listener of the test's
+	Dispatch  reactor.Dispatch
+}
+
+func (k Case) String() string {
+	role, mode := "accepted", "queued"
+	if k.Dialed {
+		role = "dialed"
+	}
+	if k.Dispatch == reactor.LeaderFollower {
+		mode = "leader"
+	}
+	return string(k.Transport) + "-" + role + "-" + mode
+}
+
+// A Filter keeps the cases that a test applies to.
+type Filter func(Case) bool
+
+// Over keeps the given transports.
+func Over(transports ...Transport) Filter {
+	return func(k Case) bool { return slices.Contains(transports, k.Transport) }
+}
+
+// Accepted keeps the cases in which the reactor listens.
+func Accepted(k Case) bool { return !k.Dialed }
+
+// Dialed keeps the cases in which the reactor dials.
+func Dialed(k Case) bool { return k.Dialed }
+
+// Cases returns every case that passes all the filters.
+func Cases(filters ...Filter) (cases []Case) {
+	for _, transport := range []Transport{TCP, TLS, Unix} {
+		for _, dialed := range []bool{false, true} {
+			for _, dispatch := range []reactor.Dispatch{reactor.Queued, reactor.LeaderFollower} {
+				k := Case{transport, dialed, dispatch}
+				if !slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) }) {
+					cases = append(cases, k)
+				}
+			}
+		}
+	}
+	return cases
+}
+
+// Each runs test for every case, all at once whatever -parallel says, since
+// they mostly wait. It returns when they have finished.
+func Each(t *testing.T, test func(*testing.T, Case), filters ...Filter) {
+	var running sync.WaitGroup
+	for _, k := range Cases(filters...) {
+		running.Go(func() { t.Run(k.String(), func(t *testing.T) { test(t, k) }) })
+	}
+	running.Wait()
+}
+
+// EachInTurn is Each, one case at a time, for a test that measures the whole process.
+func EachInTurn(t *testing.T, test func(*testing.T, Case), filters ...Filter) {
+	for _, k := range Cases(filters...) {
+		t.Run(k.String(), func(t *testing.T) { test(t, k) })
+	}
+}
