@@ -1,6 +1,7 @@
 package websocket
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -73,12 +74,12 @@ func (p *headerParser) parse(buf []byte) (h ws.Header, size int, err error) {
 	p.pos, p.end = 0, uint8(copy(p.in[:], buf))
 	h, err = ws.ReadHeaderBuffer(p, p.scratch[:])
 	switch {
-	case err == io.EOF:
-		return h, 0, nil
-	case err != nil:
-		return h, 0, fmt.Errorf("%w: %w", ErrProtocol, err)
-	case int(p.pos) != ws.HeaderSize(h):
+	case err == nil && int(p.pos) == ws.HeaderSize(h):
+		return h, int(p.pos), nil
+	case err == nil:
 		return h, 0, fmt.Errorf("%w: length %d is not in its shortest form", ErrProtocol, h.Length)
+	case errors.Is(err, io.EOF):
+		return h, 0, nil
 	}
-	return h, int(p.pos), nil
+	return h, 0, fmt.Errorf("%w: %w", ErrProtocol, err)
 }

@@ -93,7 +93,6 @@ func (g *Group) lock() {
 type framer struct{ kind Kind }
 
 func (f *framer) Encode(dst, msg []byte) ([]byte, error) {
-	dst = slices.Grow(dst, ws.MaxHeaderSize+len(msg))
 	return append(appendHeader(dst, ws.OpCode(f.kind), len(msg)), msg...), nil
 }
 

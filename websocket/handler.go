@@ -31,7 +31,7 @@ type ShutdownHandler interface {
 
 // CloseHandler is a [Handler] that wants to know when its connection has ended.
 type CloseHandler interface {
-	// OnClose is called once and last. cause is nil after a complete closing
-	// handshake, whatever its code: see [Conn.CloseStatus].
+	// OnClose is called once and last. cause is nil if close frames went both
+	// ways and all output was delivered, whatever the code: see [Conn.CloseStatus].
 	OnClose(c *Conn, cause error)
 }
