@@ -52,6 +52,7 @@ type result struct {
 	Target   string   `json:"target"`
 	Unit     string   `json:"unit"`
 	Judged   []string `json:"judged"`
+	Rivals   []string `json:"rivals,omitempty"`
 	TenTimes string   `json:"ten_times,omitempty"`
 	Rounds   int      `json:"rounds"`
 	Seconds  float64  `json:"seconds"`

@@ -16,6 +16,7 @@ type scenario struct {
 	servers     []server
 	drive       driver   // nil for the pool, whose figures come from Go benchmarks
 	judged      []string // the metrics that get ratios, headline first; by default rate and CPU
+	rivals      []string // the peers that the target names, if not the best
 	unit        string   // what rate, CPU and allocations are counted in; by default "request"
 	short       bool     // in the set that runs without flags
 	once        bool     // too slow to repeat, and steady enough not to
@@ -76,9 +77,10 @@ func echoScenarios() []scenario {
 		{name: "latency", about: "50,000 requests/s offered to 256 connections, timed from when each was due", short: true,
 			servers: all, drive: paced(256, echo(512), 50000), judged: []string{p99, p50}},
 		{name: "churn", about: "connect, one exchange, reset", short: true, servers: all, drive: churn(echo(16)),
-			unit: "connection", judged: []string{cpu, rate}, target: "no more CPU than gnet"},
+			unit: "connection", judged: []string{cpu, rate}, target: "no more CPU than gnet", rivals: []string{"gnet"}},
 		{name: "flood", about: "100 connections writing as fast as they can", short: true, servers: libraries, drive: flood(100),
-			unit: "MiB", judged: []string{rate, peak}, target: "the best rate, in a fifth of gnet-ants' and netpoll's memory"},
+			unit: "MiB", judged: []string{rate, peak}, target: "the best rate, in a fifth of gnet-ants' and netpoll's memory",
+			rivals: []string{"gnet-ants", "netpoll"}},
 		{name: "flood/tcpkali", about: "tcpkali, 100 connections", servers: libraries, drive: tcpkali(100), tool: "tcpkali",
 			unit: "MiB", judged: []string{rate, peak}, target: "under 32 MiB"},
 		{name: "idle/10000", about: "10,000 idle connections", short: true, servers: libraries, drive: idle(10000, echo(512)),
@@ -96,7 +98,7 @@ func workScenarios() []scenario {
 	mix := mixed(56, quick, 8, slow)
 	models := lines(wharf, wharfLeader, netGo, netPool)
 	pushers := lines(wharf, netGo, gnet, nbio, netpoll)
-	groups := lines(wharf, netGo, gnet, nbio)
+	groups := lines(wharf, netGo, gnet.slow(), nbio.slow())
 	join, news := framed("lines", work.Join), load.Echo([]byte("Breaking: 32 bytes of good news\n"))
 	return []scenario{
 		{name: "blocking/mix", about: "8 of 64 connections sleep 5 ms a request; rate and latency are the other 56's", short: true,
@@ -124,7 +126,7 @@ func workScenarios() []scenario {
 		{name: "models/crowd", about: "1,000 connections, more than net-pool's 200 workers", servers: models,
 			drive: pingPong(1000, quick)},
 		{name: "pool", about: "the Go benchmarks in poolbench", short: true, unit: "job", unpinned: true, judged: []string{rate},
-			target: "2× ants; no allocation"},
+			target: "2× ants; no allocation", rivals: []string{"ants"}},
 	}
 }
 
@@ -201,7 +203,7 @@ func protocolScenarios() []scenario {
 		{name: "http/wrk-std", about: "wrk, 128 connections, http.ServeMux", short: true, servers: std, drive: wrk(hello, 1),
 			tool: "wrk", judged: byCPU, target: "2× net/http"},
 		{name: "http/idle", about: "10,000 idle keep-alive connections", once: true, servers: append(std, wharfHTTP, fasthttp),
-			drive: idle(10000, hello), judged: []string{perConn}, target: "a twentieth of fasthttp's memory"},
+			drive: idle(10000, hello), judged: []string{perConn}, target: "a twentieth of fasthttp's memory", rivals: []string{"fasthttp"}},
 		{name: "websocket/echo", about: "256 connections × 512 B", short: true, servers: sockets, drive: pingPong(256, message),
 			target: "1.2× the best peer"},
 		{name: "websocket/idle", about: "10,000 idle WebSockets", once: true, servers: sockets, drive: idle(10000, message),

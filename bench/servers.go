@@ -18,6 +18,7 @@ type server struct {
 	name    string
 	role    role
 	blocks  bool   // its handlers may block
+	once    bool   // one trial takes it many seconds, so it gets one round
 	pkg     string // a Go program's folder, from the repository's root; or
 	program string // an installed program
 	args    []string
@@ -29,6 +30,8 @@ func (s server) as(name string, args ...string) server {
 }
 
 func (s server) blocking() server { s.blocks = true; return s }
+
+func (s server) slow() server { s.once = true; return s }
 
 func ours(pkg string) server {
 	return server{name: "wharf", role: subject, blocks: true, pkg: pkg, args: []string{"-addr", "{addr}"}}

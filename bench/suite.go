@@ -154,7 +154,7 @@ func (s *suite) prepare(sv server) error {
 
 func (s *suite) newResult(sc scenario) result {
 	r := result{Name: sc.name, About: sc.about, Target: cmp.Or(sc.target, "no Go peer ahead"), Unit: cmp.Or(sc.unit, "request"),
-		Judged: sc.judged, TenTimes: sc.tenTimes, Rounds: s.rounds, Seconds: s.duration.Seconds(), Commit: s.commit,
+		Judged: sc.judged, Rivals: sc.rivals, TenTimes: sc.tenTimes, Rounds: s.rounds, Seconds: s.duration.Seconds(), Commit: s.commit,
 		Pinned: s.pinned && !sc.unpinned && s.cores.Count() > 1, Procs: cmp.Or(s.procs, sc.procs)}
 	if r.Judged == nil {
 		r.Judged = []string{rate, cpu}
@@ -207,7 +207,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 	for round := range r.Rounds {
 		for turn := range servers {
 			i := (turn + round) % len(servers) // nobody always goes first
-			if row := &r.Rows[i]; row.Error == "" {
+			if row := &r.Rows[i]; row.Error == "" && (round == 0 || !servers[i].once) {
 				s.progress("%s: round %d of %d, %s", r.Name, round+1, r.Rounds, row.Name)
 				sample, err := s.trial(sc, servers[i], &r, serverCores, loadCores)
 				row.samples = append(row.samples, sample)

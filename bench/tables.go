@@ -113,6 +113,11 @@ func (r *result) detail(terminal bool) string {
 		if q.ToPeer > 0 {
 			parts = append(parts, fmt.Sprintf("%s as good as %s", times(q.ToPeer), q.Peer))
 		}
+		for _, rival := range r.Rivals {
+			if by := advantage(q.Metric, r.median(q.Server, q.Metric), r.median(rival, q.Metric)); by > 0 && rival != q.Peer {
+				parts = append(parts, fmt.Sprintf("%s as good as %s", times(by), rival))
+			}
+		}
 		if q.ToFloor > 0 {
 			parts = append(parts, fmt.Sprintf("%.2f of the floor", q.ToFloor))
 		}
@@ -153,7 +158,14 @@ func summary(set []result, keep func(result, ratio) bool) table {
 }
 
 func headline(r result, q ratio) bool { return q.Metric == r.Judged[0] }
-func lost(_ result, q ratio) bool     { return q.ToPeer > 0 && q.ToPeer < 0.995 }
+
+// lost compares the medians, since a figure of zero has no ratio.
+func lost(r result, q ratio) bool {
+	own, best := r.median(q.Server, q.Metric), r.median(q.Peer, q.Metric)
+	return q.Peer != "" && own != best && own < best == higherIsBetter(q.Metric)
+}
+
+func (r *result) median(server, metric string) float64 { return r.row(server).Stats[metric].Median }
 
 func (r *result) row(name string) row {
 	if i := slices.IndexFunc(r.Rows, func(row row) bool { return row.Name == name }); i >= 0 {
@@ -201,7 +213,7 @@ func scaling(set []result) table {
 		func(r result) []string { return []string{r.TenTimes + " → " + r.Name} },
 		func(r result, sv row) string {
 			small := byName[r.TenTimes]
-			return times(advantage(cpu, small.row(sv.Name).Stats[cpu].Median, sv.Stats[cpu].Median))
+			return times(advantage(cpu, small.median(sv.Name, cpu), sv.Stats[cpu].Median))
 		})
 }
 

@@ -149,11 +149,12 @@ func redisBenchmark(check load.Shape, depth int) driver {
 	}
 }
 
-// tcpkali must connect within the time that it is given, which takes it a good part of a second.
+// tcpkali holds back its flood until all have connected: once its worker is busy it loses count,
+// and opens thousands. That ramp needs a run of a second or more.
 func tcpkali(conns int) driver {
 	return func(t *trial) error {
 		return t.metered(func() (float64, error) {
-			out, err := t.output(nil, "tcpkali", "--workers", "1", "-c", strconv.Itoa(conns), "--connect-rate", "10000",
+			out, err := t.output(nil, "tcpkali", "--workers", "1", "-c", strconv.Itoa(conns), "--connect-rate", "1000", "--delay-send", "150ms",
 				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", max(t.duration.Seconds(), 1)), t.target.Addr)
 			if err != nil {
 				return 0, err
@@ -191,14 +192,15 @@ func traced(n int, s load.Shape) driver {
 	}
 }
 
-// pool runs poolbench's comparisons. Each BenchmarkSubmit/CASE/CONTENDER becomes a row of pool/CASE.
+// pool runs poolbench. BenchmarkNAME/KEY=VALUE/CONTENDER becomes a row of pool/NAME/KEY=VALUE; a
+// benchmark that names no contender is wharf's.
 func (s *suite) pool(sc scenario) ([]result, error) {
 	binary := filepath.Join(s.bin, "poolbench")
 	if err := goTool("bench/poolbench", "test", "-c", "-o", binary); err != nil {
 		return nil, err
 	}
-	line := regexp.MustCompile(`(?m)^BenchmarkSubmit/(\S+)/(\w+)\S*\s+\d+\s+([\d.]+) ns/op.*\s(\d+) allocs/op`)
-	args := []string{"-test.run=^$", "-test.bench=Submit", fmt.Sprint("-test.benchtime=", s.duration/3)}
+	line := regexp.MustCompile(`(?m)^Benchmark(\w+(?:/\w+=\w+)*)(?:/(\w+))?(?:-\d+)?\s+\d+\s+([\d.]+) ns/op.*\s(\d+) allocs/op`)
+	args := []string{"-test.run=^$", "-test.bench=.", "-test.benchmem", fmt.Sprint("-test.benchtime=", s.duration/3)}
 	if s.procs > 0 {
 		args = append(args, fmt.Sprint("-test.cpu=", s.procs))
 	}
@@ -214,7 +216,10 @@ func (s *suite) pool(sc scenario) ([]result, error) {
 			if err != nil {
 				return nil, err
 			}
-			sc.name, sc.about = "pool/"+m[1], "short jobs, from submission until the last has run"
+			sc := sc
+			if sc.name, sc.about = "pool/"+m[1], "short jobs, from submission until the last has run"; m[2] == "" {
+				m[2], sc.about, sc.unit, sc.target = "wharf", "whole batches of jobs", "batch", "none"
+			}
 			fresh := s.newResult(sc)
 			r := findOrAdd(&results, fresh, func(r result) bool { return r.Name == fresh.Name })
 			contender := row{Name: m[2], Role: peer, MayBlock: true}
@@ -226,7 +231,7 @@ func (s *suite) pool(sc scenario) ([]result, error) {
 		}
 	}
 	if results == nil {
-		return nil, errors.New("poolbench printed no BenchmarkSubmit result")
+		return nil, errors.New("poolbench printed no result")
 	}
 	return results, nil
 }

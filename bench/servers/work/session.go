@@ -49,7 +49,7 @@ func (a *App) Open(c Conn) *Session {
 }
 
 // Feed handles the frames that data completes, and returns their replies for one write, valid until
-// the next call. It gives a peer its best case: no allocation, no rescan, and no copy of whole input.
+// the next call. It gives a peer its best case: no allocation, no rescan, and no copy of a lone frame.
 func (s *Session) Feed(data []byte) []byte {
 	if s == nil {
 		return data
@@ -64,9 +64,15 @@ func (s *Session) Feed(data []byte) []byte {
 		if n == 0 {
 			break
 		}
-		if err := s.handle(msg, data[:n]); err != nil {
+		reply, err := s.handle(msg, data[:n])
+		if err != nil {
 			slog.Error("handling a message", "err", err)
 		}
+		if n == len(data) && len(s.out) == 0 {
+			s.rest = s.rest[:0]
+			return reply
+		}
+		s.out = append(s.out, reply...)
 		data = data[n:]
 	}
 	if scanned == 0 {
@@ -75,7 +81,7 @@ func (s *Session) Feed(data []byte) []byte {
 	return s.out
 }
 
-func (s *Session) handle(msg, frame []byte) error {
+func (s *Session) handle(msg, frame []byte) (reply []byte, err error) {
 	a := s.app
 	switch msg[0] {
 	case Sleep:
@@ -85,11 +91,11 @@ func (s *Session) handle(msg, frame []byte) error {
 	case Async:
 		kept := bytes.Clone(frame)
 		a.writers <- func() { s.conn.Push(kept) }
-		return nil
+		return nil, nil
 	case Timer:
 		kept := bytes.Clone(frame)
 		time.AfterFunc(TimerDelay, func() { s.conn.Push(kept) })
-		return nil
+		return nil, nil
 	case Join:
 		if c, ok := s.conn.(interface{ Join() }); ok {
 			c.Join()
@@ -104,23 +110,22 @@ func (s *Session) handle(msg, frame []byte) error {
 		for _, c := range a.group {
 			c.Push(kept)
 		}
-		return nil
+		return nil, nil
 	case File:
 		f, err := os.Open(a.File)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer f.Close()
-		return s.conn.(interface{ SendFile(*os.File) error }).SendFile(f)
+		return nil, s.conn.(interface{ SendFile(*os.File) error }).SendFile(f)
 	case '{':
 		var r Record
 		if err := json.Unmarshal(msg, &r); err != nil {
-			return err
+			return nil, err
 		}
 		line, err := json.Marshal(r)
 		s.out = append(append(s.out, line...), '\n')
-		return err
+		return nil, err
 	}
-	s.out = append(s.out, frame...)
-	return nil
+	return frame, nil
 }
