@@ -20,6 +20,8 @@ type Stats struct {
 	endpoint.Stats
 	// Connectors leaves out those that were shut down on their own.
 	Connectors []ConnectorStats
+	// Packets is the UDP sockets, likewise. The totals above do not include them.
+	Packets    []PacketStats
 	Dialed     endpoint.Stats
 	SelectSets []SelectSetStats
 	// Pool is the shared pool's. It is zero with an Executor that is not a [*pool.Pool].
@@ -54,7 +56,7 @@ func (r *Reactor) Stats() Stats {
 	for _, c := range r.connectors() {
 		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.host)})
 	}
-	s.Dialed = count(r.dialed)
+	s.Dialed, s.Packets = count(r.dialed), r.packetStats()
 	for i, set := range r.engine.Sets {
 		s.SelectSets[i].Add(r.past[i])
 		s.SelectSets[i].Loop = set.Stats()

@@ -1,0 +1,145 @@
+package reactor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/internal/socket"
+)
+
+// receiveBuffer is what a UDP socket asks for, to ride out a burst while its loop is
+// busy. The usual default holds fewer than 200 datagrams.
+const receiveBuffer = 4 << 20
+
+// PacketConfig describes one PacketConnector. The zero value is what ListenPacket and
+// AdoptPacket use.
+type PacketConfig struct {
+	// Executor, if set, runs this connector's handlers, so that its work cannot starve
+	// the others'. Datagrams that it refuses are dropped. The Reactor does not stop it.
+	Executor Executor
+	// Control sets socket options before the socket is bound, as in [net.ListenConfig].
+	Control func(network, address string, c syscall.RawConn) error
+}
+
+// PacketConnector is one UDP socket. Any goroutine may call any method.
+type PacketConnector struct {
+	reactor *Reactor
+	addr    net.Addr
+	host    *datagram.Host
+}
+
+// PacketStats counts one PacketConnector's datagrams.
+type PacketStats struct {
+	Addr net.Addr
+	datagram.Stats
+}
+
+// ListenPacket serves p on a "udp", "udp4" or "udp6" address, written as for
+// [net.ListenPacket]. It is serving when it returns. It asks for a receive buffer of
+// 4 MiB, which the kernel cuts to net.core.rmem_max.
+func (r *Reactor) ListenPacket(network, addr string, p datagram.Protocol) (*PacketConnector, error) {
+	return r.ListenPacketWith(network, addr, p, PacketConfig{})
+}
+
+// ListenPacketWith is ListenPacket with settings for the PacketConnector.
+func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cfg PacketConfig) (*PacketConnector, error) {
+	if network != "udp" && network != "udp4" && network != "udp6" {
+		return nil, fmt.Errorf("reactor: want udp, udp4 or udp6: %w", net.UnknownNetworkError(network))
+	}
+	grow := func(fd socket.FD) error { return fd.GrowReceiveBuffer(receiveBuffer) }
+	listener := net.ListenConfig{Control: func(network, address string, raw syscall.RawConn) error {
+		if err := socket.Control(raw, grow); err != nil || cfg.Control == nil {
+			return err
+		}
+		return cfg.Control(network, address, raw)
+	}}
+	conn, err := listener.ListenPacket(context.Background(), network, addr)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close() // Left open, it would wake Go's poller for every datagram.
+	return r.servePackets(conn, p, cfg.Executor, func() {})
+}
+
+// AdoptPacket serves p on a [*net.UDPConn] that is already open, such as one inherited
+// from systemd or joined to a multicast group. Once it has succeeded, the
+// PacketConnector closes conn at shutdown, and nobody else in the process may read it.
+func (r *Reactor) AdoptPacket(conn net.PacketConn, p datagram.Protocol) (*PacketConnector, error) {
+	return r.AdoptPacketWith(conn, p, PacketConfig{})
+}
+
+// AdoptPacketWith is AdoptPacket with settings for the PacketConnector.
+func (r *Reactor) AdoptPacketWith(conn net.PacketConn, p datagram.Protocol, cfg PacketConfig) (*PacketConnector, error) {
+	if cfg.Control != nil {
+		return nil, errors.New("reactor: PacketConfig.Control is for ListenPacket: an adopted socket is bound already")
+	}
+	return r.servePackets(conn, p, cfg.Executor, func() { _ = conn.Close() })
+}
+
+func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executor Executor, release func()) (*PacketConnector, error) {
+	owner, ok := conn.(syscall.Conn)
+	if !ok || conn.LocalAddr().Network() != "udp" {
+		return nil, fmt.Errorf("reactor: a %T is not a UDP socket with a descriptor", conn)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return nil, errStopped
+	}
+	dispatch := r.dispatch
+	if executor != nil {
+		dispatch = r.dispatchTo(executor)
+	}
+	// In turn whatever the Balance, so that sockets that share a port get a loop each.
+	set := len(r.services) % len(r.engine.Sets)
+	host, err := datagram.Serve(&r.engine, set, dispatch, owner, release, p)
+	if err != nil {
+		return nil, err
+	}
+	c := &PacketConnector{reactor: r, addr: conn.LocalAddr(), host: host}
+	r.services = append(r.services, c)
+	return c, nil
+}
+
+// Addr returns the address that it listens on, with the real port.
+func (c *PacketConnector) Addr() net.Addr { return c.addr }
+
+// Stats counts the PacketConnector's datagrams.
+func (c *PacketConnector) Stats() datagram.Stats { return c.host.Stats() }
+
+// Send is [datagram.Peer.Send] to any address. On a wildcard socket, the kernel
+// chooses the address that the datagram leaves from.
+func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.host.Send(data, to) }
+
+// Shutdown handles the datagrams that have arrived, read or not, sends their replies
+// and closes the socket. If ctx ends first, it closes the socket at once, drops what
+// waits, and returns an error that counts each sender cut off as a connection.
+func (c *PacketConnector) Shutdown(ctx context.Context) error {
+	done := c.drain()
+	err := await(ctx, done, c.abort)
+	select {
+	case <-done:
+		c.reactor.forget(c)
+	default: // Handlers are blocked, and the Reactor's Shutdown must still wait for them.
+	}
+	return err
+}
+
+func (c *PacketConnector) drain() <-chan struct{} { return c.host.Drain() }
+
+func (c *PacketConnector) abort(error) int { return c.host.Abort() }
+
+// packetStats needs mu.
+func (r *Reactor) packetStats() (found []PacketStats) {
+	for _, s := range r.services {
+		if c, ok := s.(*PacketConnector); ok {
+			found = append(found, PacketStats{Addr: c.addr, Stats: c.Stats()})
+		}
+	}
+	return found
+}
