@@ -1,0 +1,174 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// noSpin measures the CPU that the server uses with nothing to do. A spin lasts, so
+// the collector's work after the last state does not count if a later look is clean.
+func (s *soak) noSpin(state string) {
+	const window = 400 * time.Millisecond
+	load := s.server.load(window)
+	for tries := 2; load > spinLimit && tries > 0; tries-- {
+		load = s.server.load(window)
+	}
+	s.atMost("CPU "+state, load, spinLimit, "%")
+}
+
+// idle holds connections that have drained a full socket, and ones inside a frame.
+func (s *soak) idle() {
+	all, halfway := s.gather(150, s.server.Doors), s.gather(30, s.server.Doors)
+	defer all.reset()
+	defer halfway.reset()
+	all[:min(len(all), 3)].each(func(c *client) error { return c.exchange(c.next(opFetch, 8<<20)) })
+	all.each((*client).ping)
+	halfway.each(func(c *client) error { return c.write([]byte{0, 0, 0}) })
+	s.noSpin("with idle connections")
+	all.each((*client).ping)
+}
+
+// neverRead has 1,000 clients send until they stall. A few then read after all, and must get everything.
+func (s *soak) neverRead() {
+	const clients, relenting = 1000, 30
+	all := s.gather(clients, s.server.Narrow, bufferSizes(32<<10)...)
+	defer all.reset()
+	all.each((*client).ping)
+
+	var over atomic.Bool
+	relent := make(chan struct{})
+	late, deaf := all[:min(len(all), relenting)], all[min(len(all), relenting):]
+	waitLate := late.start(func(c *client) error { return floodAndCheck(c, over.Load, relent) })
+	waitDeaf := deaf.start(func(c *client) error {
+		if err := c.flood(over.Load, func([]head) {}); !over.Load() {
+			return fmt.Errorf("%+v: a stalled client was dropped: %w", c.door, err)
+		}
+		return nil
+	})
+	s.server.untilStill()
+	s.noSpin("with 1,000 clients that never read")
+	s.atMost("resident memory with 1,000 clients that never read", s.server.resident(), 256, "MiB")
+	s.note("output pending for them", mib(s.server.status().Pending), "MiB")
+	for _, d := range s.server.Doors {
+		began := time.Now()
+		s.visit(d, (*client).ping)
+		s.within("a fresh client beside them", time.Since(began), 100*time.Millisecond)
+	}
+	over.Store(true)
+	close(relent)
+	deaf.reset()
+	waitDeaf()
+	waitLate()
+}
+
+// floodAndCheck floods until stop, and checks the replies from when begin is closed.
+func floodAndCheck(c *client, stop func() bool, begin <-chan struct{}) (err error) {
+	batches, sent := make(chan []head, 1024), make(chan error, 1)
+	go func() {
+		defer close(batches)
+		sent <- c.flood(stop, func(batch []head) { batches <- batch })
+	}()
+	<-begin
+	for batch := range batches {
+		if err == nil {
+			err = c.receive(batch...)
+		}
+	}
+	return errors.Join(err, <-sent)
+}
+
+// floods times a quiet connection's round trips beside four that send flat out.
+func (s *soak) floods() {
+	all := s.gather(4, s.server.Doors)
+	defer all.reset()
+	var over atomic.Bool
+	now := make(chan struct{})
+	close(now)
+	wait := all.start(func(c *client) error { return floodAndCheck(c, over.Load, now) })
+	defer wait()
+	defer over.Store(true)
+
+	s.visit(s.server.Doors[0], func(c *client) error {
+		var trips []time.Duration
+		for end := time.Now().Add(1500 * time.Millisecond); len(trips) == 0 || time.Now().Before(end); time.Sleep(time.Millisecond) {
+			began := time.Now()
+			if err := c.ping(); err != nil {
+				return err
+			}
+			trips = append(trips, time.Since(began))
+		}
+		slices.Sort(trips)
+		s.within("p99 of a quiet connection beside four floods", trips[len(trips)*99/100], 20*time.Millisecond)
+		return nil
+	})
+}
+
+// pastTheLimit declares frames that are just allowed and never come, and sends ones that are not allowed.
+func (s *soak) pastTheLimit() {
+	before := s.server.resident()
+	promising, excessive := s.gather(90, s.server.Doors), s.gather(9, s.server.Doors)
+	defer promising.reset()
+	defer excessive.reset()
+	promising.each(func(c *client) error {
+		return c.write(c.next(opEcho, largestBody).appendFrame(nil, largestBody))
+	})
+	excessive.each((*client).ping)
+
+	began, filler := time.Now(), bytes.Repeat([]byte{'x'}, 16<<20)
+	var senders sync.WaitGroup
+	excessive.each(func(c *client) error {
+		if err := c.write(c.next(opEcho, 0).appendFrame(nil, largestBody+1)); err != nil {
+			return err
+		}
+		senders.Go(func() { _, _ = c.Write(filler) }) // The server may stop taking it.
+		return c.expectEOF()
+	})
+	s.within("refusing a frame past the limit", time.Since(began), 500*time.Millisecond)
+	senders.Wait()
+	s.atMost("memory for 2.8 GiB declared and 144 MiB refused", s.server.resident()-before, 32, "MiB")
+}
+
+// outOfDescriptors lowers the running server's limit, so that accept fails.
+func (s *soak) outOfDescriptors() {
+	s.server.until(settleTime, func() bool { return s.server.status().Open == 0 })
+	served := s.gather(6, s.server.Doors)
+	defer served.reset()
+	served.each((*client).ping)
+
+	lines := s.server.log.lines.Load()
+	restore := sync.OnceFunc(s.server.limitDescriptors(s.baseline.descriptors + len(served) + 4))
+	defer restore()
+	waiting := s.gather(90, s.server.Doors)
+	defer waiting.reset()
+	wait := waiting.start((*client).ping)
+	s.noSpin("out of descriptors")
+	served.each((*client).ping)
+	if open := s.server.status().Open; open >= len(served)+len(waiting) {
+		s.server.observed(fmt.Errorf("the lowered limit let in all %d connections", open))
+	}
+	s.atMost("log lines out of descriptors", float64(s.server.log.lines.Load()-lines), 15, "")
+
+	began := time.Now()
+	restore()
+	wait()
+	s.within("serving the backlog once the limit is raised", time.Since(began), time.Second)
+}
+
+// burst echoes the largest messages, and then small ones on the same connections.
+func (s *soak) burst() {
+	all := s.gather(6, s.server.Doors)
+	defer all.reset()
+	all.each(func(c *client) error { return c.exchange(c.next(opEcho, largestBody)) })
+	s.note("resident memory just after a burst", s.server.resident(), "MiB")
+	took := s.server.until(settleTime, func() bool {
+		all.each((*client).ping)
+		return s.server.resident() <= s.baseline.resident+memoryMargin
+	})
+	s.atMost("resident memory within 10 s of it, over the baseline", s.server.resident()-s.baseline.resident, memoryMargin, "MiB")
+	s.note("time for that", took.Seconds(), "s")
+}
