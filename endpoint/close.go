@@ -200,7 +200,7 @@ func (c *Conn) release() {
 func (c *Conn) endsSilently() bool {
 	_, listens := c.handler.(CloseHandler)
 	x := c.x
-	return !listens && (x == nil || len(x.groups) == 0 && x.sink == nil &&
+	return c.flags.has(refused) || !listens && (x == nil || len(x.groups) == 0 && x.sink == nil &&
 		(x.cause == nil || !c.site.host.engine.Log.Enabled(c.reason.level(x.cause))))
 }
 
@@ -213,8 +213,8 @@ func (c *Conn) finish(t *turn) {
 	}
 	reason, cause, sink := c.reason, c.cause(), c.sink()
 	h, listens := c.handler.(CloseHandler)
-	reported := reason == ReasonPanic || c.site.dialed && !c.flags.has(opened) // by the log, or by Dial
-	listens = listens && (c.flags.has(opened) || !c.site.dialed && !c.flags.has(refused))
+	reported := reason == ReasonPanic || c.flags.has(refused) || c.site.dialed && !c.flags.has(opened) // by the log, or by Dial
+	listens = listens && (c.flags.has(opened) || !c.site.dialed)
 
 	c.leave(t)
 	for _, g := range groups {

@@ -25,6 +25,7 @@ const (
 	interrupted                    // the turn must take the lock before the next message
 	stopped                        // closing, for those without the lock
 	sinkFull                       // the far end of a Pipe is over its limit
+	sinkDrained                    // it has room again, so timeouts start again
 )
 
 // flags is a Conn's state under its lock. Its life runs one way:

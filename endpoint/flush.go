@@ -118,7 +118,7 @@ func (c *Conn) outputChanged() {
 	}
 	if l := c.tls(); l != nil && l.wire != nil && l.wire.Len() == 0 {
 		l.wire.Release()
-		l.wire = nil
+		l.wire, l.answers = nil, 0
 	}
 	if c.signals.Load()&wantWrite != 0 {
 		c.report(c.pending())
@@ -136,6 +136,7 @@ func (c *Conn) outputChanged() {
 	c.resume(outputFull)
 	c.notify()
 	if source := c.x.sink; source != nil && c.writable() && source.signals.And(^sinkFull)&sinkFull != 0 {
+		source.signals.Or(sinkDrained)
 		source.post()
 	}
 }

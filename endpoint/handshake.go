@@ -34,6 +34,11 @@ func (h *handshakes) start(c *Conn) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.running == maxHandshakes {
+		// The oldest may have closed meanwhile. Theirs fail at once, and need no place.
+		for len(h.queue) > 0 && h.queue[0].signals.Load()&stopped != 0 {
+			go h.queue[0].handshake()
+			h.queue[0], h.queue = nil, h.queue[1:]
+		}
 		h.queue = append(h.queue, c)
 		return
 	}

@@ -13,12 +13,8 @@ import (
 	"github.com/wharf/wharf/selector"
 )
 
-const (
-	// maxRefusals is how many refused connections may linger over their busy reply.
-	maxRefusals = 1024
-	// maxSites is how many local addresses of a wildcard listener are remembered.
-	maxSites = 64
-)
+// maxSites is how many local addresses of a wildcard listener are remembered.
+const maxSites = 64
 
 // Host keeps the connections of one Connector, or those that a Reactor has dialed.
 // It is how package reactor drives this one. Programs have no use for it, and cannot
@@ -107,25 +103,10 @@ func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 	if h.preamble != nil && h.preamble.Expect(c.remoteAddr()) {
 		c.flags |= needPreamble
 	}
-	spare := h.engine.Descriptors.Take()
-	if spare && h.admit(c) && !c.flags.has(needPreamble) {
-		h.admitSource(c)
-	}
-	if !c.flags.has(admitted) {
-		c.refuse()
-	}
-	if c.flags.has(refused) && (len(h.busy) == 0 || !spare || !h.refusing.TryTake()) {
-		if c.tls() == nil && len(h.busy) > 0 {
-			_, _ = fd.Send(h.busy) // It arrives unless the peer has spoken first.
-		}
-		c.flags |= closing | dead
-		c.blame(ReasonRefused, errBusy)
-	} else if c.flags.has(refused) {
-		c.flags |= lingersBusy
-	}
+	h.admit(c)
 	h.live.Add(1)
 	l.attached(c)
-	if claim = claim && !c.flags.has(dead); claim {
+	if claim = claim && !c.flags.has(refused); claim {
 		c.signals.Store(scheduled | readable)
 	}
 	c.post()
@@ -133,52 +114,6 @@ func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 		return (*onWorker)(c)
 	}
 	return nil
-}
-
-func (h *Host) admit(c *Conn) bool {
-	if !h.admitted.TryTake() {
-		return false
-	}
-	if !h.engine.Admitted.TryTake() {
-		h.admitted.Return()
-		return false
-	}
-	c.flags |= admitted
-	return true
-}
-
-// admitSource applies the limit per source, once the real source is known.
-func (h *Host) admitSource(c *Conn) {
-	if h.perIP == 0 || !c.flags.has(admitted) {
-		return
-	}
-	source := c.remoteAddrPort().Addr()
-	if !source.IsValid() {
-		return
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.sources[source] >= h.perIP {
-		h.dismiss(c)
-		c.refuse()
-		return
-	}
-	h.sources[source]++
-	c.extra().source = source
-}
-
-func (h *Host) dismiss(c *Conn) {
-	c.flags &^= admitted
-	h.admitted.Return()
-	h.engine.Admitted.Return()
-}
-
-func (c *Conn) refuse() {
-	if !c.flags.has(refused) {
-		c.flags = c.flags&^opened | refused
-		c.handler = nil
-		c.site.refused.Add(1)
-	}
 }
 
 // Attach takes over a dialed socket, and waits for any handshake and for Open.
@@ -269,22 +204,8 @@ func (l *lane) attached(c *Conn) {
 
 // released frees a connection's place under the limits, with its descriptor.
 func (l *lane) released(c *Conn) {
-	h := l.host
-	h.engine.Descriptors.Return()
+	l.host.discharge(c)
 	l.set.Conns.Add(-1)
-	if c.flags.has(admitted) {
-		h.dismiss(c)
-	}
-	if c.flags.has(lingersBusy) {
-		h.refusing.Return()
-	}
-	if c.x != nil && c.x.source.IsValid() {
-		h.mu.Lock()
-		if h.sources[c.x.source]--; h.sources[c.x.source] == 0 {
-			delete(h.sources, c.x.source)
-		}
-		h.mu.Unlock()
-	}
 	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.x != nil && c.x.working > 0 {
 		c.flags |= listedStuck
 		l.mu.Lock()

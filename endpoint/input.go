@@ -89,7 +89,7 @@ func (c *Conn) recv(p []byte) int {
 
 // endInput notes that no more input will come. The codec sees what is left once more.
 func (c *Conn) endInput() {
-	if c.flags&(sawEOF|broken) == 0 && len(c.in.Bytes()) > 0 {
+	if !c.flags.has(sawEOF|broken|closing) && len(c.in.Bytes()) > 0 {
 		c.flags |= undecoded
 	}
 	c.flags |= sawEOF
@@ -112,6 +112,7 @@ func (c *Conn) decode(t *turn) {
 	if sink := c.sink(); sink != nil {
 		codec, handler = nil, (*pipeEnd)(sink)
 	}
+	t.received = true
 	eof := c.flags&(sawEOF|broken|cutShort) == sawEOF
 
 	c.leave(t)

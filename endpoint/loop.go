@@ -50,8 +50,11 @@ func (l *onLoop) Ready(events selector.Events) {
 // Apply answers post.
 func (l *onLoop) Apply() {
 	c := (*Conn)(l)
-	c.signals.And(^posted)
+	was := c.signals.And(^(posted | sinkDrained))
 	c.mu.Lock()
+	if was&sinkDrained != 0 && !c.flags.has(closing) {
+		c.active = c.now()
+	}
 	c.reconcile()
 }
 
@@ -72,6 +75,9 @@ func (c *Conn) reconcile() {
 	if c.key == 0 && !c.flags.has(dead) {
 		c.register()
 	}
+	if c.flags&(refused|prelude|closing) == refused {
+		c.sayBusy()
+	}
 	if c.flags.has(flushDue) {
 		c.flush()
 	}
@@ -88,6 +94,7 @@ func (c *Conn) reconcile() {
 	}
 	if step == stepFinish && c.endsSilently() {
 		c.flags |= finished
+		c.signals.Or(scheduled) // for good, as after a last turn
 		c.mu.Unlock()
 		c.retire()
 		return

@@ -30,7 +30,7 @@ func (c *Conn) pipeTo(sink *Conn) error {
 		return errors.New("endpoint: the connection is in a Pipe already")
 	}
 	c.extra().sink = sink
-	c.flags = c.flags&^eofHandled | undecoded
+	c.flags = c.flags&^(eofHandled|warned) | undecoded
 	c.outputChanged() // The other end may have filled this one already.
 	c.rouse()
 	return nil

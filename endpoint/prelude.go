@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -52,7 +51,13 @@ func (c *Conn) readPreamble(t *turn) {
 	if l := c.tls(); l != nil {
 		l.takeInput()
 	}
-	c.site.host.admitSource(c)
+	if c.site.host.admitSource(c) {
+		return
+	}
+	c.refuse()
+	c.leave(t)
+	c.logRefusal()
+	c.enter(t)
 }
 
 func (c *Conn) preludeTimedOut() {
@@ -61,13 +66,4 @@ func (c *Conn) preludeTimedOut() {
 	} else {
 		c.handshakeFailed(os.ErrDeadlineExceeded)
 	}
-}
-
-var errBusy = errors.New("endpoint: refused: too many connections")
-
-// sayBusy stands in for Open on a connection over a limit. The lingering close
-// lets the reply survive a request that the peer has already sent.
-func (c *Conn) sayBusy() {
-	c.put([][]byte{c.site.host.busy})
-	c.close(ReasonRefused, errBusy)
 }

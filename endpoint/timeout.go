@@ -116,7 +116,7 @@ func (c *Conn) nextCheck() time.Duration {
 	k, deadline := c.timing(), c.active+patience
 	switch {
 	case c.flags.has(closing) && c.flags.has(finSent):
-		return min(deadline, max(c.active, k.sampled)+quietTime/2)
+		return max(c.active, k.sampled) + quietTime/4
 	case c.flags.has(prelude) || k.sampled >= c.active && k.untaken == 0:
 		return deadline
 	}

@@ -20,6 +20,8 @@ const (
 	maxRecord    = maxPlaintext + 2048 // RFC 5246, 6.2.3
 	// sealSize is how much output is encrypted ahead of the socket.
 	sealSize = 128 << 10
+	// maxAnswers bounds the records that crypto/tls writes by itself, and that wait unsent.
+	maxAnswers = 64 << 10
 )
 
 // tlsLayer runs the standard crypto/tls with no goroutine, as the net.Conn beneath
@@ -40,6 +42,7 @@ type tlsLayer struct {
 	wire        *buffer.Queue  // output that is ready for the socket
 	begun       bool           // the handshake has had a record
 	established bool
+	answers     int // what reading has added to wire since that was empty
 	farewell    int // the size of our close_notify, once that is sealed
 }
 
@@ -135,6 +138,7 @@ func (c *Conn) fillTLS() int {
 func (c *Conn) decrypt() {
 	l := c.x.tls
 	var err error
+	queued := l.wire.Len()
 	if l.recordSize() > 0 {
 		c.in = c.buffers().Reserve(c.in, len(l.raw.Bytes()))
 	}
@@ -156,8 +160,11 @@ func (c *Conn) decrypt() {
 		c.cutOff(ReasonPeerLost, fmt.Errorf("the stream ended without close_notify: %w", io.ErrUnexpectedEOF))
 	}
 	l.raw = c.buffers().Shrink(l.raw)
-	if l.wire != nil {
-		c.flush() // Reading can write: an alert, or new keys.
+	// Reading can write: an alert, or new keys. No output limit holds those back.
+	if l.answers += int(l.wire.Len() - queued); l.answers > maxAnswers {
+		c.abort(ReasonTLS, fmt.Errorf("%w: the peer asks for new keys, and does not read them", ErrTLS))
+	} else if l.wire.Len() > queued {
+		c.flush()
 	}
 }
 

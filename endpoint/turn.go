@@ -45,7 +45,7 @@ type turn struct {
 	// Under the Conn's lock.
 	began    time.Duration
 	budget   int
-	received bool           // input arrived in this turn
+	received bool           // input was read or handled in this turn
 	calls    uint32         // counts returns from the user's code, to end a Read that outlives it
 	held     *buffer.Buffer // the current message's buffer, if Read has moved on from it
 	gatherer
@@ -128,7 +128,7 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepNone
 	case f.has(prelude):
 		return c.preludeStep()
-	case f.has(closing):
+	case f.has(closing | refused):
 		return stepNone
 	case !f.has(opened):
 		return stepOpen
@@ -143,12 +143,12 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepDecode
 	case !paused && !f.has(sawEOF) && !arrivedIsRead && c.signals.Load()&readable != 0:
 		return stepRead
-	case hasTask:
-		return stepTask
-	case !f.has(broken | sawEOF | draining | expired):
+	case !f.has(broken|sawEOF|draining|expired) && !hasTask:
 		return stepNone
 	}
 
+	// Tasks and work started with Go may still owe the peer replies.
+	working = working || hasTask
 	_, ownShutdown := c.handler.(ShutdownHandler)
 	delivered := !f.has(undecoded) || len(c.in.Bytes()) == 0
 	switch {
@@ -162,6 +162,8 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepShutdown
 	case f.has(expired):
 		return stepTimeout
+	case hasTask:
+		return stepTask
 	}
 	return stepNone
 }
@@ -204,7 +206,7 @@ func (c *Conn) endTurn(t *turn, next step) {
 
 func (c *Conn) unschedule() {
 	c.signals.And(^scheduled)
-	if c.nextStep(false) != stepNone || c.alarmIsLate() {
+	if c.nextStep(false) != stepNone || c.alarmIsLate() || c.flags.has(refused) {
 		c.post()
 	}
 }
@@ -270,10 +272,6 @@ func (c *Conn) reportPanic(value any) error {
 }
 
 func (c *Conn) open(t *turn) {
-	if c.flags.has(refused) {
-		c.sayBusy()
-		return
-	}
 	var (
 		h   Handler
 		err error
@@ -319,6 +317,9 @@ func (c *Conn) handleShutdown(t *turn) {
 		c.flags |= sawEOF
 	} else if h, ok := c.handler.(ShutdownHandler); ok {
 		c.call(t, func() error { return h.OnShutdown(c) })
+		if c.sink() == nil {
+			c.flags |= warned // A handler that OnShutdown has set knows already.
+		}
 	} else {
 		c.close(ReasonOrderly, nil)
 	}

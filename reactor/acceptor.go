@@ -41,7 +41,7 @@ func newAcceptor(c *Connector, listener syscall.Conn, tune bool) (*acceptor, err
 	if err != nil {
 		return nil, err
 	}
-	a := &acceptor{connector: c, file: os.NewFile(uintptr(fd), "listener"), tune: tune}
+	a := &acceptor{connector: c, file: fd.File(), tune: tune}
 	a.onReady = a.ready
 	// The deadline fails on a file that Go's poller did not take.
 	if err = a.file.SetReadDeadline(time.Time{}); err == nil {
@@ -100,7 +100,7 @@ func (a *acceptor) ready(listener uintptr) bool {
 
 func (a *acceptor) accept(listener socket.FD, most int) (emptied bool) {
 	for range most {
-		fd, peer, err := listener.Accept()
+		fd, peer, err := listener.Accept(a.connector.adopted)
 		if err == syscall.EAGAIN {
 			a.tune = false
 			return true

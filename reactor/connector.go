@@ -21,6 +21,7 @@ type Connector struct {
 	addr      net.Addr
 	host      *endpoint.Host
 	acceptors []*acceptor
+	adopted   bool   // others may share the listener
 	claims    bool   // acceptors are leaders, and run first turns
 	release   func() // what the listener holds besides the acceptors' descriptors
 
@@ -50,7 +51,7 @@ func (r *Reactor) ListenWith(network, addr string, p endpoint.Protocol, cfg Conn
 	}
 	defer l.Close()
 	c.release = remove
-	if err := c.start(l, cfg, false); err != nil {
+	if err := c.start(l, cfg); err != nil {
 		remove()
 		return nil, err
 	}
@@ -74,8 +75,8 @@ func (r *Reactor) AdoptWith(l net.Listener, p endpoint.Protocol, cfg ConnectorCo
 	if err != nil {
 		return nil, err
 	}
-	c.release = func() { _ = l.Close() }
-	if err := c.start(l, cfg, true); err != nil {
+	c.adopted, c.release = true, func() { _ = l.Close() }
+	if err := c.start(l, cfg); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -100,7 +101,7 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 }
 
 // start gives each acceptor a descriptor of its own for l, and sets them going.
-func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) (err error) {
+func (c *Connector) start(l net.Listener, cfg ConnectorConfig) error {
 	c.addr = l.Addr()
 	owner, ok := l.(syscall.Conn)
 	_, tcp := c.addr.(*net.TCPAddr)
@@ -116,7 +117,7 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) (er
 		return errStopped
 	}
 	for range cmp.Or(cfg.Acceptors, 1) {
-		a, err := newAcceptor(c, owner, adopted && tcp)
+		a, err := newAcceptor(c, owner, c.adopted && tcp)
 		if err != nil {
 			for _, a := range c.acceptors {
 				_ = a.file.Close()

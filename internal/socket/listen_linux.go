@@ -13,7 +13,12 @@ import (
 
 // Accept takes one connection from a listener. It passes over the errors that
 // concern only a connection that has already gone, as accept(2) asks.
-func (fd FD) Accept() (FD, Addr, syscall.Errno) {
+//
+// Whoever shares a listener can make it blocking, and os/exec does when it passes
+// one to a child. So a shared one is made non-blocking again, and the scheduler is
+// told of the call in case that comes too early.
+func (fd FD) Accept(shared bool) (FD, Addr, syscall.Errno) {
+	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	for {
 		var (
 			conn uintptr
@@ -21,9 +26,11 @@ func (fd FD) Accept() (FD, Addr, syscall.Errno) {
 			size uint32 = unix.SizeofSockaddrAny
 		)
 		_, err := fault.Inject(fault.Accept, 0)
-		if err == 0 {
-			conn, _, err = unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)),
-				uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+		if err == 0 && shared {
+			_ = unix.SetNonblock(int(fd), true) // If it fails, so does accept4.
+			conn, _, err = unix.Syscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+		} else if err == 0 {
+			conn, _, err = unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 		}
 		switch err {
 		case 0:
@@ -34,6 +41,12 @@ func (fd FD) Accept() (FD, Addr, syscall.Errno) {
 			return -1, Addr{}, err
 		}
 	}
+}
+
+// File hands fd over to Go's poller, which takes only a non-blocking descriptor.
+func (fd FD) File() *os.File {
+	_ = unix.SetNonblock(int(fd), true) // If it fails, so do the file's deadlines.
+	return os.NewFile(uintptr(fd), "socket")
 }
 
 // Tune turns on TCP_NODELAY, and keep-alive with package net's timing. Accepted

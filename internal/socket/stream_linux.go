@@ -206,7 +206,7 @@ func (fd FD) Conn() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(dup), "socket")
+	file := dup.File()
 	defer file.Close()
 	return net.FileConn(file)
 }

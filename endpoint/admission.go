@@ -1,0 +1,100 @@
+package endpoint
+
+import (
+	"errors"
+	"log/slog"
+)
+
+// maxRefusals is how many refused connections may linger over their busy reply.
+const maxRefusals = 1024
+
+var errBusy = errors.New("endpoint: refused: too many connections")
+
+// admit applies the limits to a new connection. Refusing one needs no worker, since
+// limits are reached when the workers are busiest.
+func (h *Host) admit(c *Conn) {
+	spare := h.engine.Descriptors.Take()
+	if spare && h.admitted.TryTake() {
+		if h.engine.Admitted.TryTake() {
+			c.flags |= admitted
+		} else {
+			h.admitted.Return()
+		}
+	}
+	if c.flags.has(admitted) && (c.flags.has(needPreamble) || h.admitSource(c)) {
+		return
+	}
+	c.refuse()
+	c.logRefusal()
+	if len(h.busy) > 0 && spare && h.refusing.TryTake() {
+		c.flags |= lingersBusy
+		return
+	}
+	if len(h.busy) > 0 && c.tls() == nil {
+		_, _ = c.fd.Send(h.busy) // It arrives unless the peer has spoken first.
+	}
+	c.flags |= closing | dead
+}
+
+// admitSource applies the limit per source, once the real source is known.
+func (h *Host) admitSource(c *Conn) bool {
+	if h.perIP == 0 || c.flags.has(refused) {
+		return true
+	}
+	source := c.remoteAddrPort().Addr()
+	if !source.IsValid() {
+		return true
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sources[source] >= h.perIP {
+		h.dismiss(c)
+		return false
+	}
+	h.sources[source]++
+	c.extra().source = source
+	return true
+}
+
+func (h *Host) dismiss(c *Conn) {
+	c.flags &^= admitted
+	h.admitted.Return()
+	h.engine.Admitted.Return()
+}
+
+// discharge frees all of a connection's places under the limits.
+func (h *Host) discharge(c *Conn) {
+	h.engine.Descriptors.Return()
+	if c.flags.has(admitted) {
+		h.dismiss(c)
+	}
+	if c.flags.has(lingersBusy) {
+		h.refusing.Return()
+	}
+	if c.x != nil && c.x.source.IsValid() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.sources[c.x.source]--; h.sources[c.x.source] == 0 {
+			delete(h.sources, c.x.source)
+		}
+	}
+}
+
+func (c *Conn) refuse() {
+	c.flags = c.flags&^opened | refused
+	c.handler = nil
+	c.blame(ReasonRefused, errBusy)
+	c.site.refused.Add(1)
+}
+
+func (c *Conn) logRefusal() {
+	c.site.host.engine.Log.Log(slog.LevelWarn, "wharf: connection refused: too many connections",
+		slog.String("peer", c.RemoteAddr().String()))
+}
+
+// sayBusy stands in for Open on a refused connection. The lingering close lets the
+// reply survive a request that the peer has already sent.
+func (c *Conn) sayBusy() {
+	c.put([][]byte{c.site.host.busy})
+	c.close(ReasonRefused, nil)
+}
