@@ -108,7 +108,8 @@ func (f *feeder) offer(piece string, eof bool) {
 		spoil(old)
 	}
 	f.buf = append(f.buf, piece...)
-	for len(f.buf) > 0 && !f.ended() && f.decode(eof) {
+	for more := true; more && len(f.buf) > 0; {
+		more = f.decode(eof)
 	}
 }
 
