@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/bench/servers/work"
 	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/reactor"
 )
@@ -26,7 +27,13 @@ func run(o work.Options) error {
 	if err != nil {
 		return err
 	}
-	if _, err = r.Listen(o.Network, o.Addr, protocol(o)); err != nil {
+	if o.Network == "udp" {
+		echo := datagram.HandlerFunc(func(p *datagram.Packet) error { return p.Reply(p.Data) })
+		_, err = r.ListenPacket(o.Network, o.Addr, datagram.Protocol{Handler: echo})
+	} else {
+		_, err = r.Listen(o.Network, o.Addr, protocol(o))
+	}
+	if err != nil {
 		return err
 	}
 	return r.Serve(context.Background())
