@@ -22,13 +22,13 @@ import (
 func plaintext(w *http1.Response, r *http1.Request) {
 	if _, err := r.Body(); err == nil && r.Header("Missing") == nil {
 		w.AddHeader("Content-Type", "text/plain")
-		w.WriteString("Hello, World!")
+		_, _ = w.WriteString("Hello, World!")
 	}
 }
 
 func stdPlaintext(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "text/plain")
-	io.WriteString(w, "Hello, World!")
+	_, _ = io.WriteString(w, "Hello, World!")
 }
 
 // pipeline returns a function that sends a batch of requests and reads the replies, without allocating.
@@ -95,7 +95,7 @@ func TestLargeBodiesStreamInLittleMemory(t *testing.T) {
 		received, err := io.Copy(io.Discard, r.Body)
 		assert.NoError(t, err)
 		for piece := make([]byte, 64<<10); sent.Load() < received; sent.Add(int64(len(piece))) {
-			w.Write(piece)
+			_, _ = w.Write(piece)
 		}
 	})
 	before := liveHeap()

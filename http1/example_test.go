@@ -23,9 +23,9 @@ func ExampleProtocol() {
 		}
 		w.SetStatus(http.StatusCreated)
 		w.AddHeader("Cache-Control", "no-store")
-		w.Write(strconv.AppendInt(w.AvailableBuffer(), int64(len(body)), 10))
-		w.WriteString(" bytes for ")
-		w.Write(r.Path())
+		_, _ = w.Write(strconv.AppendInt(w.AvailableBuffer(), int64(len(body)), 10))
+		_, _ = w.WriteString(" bytes for ")
+		_, _ = w.Write(r.Path())
 	}))
 
 	postTo(protocol, "/notes/1", "hello")

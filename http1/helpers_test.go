@@ -17,7 +17,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	slog.SetDefault(slog.New(slog.DiscardHandler)) // most tests provoke a warning
+	slog.SetDefault(slog.New(slog.DiscardHandler))   // most tests provoke a warning
 	goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) // ants starts a pool of its own on import
 }
 
@@ -42,8 +42,8 @@ func serveStd(t testing.TB, h http.HandlerFunc) *endpointtest.Server {
 // echo answers with the request's path and body.
 func echo(w *http1.Response, r *http1.Request) {
 	if body, err := r.Body(); err == nil {
-		w.Write(r.Path())
-		w.Write(body)
+		_, _ = w.Write(r.Path())
+		_, _ = w.Write(body)
 	}
 }
 
@@ -53,8 +53,8 @@ func stdEcho(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	io.WriteString(w, r.URL.Path)
-	w.Write(body)
+	_, _ = io.WriteString(w, r.URL.Path)
+	_, _ = w.Write(body)
 }
 
 // eachFace runs a test against a native echo server and a net/http one.

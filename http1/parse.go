@@ -46,7 +46,15 @@ func (r *Request) parseLine(buf []byte, limit int) (int, error) {
 	}
 	r.method = buf[:space:space]
 
-	plain := skip(buf, min(space+1, len(buf)), plainByte)
+	start := min(space+1, len(buf))
+	plain := skip(buf, start, plainByte)
+	const usualEnd = " HTTP/1.1\r\n"
+	if rest := buf[plain:]; len(rest) >= len(usualEnd) && string(rest[:len(usualEnd)]) == usualEnd && buf[start] == '/' {
+		target := buf[start:plain:plain]
+		r.target, r.path, r.plainPath, r.minor = target, target, true, 1
+		return plain + len(usualEnd), nil
+	}
+
 	end := skip(buf, plain, targetByte)
 	const versionLen = len(" HTTP/1.1")
 	const malformed = "malformed request line"
@@ -69,8 +77,8 @@ func (r *Request) parseLine(buf []byte, limit int) (int, error) {
 		return 0, &Error{Status: http.StatusHTTPVersionNotSupported, Reason: "only HTTP/1.0 and HTTP/1.1 are served"}
 	}
 	r.minor = version[8] - '0'
-	r.target = buf[space+1 : end : end]
-	if err := r.parseTarget(plain - space - 1); err != nil {
+	r.target = buf[start:end:end]
+	if err := r.parseTarget(plain - start); err != nil {
 		return 0, err
 	}
 	return next, nil

@@ -97,7 +97,7 @@ func (w *Response) AddHeader(name, value string) {
 	}
 	switch len(name) {
 	case len("Content-Type"):
-		w.hasType = w.hasType || name == "Content-Type" || equalFold(name, "Content-Type")
+		w.hasType = w.hasType || equalFold(name, "Content-Type")
 	case len("Date"):
 		w.hasDate = w.hasDate || equalFold(name, "Date")
 	case len("Trailer"):
@@ -306,6 +306,7 @@ func (w *Response) Upgrade() (*endpoint.Conn, error) {
 		return nil, err
 	}
 	w.release()
+	w.session.upgraded = true
 	w.conn.SetIdleTimeout(0)
 	if w.session.srv.StallTimeout != defaultStallTimeout {
 		w.conn.SetFrameTimeout(defaultStallTimeout)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -54,7 +55,7 @@ func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
 		if string(r.Path()) == "/slow" {
 			time.Sleep(200 * time.Millisecond)
 		}
-		w.Write(r.Path())
+		_, _ = w.Write(r.Path())
 	})).send(getPath("/slow") + getPath("/quick"))
 	require.NoError(t, c.CloseWrite())
 	assert.Equal(t, "/slow", c.reply().text)
@@ -65,7 +66,7 @@ func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
 func TestInterimReplyDoesNotShiftLaterOnes(t *testing.T) {
 	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
 		_, _ = r.Body()
-		w.WriteString("hello")
+		_, _ = w.WriteString("hello")
 	})).send(post + "Content-Length: 2\r\nExpect: 100-Continue\r\n\r\n")
 	assert.Equal(t, 100, c.reply().StatusCode)
 	c.send("abHEAD / HTTP/1.1\r\nHost: a\r\n\r\n" + get)
@@ -93,13 +94,13 @@ func TestUnreadBody(t *testing.T) {
 func TestResponseOnTheWire(t *testing.T) {
 	const ok, plain = "HTTP/1.1 200 OK\r\nDate: d\r\n", "Content-Type: text/plain; charset=utf-8\r\n"
 	const closing, old = "GET / HTTP/1.1\r\nHost: a\r\nConnection: x, Close\r\n\r\n", "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
-	hello := func(w *http1.Response) { w.WriteString("hello") }
+	hello := func(w *http1.Response) { _, _ = w.WriteString("hello") }
 	streamed := func(w *http1.Response) {
-		w.WriteString("he")
+		_, _ = w.WriteString("he")
 		assert.NoError(t, w.Flush())
 		w.SetStatus(500)
 		w.AddHeader("Too", "late")
-		w.WriteString("llo")
+		_, _ = w.WriteString("llo")
 		w.AddTrailer("Sum", "1")
 		w.AddTrailer("Content-Length", "1")
 	}
@@ -288,16 +289,58 @@ func TestShutdownAnnouncesTheCloseAfterABodyStillArriving(t *testing.T) {
 func TestLargeWritesOfEveryKindArriveWhole(t *testing.T) {
 	want := strings.Repeat("0123456789abcde", 100_000)
 	for name, write := range map[string]func(*http1.Response){
-		"Write":       func(w *http1.Response) { w.Write([]byte(want)) },
-		"WriteString": func(w *http1.Response) { w.WriteString(want) },
+		"Write":       func(w *http1.Response) { _, _ = w.Write([]byte(want)) },
+		"WriteString": func(w *http1.Response) { _, _ = w.WriteString(want) },
 		"ReadFrom":    func(w *http1.Response) { _, _ = io.Copy(w, struct{ io.Reader }{strings.NewReader(want)}) },
 	} {
 		c := dial(t, serve(t, func(w *http1.Response, _ *http1.Request) {
-			w.WriteString("<")
+			_, _ = w.WriteString("<")
 			write(w)
-			w.WriteString(">")
+			_, _ = w.WriteString(">")
 		})).send(get + get)
 		assert.True(t, c.reply().text == "<"+want+">", name)
 		assert.True(t, c.reply().text == "<"+want+">", name)
 	}
+}
+
+func TestRequestPipelinedDuringShutdownIsTheLast(t *testing.T) {
+	entered := make(chan struct{})
+	s := serve(t, func(w *http1.Response, r *http1.Request) {
+		if string(r.Path()) == "/slow" {
+			close(entered)
+			assert.Eventually(t, func() bool { return r.Conn().Unread() > 0 }, 10*time.Second, time.Millisecond)
+		}
+		echo(w, r)
+	})
+	idle, c := dial(t, s), dial(t, s).send(getPath("/slow"))
+	idle.send(get).reply()
+	receive(t, entered)
+	done := shutDown(t, s)
+	idle.rest()
+	idle.Close()
+
+	assert.False(t, c.send(getPath("/late")).reply().Close)
+	assert.Equal(t, "/late", c.last(200).text)
+	assert.NoError(t, receive(t, done))
+}
+
+func TestConnectOpensATunnelWithNoFraming(t *testing.T) {
+	c := dial(t, serveStd(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Date"] = nil
+		w.WriteHeader(200)
+		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
+			fmt.Fprint(conn, r.Host)
+			conn.Close()
+		}
+	}))
+	assert.Equal(t, "HTTP/1.1 200 OK\r\n\r\na:443", c.send("CONNECT a:443 HTTP/1.1\r\nHost: a\r\n\r\n").rest())
+}
+
+func TestAbortedHTTP10StreamDoesNotLookComplete(t *testing.T) {
+	c := dial(t, serveStd(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	})).send("GET / HTTP/1.0\r\n\r\n")
+	_, err := io.ReadAll(c)
+	assert.ErrorIs(t, err, syscall.ECONNRESET)
 }

@@ -43,6 +43,7 @@ type session struct {
 	blankLines uint8
 	partial    bool // a head has begun and not ended
 	used       bool // a request has arrived
+	upgraded   bool // the connection speaks another protocol now
 	draining   bool // OnShutdown has run, so the next response is the last
 }
 
@@ -122,8 +123,9 @@ func (s *session) awaitHead() {
 		if s.timer != timer {
 			return nil
 		}
-		s.OnError(s.conn, &Error{Status: http.StatusRequestTimeout, Reason: "the header took too long to arrive"})
-		return s.end()
+		err := &Error{Status: http.StatusRequestTimeout, Reason: "the header took too long to arrive"}
+		s.OnError(s.conn, err)
+		return err
 	})
 	s.timer = timer
 }
@@ -183,11 +185,11 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 // OnShutdown closes the connection unless a request is on its way, in which case its response does.
 func (s *session) OnShutdown(c *endpoint.Conn) error {
 	s.draining = true
-	if s.used {
+	if s.used && c.Unread() == 0 {
 		return s.endIfIdle()
 	}
 	c.AfterFunc(shutdownGrace, func() error {
-		if s.used {
+		if s.upgraded {
 			return nil
 		}
 		return s.endIfIdle()

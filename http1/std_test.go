@@ -41,11 +41,11 @@ func TestHandlersAnswerAsTheyDoUnderNetHTTP(t *testing.T) {
 		w.Header()["Date"], w.Header()["Content-Type"] = nil, nil
 		w.WriteHeader(201)
 		w.Header().Set("Too", "late")
-		io.WriteString(w, "made")
+		_, _ = io.WriteString(w, "made")
 	})
 	mux.HandleFunc("/trailers", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Trailer", "A, b")
-		io.WriteString(w, "body")
+		_, _ = io.WriteString(w, "body")
 		w.Header().Set("A", "1")
 		w.Header().Set("B", "2")
 		w.Header().Set(http.TrailerPrefix+"C", "3")
@@ -263,7 +263,7 @@ func TestReverseProxy(t *testing.T) {
 	})
 	t.Run("a broken response stays broken", func(t *testing.T) {
 		res := dial(t, proxyTo(t, func(w http.ResponseWriter, _ *http.Request) {
-			io.WriteString(w, "half")
+			_, _ = io.WriteString(w, "half")
 			w.(http.Flusher).Flush()
 			panic(http.ErrAbortHandler)
 		})).send(get).head(http.MethodGet)

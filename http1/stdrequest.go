@@ -2,6 +2,7 @@ package http1
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -132,7 +133,7 @@ func (b *stdBody) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := b.native.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		for name, value := range b.native.body.trailer.all() {
 			if b.request.Trailer == nil {
 				b.request.Trailer = make(http.Header)

@@ -3,6 +3,7 @@ package http1
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -173,7 +174,7 @@ func (w *stdWriter) ReadFrom(src io.Reader) (int64, error) {
 		// Until src yields a byte the handler may still answer with an error instead.
 		n, err := io.CopyN(struct{ io.Writer }{w}, src, 1)
 		if n == 0 || err != nil {
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				err = nil
 			}
 			return n, err

@@ -46,7 +46,15 @@ func skip[T text](s T, i int, class uint8) int {
 	return i
 }
 
-func consistsOf[T text](s T, class uint8) bool { return skip(s, 0, class) == len(s) }
+func consistsOf[T text](s T, class uint8) bool {
+	for ; len(s) >= 4; s = s[4:] {
+		class &= classes[s[0]] & classes[s[1]] & classes[s[2]] & classes[s[3]]
+	}
+	for i := range len(s) {
+		class &= classes[s[i]]
+	}
+	return class != 0
+}
 
 func isDigit(c byte) bool   { return c-'0' <= 9 }
 func isBlank(c byte) bool   { return c == ' ' || c == '\t' }
@@ -98,6 +106,9 @@ func skipValue(b []byte, i int) int {
 func equalFold[T text](a T, b string) bool {
 	if len(a) != len(b) {
 		return false
+	}
+	if string(a) == b {
+		return true
 	}
 	for i := range len(b) {
 		if a[i] != b[i] && lower(a[i]) != lower(b[i]) {

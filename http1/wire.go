@@ -62,7 +62,7 @@ func (w *Response) commit(out, more []byte, last bool) []byte {
 	}
 	hasBody, isHead := allowsBody(w.status), string(req.method) == http.MethodHead
 	if hasBody && !w.hasType && w.written > 0 {
-		out = appendField(out, "Content-Type", w.defaultType(more))
+		out = append(append(append(out, "Content-Type: "...), w.defaultType(more)...), "\r\n"...)
 	}
 
 	w.silent = isHead || !hasBody

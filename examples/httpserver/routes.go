@@ -17,13 +17,13 @@ type message struct {
 func nativeRoutes(w *http1.Response, r *http1.Request) {
 	switch string(r.Path()) {
 	case "/plaintext":
-		w.WriteString(greeting) // plain text is the default Content-Type
+		_, _ = w.WriteString(greeting) // plain text is the default Content-Type
 	case "/json":
 		w.AddHeader("Content-Type", "application/json")
 		writeJSON(w)
 	default:
 		w.SetStatus(http.StatusNotFound)
-		w.WriteString("404 page not found\n")
+		_, _ = w.WriteString("404 page not found\n")
 	}
 }
 
@@ -31,7 +31,7 @@ func stdRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/plaintext", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		io.WriteString(w, greeting)
+		_, _ = io.WriteString(w, greeting)
 	})
 	mux.HandleFunc("/json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -42,5 +42,5 @@ func stdRoutes() http.Handler {
 
 func writeJSON(w io.Writer) {
 	body, _ := json.Marshal(message{greeting}) // a struct of strings always encodes
-	w.Write(body)
+	_, _ = w.Write(body)
 }
