@@ -1,0 +1,73 @@
+//go:build faults
+
+package datagram_test
+
+import (
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/internal/fault"
+	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+// failing gives the calls of one kind the errors that next returns.
+func failing(t *testing.T, kind fault.Call, next func(nth int64) syscall.Errno) {
+	var calls atomic.Int64
+	t.Cleanup(fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+		if call != kind {
+			return size, 0
+		}
+		if call == fault.Send {
+			size = min(size, 3)
+		}
+		return size, next(calls.Add(1))
+	}))
+}
+
+func TestShortInterruptedAndBlockedCallsLoseNothing(t *testing.T) {
+	for kind, errs := range map[fault.Call][]syscall.Errno{
+		fault.Send: {0, syscall.EAGAIN, syscall.EINTR},
+		fault.Recv: {0, syscall.ENOMEM, syscall.EINTR},
+	} {
+		inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+			failing(t, kind, func(nth int64) syscall.Errno { return errs[nth%3] })
+			serve(t, cfg, handling(echo)).client().exchange(numbered(150)...)
+		})
+	}
+}
+
+func TestAReplyThatIsRefusedCostsNoOther(t *testing.T) {
+	gate := testkit.NewGate(t)
+	s := serve(t, reactor.Config{}, blockingOn("0", gate))
+	failing(t, fault.Send, func(nth int64) syscall.Errno { return map[int64]syscall.Errno{2: syscall.EPERM}[nth] })
+	client := s.client()
+	client.send(numbered(20)...)
+	s.awaitReceived(20)
+	gate.Open()
+	client.expect("0")
+	client.expect(numbered(20)[2:]...)
+	assert.EqualValues(t, 1, s.Stats().Unsent)
+	assert.Contains(t, s.log.String(), syscall.EPERM.Error())
+}
+
+func TestASendBufferThatStaysFullIsGivenUpOn(t *testing.T) {
+	s := serve(t, reactor.Config{}, handling(echo))
+	failing(t, fault.Send, func(int64) syscall.Errno { return syscall.EAGAIN })
+	began := time.Now()
+	require.ErrorIs(t, s.Send(nil, s.client().addr()), syscall.EAGAIN)
+	assert.GreaterOrEqual(t, time.Since(began), time.Second)
+}
+
+func TestASocketThatCannotBeWatchedIsClosed(t *testing.T) {
+	testkit.NoLeaks(t)
+	s := start(t, reactor.Config{})
+	failing(t, fault.EpollAdd, func(int64) syscall.Errno { return syscall.ENOSPC })
+	_, err := s.reactor.ListenPacket("udp", "127.0.0.1:0", handling(echo))
+	assert.ErrorIs(t, err, syscall.ENOSPC)
+}

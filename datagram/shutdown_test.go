@@ -1,0 +1,122 @@
+package datagram_test
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+func TestShutdownAnswersWhatHadArrived(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		testkit.NoLeaks(t)
+		gate := testkit.NewGate(t)
+		s := serve(t, cfg, blockingOn("0", gate))
+		client := s.client()
+		client.send(numbered(150)...)
+		s.awaitReceived(150)
+		stopped := testkit.Async(func() error { return within(testkit.Patience, s.reactor.Shutdown) })
+		assert.Never(t, func() bool { return testkit.Ready(stopped) }, 20*time.Millisecond, time.Millisecond)
+		gate.Open()
+		require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+		client.expect(numbered(150)...)
+
+		assert.ErrorIs(t, s.Send(nil, client.addr()), net.ErrClosed)
+		_, err := s.reactor.ListenPacket("udp", "127.0.0.1:0", handling(echo))
+		assert.ErrorIs(t, err, net.ErrClosed)
+	})
+}
+
+func TestShutdownAnswersWhatWasStillInTheSocket(t *testing.T) {
+	s, gate := stallLoop(t, handling(echo), reactor.PacketConfig{})
+	client := s.client()
+	client.send(numbered(200)...)
+	time.AfterFunc(10*time.Millisecond, gate.Open)
+	require.NoError(t, within(testkit.Patience, s.Shutdown))
+	client.expect(numbered(200)...)
+}
+
+func TestShutdownEndsThoughDatagramsKeepComing(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		var handled atomic.Uint64
+		s := serve(t, cfg, handling(func(*datagram.Packet) error { handled.Add(1); return nil }))
+		client := s.client()
+		flooded := testkit.Async(func() (err error) {
+			for err == nil { // until the port refuses, or the deadline
+				_, err = client.Write([]byte("more"))
+			}
+			return err
+		})
+		testkit.Until(t, "the flood", func() bool { return handled.Load() > 1000 })
+		require.NoError(t, within(testkit.Patience, s.Shutdown))
+		assert.ErrorContains(t, testkit.Receive(t, flooded, "the flood to end"), "refused")
+		assert.Equal(t, s.Stats().Received, handled.Load()+s.Stats().Dropped)
+	})
+}
+
+func TestShutdownOutOfTimeClosesUnderABlockedHandler(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		gate, entered, replied := testkit.NewGate(t), make(chan struct{}), make(chan error, 1)
+		s := serve(t, cfg, handling(func(p *datagram.Packet) error {
+			close(entered)
+			gate.Wait()
+			replied <- echo(p)
+			return nil
+		}))
+		s.client().send("running", "waiting", "waiting")
+		testkit.Receive(t, entered, "the handler")
+		s.awaitReceived(3)
+		err := within(time.Millisecond, s.Shutdown)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorContains(t, err, "aborted 1")
+
+		// The port is free, and the late reply must not leave by the new socket.
+		next := start(t, cfg).listen("udp", s.Addr().String(), handling(echo))
+		gate.Open()
+		assert.ErrorIs(t, testkit.Receive(t, replied, "the reply"), net.ErrClosed)
+		require.NoError(t, within(testkit.Patience, s.Shutdown))
+		assert.EqualValues(t, 2, s.Stats().Dropped)
+		next.client().exchange("fresh")
+	})
+}
+
+func TestOneSocketShutsDownAlone(t *testing.T) {
+	s := serve(t, reactor.Config{}, handling(echo))
+	first := s.PacketConnector
+	s.listen("udp", "127.0.0.1:0", handling(echo))
+	require.NoError(t, first.Shutdown(t.Context()))
+	s.client().exchange("ping")
+	require.Len(t, s.reactor.Stats().Packets, 1)
+	assert.Equal(t, s.Addr(), s.reactor.Stats().Packets[0].Addr)
+}
+
+func TestStopsMayRaceWithEachOtherAndWithTraffic(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		testkit.NoLeaks(t)
+		for range 50 {
+			s := serve(t, cfg, handling(echo))
+			client := s.client()
+			client.send(numbered(100)...)
+			var all sync.WaitGroup
+			all.Go(func() { assert.NoError(t, within(testkit.Patience, s.Shutdown)) })
+			all.Go(func() { assert.NoError(t, within(testkit.Patience, s.reactor.Shutdown)) })
+			all.Go(func() { assert.NoError(t, s.reactor.Close()) })
+			all.Go(func() {
+				if err := s.Send(nil, client.addr()); err != nil {
+					assert.ErrorIs(t, err, net.ErrClosed)
+				}
+			})
+			all.Wait()
+			assert.Zero(t, s.Stats().Backlog)
+		}
+	})
+}

@@ -1,0 +1,221 @@
+package datagram_test
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+func option(name, value int) reactor.PacketConfig {
+	return reactor.PacketConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return socket.Control(raw, func(fd socket.FD) error { return unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, name, value) })
+	}}
+}
+
+func TestRepliesLeaveFromTheAddressThatWasAsked(t *testing.T) {
+	for _, c := range []struct{ network, listen, ask string }{
+		{"udp", "127.0.0.2:0", "127.0.0.2"},
+		{"udp", "[::1]:0", "::1"},
+		{"udp4", "0.0.0.0:0", "127.0.0.2"},
+		{"udp6", "[::]:0", "::1"},
+		{"udp", ":0", "127.0.0.3"},
+		{"udp", ":0", "::1"},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			peers := make(chan datagram.Peer, 1)
+			s := start(t, reactor.Config{}).listen(c.network, c.listen, handling(func(p *datagram.Packet) error {
+				defer func() { peers <- p.Peer() }()
+				return p.Reply(fmt.Append(nil, p.RemoteAddr(), p.LocalAddr()))
+			}))
+			require.NotZero(t, s.addr().Port())
+			asked := netip.AddrPortFrom(netip.MustParseAddr(c.ask), s.addr().Port())
+			client := dial(t, asked)
+			client.send("who")
+			client.expect(fmt.Sprint(client.addr(), asked))
+
+			peer := testkit.Receive(t, peers, "the peer")
+			assert.Equal(t, client.addr(), peer.Addr())
+			require.NoError(t, peer.Send([]byte("later")))
+			client.expect("later")
+		})
+	}
+}
+
+func TestGatheredRepliesEachKeepTheirOwnAddress(t *testing.T) {
+	gate := testkit.NewGate(t)
+	s := start(t, reactor.Config{SelectSets: 1, Pool: oneWorker}).listen("udp", ":0", blockingOn("hold", gate))
+	var clients []*client
+	for i, ip := range []string{"127.0.0.2", "::1", "127.0.0.3", "127.0.0.1", "::1"} {
+		clients = append(clients, dial(t, netip.AddrPortFrom(netip.MustParseAddr(ip), s.addr().Port())))
+		clients[i].send("hold", ip)
+	}
+	s.awaitReceived(2 * len(clients))
+	gate.Open()
+	for _, c := range clients {
+		c.expect("hold", c.RemoteAddr().(*net.UDPAddr).IP.String())
+	}
+}
+
+func TestDatagramsOfEverySizeArriveWhole(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		for addr, largest := range map[string]int{"127.0.0.1:0": 65507, "[::1]:0": 65527} {
+			s := start(t, cfg).listen("udp", addr, handling(echo))
+			client, total := s.client(), uint64(0)
+			for _, size := range []int{0, 1, 2048, 2049, largest} {
+				client.exchange(string(testkit.Pattern(uint64(size), size)))
+				total += uint64(size)
+			}
+			s.awaitIdle()
+			want := datagram.Stats{Received: 5, ReceivedBytes: total, Sent: 5, SentBytes: total}
+			assert.Equal(t, want, s.Stats())
+			assert.Equal(t, []reactor.PacketStats{{Addr: s.Addr(), Stats: want}}, s.reactor.Stats().Packets)
+			assert.Empty(t, s.log.String())
+		}
+	})
+}
+
+type complaining struct{ datagram.HandlerFunc }
+
+func (complaining) OnTruncated(p *datagram.Packet, size int) error {
+	return p.Reply(fmt.Appendf(nil, "%s... is %d bytes", p.Data, size))
+}
+
+func TestTruncationIsReportedAndNeverPassedOffAsWhole(t *testing.T) {
+	s := serve(t, reactor.Config{}, datagram.Protocol{Handler: datagram.HandlerFunc(echo), MaxSize: 4})
+	client := s.client()
+	client.send("12345", "1234")
+	client.expect("1234")
+	assert.EqualValues(t, 1, s.Stats().Truncated)
+	assert.Contains(t, s.log.String(), "its 5 bytes are over Protocol.MaxSize, which is 4")
+
+	s = serve(t, reactor.Config{}, datagram.Protocol{Handler: complaining{echo}, MaxSize: 4})
+	client = s.client()
+	client.send("123456789", "ok")
+	client.expect("1234... is 9 bytes", "ok")
+	assert.EqualValues(t, 1, s.Stats().Truncated)
+	assert.Empty(t, s.log.String())
+}
+
+func TestAnyGoroutineMaySend(t *testing.T) {
+	s := start(t, reactor.Config{}).listen("udp", ":0", handling(echo))
+	var senders sync.WaitGroup
+	var clients []*client
+	for _, ip := range []string{"127.0.0.1", "::1", "127.0.0.1", "::1"} {
+		c := dial(t, netip.AddrPortFrom(netip.MustParseAddr(ip), s.addr().Port()))
+		clients = append(clients, c)
+		senders.Go(func() {
+			for _, d := range numbered(50) {
+				assert.NoError(t, s.Send([]byte(d), c.addr()))
+			}
+		})
+	}
+	senders.Wait()
+	for _, c := range clients {
+		c.expect(numbered(50)...)
+	}
+}
+
+func TestSendNamesWhatIsWrong(t *testing.T) {
+	s := serve(t, reactor.Config{}, handling(echo))
+	client := s.client()
+	assert.ErrorIs(t, s.Send(make([]byte, 65508), client.addr()), syscall.EMSGSIZE)
+	assert.ErrorContains(t, s.Send(nil, netip.AddrPort{}), "missing address")
+	assert.ErrorContains(t, s.Send(nil, netip.MustParseAddrPort("[::1%no-such-link]:1")), `zone "no-such-link"`)
+	client.exchange("still here")
+	s.awaitIdle()
+	stats := s.Stats()
+	assert.EqualValues(t, 1, stats.Unsent)
+	assert.EqualValues(t, len("still here"), stats.SentBytes)
+}
+
+func TestAFailedListenLeavesNothing(t *testing.T) {
+	testkit.NoLeaks(t)
+	s := serve(t, reactor.Config{}, handling(echo))
+	for want, p := range map[string]datagram.Protocol{
+		"Protocol.Handler":        {},
+		"Protocol.Handler is nil": handling(nil),
+		"Protocol.MaxSize":        {Handler: datagram.HandlerFunc(echo), MaxSize: -1},
+		"Protocol.Backlog":        {Handler: datagram.HandlerFunc(echo), Backlog: -1},
+	} {
+		_, err := s.reactor.ListenPacket("udp", "127.0.0.1:0", p)
+		assert.ErrorContains(t, err, want)
+	}
+	_, err := s.reactor.ListenPacket("tcp", "127.0.0.1:0", handling(echo))
+	assert.ErrorContains(t, err, "want udp, udp4 or udp6")
+	_, err = s.reactor.ListenPacket("udp", s.Addr().String(), handling(echo))
+	assert.ErrorIs(t, err, syscall.EADDRINUSE)
+	_, err = s.reactor.ListenPacketWith("udp", "127.0.0.1:0", handling(echo), option(-1, 1))
+	assert.ErrorIs(t, err, syscall.ENOPROTOOPT)
+	assert.Len(t, s.reactor.Stats().Packets, 1)
+}
+
+func TestControlLetsSocketsShareAPort(t *testing.T) {
+	shared := option(unix.SO_REUSEPORT, 1)
+	s := start(t, reactor.Config{SelectSets: 2})
+	s.of(s.reactor.ListenPacketWith("udp", "127.0.0.1:0", handling(echo), shared))
+	second, err := s.reactor.ListenPacketWith("udp", s.Addr().String(), handling(echo), shared)
+	require.NoError(t, err)
+	for range 64 {
+		s.client().exchange("ping")
+	}
+	assert.Positive(t, s.Stats().Received)
+	assert.Positive(t, second.Stats().Received)
+}
+
+func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
+	conn, err := net.ListenUDP("udp", nil)
+	require.NoError(t, err)
+	port := conn.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	client := dial(t, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), port))
+	client.send("early")
+
+	s := start(t, reactor.Config{})
+	_, err = s.reactor.AdoptPacketWith(conn, handling(echo), option(unix.SO_REUSEPORT, 1))
+	require.ErrorContains(t, err, "PacketConfig.Control")
+	_, err = s.reactor.AdoptPacket(struct{ net.PacketConn }{conn}, handling(echo))
+	require.ErrorContains(t, err, "not a UDP socket with a descriptor")
+
+	s.of(s.reactor.AdoptPacket(conn, handling(echo)))
+	client.expect("early")
+	client.exchange("late")
+	require.NoError(t, s.Shutdown(t.Context()))
+	assert.ErrorIs(t, conn.Close(), net.ErrClosed)
+}
+
+func TestAnErrorOnTheSocketDoesNotEndIt(t *testing.T) {
+	// Connected to itself, remote holds its port and refuses everyone else.
+	remote, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer remote.Close()
+	remoteAddr := remote.LocalAddr().(*net.UDPAddr).AddrPort()
+	connect := func(to netip.AddrPort) {
+		raw, err := remote.SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, socket.Control(raw, func(fd socket.FD) error {
+			return unix.Connect(int(fd), &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
+		}))
+	}
+	connect(remoteAddr)
+	s := start(t, reactor.Config{})
+	s.of(s.reactor.AdoptPacket(dial(t, remoteAddr).UDPConn, handling(echo)))
+	require.NoError(t, s.Send([]byte("anyone?"), remoteAddr))
+	testkit.Until(t, "the refusal", func() bool { return s.log.String() != "" })
+	assert.Contains(t, s.log.String(), "connection refused")
+
+	connect(s.addr())
+	require.NoError(t, remote.SetDeadline(time.Now().Add(testkit.Patience)))
+	(&client{UDPConn: remote, t: t}).exchange("now")
+}
