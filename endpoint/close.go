@@ -73,7 +73,6 @@ func (c *Conn) close(reason Reason, cause error) {
 		c.flags |= dead
 	} else if !c.flags.has(dead) {
 		c.active = c.now()
-		c.timing().heard = c.active
 		c.flush()
 	}
 	c.notify()
@@ -146,7 +145,7 @@ func (c *Conn) lingerOver(now time.Duration) {
 		// Without a reset the kernel keeps trying, so the peer may get it yet.
 		c.blame(ReasonTimeout, ErrWriteTimeout)
 		c.undelivered(ReasonTimeout, int64(untaken))
-	case untaken > 0 || now-c.clock.heard < quietTime && now-c.active < lingerTime:
+	case untaken > 0 || now-max(c.active, c.clock.heard) < quietTime && now-c.active < lingerTime:
 		return
 	}
 	c.flags |= dead

@@ -103,6 +103,7 @@ type Conn struct {
 // extra is the state that most connections never need.
 type extra struct {
 	cause         error
+	rejection     error    // what OnError is due to get
 	remote, local net.Addr // in place of the socket's
 	source        netip.Addr
 
@@ -114,6 +115,7 @@ type extra struct {
 	writers      []chan struct{} // waiting for room, oldest first
 	overfilledBy goroutine.ID    // whose write left the output over the limit, in this turn
 	readDeadline time.Time
+	calls        uint32 // counts returns from the user's code, to end a Read that outlives one
 
 	tasks   []task
 	timers  *Timer

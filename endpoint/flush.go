@@ -93,7 +93,9 @@ func (c *Conn) sendFront(q *buffer.Queue) (int, syscall.Errno) {
 func (c *Conn) sent(n int, err syscall.Errno) int {
 	if n > 0 {
 		c.site.sent.Add(uint64(n))
-		if !c.flags.has(prelude) {
+		// A turn that has had input notes the time when it ends, which is soon enough
+		// unless a timeout is running meanwhile.
+		if c.turn == nil || !c.turn.received || c.signals.Load()&(wantRead|wantWrite) != 0 {
 			c.progressed()
 		}
 	} else if err != 0 && err != syscall.EAGAIN {
@@ -125,10 +127,8 @@ func (c *Conn) outputChanged() {
 	} else if c.clock != nil {
 		c.report(0)
 	}
-	if c.turn == nil || c.signals.Load()&wantWrite != 0 {
-		if c.alarmIsLate() {
-			c.post()
-		}
+	if (c.signals.Load()&wantWrite != 0 || c.turn == nil && !c.flags.has(closing)) && c.alarmIsLate() {
+		c.post()
 	}
 	if c.x == nil || c.overLimit() {
 		return

@@ -144,7 +144,7 @@ func (h *Host) Attach(ctx context.Context, set int, fd socket.FD, local, remote 
 	defer c.mu.Unlock()
 	for !c.flags.has(opened) {
 		// An Open that closes the connection has not failed.
-		if c.flags.has(closing) && (c.turn == nil || c.cause() != nil) {
+		if c.flags.has(closing) && (c.turn == nil || c.reason != ReasonOrderly) {
 			return nil, c.failure()
 		}
 		if err := c.await(ctx); err != nil && !c.flags.has(opened) {

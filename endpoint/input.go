@@ -16,6 +16,9 @@ import (
 const (
 	minRead = 4 << 10
 	maxHint = 3
+	// A peer that stops reading leaves its last read in memory. So the largest size is
+	// not used while a lane's stalled output is over this.
+	pressure = 1 << 20
 )
 
 // fill reads once into the input buffer, and returns how many bytes the socket gave.
@@ -31,6 +34,9 @@ func (c *Conn) fill() int {
 }
 
 func (c *Conn) recvInto(b **buffer.Buffer) int {
+	if c.hint == maxHint && c.site.pending.Load() > pressure {
+		c.hint--
+	}
 	size := minRead << (2 * c.hint)
 	*b = c.buffers().Reserve(*b, max(size-len((*b).Bytes()), size/4))
 	room := (*b).Spare()
@@ -124,15 +130,15 @@ func (c *Conn) decode(t *turn) {
 	case err != nil:
 		c.close(ReasonHandler, err)
 	case badFrame != nil:
-		c.reject(t, ReasonBadInput, badFrame)
+		c.reject(ReasonBadInput, badFrame)
 	case !starved && left > 0:
 		c.flags |= undecoded
 	case !starved || c.flags.has(undecoded):
 	case eof:
-		c.reject(t, ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
+		c.reject(ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
 	case left > frameLimit:
 		if _, bounded := codec.(interface{ MaxFrame() int }); !bounded {
-			c.reject(t, ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
+			c.reject(ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
 		}
 	}
 }
@@ -185,11 +191,11 @@ func (c *Conn) Read(p []byte) (int, error) {
 		return 0, errNoCallback
 	}
 	c.signals.Or(interrupted)
-	for call := t.calls; ; {
+	for {
 		switch {
 		case c.flags.has(closing):
 			return 0, c.closedError()
-		case c.turn != t || t.calls != call || c.flags.has(prelude):
+		case c.flags.has(prelude):
 			return 0, errNoCallback
 		case len(p) == 0:
 			return 0, nil
@@ -263,8 +269,8 @@ func (c *Conn) pastReadDeadline() bool {
 // awaitInput waits for the socket to be readable, or for any other change.
 func (c *Conn) awaitInput() error {
 	c.flush() // The peer may be waiting for what was gathered.
-	ctx := context.Background()
-	if deadline := c.extra().readDeadline; !deadline.IsZero() {
+	ctx, call := context.Background(), c.extra().calls
+	if deadline := c.x.readDeadline; !deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
@@ -276,6 +282,9 @@ func (c *Conn) awaitInput() error {
 			c.post()
 		}
 		_ = c.await(ctx) // Read checks the deadline, which may have moved.
+	}
+	if c.x.calls != call {
+		return errNoCallback // The signals are a later Read's now.
 	}
 	if !c.flags.has(closing) {
 		c.signals.And(^wantRead)

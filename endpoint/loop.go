@@ -31,7 +31,10 @@ func (l *onLoop) Ready(events selector.Events) {
 	}
 
 	c.mu.Lock()
-	if events&selector.Failed != 0 && !c.flags.has(dead) {
+	if events&ended != 0 && was&scheduled == 0 {
+		c.readEnd()
+	}
+	if events&selector.Failed != 0 && !c.flags.has(dead|broken) {
 		if err := c.fd.Error(); err != 0 {
 			c.socketFailed("connection", err)
 		}
@@ -45,6 +48,15 @@ func (l *onLoop) Ready(events selector.Events) {
 	}
 	c.notify()
 	c.reconcile()
+}
+
+// readEnd reads a connection that the peer has ended, on the loop. Usually nothing
+// is left, and it closes without a trip to a worker and back.
+func (c *Conn) readEnd() {
+	if c.tls() == nil && c.nextStep(false) == stepRead {
+		c.fill()
+		c.in = c.buffers().Shrink(c.in)
+	}
 }
 
 // Apply answers post.
@@ -80,6 +92,9 @@ func (c *Conn) reconcile() {
 	}
 	if c.flags.has(flushDue) {
 		c.flush()
+	}
+	if c.flags.has(sawEOF) && c.signals.Load()&scheduled == 0 && c.nextStep(false) == stepClose {
+		c.close(ReasonOrderly, nil)
 	}
 	if c.flags&(closing|dead|needHandshake) == closing {
 		c.linger()

@@ -132,7 +132,7 @@ func (c *Conn) drain(ctx context.Context) error {
 			return err
 		}
 	}
-	if c.flags.has(broken | resetPeer) {
+	if c.flags.has(broken|resetPeer) || c.flags.has(closing) && errors.Is(c.cause(), ErrUndelivered) {
 		return c.closedError()
 	}
 	return nil

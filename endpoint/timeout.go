@@ -65,7 +65,7 @@ func (c *Conn) setTimeout(set func(*clock)) {
 // progressed notes that the peer sent or took bytes. A connection that has never
 // had a timeout running is spared reading the clock.
 func (c *Conn) progressed() {
-	if c.clock != nil || c.in != nil || c.x != nil {
+	if c.clock != nil && !c.flags.has(prelude) {
 		c.active = c.now()
 	}
 }
@@ -90,7 +90,7 @@ func (c *Conn) patience() time.Duration {
 		return 0
 	case signals&wantRead != 0:
 		return frame
-	case signals&scheduled != 0 || c.paused():
+	case signals&scheduled != 0 || c.paused() || c.arrivedIsRead():
 		return 0
 	case c.insideFrame() && frame > 0:
 		return frame
@@ -182,15 +182,15 @@ func (c *Conn) checkProgress(now time.Duration) {
 func (c *Conn) handleTimeout(t *turn) {
 	c.flags &^= expired
 	k := c.timing()
-	if t.received || c.active > k.sampled || c.paused() {
+	if t.received || c.active > k.sampled || c.paused() || c.arrivedIsRead() {
 		return
 	}
 	if c.insideFrame() && k.frame > 0 {
-		c.reject(t, ReasonTimeout, ErrFrameTimeout)
+		c.reject(ReasonTimeout, ErrFrameTimeout)
 	} else if h, ok := c.handler.(IdleHandler); ok {
 		c.call(t, func() error { return h.OnIdle(c) })
 		c.active = c.now()
 	} else {
-		c.reject(t, ReasonIdle, ErrIdleTimeout)
+		c.reject(ReasonIdle, ErrIdleTimeout)
 	}
 }

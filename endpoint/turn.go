@@ -30,6 +30,7 @@ const (
 	stepPreamble
 	stepHandshake
 	stepOpen
+	stepReject
 	stepEOF
 	stepTimeout
 	stepShutdown
@@ -46,7 +47,6 @@ type turn struct {
 	began    time.Duration
 	budget   int
 	received bool           // input was read or handled in this turn
-	calls    uint32         // counts returns from the user's code, to end a Read that outlives it
 	held     *buffer.Buffer // the current message's buffer, if Read has moved on from it
 	gatherer
 
@@ -99,6 +99,8 @@ func (c *Conn) runSteps(t *turn) step {
 			c.readPreamble(t)
 		case stepOpen:
 			c.open(t)
+		case stepReject:
+			c.handleRejection(t)
 		case stepEOF:
 			c.handleEOF(t)
 		case stepTimeout:
@@ -134,10 +136,12 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepOpen
 	case hasTask && !afterTask:
 		return stepTask
+	case c.x != nil && c.x.rejection != nil && !working:
+		return stepReject
 	}
 
 	paused := c.paused()
-	arrivedIsRead := f&(draining|warned) == draining && c.clock.arrived == 0
+	arrivedIsRead := c.arrivedIsRead()
 	switch {
 	case !paused && f.has(undecoded):
 		return stepDecode
@@ -155,6 +159,9 @@ func (c *Conn) nextStep(afterTask bool) step {
 	case f.has(broken) && (f.has(sawEOF) && delivered || f.has(userPaused) || c.unhandled()), f.has(cutShort) && delivered && !working:
 		return stepClose
 	case f&(sawEOF|eofHandled) == sawEOF && !paused && !working:
+		if _, ownEOF := c.handler.(EOFHandler); !ownEOF && c.sink() == nil {
+			return stepClose
+		}
 		return stepEOF
 	case f.has(eofHandled) && f.has(writeClosed) && !working:
 		return stepClose
@@ -171,7 +178,12 @@ func (c *Conn) nextStep(afterTask bool) step {
 // paused reports whether anything holds back messages.
 func (c *Conn) paused() bool {
 	return c.flags.has(userPaused|outputFull) || c.unhandled() ||
-		c.x != nil && (c.x.working >= c.site.GoLimit || c.signals.Load()&sinkFull != 0)
+		c.x != nil && (c.x.working >= c.site.GoLimit || c.x.rejection != nil || c.signals.Load()&sinkFull != 0)
+}
+
+// arrivedIsRead reports whether Shutdown has stopped the reading.
+func (c *Conn) arrivedIsRead() bool {
+	return c.flags&(draining|warned) == draining && c.clock.arrived == 0
 }
 
 // unhandled reports whether input has nowhere to go yet, as after a Dial with no Handler.
@@ -183,7 +195,10 @@ func (c *Conn) endTurn(t *turn, next step) {
 	c.stopGathering(t)
 	c.turn = nil
 	c.in = c.buffers().Shrink(c.in)
-	if t.received && !c.flags.has(prelude|closing) {
+	if t.received && !c.flags.has(closing) {
+		if c.insideFrame() {
+			c.timing()
+		}
 		c.progressed()
 	}
 	t.received = false
@@ -223,12 +238,15 @@ func (c *Conn) leave(t *turn) {
 func (c *Conn) enter(t *turn) {
 	c.mu.Lock()
 	t.outside = false
-	t.calls++
 	if t.held != nil {
 		c.buffers().Put(t.held)
 		t.held = nil
 	}
 	if x := c.x; x != nil {
+		x.calls++
+		if c.signals.Load()&(wantRead|stopped) == wantRead {
+			c.signals.And(^wantRead) // A Read on another goroutine has outlived the callback.
+		}
 		if x.overfilledBy != 0 && c.overLimit() && x.overfilledBy == goroutine.Current() {
 			c.flags |= outputFull
 		}
@@ -305,8 +323,6 @@ func (c *Conn) handleEOF(t *turn) {
 		c.enter(t)
 	} else if h, ok := c.handler.(EOFHandler); ok {
 		c.call(t, func() error { return h.OnEOF(c) })
-	} else {
-		c.close(ReasonOrderly, nil)
 	}
 }
 
@@ -325,13 +341,17 @@ func (c *Conn) handleShutdown(t *turn) {
 	}
 }
 
-// reject lets the handler answer a bad frame or a timeout, and closes.
-func (c *Conn) reject(t *turn, reason Reason, err error) {
-	c.blame(reason, err) // before OnError, which may close
-	if h, ok := c.handler.(ErrorHandler); ok && !c.flags.has(closing) {
-		c.leave(t)
-		h.OnError(c, err)
-		c.enter(t)
+// reject ends the input for a bad frame or a timeout. Once the replies to earlier
+// messages are written, the handler may answer it, and the connection closes.
+func (c *Conn) reject(reason Reason, err error) {
+	c.blame(reason, err)
+	c.x.rejection = err
+}
+
+func (c *Conn) handleRejection(t *turn) {
+	if h, ok := c.handler.(ErrorHandler); ok {
+		err := c.x.rejection
+		c.call(t, func() error { h.OnError(c, err); return nil })
 	}
-	c.close(reason, err)
+	c.close(c.reason, nil)
 }

@@ -59,6 +59,8 @@ const (
 // An Executor runs connections' turns. Submit is called on an epoll loop, so it must
 // neither block nor run the job itself. If it returns an error, that connection is
 // aborted. A [*pool.Pool] is recognized: turns reach it in batches, and bypass its queue limit.
+//
+// A job that Submit has taken must run, so stop an Executor after its Reactor.
 type Executor interface {
 	Submit(job func()) error
 }

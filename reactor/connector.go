@@ -61,7 +61,7 @@ func (r *Reactor) ListenWith(network, addr string, p endpoint.Protocol, cfg Conn
 // Adopt serves p on a TCP or Unix listener that is already open, such as one
 // inherited from systemd or from the last process. Once it has succeeded, the
 // Connector closes l at shutdown, which leaves another process that shares the
-// socket undisturbed.
+// socket undisturbed. For that, a Unix socket's file is left in place.
 func (r *Reactor) Adopt(l net.Listener, p endpoint.Protocol) (*Connector, error) {
 	return r.AdoptWith(l, p, ConnectorConfig{})
 }
@@ -75,7 +75,12 @@ func (r *Reactor) AdoptWith(l net.Listener, p endpoint.Protocol, cfg ConnectorCo
 	if err != nil {
 		return nil, err
 	}
-	c.adopted, c.release = true, func() { _ = l.Close() }
+	c.adopted, c.release = true, func() {
+		if unix, ok := l.(*net.UnixListener); ok {
+			unix.SetUnlinkOnClose(false)
+		}
+		_ = l.Close()
+	}
 	if err := c.start(l, cfg); err != nil {
 		return nil, err
 	}

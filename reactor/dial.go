@@ -12,7 +12,7 @@ import (
 
 // Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address, and serves p on the
 // connection. It returns after any TLS handshake and Open, with their errors; ctx
-// bounds only that. A worker that dials does not count against Max meanwhile.
+// bounds only that. A handler may dial, even if its pool has no other worker.
 //
 // p may have neither Handler nor Open. Input then waits for SetHandler or
 // [endpoint.Pipe], and the caller must close the connection.
@@ -29,11 +29,7 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 		p.TLS = p.TLS.Clone()
 		p.TLS.ServerName = host
 	}
-	var (
-		conn net.Conn
-		err  error
-	)
-	r.engine.Blocking(func() { conn, err = d.DialContext(ctx, network, addr) })
+	conn, err := d.DialContext(ctx, network, addr)
 	if err != nil {
 		return nil, err
 	}

@@ -4,9 +4,11 @@ package buffer
 
 import (
 	"math/bits"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/wharf/wharf/internal/socket"
 )
@@ -17,6 +19,8 @@ const (
 
 	// trimShift is the smallest class whose idle buffers give their pages back.
 	trimShift = 14
+	// hugeShift is the smallest class that is kept in a list, not a sync.Pool.
+	hugeShift = 21
 	// trimPeriod is how long such a buffer lies unused first, at the least.
 	trimPeriod = time.Second
 )
@@ -51,13 +55,16 @@ func (b *Buffer) Extend(n int) { b.B = b.B[:len(b.B)+n] }
 // nothing has few. So while large buffers come back, a timer returns the pages
 // of the unused ones to the kernel. It stops when there are none.
 type Pool struct {
-	classes [maxShift + 1]sync.Pool
+	classes [hugeShift]sync.Pool
 	queues  sync.Pool
 
 	epoch    atomic.Uint32
 	trimming atomic.Bool
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// Each P keeps one item of a sync.Pool where trim cannot reach it, which for these
+	// classes is too much. They are weak, so that a collection empties them as well.
+	huge   [maxShift + 1][]weak.Pointer[Buffer]
 	timer  *time.Timer
 	closed bool
 }
@@ -65,23 +72,56 @@ type Pool struct {
 // Get returns an empty buffer with room for at least n bytes.
 func (p *Pool) Get(n int) *Buffer {
 	class := bits.Len(uint(max(n, 1<<minShift) - 1))
-	if class > maxShift {
-		return &Buffer{B: make([]byte, 0, n)}
+	if class <= maxShift {
+		if b := p.take(class); b != nil {
+			return b
+		}
+		n = 1 << class
 	}
-	if b, ok := p.classes[class].Get().(*Buffer); ok {
+	b := &Buffer{B: make([]byte, 0, n)}
+	if class > trimShift {
+		// What the collector takes from the pool stays resident until the next collection.
+		runtime.AddCleanup(b, socket.ReleasePages, b.B[:n])
+	}
+	return b
+}
+
+func (p *Pool) take(class int) (b *Buffer) {
+	if class < hugeShift {
+		b, _ = p.classes[class].Get().(*Buffer)
 		return b
 	}
-	return &Buffer{B: make([]byte, 0, 1<<class)}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for list := &p.huge[class]; b == nil && len(*list) > 0; {
+		last := len(*list) - 1
+		b, *list = (*list)[last].Value(), (*list)[:last]
+	}
+	return b
+}
+
+func (p *Pool) keep(class int, b *Buffer) {
+	if class < hugeShift {
+		p.classes[class].Put(b)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.huge[class] = append(p.huge[class], weak.Make(b))
 }
 
 // Put takes b back. It may be nil.
 func (p *Pool) Put(b *Buffer) {
-	if b == nil || cap(b.B) > 1<<maxShift {
+	if b == nil {
+		return
+	}
+	if cap(b.B) > 1<<maxShift {
+		socket.ReleasePages(b.B[:cap(b.B)])
 		return
 	}
 	class := bits.Len(uint(cap(b.B) - 1))
 	b.B, b.Off, b.Seen, b.epoch = b.B[:0], 0, 0, p.epoch.Load()
-	p.classes[class].Put(b)
+	p.keep(class, b)
 	if class >= trimShift && !p.trimming.Load() {
 		p.trimLater()
 	}
@@ -147,11 +187,7 @@ func (p *Pool) trim() {
 	recent := p.epoch.Add(1) - 1
 	for class := trimShift; class <= maxShift; class++ {
 		var cold, warm []*Buffer
-		for {
-			b, ok := p.classes[class].Get().(*Buffer)
-			if !ok {
-				break
-			}
+		for b := p.take(class); b != nil; b = p.take(class) {
 			if int32(b.epoch-recent) >= 0 {
 				warm = append(warm, b)
 			} else {
@@ -159,7 +195,7 @@ func (p *Pool) trim() {
 			}
 		}
 		for _, b := range warm {
-			p.classes[class].Put(b)
+			p.keep(class, b)
 		}
 		if len(warm) > 0 {
 			p.trimLater()

@@ -92,7 +92,7 @@ func (p *Poller) control(call fault.Call, op, fd int, events uint32, t Token) er
 	_, err := fault.Inject(call, 0)
 	if err == 0 {
 		event := unix.EpollEvent{Events: events, Fd: int32(t.Slot), Pad: int32(t.Generation)}
-		_, _, err = unix.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(p.fd), uintptr(op), uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0)
+		_, _, err = syscall.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(p.fd), uintptr(op), uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0)
 	}
 	if err != 0 {
 		return os.NewSyscallError("epoll_ctl", err)
@@ -106,7 +106,7 @@ func (p *Poller) Poll(events []Event) int {
 		var n uintptr
 		_, err := fault.Inject(fault.EpollWait, 0)
 		if err == 0 {
-			n, _, err = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+			n, _, err = syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 		}
 		if err == 0 {
 			return int(n)
@@ -134,7 +134,7 @@ func (p *Poller) SetDeadline(t time.Time) {
 func (p *Poller) Wake() {
 	one := uint64(1)
 	// It could fail only after 2⁶⁴ calls.
-	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(p.wake), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(p.wake), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
 }
 
 // Close releases both descriptors.

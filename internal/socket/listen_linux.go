@@ -30,7 +30,7 @@ func (fd FD) Accept(shared bool) (FD, Addr, syscall.Errno) {
 			_ = unix.SetNonblock(int(fd), true) // If it fails, so does accept4.
 			conn, _, err = unix.Syscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 		} else if err == 0 {
-			conn, _, err = unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+			conn, _, err = syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 		}
 		switch err {
 		case 0:

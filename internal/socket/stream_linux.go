@@ -28,7 +28,7 @@ func (fd FD) Recv(p []byte) (n int, more bool, err syscall.Errno) {
 	for {
 		var r uintptr
 		if n, err = fault.Inject(fault.Recv, len(p)); err == 0 {
-			r, _, err = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(n), 0, 0, 0)
+			r, _, err = syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(n), 0, 0, 0)
 		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n, err
@@ -45,7 +45,7 @@ func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
 		msg := unix.Msghdr{Iov: &piece, Iovlen: 1}
 		if n, err = fault.Inject(fault.Recv, len(p)); err == 0 {
 			piece.SetLen(n)
-			r, _, err = unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
+			r, _, err = syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
 		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n || msg.Flags&unix.MSG_CTRUNC != 0, err
@@ -58,7 +58,7 @@ func (fd FD) Send(p []byte) (n int, err syscall.Errno) {
 	for {
 		var r uintptr
 		if n, err = fault.Inject(fault.Send, len(p)); err == 0 {
-			r, _, err = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(n), unix.MSG_NOSIGNAL, 0, 0)
+			r, _, err = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(n), unix.MSG_NOSIGNAL, 0, 0)
 		}
 		if err != unix.EINTR {
 			return count(r, err), err
@@ -89,7 +89,7 @@ func (fd FD) sendmsg(pieces [][]byte) (int, syscall.Errno) {
 			}
 			msg := unix.Msghdr{Iov: &vector[0]}
 			msg.SetIovlen(len(pieces))
-			r, _, err = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
+			r, _, err = syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
 		}
 		if err != unix.EINTR {
 			return count(r, err), err
@@ -123,7 +123,7 @@ func (fd FD) ReadAt(p []byte, offset int64) (int, syscall.Errno) {
 func (fd FD) CloseWrite() syscall.Errno {
 	_, err := fault.Inject(fault.Shutdown, 0)
 	if err == 0 {
-		_, _, err = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
+		_, _, err = syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
 	}
 	return err
 }
