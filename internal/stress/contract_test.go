@@ -73,8 +73,9 @@ func (s *session) judgeCause() {
 }
 
 func (s *session) judgeOutput() {
-	// Without a cause, or with one that closes as Close does, the peer gets everything.
-	complete := !s.mayLoseOutput() || s.cause == nil && !s.resets()
+	// A peer that reads to the end gets everything, unless the cause says otherwise.
+	admitted := errors.Is(s.cause, endpoint.ErrUndelivered) || errors.Is(s.cause, endpoint.ErrAborted) || s.injected()
+	complete := !s.mayLoseOutput() || !admitted && !s.resets()
 	if !s.mayLoseOutput() && s.readErr != io.EOF { //nolint:errorlint // not ErrUnexpectedEOF, nor anything wrapped
 		s.violated("the peer did not get a clean end of the stream")
 	}
@@ -87,7 +88,7 @@ func (s *session) judgeOutput() {
 		switch {
 		case at < 0 && accepted && complete:
 			s.violated("write #%d was accepted and lost", a.id)
-		case at >= 0 && !accepted && (complete || errors.Is(r.err, endpoint.ErrFull)):
+		case at >= 0 && !accepted && (!s.mayLoseOutput() || errors.Is(r.err, endpoint.ErrFull)):
 			s.violated("write #%d was refused and arrived", a.id)
 		case accepted:
 			ahead := s.frames
