@@ -7,8 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/wharf/wharf/internal/buffer"
@@ -17,10 +15,6 @@ import (
 )
 
 const (
-	// Writes are gathered up to gatherLimit bytes, and for gatherTime, to which Go's
-	// timers may add a millisecond.
-	gatherLimit = 64 << 10
-	gatherTime  = time.Millisecond
 	// From directSize on, a system call of its own costs a write less than a copy does.
 	directSize = 32 << 10
 	// Up to joinSize, joining the pieces of a Writev costs less than sendmsg does.
@@ -235,57 +229,4 @@ func (c *Conn) wrote() error {
 		}
 	}
 	return nil
-}
-
-// gatherer holds back a turn's writes, so that replies to pipelined requests, and
-// all but the first of one callback's writes, leave together. A timer sends them
-// if the handler blocks.
-type gatherer struct {
-	wrote, watching bool
-	timer           *time.Timer
-	conn            atomic.Pointer[Conn] // the timer's, which may fire after the turn
-}
-
-func (c *Conn) gathering() bool {
-	return c.turn != nil && (c.turn.wrote || c.turn.pipelined.Load())
-}
-
-func (g *gatherer) watch(c *Conn) {
-	if g.watching {
-		return
-	}
-	g.watching = true
-	g.conn.Store(c)
-	if g.timer == nil {
-		g.timer = time.AfterFunc(gatherTime, g.expire)
-	} else {
-		g.timer.Reset(gatherTime)
-	}
-}
-
-func (g *gatherer) expire() {
-	c := g.conn.Load()
-	if c == nil {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.turn != nil && &c.turn.gatherer == g {
-		g.wrote, g.watching = false, false
-		c.flush()
-	}
-}
-
-func (c *Conn) stopGathering(t *turn) {
-	if t.watching {
-		t.timer.Stop()
-		c.flush()
-	}
-	if t.conn.Load() != nil {
-		t.conn.Store(nil)
-	}
-	if t.pipelined.Load() {
-		t.pipelined.Store(false)
-	}
-	t.wrote, t.watching = false, false
 }

@@ -1,0 +1,127 @@
+package endpoint
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+)
+
+// Read takes the bytes that follow the current message, buffered ones first, past
+// the codec. That is how a large body streams. It works while a callback runs,
+// one call at a time.
+//
+// It waits if there are none, without counting against the pool's Max. It returns
+// [io.EOF] at the peer's FIN, and [ErrFrameTimeout] after a gap of FrameTimeout.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.turn
+	if t == nil {
+		return 0, errNoCallback
+	}
+	c.signals.Or(interrupted)
+	for {
+		switch {
+		case c.flags.has(closing):
+			return 0, c.closedError()
+		case c.flags.has(prelude):
+			return 0, errNoCallback
+		case len(p) == 0:
+			return 0, nil
+		case c.pastReadDeadline():
+			return 0, os.ErrDeadlineExceeded
+		case len(c.in.Bytes()) > 0:
+			n := copy(p, c.in.Bytes())
+			c.in.Off += n
+			c.in.Seen = 0
+			c.flags |= undecoded
+			return n, nil
+		case c.flags.has(sawEOF) && c.flags.has(broken|cutShort):
+			return 0, c.x.cause
+		case c.flags.has(sawEOF):
+			return 0, io.EOF
+		case c.signals.Load()&readable == 0:
+			if err := c.awaitInput(); err != nil {
+				return 0, err
+			}
+		case len(p) >= minRead && c.tls() == nil:
+			if n := c.recv(p); n > 0 {
+				return n, nil
+			}
+		default:
+			if t.held == nil {
+				t.held, c.in = c.in, nil // The current message must outlive this.
+			}
+			c.fill()
+		}
+	}
+}
+
+// ReadByte is Read for one byte.
+func (c *Conn) ReadByte() (byte, error) {
+	var one [1]byte
+	_, err := c.Read(one[:])
+	return one[0], err
+}
+
+// Unread returns how many bytes have arrived behind the current message, buffered or
+// still in the kernel. Under TLS, those not yet decrypted count at their size on the
+// wire. It works while a callback runs, and costs a system call.
+func (c *Conn) Unread() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.turn == nil || c.flags.has(closing) {
+		return 0
+	}
+	n := len(c.in.Bytes()) + c.fd.Unread()
+	if l := c.tls(); l != nil {
+		n += len(l.raw.Bytes())
+	}
+	return n
+}
+
+// SetReadDeadline makes Read fail with [os.ErrDeadlineExceeded] from t on, even a
+// Read that is already waiting. The zero time means never. Messages are not affected.
+func (c *Conn) SetReadDeadline(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.x != nil || !t.IsZero() {
+		c.extra().readDeadline = t
+		c.notify()
+	}
+}
+
+func (c *Conn) pastReadDeadline() bool {
+	return c.x != nil && !c.x.readDeadline.IsZero() && time.Until(c.x.readDeadline) <= 0
+}
+
+// awaitInput waits for the socket to be readable, or for any other change.
+func (c *Conn) awaitInput() error {
+	c.flush() // The peer may be waiting for what was gathered.
+	ctx, call := context.Background(), c.extra().calls
+	if deadline := c.x.readDeadline; !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	if c.signals.Or(wantRead)&readable == 0 && !c.flags.has(closing) {
+		c.active = c.now()
+		c.flags &^= expired
+		if c.alarmIsLate() {
+			c.post()
+		}
+		_ = c.await(ctx) // Read checks the deadline, which may have moved.
+	}
+	if c.x.calls != call {
+		return errNoCallback // The signals are a later Read's now.
+	}
+	if !c.flags.has(closing) {
+		c.signals.And(^wantRead)
+	}
+	if c.flags.has(expired) && c.signals.Load()&readable == 0 {
+		c.flags &^= expired
+		return ErrFrameTimeout
+	}
+	return nil
+}

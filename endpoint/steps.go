@@ -1,0 +1,162 @@
+package endpoint
+
+import "errors"
+
+// step is one thing that a turn can do.
+type step uint8
+
+const (
+	stepNone step = iota
+	stepRead
+	stepDecode
+	stepTask
+	stepPreamble
+	stepHandshake
+	stepOpen
+	stepReject
+	stepEOF
+	stepTimeout
+	stepShutdown
+	stepClose
+	stepFinish
+)
+
+// nextStep is the order of a connection's callbacks. The loop asks it too, to
+// learn whether a turn is needed. Tasks and input alternate, so that neither starves.
+func (c *Conn) nextStep(afterTask bool) step {
+	f := c.flags
+	hasTask, working := c.x != nil && len(c.x.tasks) > 0, c.x != nil && c.x.working > 0
+	switch {
+	case f.has(finished):
+		return stepNone
+	case c.fd < 0 && !working:
+		return stepFinish
+	case f.has(dead):
+		return stepNone
+	case f.has(prelude):
+		return c.preludeStep()
+	case f.has(closing | refused):
+		return stepNone
+	case !f.has(opened):
+		return stepOpen
+	case hasTask && !afterTask:
+		return stepTask
+	case c.x != nil && c.x.rejection != nil && !working:
+		return stepReject
+	}
+
+	paused := c.paused()
+	arrivedIsRead := c.arrivedIsRead()
+	switch {
+	case !paused && f.has(undecoded):
+		return stepDecode
+	case !paused && !f.has(sawEOF) && !arrivedIsRead && c.signals.Load()&readable != 0:
+		return stepRead
+	case !f.has(broken|sawEOF|draining|expired) && !hasTask:
+		return stepNone
+	}
+
+	// Tasks and work started with Go may still owe the peer replies.
+	working = working || hasTask
+	_, ownShutdown := c.handler.(ShutdownHandler)
+	delivered := !f.has(undecoded) || len(c.in.Bytes()) == 0
+	switch {
+	case f.has(broken) && (f.has(sawEOF) && delivered || f.has(userPaused) || c.unhandled()), f.has(cutShort) && delivered && !working:
+		return stepClose
+	case f&(sawEOF|eofHandled) == sawEOF && !paused && !working:
+		if _, ownEOF := c.handler.(EOFHandler); !ownEOF && c.sink() == nil {
+			return stepClose
+		}
+		return stepEOF
+	case f.has(eofHandled) && f.has(writeClosed) && !working:
+		return stepClose
+	case arrivedIsRead && delivered && (ownShutdown || !working), f&(draining|warned) == draining && c.unhandled():
+		return stepShutdown
+	case f.has(expired):
+		return stepTimeout
+	case hasTask:
+		return stepTask
+	}
+	return stepNone
+}
+
+// paused reports whether anything holds back messages.
+func (c *Conn) paused() bool {
+	return c.flags.has(userPaused|outputFull) || c.unhandled() ||
+		c.x != nil && (c.x.working >= c.site.GoLimit || c.x.rejection != nil || c.signals.Load()&sinkFull != 0)
+}
+
+// arrivedIsRead reports whether Shutdown has stopped the reading.
+func (c *Conn) arrivedIsRead() bool {
+	return c.flags&(draining|warned) == draining && c.clock.arrived == 0
+}
+
+// unhandled reports whether input has nowhere to go yet, as after a Dial with no Handler.
+func (c *Conn) unhandled() bool { return c.handler == nil && c.sink() == nil }
+
+func (c *Conn) open(t *turn) {
+	var (
+		h   Handler
+		err error
+	)
+	if open := c.site.Open; open != nil {
+		c.leave(t)
+		h, err = open(c)
+		c.enter(t)
+		c.active = c.now()
+	}
+	if h != nil {
+		c.handler = h
+	}
+	if err == nil && c.unhandled() && !c.site.dialed && !c.flags.has(closing) {
+		err = errors.New("endpoint: Protocol.Open returned no Handler")
+	}
+	if err != nil {
+		c.handler = nil
+		c.close(ReasonHandler, err)
+		return
+	}
+	c.flags |= opened
+	c.notify()
+}
+
+func (c *Conn) handleEOF(t *turn) {
+	c.flags |= eofHandled
+	if sink := c.sink(); sink != nil {
+		c.leave(t)
+		_ = sink.CloseWrite() // If the sink is closing, it closes this end too.
+		c.enter(t)
+	} else if h, ok := c.handler.(EOFHandler); ok {
+		c.call(t, func() error { return h.OnEOF(c) })
+	}
+}
+
+func (c *Conn) handleShutdown(t *turn) {
+	c.flags |= warned
+	if c.sink() != nil {
+		// As if the peer had finished: replies still come back through the pipe.
+		c.flags |= sawEOF
+	} else if h, ok := c.handler.(ShutdownHandler); ok {
+		c.call(t, func() error { return h.OnShutdown(c) })
+		if c.sink() == nil {
+			c.flags |= warned // A handler that OnShutdown has set knows already.
+		}
+	} else {
+		c.close(ReasonOrderly, nil)
+	}
+}
+
+// reject ends the input for a bad frame or a timeout. Once the replies to earlier
+// messages are written, the handler may answer it, and the connection closes.
+func (c *Conn) reject(reason Reason, err error) {
+	c.blame(reason, err)
+	c.x.rejection = err
+}
+
+func (c *Conn) handleRejection(t *turn) {
+	if h, ok := c.handler.(ErrorHandler); ok {
+		err := c.x.rejection
+		c.call(t, func() error { h.OnError(c, err); return nil })
+	}
+	c.close(c.reason, nil)
+}
