@@ -34,15 +34,25 @@ func (s *session) did(verbs ...verb) bool {
 
 func (s *session) injected() bool { return s.fatal != 0 && errors.Is(s.cause, s.fatal) }
 
-// mayLoseOutput reports whether anything happened that is allowed to.
-func (s *session) mayLoseOutput() bool {
-	return s.resets() || s.stop == "Close" || s.did(abort) || s.injected() || s.fatal != 0 && errors.Is(s.cause, endpoint.ErrUndelivered) ||
-		s.patience > 0 && s.cause != nil
+// disrupted reports whether the scenario itself did something that may lose output.
+func (s *session) disrupted() bool {
+	return s.resets() || s.stop == "Close" || s.did(abort) || s.patience > 0 && s.cause != nil && s.cutOff()
 }
+
+// struck reports whether the failed system call hit this connection. An earlier cause may hide it.
+func (s *session) struck() bool {
+	return s.injected() || s.fatal != 0 && s.cause != nil && s.cutOff() && !s.disrupted()
+}
+
+func (s *session) cutOff() bool {
+	return !errors.Is(s.readErr, io.EOF) || errors.Is(s.cause, endpoint.ErrUndelivered)
+}
+
+func (s *session) mayLoseOutput() bool { return s.disrupted() || s.struck() }
 
 // mayLoseInput leaves out Shutdown, which may lose only some.
 func (s *session) mayLoseInput() bool {
-	return s.mayLoseOutput() || s.did(closeConn, fail, crash, exit) || s.fatal != 0 && s.cause != nil
+	return s.mayLoseOutput() || s.did(closeConn, fail, crash, exit) || s.patience > 0 && s.cause != nil
 }
 
 func (s *session) judgeCause() {
@@ -67,17 +77,14 @@ func (s *session) judgeCause() {
 	default:
 		s.violated("nothing that happened explains the cause")
 	}
-	if is(endpoint.ErrUndelivered) && !s.mayLoseOutput() {
-		s.violated("output was dropped for no reason")
-	}
 }
 
 func (s *session) judgeOutput() {
 	// A peer that reads to the end gets everything, unless the cause says otherwise.
 	admitted := errors.Is(s.cause, endpoint.ErrUndelivered) || errors.Is(s.cause, endpoint.ErrAborted) || s.injected()
 	complete := !s.mayLoseOutput() || !admitted && !s.resets()
-	if !s.mayLoseOutput() && s.readErr != io.EOF { //nolint:errorlint // not ErrUnexpectedEOF, nor anything wrapped
-		s.violated("the peer did not get a clean end of the stream")
+	if !s.mayLoseOutput() && s.cutOff() {
+		s.violated("the output was cut off for no reason")
 	}
 	for _, a := range s.actions {
 		r := &s.acted[a.id]

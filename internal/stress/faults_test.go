@@ -71,7 +71,7 @@ func TestModelLosesOneConnectionAtMostToAFailedCall(t *testing.T) {
 		p.arm = func() { failOnce(trial, call, n, p.fatal) }
 		struck := 0
 		for _, s := range p.run(trial) {
-			if s.injected() {
+			if s.struck() {
 				struck++
 			}
 		}

@@ -90,6 +90,7 @@ type life struct {
 	hooks               bool          // the handler has OnEOF, OnIdle and OnShutdown
 	patience            time.Duration // the frame and write timeouts, if not 0
 
+	sizeCap int       // Small lives are quick, so more of them run.
 	actions []*action // all of them, by id
 }
 
@@ -106,8 +107,8 @@ func oneOf[T any](t *rapid.T, label string, choices ...T) T {
 	return rapid.SampledFrom(choices).Draw(t, label)
 }
 
-func drawSize(t *rapid.T) int {
-	most := oneOf(t, "magnitude", 100, 5<<10, 100, 70<<10, 5<<10, 100, 70<<10, largest)
+func (l *life) drawSize(t *rapid.T) int {
+	most := min(l.sizeCap, oneOf(t, "magnitude", 100, 5<<10, 100, 70<<10, 5<<10, 100, 70<<10, largest))
 	return most - rapid.IntRange(0, most).Draw(t, "less")
 }
 
@@ -131,6 +132,7 @@ func drawLife(t *rapid.T) *life {
 	l := &life{
 		ending: oneOf(t, "ending", settle, halfClose, reset, settle, truncate, halfCloseReset), endDelay: drawDelay(t),
 		hooks: rapid.Bool().Draw(t, "hooks"), patience: oneOf(t, "patience", 0, 0, 0, 0, 0, 2*time.Millisecond),
+		sizeCap: oneOf(t, "size cap", 5<<10, largest, 100),
 	}
 	// Most lives have at most one way to end early, so that the checks can be strict.
 	endings := oneOf(t, "early endings", nil, []verb{closeConn}, nil, []verb{closeWrite}, []verb{abort}, []verb{fail, crash, exit},
@@ -143,7 +145,7 @@ func drawLife(t *rapid.T) *life {
 		l.actors = append(l.actors, l.drawActions(t, outside, endings, 12))
 	}
 	for id := range oneOf(t, "messages", 3, 8, 1, 24, 0) {
-		m := &message{id: id, size: drawSize(t), actions: l.drawActions(t, inMessage, endings, 3)}
+		m := &message{id: id, size: l.drawSize(t), actions: l.drawActions(t, inMessage, endings, 3)}
 		if rapid.Bool().Draw(t, "split") {
 			m.split, m.gap = rapid.IntRange(1, largest).Draw(t, "at"), drawDelay(t)
 		}
@@ -161,7 +163,7 @@ func (l *life) drawActions(t *rapid.T, where place, endings []verb, most int) (a
 		verbs = append(verbs, read, read)
 	}
 	for range most - rapid.IntRange(0, most).Draw(t, "fewer") {
-		a := &action{id: len(l.actions), verb: oneOf(t, "verb", verbs...), place: where, size: drawSize(t), delay: drawDelay(t)}
+		a := &action{id: len(l.actions), verb: oneOf(t, "verb", verbs...), place: where, size: l.drawSize(t), delay: drawDelay(t)}
 		if len(endings) > 0 && rapid.IntRange(0, 15).Draw(t, "ends") == 5 {
 			a.verb = oneOf(t, "how", endings...)
 		}
