@@ -10,9 +10,9 @@ const maxRefusals = 1024
 
 var errBusy = errors.New("endpoint: refused: too many connections")
 
-// admit applies the limits to a new connection. Refusing one needs no worker, since
-// limits are reached when the workers are busiest.
-func (h *Host) admit(c *Conn) {
+// admit applies the limits to a new connection, and reports whether to keep it, if only
+// for the busy reply. Refusing needs no worker: limits are reached when those are busiest.
+func (h *Host) admit(c *Conn) (keep bool) {
 	spare := h.engine.Descriptors.Take()
 	if spare && h.admitted.TryTake() {
 		if h.engine.Admitted.TryTake() {
@@ -22,18 +22,18 @@ func (h *Host) admit(c *Conn) {
 		}
 	}
 	if c.flags.has(admitted) && (c.flags.has(needPreamble) || h.admitSource(c)) {
-		return
+		return true
 	}
 	c.refuse()
 	c.logRefusal()
 	if len(h.busy) > 0 && spare && h.refusing.TryTake() {
 		c.flags |= lingersBusy
-		return
+		return true
 	}
 	if len(h.busy) > 0 && c.tls() == nil {
 		_, _ = c.fd.Send(h.busy) // It arrives unless the peer has spoken first.
 	}
-	c.flags |= closing | dead
+	return false
 }
 
 // admitSource applies the limit per source, once the real source is known.

@@ -103,7 +103,13 @@ func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 	if h.preamble != nil && h.preamble.Expect(c.remoteAddr()) {
 		c.flags |= needPreamble
 	}
-	h.admit(c)
+	if !h.admit(c) {
+		// Here and now, or a burst would use up the descriptors that are held in reserve.
+		fd.Close()
+		h.discharge(c)
+		l.closed[ReasonRefused].Add(1)
+		return nil
+	}
 	h.live.Add(1)
 	l.attached(c)
 	if claim = claim && !c.flags.has(refused); claim {
