@@ -67,7 +67,7 @@ func (r Reason) String() string {
 
 // level keeps the log quiet about what every server sees all day, unless it cost output.
 func (r Reason) level(cause error) slog.Level {
-	routine := r == ReasonOrderly || r == ReasonPeerLost || r == ReasonIdle || cause == ErrAborted //nolint:errorlint // only Abort(nil)
+	routine := r == ReasonOrderly || r == ReasonPeerLost || r == ReasonIdle || errors.Is(cause, ErrAborted)
 	if routine && !errors.Is(cause, ErrUndelivered) {
 		return slog.LevelDebug
 	}
