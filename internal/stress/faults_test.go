@@ -89,7 +89,14 @@ var converse = testkit.Script{
 
 // conversation is the peer's side of converse. Whatever arrives must be right, even if it fails.
 func conversation(t *testing.T, server *testkit.Server) error {
-	peer := server.Socket()
+	var peer *testkit.Peer
+	if server.Dialed {
+		peer = server.Socket()
+	} else if conn, err := net.Dial(server.Addr.Network(), server.Addr.String()); err == nil {
+		peer = testkit.NewPeer(t, conn)
+	} else {
+		return err // The reset can come before the dial has returned.
+	}
 	defer peer.Raw.Close()
 	if server.Transport == testkit.TLS {
 		if err := peer.Handshake(server.PeerTLS, server.Dialed); err != nil {
@@ -156,39 +163,43 @@ func failInConversation(t *testing.T, k testkit.Case, call fault.Call, n int64) 
 	return reached
 }
 
-// A real EAGAIN is followed by an edge. Here the peer's next byte provides that,
-// since every event carries the socket's whole readiness.
+// A real EAGAIN is followed by an edge. Here the peer sends a byte after each
+// invented one, since every event carries the socket's whole readiness.
 func TestWorkResumesAtTheEdgeAfterEAGAIN(t *testing.T) {
-	var invent atomic.Bool
-	defer fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
-		if (call == fault.Recv || call == fault.Send || call == fault.SendFile) && rand.N(2) == 0 && invent.Load() {
-			return 0, syscall.EAGAIN
-		}
-		return min(size, 16<<10), 0
-	})()
+	const most = 100 // So few bytes always fit in the socket.
 	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
 		peer, conn := k.Serve(t, testkit.Script{Message: testkit.Echo}).Connect()
-		peer.Exchange("hello")
-		invent.Store(true)
-		defer invent.Store(false)
+		var invented atomic.Int64
+		nudges := make(chan struct{}, most)
+		defer fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+			if (call == fault.Recv || call == fault.Send || call == fault.SendFile) && rand.N(2) == 0 && invented.Add(1) <= most {
+				nudges <- struct{}{}
+				return 0, syscall.EAGAIN
+			}
+			return min(size, 8<<10), 0
+		})()
 		require.NoError(t, sendAsFile(conn.Conn, farewell))
 
-		stream := testkit.Pattern(4, 1<<20)
-		const bulk = 200 << 10
+		bulk := testkit.Pattern(4, 64<<10)
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
 		nudging := testkit.Async(func() error {
-			_, err := peer.Write(stream[:bulk])
-			for at := bulk; err == nil && ctx.Err() == nil && at < len(stream); at++ {
-				_, err = peer.Write(stream[at : at+1])
-				time.Sleep(200 * time.Microsecond)
+			_, err := peer.Write(bulk)
+			for err == nil {
+				select {
+				case <-nudges:
+					_, err = peer.Write([]byte{0})
+				case <-ctx.Done():
+					return nil
+				}
 			}
 			return err
 		})
 		peer.ExpectBytes(farewell)
-		peer.ExpectBytes(stream[:bulk])
+		peer.ExpectBytes(bulk)
 		stop()
 		require.NoError(t, <-nudging)
+		require.NotZero(t, invented.Load())
 		require.False(t, conn.Closed())
 	})
 }
