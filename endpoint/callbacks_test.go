@@ -1,0 +1,461 @@
+package endpoint_test
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+func TestCallbacksRunInOrderFromOpenToClose(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo, EOF: shut}).Connect()
+		peer.Exchange("one\ntwo\n")
+		peer.Exchange("three\n")
+		peer.Finish()
+		require.NoError(t, conn.Cause())
+		assert.Equal(t, []string{"open", "message one", "message two", "message three", "eof", "close"}, conn.Events())
+	})
+}
+
+func TestOneHandlerServesEveryConnection(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
+		a, b := rig.Peer(), rig.Peer()
+		a.Exchange("a")
+		b.Exchange("b")
+		a.Finish()
+		b.Finish()
+	})
+}
+
+func TestOpenMaySpeakFirst(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		k.Serve(t, Script{Open: func(c *Conn) error { return say(c, "220 ready\n") }}).Peer().Expect("220 ready\n")
+	})
+}
+
+func TestMessagesWaitForABlockedOpen(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer := k.Serve(t, Script{Message: testkit.Echo, Open: func(*Conn) error { gate.Wait(); return nil }}).Peer()
+		peer.Send("early")
+		peer.ExpectSilence(moment)
+		gate.Open()
+		peer.Expect("early")
+	})
+}
+
+func TestFailedOpenHasNoMoreCallbacks(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Open: func(c *Conn) error { _ = say(c, "go away"); return errBoom }})
+		peer, conn := s.Connect()
+		peer.Send("ignored")
+		peer.Expect("go away")
+		peer.Finish()
+		if k.Dialed {
+			require.ErrorIs(t, s.DialError(), errBoom)
+		}
+		require.NoError(t, s.Shutdown())
+		assert.Equal(t, []string{"open"}, conn.Events())
+	})
+}
+
+func TestOpenThatClosesStillGetsOnClose(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Open: func(c *Conn) error { _ = say(c, "full"); return c.Close() }}).Connect()
+		peer.Expect("full")
+		peer.Finish()
+		require.NoError(t, conn.Cause())
+	})
+}
+
+func TestOpenWithoutAHandlerIsReported(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(*Conn) (endpoint.Handler, error) { return nil, nil }})
+		peer := rig.Peer()
+		peer.ExpectEOF()
+		peer.Finish()
+		require.NoError(t, rig.Shutdown())
+		assert.Contains(t, rig.Log.String(), "returned no Handler")
+	}, testkit.Accepted)
+}
+
+func TestMessagesTimersAndTasksNeverOverlap(t *testing.T) {
+	const rounds = 200
+	each(t, func(t *testing.T, k Case) {
+		calls := 0 // Unguarded, so that the race detector judges too.
+		count := func(c *Conn) error {
+			runtime.Gosched()
+			if calls++; calls == 3*rounds {
+				return say(c, "done")
+			}
+			return nil
+		}
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error { return count(c) }}).Connect()
+		for i := range rounds {
+			peer.Send("m\n")
+			require.NoError(t, conn.Do(conn.Task("task", count)))
+			conn.AfterFunc(time.Duration(i)*10*time.Microsecond, conn.Task("timer", count))
+		}
+		peer.Expect("done")
+	})
+}
+
+func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, _ := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		peer.Send("block\nquick\n")
+		peer.ExpectSilence(moment)
+		gate.Open()
+		peer.Expect("block\nquick\n")
+	})
+}
+
+func TestOnCloseWaitsForABlockedHandlerWhoseAddressesStayValid(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		block(peer, conn)
+		reset(t, peer, conn)
+		require.Error(t, cancelled(t, conn.Conn))
+		time.Sleep(moment)
+		require.False(t, conn.Closed())
+		addressesHold := func() {
+			assert.Equal(t, peer.LocalAddr().String(), conn.RemoteAddr().String())
+			assert.Equal(t, peer.RemoteAddr().String(), conn.LocalAddr().String())
+			if k.Transport != testkit.Unix {
+				assert.Equal(t, peer.LocalAddr().String(), conn.RemoteAddrPort().String())
+			}
+		}
+		addressesHold()
+		gate.Open()
+		require.Error(t, conn.Cause())
+		addressesHold()
+	})
+}
+
+func TestBlockedHandlersDelayNoOtherConnection(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: reactor.Config{SelectSets: 1}, Protocol: lines, Message: blockOn(testkit.NewGate(t))})
+		for range 12 { // More than the pool starts with.
+			block(s.Connect())
+		}
+		s.Peer().Exchange("served\n")
+	})
+}
+
+func TestFloodLeavesTheOnlyWorkerToOthersToo(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: oneWorker, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "ping" {
+				return c.Send(msg)
+			}
+			time.Sleep(time.Millisecond) // so that the flood is never used up
+			return nil
+		}})
+		flooder, flooded := s.Connect()
+		quiet, _ := s.Connect()
+		flood := testkit.Async(func() (err error) {
+			for err == nil {
+				_, err = flooder.Write(bulk(miB))
+			}
+			return err
+		})
+		testkit.Until(t, "the flood", func() bool { return flooded.Received() > 0 })
+		for range 10 {
+			quiet.Exchange("ping")
+		}
+		require.False(t, testkit.Ready(flood))
+	})
+}
+
+func TestEndlessTasksLeaveTheOnlyWorkerToOthersToo(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: oneWorker, Message: testkit.Echo})
+		own, conn := s.Connect()
+		other, _ := s.Connect()
+		var again func() error
+		again = func() error { time.Sleep(time.Millisecond); return conn.Do(again) }
+		require.NoError(t, conn.Do(again))
+		other.Exchange("other")
+		own.Exchange("own")
+	})
+}
+
+func TestOnlyWorkerMayWriteToWakeAndCloseAnotherConnection(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var target atomic.Pointer[Session]
+		s := k.Serve(t, Script{Config: oneWorker, Message: func(*Conn, []byte) error {
+			other := target.Load()
+			if err := write(other.Conn, bulk(backlog)); err != nil {
+				return err
+			}
+			if err := say(other.Conn, "tail"); err != nil { // This one waits for room.
+				return err
+			}
+			return other.Do(other.Close)
+		}})
+		driver, _ := s.Connect()
+		peer, conn := s.Connect()
+		target.Store(conn)
+		driver.Send("go")
+		peer.ExpectBytes(bulk(backlog))
+		peer.Expect("tail")
+		peer.ExpectEOF()
+		peer.Finish()
+		require.NoError(t, conn.Cause())
+	})
+}
+
+func TestSlowHandlerStallsTheSenderAndLosesNothing(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Message: func(c *Conn, msg []byte) error { gate.Wait(); return c.Send(msg) }})
+		peer, _ := s.Connect()
+		sent := peer.Pour(bulk(backlog))
+		stillWaiting(t, sent)
+		assert.Less(t, s.Reactor.Stats().Received, uint64(512*kiB))
+		gate.Open()
+		peer.ExpectBytes(bulk(backlog))
+		require.NoError(t, outcome(t, sent))
+	})
+}
+
+func TestMessageIsUnchangedUntilItsCallbackReturns(t *testing.T) {
+	const clients, frames, size = 8, 10, 3000
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{
+			Config: reactor.Config{SelectSets: 4}, Protocol: endpoint.Protocol{Codec: codec.Fixed(size)},
+			Message: func(c *Conn, msg []byte) error { time.Sleep(time.Millisecond); return c.Send(msg) },
+		})
+		var peers []*Peer
+		for range clients {
+			peers = append(peers, s.Peer())
+		}
+		const piece = frames * size / 16 // cuts every frame
+		for at := 0; at < frames*size; at += piece {
+			for i, peer := range peers {
+				peer.SendBytes(pattern()[i*miB+at:][:piece])
+			}
+		}
+		for i, peer := range peers {
+			peer.ExpectBytes(pattern()[i*miB:][:frames*size])
+		}
+	})
+}
+
+func TestAppendingToAMessageLeavesTheNextAlone(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			return c.Send(append(msg, "!!!"...))
+		}}).Peer()
+		peer.Send("a\nb\nc\n")
+		peer.Expect("a!!!\nb!!!\nc!!!\n")
+	})
+}
+
+func TestHandlerErrorClosesAfterEarlierReplies(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			_ = write(c, bulk(backlog))
+			return errBoom
+		}}).Connect()
+		peer.Send("first\nsecond\n")
+		peer.ExpectBytes(bulk(backlog))
+		peer.Finish()
+		require.ErrorIs(t, conn.Cause(), errBoom)
+		assert.Equal(t, []string{"open", "message first", "close"}, conn.Events())
+	})
+}
+
+// failIn returns a script that echoes lines, with a callback that fails once armed,
+// and the way to make a connection reach that callback.
+func failIn(callback string, fail func(*Conn) error) (s Script, provoke func(*Peer, *Session)) {
+	s = Script{Config: oneWorker, Protocol: lines, Message: testkit.Echo}
+	switch callback {
+	case "OnMessage":
+		s.Message = func(c *Conn, msg []byte) error {
+			if string(msg) == "fail" {
+				return fail(c)
+			}
+			return c.Send(msg)
+		}
+		return s, func(p *Peer, _ *Session) { p.Send("fail\n") }
+	case "OnEOF":
+		s.EOF = fail
+		return s, func(p *Peer, _ *Session) { p.HalfClose() }
+	case "OnIdle":
+		s.Idle = fail
+		return s, func(_ *Peer, c *Session) { c.SetIdleTimeout(time.Millisecond) }
+	case "Do":
+		return s, func(_ *Peer, c *Session) { _ = c.Do(c.Task("task", fail)) }
+	case "AfterFunc":
+		return s, func(_ *Peer, c *Session) { c.AfterFunc(0, c.Task("timer", fail)) }
+	}
+	return s, func(_ *Peer, c *Session) { _ = c.Go(func() error { return fail(c.Conn) }) }
+}
+
+func panicking(*Conn) error { panic("kaboom") }
+
+func exiting(*Conn) error { runtime.Goexit(); return nil }
+
+func TestFailingCallbackCostsOnlyItsConnection(t *testing.T) {
+	failures := []struct {
+		name   string
+		fail   func(*Conn) error
+		cause  error
+		logged string // a frame of the stack
+	}{
+		{"error", func(*Conn) error { return errBoom }, errBoom, ""},
+		{"panic", panicking, endpoint.ErrPanic, "endpoint_test.panicking"},
+		{"Goexit", exiting, endpoint.ErrPanic, "endpoint_test.exiting"},
+	}
+	for _, callback := range []string{"OnMessage", "OnEOF", "OnIdle", "Do", "AfterFunc", "Go"} {
+		for _, f := range failures {
+			t.Run(f.name+" in "+callback, func(t *testing.T) {
+				each(t, func(t *testing.T, k Case) {
+					script, provoke := failIn(callback, func(c *Conn) error { _ = say(c, "last words"); return f.fail(c) })
+					s := k.Serve(t, script)
+					peer, conn := s.Connect()
+					other, _ := s.Connect()
+					provoke(peer, conn)
+					peer.Expect("last words")
+					peer.ExpectEOF()
+					_ = peer.Raw.Close()
+					require.ErrorIs(t, conn.Cause(), f.cause)
+					assert.Contains(t, s.Log.String(), f.logged)
+					other.Exchange("alive\n")
+				})
+			})
+		}
+	}
+}
+
+func TestPanicInOpenCostsOnlyItsConnection(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var first sync.Once
+		s := k.Serve(t, Script{Config: oneWorker, Message: testkit.Echo, Open: func(c *Conn) error {
+			first.Do(func() { _ = panicking(c) })
+			return nil
+		}})
+		peer, conn := s.Connect()
+		peer.ExpectEOF()
+		if k.Dialed {
+			require.ErrorIs(t, s.DialError(), endpoint.ErrPanic)
+		}
+		s.Peer().Exchange("alive")
+		assert.Contains(t, s.Log.String(), "kaboom")
+		assert.Equal(t, []string{"open"}, conn.Events())
+	})
+}
+
+func TestPanicInOnErrorAndOnCloseCostsOnlyItsConnection(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		crash := func(c *Conn, _ error) { _ = panicking(c) }
+		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: testkit.Echo, Error: crash, Close: crash})
+		peer, conn := s.Connect()
+		peer.Send(strings.Repeat("x", 2*kiB))
+		peer.ExpectEOF()
+		peer.Finish()
+		require.ErrorIs(t, conn.Cause(), codec.ErrTooLarge)
+		testkit.Until(t, "both panics", func() bool { s := s.Reactor.Stats(); return s.Panics == 2 && s.Open == 0 })
+		s.Peer().Exchange("alive\n")
+		assert.Equal(t, []string{"open", "error", "close"}, conn.Events())
+	})
+}
+
+func TestCauseIsLoggedWhenNoOnCloseTakesIt(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Handler: endpoint.HandlerFunc(func(*Conn, []byte) error { return errBoom })})
+		rig.Peer().Finish()
+		testkit.Until(t, "the close", func() bool { return rig.Reactor.Stats().Closed[endpoint.ReasonOrderly] == 1 })
+		assert.Empty(t, rig.Log.String())
+
+		peer := rig.Peer()
+		peer.Send("x")
+		peer.Finish()
+		require.NoError(t, rig.Shutdown())
+		assert.Contains(t, rig.Log.String(), "boom")
+	})
+}
+
+func TestDataThatArrivesWithTheCloseIsDelivered(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines})
+		for i := range rounds(k, 100) {
+			peer := s.Peer()
+			peer.Send(strconv.Itoa(i) + "\n")
+			require.NoError(t, peer.Close())
+			conn := s.Next()
+			require.NoError(t, conn.Cause())
+			require.Equal(t, []string{"open", fmt.Sprint("message ", i), "close"}, conn.Events())
+		}
+	})
+}
+
+func TestHangUpAsTheHandlerFinishesIsNoticed(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var closed atomic.Int64
+		s := k.Serve(t, Script{Message: testkit.Echo, Close: func(*Conn, error) { closed.Add(1) }})
+		n := rounds(k, 500)
+		for range n {
+			peer := s.Peer()
+			peer.Exchange("x")
+			require.NoError(t, peer.Close())
+		}
+		testkit.Until(t, "every OnClose", func() bool { return closed.Load() == int64(n) })
+	})
+}
+
+// rounds scales down a count of connections where each costs a handshake.
+func rounds(k Case, n int) int {
+	if k.Transport == testkit.TLS {
+		return n / 10
+	}
+	return n
+}
+
+func TestBytesAroundUrgentDataAreDelivered(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		block(peer, conn)
+		peer.Send("before\n")
+		raw, err := peer.Raw.(*net.TCPConn).SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)) }))
+		peer.Send("after\n")
+		gate.Open()
+		peer.Expect("block\nbefore\nafter\n")
+	}, overIP)
+}
+
+func TestLargeFrameArrivesAsOneMessage(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		framing := codec.LengthPrefix(4, backlog)
+		peer := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: framing}, Message: func(c *Conn, msg []byte) error {
+			return say(c, fmt.Sprint(bytes.Equal(msg, bulk(backlog))))
+		}}).Peer()
+		frame, err := framing.Encode(nil, bulk(backlog))
+		require.NoError(t, err)
+		peer.SendBytes(frame)
+		peer.Expect("true")
+	})
+}
