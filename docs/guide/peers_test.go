@@ -1,0 +1,101 @@
+package guide_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/reactor"
+)
+
+func push(to *endpoint.Conn, msg []byte) {
+	if err := to.TrySend(msg); errors.Is(err, endpoint.ErrFull) {
+		to.Abort(err)
+	}
+}
+
+func TestPushDropsAPeerThatDoesNotRead(t *testing.T) {
+	opened := make(chan *endpoint.Conn, 1)
+	open := func(c *endpoint.Conn) (endpoint.Handler, error) {
+		opened <- c
+		return &session{}, nil
+	}
+	endpointtest.Start(t, endpoint.Protocol{Open: open}).Dial(t)
+	c, msg := <-opened, make([]byte, 1<<20)
+	for range 64 {
+		push(c, msg)
+	}
+	require.ErrorIs(t, context.Cause(c.Context()), endpoint.ErrFull)
+}
+
+type room struct{ members, speaking endpoint.Group }
+
+func (r *room) open(c *endpoint.Conn) (endpoint.Handler, error) {
+	return r, errors.Join(r.members.Join(c), r.speaking.Join(c), c.Send([]byte("hello")))
+}
+
+func (r *room) OnMessage(c *endpoint.Conn, line []byte) error {
+	time.Sleep(time.Millisecond) // stands for work, so that Shutdown finds lines waiting
+	return r.members.BroadcastExcept(c, line)
+}
+
+func (r *room) OnShutdown(c *endpoint.Conn) error {
+	c.PauseReading()
+	r.speaking.Leave(c) // Open joined it; a connection that closes leaves by itself
+	if r.speaking.Len() == 0 {
+		return c.Close()
+	}
+	c.AfterFunc(10*time.Millisecond, func() error { return r.OnShutdown(c) })
+	return nil
+}
+
+func TestListenersOutlastSpeakersAtShutdown(t *testing.T) {
+	server := endpointtest.Start(t, endpoint.Protocol{Codec: codec.Lines(64), Open: new(room).open})
+	speaker, listener := server.Dial(t), server.Dial(t)
+	require.Equal(t, "hello\n", greeting(t, speaker))
+	require.Equal(t, "hello\n", greeting(t, listener))
+	lines := strings.Repeat("news\n", 50)
+	fmt.Fprint(speaker, lines)
+	require.NoError(t, server.Reactor.Shutdown(t.Context()))
+	heard, err := io.ReadAll(listener)
+	require.NoError(t, err)
+	require.Equal(t, lines, string(heard))
+}
+
+func greeting(t *testing.T, conn net.Conn) string {
+	t.Helper()
+	line, err := bufio.NewReader(conn).ReadString('\n')
+	require.NoError(t, err)
+	return line
+}
+
+func serve(ctx context.Context, addr string) error {
+	r, err := reactor.New(reactor.Config{})
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	limits := reactor.ConnectorConfig{MaxConns: 10_000, Busy: []byte("ERR busy\n")}
+	if _, err := r.ListenWith("tcp", addr, digests(), limits); err != nil {
+		return err
+	}
+	return r.Serve(ctx)
+}
+
+func TestServeReturnsWhenItsContextEnds(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.NoError(t, serve(ctx, "127.0.0.1:0"))
+	require.Error(t, serve(ctx, "127.0.0.1"))
+}
