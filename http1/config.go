@@ -41,6 +41,7 @@ type Config struct {
 	// A new connection that stays silent for as long is closed. Default 20 s.
 	HeaderTimeout time.Duration
 	// StallTimeout bounds each silence inside a request. Beyond it: 408. Default 30 s.
+	// After an upgrade it goes on as the frame timeout of the new protocol.
 	StallTimeout time.Duration
 	// WriteTimeout bounds the time for which a client may take none of a response. Default 30 s.
 	WriteTimeout time.Duration
@@ -50,8 +51,6 @@ type Config struct {
 	// TLS, if set, makes the server speak HTTPS. It is copied, and "h2" is left out of the copy's NextProtos.
 	TLS *tls.Config
 }
-
-const defaultStallTimeout = 30 * time.Second
 
 // Protocol returns a protocol that serves h with the default limits.
 func Protocol(h Handler) endpoint.Protocol { return Config{}.Protocol(h) }
@@ -78,7 +77,6 @@ func (cfg Config) withDefaults() Config {
 	cfg.MaxBodyBytes = limit(cfg.MaxBodyBytes, math.MaxInt64, math.MaxInt64)
 	cfg.MaxBufferedBody = limit(cfg.MaxBufferedBody, 4<<20, math.MaxInt)
 	cfg.HeaderTimeout = cmp.Or(cfg.HeaderTimeout, 20*time.Second)
-	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, defaultStallTimeout)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 2*time.Minute)
 	return cfg
 }
@@ -110,5 +108,11 @@ func withoutHTTP2(cfg *tls.Config) *tls.Config {
 	}
 	// crypto/tls turns away a client that names only protocols missing here, and curl --http1.0 names this one.
 	cfg.NextProtos = append(cfg.NextProtos, "http/1.0")
+	if choose := cfg.GetConfigForClient; choose != nil {
+		cfg.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			return withoutHTTP2(chosen), err
+		}
+	}
 	return cfg
 }

@@ -51,7 +51,7 @@ func bodyTooLarge(limit int64) error {
 // blame turns a failure to read the rest of a request into an Error, if it was the client's doing.
 func blame(err error) error {
 	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, endpoint.ErrTruncated):
+	case errors.Is(err, io.EOF), errors.Is(err, endpoint.ErrTruncated), errors.Is(err, endpoint.ErrTLS):
 		return &Error{Status: http.StatusBadRequest, Reason: "the request was cut short", cause: io.ErrUnexpectedEOF}
 	case errors.Is(err, endpoint.ErrFrameTimeout):
 		return &Error{Status: http.StatusRequestTimeout, Reason: "the request stalled", cause: err}

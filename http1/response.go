@@ -3,9 +3,7 @@ package http1
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 
@@ -213,63 +211,6 @@ func (w *Response) AvailableBuffer() []byte {
 	return w.body[len(w.body):]
 }
 
-// ReadFrom adds all of src to the body. A file behind an [io.LimitedReader], as [io.CopyN] passes it, goes through
-// sendfile if the response has a Content-Length.
-func (w *Response) ReadFrom(src io.Reader) (int64, error) {
-	if n, handled, err := w.sendFile(src); handled {
-		return n, err
-	}
-	var total int64
-	for w.err == nil {
-		if len(w.body) == bufferSize {
-			_ = w.send(nil, false) // kept in w.err
-			continue
-		}
-		w.body = slices.Grow(w.body, bufferSize-len(w.body))
-		n, err := src.Read(w.body[len(w.body):bufferSize])
-		if err := w.admit(int64(n)); err != nil {
-			return total, err
-		}
-		w.body, total = w.body[:len(w.body)+n], total+int64(n)
-		if err == io.EOF {
-			return total, nil
-		}
-		if err != nil {
-			return total, err
-		}
-	}
-	return total, w.err
-}
-
-func (w *Response) sendFile(src io.Reader) (n int64, handled bool, err error) {
-	limited, ok := src.(*io.LimitedReader)
-	if !ok || limited.N <= bufferSize || w.length < 0 || !w.hasType {
-		return 0, false, nil
-	}
-	file, ok := limited.R.(*os.File)
-	if !ok {
-		return 0, false, nil
-	}
-	info, statErr := file.Stat()
-	offset, seekErr := file.Seek(0, io.SeekCurrent)
-	if statErr != nil || seekErr != nil || !info.Mode().IsRegular() || info.Size()-offset < limited.N {
-		return 0, false, nil
-	}
-	n = limited.N
-	if err := w.admit(n); err != nil {
-		return 0, true, err
-	}
-	if w.send(nil, false) == nil && !w.silent {
-		w.err = w.conn.SendFile(file, offset, n)
-	}
-	if w.err != nil {
-		return 0, true, w.err
-	}
-	limited.N = 0
-	_, err = file.Seek(n, io.SeekCurrent)
-	return n, true, err
-}
-
 // Flush commits the response, and waits until the kernel has taken all that has been written.
 func (w *Response) Flush() error {
 	if w.send(nil, false) == nil {
@@ -280,7 +221,7 @@ func (w *Response) Flush() error {
 
 // Upgrade sends 101 Switching Protocols with the fields added so far, and gives up the connection. Before the handler
 // returns, the caller must call SetCodec and SetHandler on it; bytes already buffered go to the new codec.
-// The connection is left with no idle timeout and the default frame timeout.
+// The connection is left with no idle timeout, and [Config.StallTimeout] stays its frame timeout.
 //
 // If Upgrade fails, the exchange is still HTTP's.
 func (w *Response) Upgrade() (*endpoint.Conn, error) {
@@ -308,9 +249,6 @@ func (w *Response) Upgrade() (*endpoint.Conn, error) {
 	w.release()
 	w.session.upgraded = true
 	w.conn.SetIdleTimeout(0)
-	if w.session.srv.StallTimeout != defaultStallTimeout {
-		w.conn.SetFrameTimeout(defaultStallTimeout)
-	}
 	return w.conn, nil
 }
 

@@ -210,7 +210,7 @@ func speakLines(w *http1.Response, _ *http1.Request) {
 	c.SetHandler(endpoint.HandlerFunc(func(c *endpoint.Conn, line []byte) error { return c.Send(line) }))
 }
 
-func TestUpgradeKeepsBufferedBytesAndDropsHTTPTimeouts(t *testing.T) {
+func TestUpgradeKeepsBufferedBytesAndOnlyTheStallTimeout(t *testing.T) {
 	const short = 150 * time.Millisecond
 	cfg := http1.Config{IdleTimeout: short, HeaderTimeout: short, StallTimeout: short}
 	s := endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(speakLines)))
@@ -223,7 +223,7 @@ func TestUpgradeKeepsBufferedBytesAndDropsHTTPTimeouts(t *testing.T) {
 
 	time.Sleep(2 * short)
 	c.send("late\n").expect("late\n")
-	midLine.send("lf\n").expect("half\n")
+	assert.Empty(t, midLine.rest())
 	dial(t, s).send("GET / HTTP/1.0\r\n\r\n").last(http.StatusUpgradeRequired)
 }
 

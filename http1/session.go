@@ -20,9 +20,10 @@ const (
 // server is what the connections of one Protocol share.
 type server struct {
 	Config
-	handler   Handler
-	date      dateCache
-	exchanges sync.Pool
+	handler Handler
+	date    dateCache
+
+	exchanges, copyBuffers sync.Pool
 }
 
 // An exchange is the state of one request and its response. It belongs to a turn, not to a connection.
@@ -186,22 +187,22 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 func (s *session) OnShutdown(c *endpoint.Conn) error {
 	s.draining = true
 	if s.used && c.Unread() == 0 {
-		return s.endIfIdle()
+		return s.end()
 	}
-	c.AfterFunc(shutdownGrace, func() error {
-		if s.upgraded {
-			return nil
-		}
-		return s.endIfIdle()
-	})
+	c.AfterFunc(shutdownGrace, s.endIfIdle)
 	return nil
 }
 
+// endIfIdle spares a request that has begun, or that is in the socket because its turn had to wait for a worker.
 func (s *session) endIfIdle() error {
-	if s.partial {
-		return nil
+	switch {
+	case s.upgraded:
+	case s.conn.Unread() == 0:
+		return s.end()
+	default:
+		s.conn.AfterFunc(shutdownGrace, s.endIfIdle)
 	}
-	return s.end()
+	return nil
 }
 
 // end closes the connection once its output has left. That it was closed already is no fault.

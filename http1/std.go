@@ -18,10 +18,7 @@ func Native(w http.ResponseWriter) (*Response, *Request, bool) {
 	for {
 		switch t := w.(type) {
 		case *stdWriter:
-			if t.res == nil {
-				return nil, nil, false
-			}
-			return t.res, t.res.req, true
+			return t.native()
 		case interface{ Unwrap() http.ResponseWriter }:
 			w = t.Unwrap()
 		default:
@@ -49,7 +46,7 @@ func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
 		return // OPTIONS * asks about the server, and net/http keeps it from handlers too
 	}
 	x := &stdExchange{
-		writer: stdWriter{res: res, conn: res.conn},
+		writer: stdWriter{res: res, conn: res.conn, srv: res.session.srv},
 		ctx:    requestContext{conn: res.conn, server: h.server},
 	}
 	w := &x.writer

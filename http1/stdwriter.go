@@ -19,21 +19,34 @@ import (
 
 // stdWriter is the http.ResponseWriter over a Response.
 type stdWriter struct {
-	res    *Response // nil once the handler has returned, since the Response then serves someone else
+	srv    *server
 	conn   *endpoint.Conn
 	ctx    *requestContext
 	body   *stdBody // nil if the request has none
 	header http.Header
 
-	declared []string // the Trailer fields, as they were when the header was fixed
-	exported bool     // the header is fixed
+	// Under writing, which is held across each use of res. A goroutine that outlives its handler
+	// would otherwise write into the response of whichever client has res next.
+	writing  sync.Mutex
+	res      *Response // nil once the handler has returned
+	declared []string  // the Trailer fields, as they were when the header was fixed
+	exported bool      // the header is fixed
 
-	// Deadlines may be set from any goroutine.
-	mu               sync.Mutex
-	timer            *time.Timer
-	hasReadDeadline  bool
-	ended            bool
-	writing, expired atomic.Bool
+	// Under mu, since deadlines may be set from any goroutine, also during a write.
+	mu              sync.Mutex
+	timer           *time.Timer
+	hasReadDeadline bool
+	ended           bool
+	expired         atomic.Bool
+}
+
+func (w *stdWriter) native() (*Response, *Request, bool) {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	if w.res == nil {
+		return nil, nil, false
+	}
+	return w.res, w.res.req, true
 }
 
 func (w *stdWriter) Header() http.Header {
@@ -44,6 +57,8 @@ func (w *stdWriter) Header() http.Header {
 }
 
 func (w *stdWriter) WriteHeader(status int) {
+	w.writing.Lock()
+	defer w.writing.Unlock()
 	res := w.res
 	if res == nil || w.exported {
 		return
@@ -128,8 +143,10 @@ func (w *stdWriter) exportTrailer(res *Response) {
 	}
 }
 
-// beginWrite lets the write deadline interrupt the call that follows, until writing is cleared.
-func (w *stdWriter) beginWrite() error {
+// write runs one call that fixes the header and may send.
+func (w *stdWriter) write(call func(*Response) error) error {
+	w.writing.Lock()
+	defer w.writing.Unlock()
 	if w.res == nil {
 		return errHandlerEnded
 	}
@@ -137,67 +154,48 @@ func (w *stdWriter) beginWrite() error {
 		return os.ErrDeadlineExceeded
 	}
 	w.exportHeader()
-	w.writing.Store(true)
-	if w.expired.Load() {
-		w.conn.Abort(os.ErrDeadlineExceeded)
-	}
-	return nil
-}
-
-func (w *stdWriter) endWrite(err error) error {
-	w.writing.Store(false)
+	err := call(w.res)
 	if err != nil && w.expired.Load() {
 		return os.ErrDeadlineExceeded
 	}
 	return err
 }
 
-func (w *stdWriter) Write(p []byte) (int, error) {
-	if err := w.beginWrite(); err != nil {
-		return 0, err
-	}
-	n, err := w.res.Write(p)
-	return n, w.endWrite(err)
-}
-
-func (w *stdWriter) WriteString(s string) (int, error) {
-	if err := w.beginWrite(); err != nil {
-		return 0, err
-	}
-	n, err := w.res.WriteString(s)
-	return n, w.endWrite(err)
-}
-
-func (w *stdWriter) ReadFrom(src io.Reader) (int64, error) {
-	fixed := w.exported
-	if !fixed && w.res != nil {
-		// Until src yields a byte the handler may still answer with an error instead.
-		n, err := io.CopyN(struct{ io.Writer }{w}, src, 1)
-		if n == 0 || err != nil {
-			if errors.Is(err, io.EOF) {
-				err = nil
-			}
-			return n, err
-		}
-	}
-	if err := w.beginWrite(); err != nil {
-		return 0, err
-	}
-	n, err := w.res.ReadFrom(src)
-	if !fixed {
-		n++
-	}
-	return n, w.endWrite(err)
-}
-
-func (w *stdWriter) Flush() { _ = w.FlushError() }
-
-func (w *stdWriter) FlushError() error {
-	if err := w.beginWrite(); err != nil {
+func (w *stdWriter) Write(p []byte) (n int, err error) {
+	err = w.write(func(res *Response) (err error) {
+		n, err = res.Write(p)
 		return err
-	}
-	return w.endWrite(w.res.Flush())
+	})
+	return n, err
 }
+
+func (w *stdWriter) WriteString(s string) (n int, err error) {
+	err = w.write(func(res *Response) (err error) {
+		n, err = res.WriteString(s)
+		return err
+	})
+	return n, err
+}
+
+// ReadFrom does not fix the header until src yields a byte, so the handler may still answer with an error instead.
+func (w *stdWriter) ReadFrom(src io.Reader) (n int64, err error) {
+	part, direct := asFilePart(src)
+	if direct {
+		err = w.write(func(res *Response) (err error) {
+			if direct = res.canSendFile(); direct {
+				n, err = res.sendFile(part)
+			}
+			return err
+		})
+	}
+	if direct {
+		return n, err
+	}
+	return w.srv.copy(w, src)
+}
+
+func (w *stdWriter) Flush()            { _ = w.FlushError() }
+func (w *stdWriter) FlushError() error { return w.write((*Response).Flush) }
 
 // EnableFullDuplex has nothing to do: the body stays readable after the response has begun.
 func (w *stdWriter) EnableFullDuplex() error { return nil }
@@ -239,7 +237,9 @@ func (w *stdWriter) SetWriteDeadline(t time.Time) error {
 }
 
 func (w *stdWriter) expire() {
-	if w.expired.Store(true); w.writing.Load() {
+	if w.expired.Store(true); w.writing.TryLock() {
+		w.writing.Unlock()
+	} else {
 		w.conn.Abort(os.ErrDeadlineExceeded)
 	}
 }
@@ -252,6 +252,8 @@ func (w *stdWriter) stopTimer() {
 }
 
 func (w *stdWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.writing.Lock()
+	defer w.writing.Unlock()
 	res := w.res
 	if res == nil {
 		return nil, nil, errHandlerEnded
@@ -283,10 +285,26 @@ type prefixedConn struct {
 
 func (c *prefixedConn) Read(p []byte) (int, error) { return c.input.Read(p) }
 
+// CloseWrite is what every detached connection has, and what a tunnel needs to pass a half-close on.
+func (c *prefixedConn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
 // end cuts off whatever the handler has left running from the state that the next request will use.
 func (w *stdWriter) end() {
-	res := w.res
 	w.ctx.end()
+	w.writing.Lock() // A write under way is bounded by WriteTimeout, and by the deadline, which still runs.
+	res := w.res
+	w.exportHeader()
+	if res.wantsChunks || res.chunked {
+		w.exportTrailer(res)
+	}
+	w.res = nil
+	w.writing.Unlock()
+
 	w.mu.Lock()
 	w.ended = true
 	w.stopTimer()
@@ -295,10 +313,4 @@ func (w *stdWriter) end() {
 	}
 	w.mu.Unlock()
 	w.body.stop()
-
-	w.exportHeader()
-	if res.wantsChunks || res.chunked {
-		w.exportTrailer(res)
-	}
-	w.res = nil
 }

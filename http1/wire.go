@@ -3,6 +3,7 @@ package http1
 import (
 	"errors"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -179,16 +180,36 @@ func (w *Response) finish() (last bool) {
 		return false
 	}
 	// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
-	if body := &w.req.body; !body.ended() && !w.discardBody() {
-		w.close = true
-		if fault, ok := errors.AsType[*Error](body.err); ok && !w.committed && w.status != fault.Status {
-			w.abandon(fault)
-			return true
-		}
+	if !w.req.body.ended() && w.settleBody() {
+		return true
 	}
 	_ = w.send(nil, true) // kept in w.err
 	// Only a close tells the client that a body is shorter than declared.
 	return w.close || w.err != nil || !w.silent && w.written < w.length
+}
+
+// settleBody deals with a request's body that the handler did not read to its end.
+// It reports whether a fault in it has taken the place of the response, or has cut the response short.
+func (w *Response) settleBody() (abandoned bool) {
+	body := &w.req.body
+	// A native handler whose read fails need only return. An http.Handler ends its response itself.
+	gaveUp := body.err != nil && w.std == nil
+	if w.discardBody() {
+		return false
+	}
+	w.close = true
+	fault, ok := errors.AsType[*Error](body.err)
+	if !ok && gaveUp && errors.Is(body.err, os.ErrDeadlineExceeded) {
+		fault, ok = &Error{Status: http.StatusRequestTimeout, Reason: "the body took too long to arrive"}, true
+	}
+	if !ok || w.status == fault.Status || w.committed && !gaveUp {
+		return false
+	}
+	if w.committed {
+		_ = w.send(nil, false) // kept in w.err
+	}
+	w.abandon(fault)
+	return true
 }
 
 // abandon gives up on the handler's response, and answers with the fault if there is one and it is not too late.
