@@ -178,8 +178,12 @@ type server struct {
 }
 
 func serve(t testing.TB, u *websocket.Upgrader, h websocket.HandlerFunc) server {
+	return serveWith(t, http1.Config{}, u, h)
+}
+
+func serveWith(t testing.TB, cfg http1.Config, u *websocket.Upgrader, h websocket.HandlerFunc) server {
 	s := server{accepted: make(chan session, 1)}
-	s.Server = endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+	s.Server = endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 		cause := make(chan error, 1)
 		if c, err := u.Upgrade(w, r, watcher{h, cause}); err == nil {
 			s.accepted <- session{server: c, cause: cause}

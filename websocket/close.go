@@ -18,12 +18,13 @@ import (
 //  4. After both 2 and 3, in either order, the endpoint is closed.
 type closing struct {
 	payload []byte // of our close frame; fixed
-	cause   error  // turn only
 
 	// Under the Conn's mu.
-	sent       bool // step 2 is done
-	hungUp     bool // step 3 is done
-	peerCode   Code // 0 until the peer's close frame has come
+	cause      error // set by step 3
+	failed     bool  // and it is a callback's error
+	sent       bool  // step 2 is done
+	hungUp     bool  // step 3 is done
+	peerCode   Code  // 0 until the peer's close frame has come
 	peerReason string
 }
 
@@ -90,12 +91,30 @@ func (c *Conn) writerDone() {
 	hungUp := end.hungUp
 	c.mu.Unlock()
 	if hungUp {
-		_ = c.ep.Close()
-	} else if timeout := cmp.Or(c.upgrader.CloseTimeout, DefaultCloseTimeout); timeout > 0 {
-		c.ep.AfterFunc(timeout, func() error {
+		c.closeEndpoint(end)
+	} else if c.upgrader.CloseTimeout >= 0 {
+		c.awaitAnswer(false, false)
+	}
+}
+
+// awaitAnswer runs the close timeout, which is for the peer's delay and not ours. It
+// starts again while the close frame is behind other output and once after that, and
+// once if input is waiting, since a blocked handler may have kept the answer unread.
+func (c *Conn) awaitAnswer(wasBehind, extended bool) {
+	c.ep.AfterFunc(cmp.Or(c.upgrader.CloseTimeout, defaultCloseTimeout), func() error {
+		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Unread() > 0 {
+			c.awaitAnswer(behind, true)
+		} else {
 			c.hangUp(GoingAway, "", ErrCloseTimeout)
-			return nil
-		})
+		}
+		return nil
+	})
+}
+
+// closeEndpoint is step 4. A callback's error becomes the endpoint's cause, for its log and its counts.
+func (c *Conn) closeEndpoint(end *closing) {
+	if !end.failed || c.ep.Do(func() error { return end.cause }) != nil {
+		_ = c.ep.Close()
 	}
 }
 
@@ -104,16 +123,16 @@ func (c *Conn) hangUp(code Code, reason string, cause error) {
 	if c.deafened {
 		return
 	}
-	c.deafened = true
+	c.deafened, c.in = true, decoder{} // the user may keep c; half a message need not stay with it
 	c.beginClose(code, reason)
 
 	end := c.closing.Load()
 	c.mu.Lock()
-	end.hungUp, end.cause = true, cause
+	end.hungUp, end.cause, end.failed = true, cause, code == InternalError && cause != nil
 	sent := end.sent
 	c.mu.Unlock()
 	if sent {
-		_ = c.ep.Close()
+		c.closeEndpoint(end)
 	}
 }
 

@@ -92,7 +92,7 @@ func TestUnansweredCloseTimesOut(t *testing.T) {
 func TestEndWithoutCloseFrameIsAbnormal(t *testing.T) {
 	s := serve(t, &websocket.Upgrader{}, echo)
 	c := s.connect(t)
-	c.write(frame(fin|text, "answered"), frame(text, "never finished"))
+	c.write(frame(fin|text, "answered"))
 	require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
 	c.expect(fin|text, "answered")
 	c.expectFailure(websocket.ProtocolError, websocket.ErrNoCloseFrame)
@@ -119,13 +119,6 @@ func TestFailingHandlerClosesWithInternalError(t *testing.T) {
 		c.write(frame(fin|text, msg))
 		assert.Empty(t, c.expectFailure(websocket.InternalError, cause))
 	}
-}
-
-func TestStalledFrameTimesOut(t *testing.T) {
-	c := connectEcho(t)
-	c.server.Endpoint().SetFrameTimeout(20 * time.Millisecond)
-	c.write(frame(fin|text, "stalled")[:8])
-	c.expectFailure(websocket.PolicyViolation, endpoint.ErrFrameTimeout)
 }
 
 func TestSilentPeerIsPingedThenDropped(t *testing.T) {

@@ -23,8 +23,9 @@ type Conn struct {
 
 	// Turn only.
 	in       decoder
-	pinged   bool // a keep-alive ping is out, and nothing has come since
-	deafened bool // input has ended, or can no longer be trusted
+	held     uint8 // spent bytes that Decode left in the buffer
+	pinged   bool  // a keep-alive ping is out, and nothing has come since
+	deafened bool  // input has ended, or can no longer be trusted
 
 	// Under mu, which is never held across a write.
 	mu      sync.Mutex

@@ -19,7 +19,7 @@ var (
 	_ endpoint.ErrorHandler    = (*driver)(nil)
 	_ endpoint.IdleHandler     = (*driver)(nil)
 	_ endpoint.ShutdownHandler = (*driver)(nil)
-	_ endpoint.CloseHandler    = (*driver)(nil)
+	_ endpoint.CloseHandler    = listeningDriver{}
 )
 
 func (d *driver) conn() *Conn { return (*Conn)(d) }
@@ -34,12 +34,22 @@ func (d *driver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 		return nil, len(buf), nil
 	}
 	d.pinged = false
-	msg, n, err := d.in.next(buf, d.upgrader.maxMessage(), &d.upgrader.fragments)
+	skip := int(d.held)
+	msg, n, err := d.in.next(buf[skip:], d.upgrader.maxMessage(), &d.upgrader.fragments)
 	if err != nil {
 		d.conn().refuse(err)
 		return nil, len(buf), nil
 	}
-	return msg, n, nil
+	if n == 0 {
+		return nil, 0, nil
+	}
+	// Until a message's last fragment, one spent byte is left in the buffer. The endpoint
+	// then counts the whole message as one frame, for its timeout and for a stream cut short.
+	d.held = 0
+	if d.in.open != ws.OpContinuation {
+		d.held = 1
+	}
+	return msg, skip + n - int(d.held), nil
 }
 
 // Encode refuses: frames are written by Conn, which keeps them ahead of the close frame.
@@ -90,7 +100,7 @@ func (d *driver) OnEOF(*endpoint.Conn) error {
 	return nil
 }
 
-// OnError is told of a frame that was cut off or has stalled.
+// OnError is told of a frame or a fragmented message that was cut off or has stalled.
 func (d *driver) OnError(_ *endpoint.Conn, err error) {
 	code := PolicyViolation
 	if errors.Is(err, endpoint.ErrTruncated) {
@@ -119,12 +129,12 @@ func (d *driver) OnShutdown(*endpoint.Conn) error {
 	return nil
 }
 
+// listeningDriver serves a [CloseHandler]. For any other Handler the endpoint logs the cause.
+type listeningDriver struct{ *driver }
+
 // OnClose reports the first thing that went wrong, at either level.
-func (d *driver) OnClose(_ *endpoint.Conn, cause error) {
+func (d listeningDriver) OnClose(_ *endpoint.Conn, cause error) {
 	c := d.conn()
 	c.hangUp(NoStatus, "", cmp.Or(cause, ErrNoCloseFrame)) // if the endpoint ended first
-	d.in = decoder{}                                       // the user may keep c; half a message need not stay with it
-	if h, ok := d.handler.(CloseHandler); ok {
-		h.OnClose(c, cmp.Or(d.closing.Load().cause, cause))
-	}
+	d.handler.(CloseHandler).OnClose(c, cmp.Or(d.closing.Load().cause, cause))
 }

@@ -5,7 +5,7 @@ package websocket
 //
 // One connection's callbacks run one at a time, in order, and may block. An
 // error or a panic in one of them closes the connection with [InternalError];
-// the peer is not told the error's text.
+// the peer is not told the error's text, which goes to OnClose, or else to the log.
 type Handler interface {
 	// OnMessage is given one whole message. msg is valid until it returns, and
 	// is valid UTF-8 if kind is Text.

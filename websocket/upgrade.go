@@ -13,10 +13,9 @@ import (
 	"github.com/wharf/wharf/http1"
 )
 
-// The defaults of an [Upgrader].
 const (
-	DefaultMaxMessage   = 1 << 20
-	DefaultCloseTimeout = 5 * time.Second
+	defaultMaxMessage   = 1 << 20
+	defaultCloseTimeout = 5 * time.Second
 )
 
 // Upgrader turns HTTP requests into WebSocket connections. The zero value is
@@ -35,7 +34,7 @@ type Upgrader struct {
 	AllowOrigin func(origin string) bool
 
 	// MaxMessage is the largest message accepted, in bytes, all its fragments
-	// together. 0 or less means DefaultMaxMessage.
+	// together. 0 or less means 1 MiB.
 	MaxMessage int
 
 	// PingInterval, if positive, is how long a connection may be idle before it
@@ -44,7 +43,7 @@ type Upgrader struct {
 	PingInterval time.Duration
 
 	// CloseTimeout is how long the peer has to answer our close frame.
-	// 0 means DefaultCloseTimeout, and a negative value no limit.
+	// 0 means 5 s, and a negative value no limit.
 	CloseTimeout time.Duration
 
 	outgoing  sync.Pool // of *outgoing
@@ -55,7 +54,7 @@ func (u *Upgrader) maxMessage() int {
 	if u.MaxMessage > 0 {
 		return u.MaxMessage
 	}
-	return DefaultMaxMessage
+	return defaultMaxMessage
 }
 
 // Handler returns an HTTP handler that upgrades every request, for h to serve.
@@ -90,7 +89,11 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 
 	c := &Conn{ep: ep, upgrader: u, handler: h, subprotocol: subprotocol}
 	ep.SetCodec((*driver)(c))
-	ep.SetHandler((*driver)(c))
+	if _, listens := h.(CloseHandler); listens {
+		ep.SetHandler(listeningDriver{(*driver)(c)})
+	} else {
+		ep.SetHandler((*driver)(c))
+	}
 	ep.SetIdleTimeout(u.PingInterval) // HTTP's keep-alive timeout ends here
 	return c, nil
 }
@@ -116,7 +119,6 @@ func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (accept string, er
 			w.AddHeader("Sec-WebSocket-Version", "13")
 		}
 		w.SetStatus(status)
-		w.AddHeader("Content-Type", "text/plain; charset=utf-8")
 		_, _ = w.WriteString(why + "\n")
 		return "", fmt.Errorf("%w: %s", ErrHandshake, why)
 	}
@@ -127,6 +129,8 @@ func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (accept string, er
 		return refuse(http.StatusMethodNotAllowed, "a WebSocket handshake must use GET")
 	case r.ProtoMinor() < 1:
 		return refuse(http.StatusBadRequest, "a WebSocket handshake needs HTTP/1.1")
+	case r.ContentLength() != 0:
+		return refuse(http.StatusBadRequest, "a WebSocket handshake has no body")
 	case !hasToken(r, "Upgrade", "websocket", bytes.EqualFold):
 		return refuse(http.StatusUpgradeRequired, "this is a WebSocket address, and the Upgrade header does not name websocket")
 	case !hasToken(r, "Connection", "upgrade", bytes.EqualFold):

@@ -78,6 +78,7 @@ func TestHandshakeChecks(t *testing.T) {
 		{"another upgrade", swap("websocket", "websockets"), 426, "Upgrade"},
 		{"no connection token", swap("Connection: Upgrade", "Connection: no-upgrade"), 400, "Connection"},
 		{"old version", swap("Version: 13", "Version: 8"), 426, "13"},
+		{"a body", handshake + "Content-Length: 1000000\r\n", 400, "body"},
 		{"no key", swap(key, ""), 400, "Key"},
 		{"two keys", handshake + key, 400, "Key"},
 		{"short key", swap("dGhlIHNhbXBsZSBub25jZQ==", "c2hvcnQ="), 400, "Key"},
