@@ -30,7 +30,7 @@ func failing(t *testing.T, kind fault.Call, next func(nth int64) syscall.Errno) 
 	}))
 }
 
-func TestShortInterruptedAndBlockedCallsLoseNothing(t *testing.T) {
+func TestInjectedShortAndFailedCallsLoseNothing(t *testing.T) {
 	for kind, errs := range map[fault.Call][]syscall.Errno{
 		fault.Send: {0, syscall.EAGAIN, syscall.EINTR},
 		fault.Recv: {0, syscall.ENOMEM, syscall.EINTR},
@@ -42,7 +42,7 @@ func TestShortInterruptedAndBlockedCallsLoseNothing(t *testing.T) {
 	}
 }
 
-func TestAReplyThatIsRefusedCostsNoOther(t *testing.T) {
+func TestInjectedRefusalOfAReplyCostsNoOther(t *testing.T) {
 	gate := testkit.NewGate(t)
 	s := serve(t, reactor.Config{}, blockingOn("0", gate))
 	failing(t, fault.Send, func(nth int64) syscall.Errno { return map[int64]syscall.Errno{2: syscall.EPERM}[nth] })
@@ -56,7 +56,7 @@ func TestAReplyThatIsRefusedCostsNoOther(t *testing.T) {
 	assert.Contains(t, s.log.String(), syscall.EPERM.Error())
 }
 
-func TestASendBufferThatStaysFullIsGivenUpOn(t *testing.T) {
+func TestInjectedFullSendBufferIsGivenUpOn(t *testing.T) {
 	s := serve(t, reactor.Config{}, handling(echo))
 	failing(t, fault.Send, func(int64) syscall.Errno { return syscall.EAGAIN })
 	began := time.Now()
@@ -64,7 +64,7 @@ func TestASendBufferThatStaysFullIsGivenUpOn(t *testing.T) {
 	assert.GreaterOrEqual(t, time.Since(began), time.Second)
 }
 
-func TestASocketThatCannotBeWatchedIsClosed(t *testing.T) {
+func TestInjectedFailureToWatchClosesTheSocket(t *testing.T) {
 	testkit.NoLeaks(t)
 	s := start(t, reactor.Config{})
 	failing(t, fault.EpollAdd, func(int64) syscall.Errno { return syscall.ENOSPC })
