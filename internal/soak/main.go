@@ -24,6 +24,7 @@ import (
 // The program runs itself in these roles.
 const (
 	roleServer = "server"
+	roleQuiet  = "quiet"  // the connection beside the floods
 	roleRemote = "remote" // the clients, inside their namespace
 )
 
@@ -36,6 +37,7 @@ type options struct {
 
 	role      string
 	dir       string
+	addr      string
 	namespace string // the server's
 	patience  time.Duration
 }
@@ -49,6 +51,7 @@ func main() {
 	flag.BoolVar(&o.netns, "netns", false, "run packet loss and a vanished peer between two network namespaces instead (needs root, ip and nft)")
 	flag.StringVar(&o.role, "role", "", "internal: which child process this is")
 	flag.StringVar(&o.dir, "dir", "", "internal: where the server puts its Unix socket")
+	flag.StringVar(&o.addr, "addr", "", "internal: where the quiet connection goes")
 	flag.StringVar(&o.namespace, "namespace", "", "internal: the server's network namespace")
 	flag.DurationVar(&o.patience, "patience", 0, "internal: shortens the server's timeouts")
 	flag.Parse()
@@ -73,6 +76,8 @@ func run(ctx context.Context, o options) error {
 		return errors.New("-time must be positive")
 	case o.role == roleServer:
 		return serve(ctx, o)
+	case o.role == roleQuiet:
+		return timeRoundTrips(o.addr)
 	case o.role == roleRemote:
 		return judge(ctx, o, (*soak).remote)
 	case o.role != "":

@@ -2,8 +2,11 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -93,19 +96,39 @@ func (s *soak) floods() {
 	defer wait()
 	defer over.Store(true)
 
-	s.visit(s.server.Doors[0], func(c *client) error {
-		var trips []time.Duration
-		for end := time.Now().Add(1500 * time.Millisecond); len(trips) == 0 || time.Now().Before(end); time.Sleep(time.Millisecond) {
-			began := time.Now()
-			if err := c.ping(); err != nil {
-				return err
-			}
-			trips = append(trips, time.Since(began))
+	// In this process it would wait behind the flooding clients for Go's scheduler.
+	cmd, err := selfCommand("", append(s.args(roleQuiet), "-addr", s.server.Doors[0].Addr))
+	if !s.check(err) {
+		return
+	}
+	cmd.Stderr = os.Stderr
+	var p99 time.Duration
+	out, err := cmd.Output()
+	if s.check(err) && s.check(json.Unmarshal(out, &p99)) {
+		s.within("p99 of a quiet connection beside four floods", p99, 20*time.Millisecond)
+	}
+}
+
+// timeRoundTrips is the quiet connection's process. It prints their 99th percentile.
+func timeRoundTrips(addr string) error {
+	if to, err := netip.ParseAddrPort(addr); err != nil || !to.Addr().IsLoopback() {
+		return fmt.Errorf("-addr is %q: want a loopback address", addr)
+	}
+	c, err := new(soak).dial(door{Network: "tcp", Addr: addr})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	var trips []time.Duration
+	for end := time.Now().Add(1500 * time.Millisecond); len(trips) == 0 || time.Now().Before(end); time.Sleep(time.Millisecond) {
+		began := time.Now()
+		if err := c.ping(); err != nil {
+			return err
 		}
-		slices.Sort(trips)
-		s.within("p99 of a quiet connection beside four floods", trips[len(trips)*99/100], 20*time.Millisecond)
-		return nil
-	})
+		trips = append(trips, time.Since(began))
+	}
+	slices.Sort(trips)
+	return json.NewEncoder(os.Stdout).Encode(trips[len(trips)*99/100])
 }
 
 // pastTheLimit declares frames that are just allowed and never come, and sends ones that are not allowed.
