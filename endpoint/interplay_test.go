@@ -1,0 +1,245 @@
+package endpoint_test
+
+// Each test here is of two features that meet.
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/reactor"
+)
+
+// replyThroughGo answers each message from c.Go, once the gate is open.
+func replyThroughGo(gate *testkit.Gate, p endpoint.Protocol) testkit.Script {
+	return testkit.Script{Protocol: p, Message: func(c *endpoint.Conn, msg []byte) error {
+		reply := string(msg)
+		return c.Go(func() error { gate.Wait(); return c.Send([]byte(reply)) })
+	}}
+}
+
+func TestBadFrameWaitsForTheRepliesOfGoWork(t *testing.T) {
+	for name, bad := range map[string]struct {
+		input string
+		cause error
+	}{"cut off": {"\x05he", endpoint.ErrTruncated}, "too large": {"\xff", codec.ErrTooLarge}} {
+		t.Run(name, func(t *testing.T) {
+			testkit.Each(t, func(t *testing.T, k testkit.Case) {
+				gate := testkit.NewGate(t)
+				peer, conn := k.Serve(t, replyThroughGo(gate, endpoint.Protocol{Codec: codec.LengthPrefix(1, 8)})).Connect()
+				peer.Send("\x02hi" + bad.input)
+				peer.HalfClose()
+				peer.ExpectSilence(50 * time.Millisecond)
+				gate.Open()
+				peer.Expect("\x02hi")
+				peer.ExpectEOF()
+				require.ErrorIs(t, conn.Cause(), bad.cause)
+			})
+		})
+	}
+}
+
+func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		gate := testkit.NewGate(t)
+		server := k.Serve(t, replyThroughGo(gate, endpoint.Protocol{Codec: codec.Lines(8), FrameTimeout: 500 * time.Millisecond}))
+		peer, conn := server.Connect()
+		peer.Send("whole\npar")
+		stopped := testkit.Async(server.Shutdown)
+		peer.ExpectSilence(time.Second)
+		gate.Open()
+		peer.Expect("whole\n")
+		peer.Finish()
+		require.NoError(t, conn.Cause())
+		require.NoError(t, <-stopped)
+	})
+}
+
+func TestIdleConnectionGetsWhatAnotherSendsItDuringShutdown(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		var room endpoint.Group
+		server := k.Serve(t, testkit.Script{Open: room.Join, Message: func(c *endpoint.Conn, msg []byte) error {
+			for !c.ShuttingDown() {
+				time.Sleep(time.Millisecond)
+			}
+			time.Sleep(10 * time.Millisecond) // long enough for an idle connection to be closed
+			return room.BroadcastExcept(c, msg)
+		}})
+		publisher, _ := server.Connect()
+		subscriber, _ := server.Connect()
+		publisher.Send("news")
+		stopped := testkit.Async(server.Shutdown)
+		subscriber.Expect("news")
+		subscriber.Finish()
+		publisher.Finish()
+		require.NoError(t, <-stopped)
+	}, testkit.Accepted)
+}
+
+func TestShutdownDuringStartTLSStillCallsOnShutdown(t *testing.T) {
+	certificate := testkit.NewCertificate(t)
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		server := k.Serve(t, testkit.Script{
+			Message: func(c *endpoint.Conn, _ []byte) error {
+				return errors.Join(c.Send([]byte("go")), c.StartTLS(certificate.Server()))
+			},
+			Shutdown: func(c *endpoint.Conn) error { return errors.Join(c.Send([]byte("bye")), c.Close()) },
+		})
+		peer, _ := server.Connect()
+		peer.Send("s")
+		peer.Expect("go")
+		stopped := testkit.Async(server.Shutdown)
+		peer.ExpectSilence(100 * time.Millisecond)
+		require.NoError(t, peer.Handshake(certificate.Client(), false))
+		peer.Expect("bye")
+		peer.Finish()
+		require.NoError(t, <-stopped)
+	}, testkit.Accepted, testkit.Over(testkit.TCP, testkit.Unix))
+}
+
+func TestReadThatOutlivesItsCallbackLeavesTheNextReadAlone(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		stale := make(chan error, 1)
+		server := k.Serve(t, testkit.Script{Message: func(c *endpoint.Conn, _ []byte) error {
+			go func() { _, err := c.ReadByte(); stale <- err }()
+			time.Sleep(20 * time.Millisecond) // for it to wait
+			return c.Do(func() error {
+				b, err := c.ReadByte()
+				return errors.Join(err, c.Send([]byte{b}))
+			})
+		}})
+		peer, _ := server.Connect()
+		peer.Send("a")
+		require.Error(t, testkit.Receive(t, stale, "the stale Read's end"))
+		peer.Exchange("b")
+	})
+}
+
+func TestTimeoutThatAHandlerPassesOnFromReadGoesToOnError(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		peer, conn := k.Serve(t, testkit.Script{
+			Message: func(c *endpoint.Conn, _ []byte) error {
+				c.SetFrameTimeout(20 * time.Millisecond)
+				_, err := c.ReadByte()
+				return err
+			},
+			Error: func(c *endpoint.Conn, _ error) { _ = c.Send([]byte("too slow")) },
+		}).Connect()
+		peer.Send("a")
+		peer.Expect("too slow")
+		peer.Finish()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrFrameTimeout)
+	})
+}
+
+func TestTimeSpentOnBufferedMessagesIsNotIdleness(t *testing.T) {
+	const idle = 300 * time.Millisecond
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		returned := make(chan time.Time, 1)
+		peer, _ := k.Serve(t, testkit.Script{Protocol: endpoint.Protocol{Codec: codec.Lines(8)}, Message: func(c *endpoint.Conn, line []byte) error {
+			if string(line) == "pause" {
+				c.PauseReading()
+				time.AfterFunc(10*time.Millisecond, c.ResumeReading)
+				return nil
+			}
+			c.SetIdleTimeout(idle)
+			time.Sleep(2 * idle)
+			returned <- time.Now()
+			return nil
+		}}).Connect()
+		peer.Send("pause\nblock\n")
+		peer.ExpectEOF()
+		require.GreaterOrEqual(t, time.Since(<-returned), idle)
+	})
+}
+
+func TestLingeringPastAShortWriteTimeoutDoesNotSpin(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{WriteTimeout: time.Millisecond}})
+		_, conn := server.Connect()
+		require.NoError(t, conn.Close())
+		_ = conn.Cause() // A millisecond may be too short for FIN to be acknowledged.
+		require.Less(t, server.Reactor.Stats().SelectSets[0].Loop.Cycles, uint64(40))
+	})
+}
+
+func TestStaleConnChangesNothingAfterTheReactorHasStopped(t *testing.T) {
+	opened := make(chan *endpoint.Conn, 1)
+	rig := testkit.Case{}.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+		opened <- c
+		return endpoint.HandlerFunc(testkit.Echo), nil
+	}})
+	rig.Peer().Finish()
+	require.NoError(t, rig.Shutdown())
+	(<-opened).PauseReading()
+	require.Never(t, func() bool { return rig.Reactor.Stats().Open != 0 }, 50*time.Millisecond, time.Millisecond)
+}
+
+func TestDialSucceedsWhenOpenDetaches(t *testing.T) {
+	server := testkit.Case{}.Serve(t, testkit.Script{Message: testkit.Echo})
+	var detached net.Conn
+	_, err := server.Reactor.Dial(t.Context(), "tcp", server.Addr.String(), endpoint.Protocol{Open: func(c *endpoint.Conn) (_ endpoint.Handler, err error) {
+		detached, err = c.Detach()
+		time.Sleep(20 * time.Millisecond) // for Dial to see the Conn closed
+		return nil, err
+	}})
+	require.NoError(t, err)
+	testkit.NewPeer(t, detached).Exchange("hello")
+}
+
+func TestRefusingNeedsNoWorker(t *testing.T) {
+	gate, blocked := testkit.NewGate(t), make(chan struct{}, 1)
+	r := testkit.Case{}.Serve(t, testkit.Script{Config: reactor.Config{Pool: pool.Config{Max: 1}}}).Reactor
+	block := endpoint.HandlerFunc(func(*endpoint.Conn, []byte) error { blocked <- struct{}{}; gate.Wait(); return nil })
+	connector, err := r.ListenWith("tcp", "127.0.0.1:0", endpoint.Protocol{Handler: block}, reactor.ConnectorConfig{MaxConns: 1, Busy: []byte("busy")})
+	require.NoError(t, err)
+	connect := func() *testkit.Peer {
+		conn, err := net.Dial("tcp", connector.Addr().String())
+		require.NoError(t, err)
+		return testkit.NewPeer(t, conn)
+	}
+	connect().Send("a")
+	testkit.Receive(t, blocked, "the only worker to block")
+	for range 20 {
+		peer := connect()
+		peer.Expect("busy")
+		peer.Finish()
+	}
+	testkit.Until(t, "the refused connections are gone", func() bool { return connector.Stats().Open == 1 })
+	gate.Open()
+}
+
+func TestListenerThatASharerMadeBlockingStillShutsDown(t *testing.T) {
+	r := testkit.Case{}.Serve(t, testkit.Script{}).Reactor
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	connector, err := r.Adopt(l, endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
+	require.NoError(t, err)
+	exchange := func() {
+		conn, err := net.Dial("tcp", l.Addr().String())
+		require.NoError(t, err)
+		peer := testkit.NewPeer(t, conn)
+		peer.Exchange("hello")
+		peer.Finish()
+	}
+	exchange()
+
+	var shared *os.File
+	shared, err = l.File()
+	require.NoError(t, err)
+	defer shared.Close()
+	require.NoError(t, syscall.SetNonblock(int(shared.Fd()), false)) // as passing it to a child does
+	exchange()
+	stopped := testkit.Async(func() error { return connector.Shutdown(context.Background()) })
+	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}
