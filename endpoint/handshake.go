@@ -153,7 +153,7 @@ func (c *Conn) awaitRecord() error {
 		case c.signals.Or(wantRead)&readable != 0:
 			c.fillTLS()
 			continue
-		case c.flags.has(draining) && c.out.Len() == 0:
+		case c.calledOff():
 			return errNoHandshake
 		case time.Since(since) >= crowdedPatience && c.site.host.handshakes.crowded():
 			return errCrowdedOut

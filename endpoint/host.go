@@ -35,7 +35,7 @@ type Host struct {
 	turns              sync.Pool
 	handshakes         handshakes
 	admitted, refusing engine.Quota
-	draining           atomic.Bool
+	draining, holding  atomic.Bool
 	aborted            atomic.Pointer[error]
 	live               atomic.Int64 // connections not yet finished, and 1 until Drain
 
@@ -239,6 +239,22 @@ func (h *Host) leave() {
 // Announce makes [Conn.ShuttingDown] true, ahead of Drain.
 func (h *Host) Announce() { h.draining.Store(true) }
 
+// Settle has every connection handle what has arrived, and keeps it open until Drain.
+// It reports whether all have done so, and may be repeated.
+func (h *Host) Settle() bool {
+	h.mu.Lock()
+	h.holding.Store(!h.sealed)
+	h.mu.Unlock()
+	var busy atomic.Bool
+	h.each(func(c *Conn) {
+		h.sweep(c)
+		if !c.flags.has(closing|prelude|warned) && (c.signals.Load()&scheduled != 0 || c.nextStep(false) != stepNone || c.x != nil && c.x.working > 0) {
+			busy.Store(true)
+		}
+	})
+	return !busy.Load()
+}
+
 // Drain has every connection handle what has arrived, and close. The result is
 // closed when the last one has finished.
 func (h *Host) Drain() <-chan struct{} {
@@ -267,6 +283,7 @@ func (h *Host) seal() (first bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	first, h.sealed = !h.sealed, true
+	h.holding.Store(false)
 	return first
 }
 

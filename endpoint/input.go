@@ -125,7 +125,7 @@ func (c *Conn) decode(t *turn) {
 	left := len(c.in.Bytes())
 	switch {
 	case err != nil:
-		c.close(ReasonHandler, err)
+		c.failed(err)
 	case badFrame != nil:
 		c.reject(ReasonBadInput, badFrame)
 	case !starved && left > 0:

@@ -9,7 +9,7 @@ import (
 // preludeStep is nextStep before the connection's own bytes begin. A peer that
 // stalls here costs no worker, and no goroutine until it has sent a whole record.
 func (c *Conn) preludeStep() step {
-	ending := c.flags.has(sawEOF) || c.flags.has(draining) && c.clock.arrived == 0
+	ending := c.flags.has(sawEOF) || c.calledOff() && c.clock.arrived == 0
 	if c.flags.has(needPreamble) {
 		if c.flags.has(undecoded) || ending {
 			return stepPreamble
@@ -21,6 +21,13 @@ func (c *Conn) preludeStep() step {
 		return stepRead
 	}
 	return stepNone
+}
+
+// calledOff reports whether Shutdown ends the prelude. After StartTLS there may be
+// output to deliver, or a handler that ends the connection in its own time.
+func (c *Conn) calledOff() bool {
+	_, ownShutdown := c.handler.(ShutdownHandler)
+	return c.flags.has(draining) && c.out.Len() == 0 && (!ownShutdown || !c.flags.has(opened))
 }
 
 func (c *Conn) readPreamble(t *turn) {

@@ -70,7 +70,8 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepEOF
 	case f.has(eofHandled) && f.has(writeClosed) && !working:
 		return stepClose
-	case arrivedIsRead && delivered && (ownShutdown || !working), f&(draining|warned) == draining && c.unhandled():
+	case f&(draining|warned) == draining && !c.site.host.holding.Load() &&
+		(c.unhandled() || arrivedIsRead && delivered && (ownShutdown || !working)):
 		return stepShutdown
 	case f.has(expired):
 		return stepTimeout

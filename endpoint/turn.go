@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
@@ -168,6 +169,16 @@ func (c *Conn) call(t *turn, callback func() error) {
 	err := callback()
 	c.enter(t)
 	if err != nil {
+		c.failed(err)
+	}
+}
+
+// failed takes a callback's error. A timeout that it passes on from Read is still
+// one, and goes to OnError.
+func (c *Conn) failed(err error) {
+	if errors.Is(err, ErrFrameTimeout) && !c.flags.has(closing) {
+		c.reject(ReasonTimeout, err)
+	} else {
 		c.close(ReasonHandler, err)
 	}
 }

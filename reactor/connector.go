@@ -147,6 +147,7 @@ func (c *Connector) Stats() endpoint.Stats { return c.host.Stats() }
 
 // Shutdown is [Reactor.Shutdown] for this Connector's connections alone.
 func (c *Connector) Shutdown(ctx context.Context) error {
+	settle(ctx, c)
 	done := c.drain()
 	err := await(ctx, done, c.abort)
 	select {

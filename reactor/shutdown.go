@@ -14,6 +14,8 @@ const (
 	drainTime = 30 * time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
+	// settleTime is how long idle connections stay open for what busy ones may send them.
+	settleTime = 250 * time.Millisecond
 )
 
 // A service is a socket that the Reactor serves, with all that came of it. Both
@@ -39,12 +41,18 @@ func (r *Reactor) Serve(ctx context.Context) error {
 
 // Shutdown stops accepting, delivers the whole messages that have arrived, and
 // closes each connection without losing output: the dialed ones last, since handlers
-// may need them. A handler with OnShutdown closes its own. Shutdown returns nil
-// once no goroutine or descriptor is left.
+// may need them. Idle ones stay open for up to 250 ms while others are still handling
+// messages, which may be meant for them. A handler with OnShutdown closes its own.
+// Shutdown returns nil once no goroutine or descriptor is left.
 //
 // If ctx ends first, it aborts the remaining connections and returns an error that
 // says how many, without waiting for blocked callbacks. Their OnClose still follows.
 func (r *Reactor) Shutdown(ctx context.Context) error {
+	r.seal()
+	r.mu.Lock()
+	connectors := r.connectors()
+	r.mu.Unlock()
+	settle(ctx, connectors...)
 	r.stopping.Do(r.beginStop)
 	return await(ctx, r.stopped, r.abort)
 }
@@ -95,6 +103,35 @@ func (r *Reactor) seal() []service {
 	defer r.mu.Unlock()
 	r.closed = true
 	return slices.Clone(r.services)
+}
+
+// settle lets the connectors handle what has arrived before any of their connections
+// closes, since a message on one may be meant for another. A handler that blocks for
+// long must not keep them all open, so it gives up early.
+func settle(ctx context.Context, connectors ...*Connector) {
+	limit := settleTime
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/4)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for _, c := range connectors {
+		c.stopAccepting()
+	}
+	for pause := time.Millisecond; ; pause *= 2 {
+		settled := true
+		for _, c := range connectors {
+			settled = c.host.Settle() && settled
+		}
+		if settled {
+			return
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // await waits for done, or aborts when ctx ends.
