@@ -1,0 +1,98 @@
+// Package metrics exports a Reactor's Stats to Prometheus. It is a module of its own,
+// so that only the programs that import it depend on client_golang.
+//
+//	prometheus.MustRegister(metrics.NewCollector(r))
+//
+// Every scrape reads the counters that a Reactor keeps anyway, so collecting adds
+// nothing to a request's path. The families, each under the prefix "wharf_":
+//
+//	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock" or "dialed"
+//	datagrams_*    by connector: "udp://[::]:53"
+//	selectset_*    by set: "0", "1", ...
+//	pool_*         by pool: "shared", or the name given to [NewPoolCollector]
+//
+// Connectors that share an address, through SO_REUSEPORT, are added together. One that
+// is shut down on its own is no longer reported. To tell several Reactors apart, register
+// each through [prometheus.WrapRegistererWith].
+//
+// The program in the folder example serves the metrics beside pprof and the Reactor's Dump.
+package metrics
+
+import (
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/reactor"
+)
+
+// NewCollector reports r's connectors, its SelectSets and its shared pool.
+func NewCollector(r *reactor.Reactor) prometheus.Collector {
+	return &collector{reactor: r, conns: connectionTable(), packets: datagramTable(), sets: setTable(), pool: poolTable("shared")}
+}
+
+// NewPoolCollector reports a pool that is used alone, or as a connector's Executor.
+// The times of its jobs are reported if its Config.Measure is set.
+func NewPoolCollector(name string, p *pool.Pool) prometheus.Collector {
+	return poolCollector{p, poolTable(name)}
+}
+
+type collector struct {
+	reactor *reactor.Reactor
+	conns   table[endpoint.Stats]
+	packets table[datagram.Stats]
+	sets    table[reactor.SelectSetStats]
+	pool    table[pool.Stats]
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	c.conns.describe(out)
+	c.packets.describe(out)
+	c.sets.describe(out)
+	c.pool.describe(out)
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	stats := c.reactor.Stats()
+	conns := map[string][]endpoint.Stats{"dialed": {stats.Dialed}}
+	for _, s := range stats.Connectors {
+		conns[label(s.Addr)] = append(conns[label(s.Addr)], s.Stats)
+	}
+	for connector, parts := range conns {
+		c.conns.collect(out, parts, connector)
+	}
+	packets := map[string][]datagram.Stats{}
+	for _, s := range stats.Packets {
+		packets[label(s.Addr)] = append(packets[label(s.Addr)], s.Stats)
+	}
+	for connector, parts := range packets {
+		c.packets.collect(out, parts, connector)
+	}
+	for i := range stats.SelectSets {
+		c.sets.collect(out, stats.SelectSets[i:i+1], strconv.Itoa(i))
+	}
+	if stats.Pool.Max > 0 { // It is 0 with another kind of Executor.
+		c.pool.collect(out, []pool.Stats{stats.Pool})
+	}
+}
+
+// label must be UTF-8, which a path need not be.
+func label(addr net.Addr) string {
+	return strings.ToValidUTF8(addr.Network()+"://"+addr.String(), "\uFFFD")
+}
+
+type poolCollector struct {
+	pool  *pool.Pool
+	table table[pool.Stats]
+}
+
+func (c poolCollector) Describe(out chan<- *prometheus.Desc) { c.table.describe(out) }
+
+func (c poolCollector) Collect(out chan<- prometheus.Metric) {
+	c.table.collect(out, []pool.Stats{c.pool.Stats()})
+}
