@@ -188,10 +188,12 @@ func (s *soak) burst() {
 	defer all.reset()
 	all.each(func(c *client) error { return c.exchange(c.next(opEcho, largestBody)) })
 	s.note("resident memory just after a burst", s.server.resident(), "MiB")
+	var excess float64
 	took := s.server.until(settleTime, func() bool {
 		all.each((*client).ping)
-		return s.server.resident() <= s.baseline.resident+memoryMargin
+		excess = s.server.resident() - s.baseline.resident
+		return excess <= memoryMargin
 	})
-	s.atMost("resident memory within 10 s of it, over the baseline", s.server.resident()-s.baseline.resident, memoryMargin, "MiB")
+	s.atMost("resident memory within 10 s of it, over the baseline", excess, memoryMargin, "MiB")
 	s.note("time for that", took.Seconds(), "s")
 }
