@@ -169,19 +169,33 @@ func TestBodyCutShortUnderTLSGets400(t *testing.T) {
 	}
 }
 
-func TestShutdownServesAFirstRequestThatWaitedForAWorker(t *testing.T) {
+// serveOnOneWorker returns a server whose only worker is held that long by a request for /slow, and says when it is.
+func serveOnOneWorker(t *testing.T, cfg http1.Config, hold time.Duration) (*endpointtest.Server, <-chan struct{}) {
 	r, err := reactor.New(reactor.Config{SelectSets: 1, Pool: pool.Fixed(1)})
 	require.NoError(t, err)
-	defer r.Close()
+	t.Cleanup(func() { _ = r.Close() })
 	entered := make(chan struct{})
-	connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
+	connector, err := r.Listen("tcp", "127.0.0.1:0", cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/slow" {
 			close(entered)
-			time.Sleep(1200 * time.Millisecond) // longer than a new connection's grace
+			time.Sleep(hold)
 		}
 	})))
 	require.NoError(t, err)
-	s := &endpointtest.Server{Addr: connector.Addr().String(), Reactor: r}
+	return &endpointtest.Server{Addr: connector.Addr().String(), Reactor: r}, entered
+}
+
+func TestHeaderThatCameInTimeIsServedHoweverLateItsWorker(t *testing.T) {
+	s, entered := serveOnOneWorker(t, http1.Config{HeaderTimeout: 300 * time.Millisecond}, 500*time.Millisecond)
+	c := dial(t, s).send(get + post)
+	c.reply()
+	dial(t, s).send(getPath("/slow"))
+	receive(t, entered)
+	assert.Equal(t, 200, c.send("\r\n").reply().StatusCode)
+}
+
+func TestShutdownServesAFirstRequestThatWaitedForAWorker(t *testing.T) {
+	s, entered := serveOnOneWorker(t, http1.Config{}, 1200*time.Millisecond) // longer than a new connection's grace
 	fresh, slow, idle := dial(t, s), dial(t, s), dial(t, s)
 	idle.send(get).reply()
 

@@ -13,6 +13,9 @@ const (
 	// shutdownGrace is how long a shutdown waits for the first request of a new connection. A client retries when
 	// a connection that it has used before closes, but not when a new one does.
 	shutdownGrace = time.Second
+	// lastLook follows HeaderTimeout. A timer goes ahead of input, so a head that came in time may still be unread
+	// if its turn had to wait for a worker.
+	lastLook = 20 * time.Millisecond
 	// maxBlankLines may come before a request. Without a bound they would hold a connection past every timeout.
 	maxBlankLines = 16
 )
@@ -42,7 +45,6 @@ type session struct {
 	remote  string          // the peer's address, once Std has needed it
 
 	blankLines uint8
-	partial    bool // a head has begun and not ended
 	used       bool // a request has arrived
 	upgraded   bool // the connection speaks another protocol now
 	draining   bool // OnShutdown has run, so the next response is the last
@@ -112,38 +114,29 @@ func (s *session) skipBlankLine(buf []byte) ([]byte, int, error) {
 
 // awaitHead starts the clock on a head that arrives in pieces. Most arrive whole, and never pay for a timer.
 func (s *session) awaitHead() {
-	if s.partial {
+	if s.timer != nil || s.srv.HeaderTimeout < 0 {
 		return
 	}
-	s.partial = true
-	if s.srv.HeaderTimeout < 0 {
-		return
-	}
-	var timer *endpoint.Timer
-	timer = s.conn.AfterFunc(s.srv.HeaderTimeout, func() error {
-		if s.timer != timer {
+	overdue := false
+	s.timer = s.conn.AfterFunc(s.srv.HeaderTimeout, func() error {
+		if !overdue {
+			overdue = true
+			s.timer.Reset(lastLook)
 			return nil
 		}
 		err := &Error{Status: http.StatusRequestTimeout, Reason: "the header took too long to arrive"}
 		s.OnError(s.conn, err)
 		return err
 	})
-	s.timer = timer
-}
-
-func (s *session) stopTimer() {
-	if s.timer != nil {
-		s.timer.Stop()
-	}
-	s.timer, s.partial = nil, false
 }
 
 // OnMessage serves the request that Decode has just parsed.
 func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	x := s.current
 	s.current, s.blankLines = nil, 0
-	if s.partial {
-		s.stopTimer()
+	if s.timer != nil {
+		s.timer.Stop()
+		s.timer = nil
 	}
 	if !s.used {
 		s.used = true

@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// discardTimeout bounds the wait for a body that the handler did not want.
-const discardTimeout = 2 * time.Second
+const (
+	// discardTimeout bounds the wait for a body that the handler did not want.
+	discardTimeout = 2 * time.Second
+	// plainType keeps a browser from taking a native handler's text for HTML.
+	plainType = "Content-Type: text/plain; charset=utf-8\r\n"
+)
 
 // send writes the head if it is still due, the buffered body and then more, all in one call.
 func (w *Response) send(more []byte, last bool) error {
@@ -63,7 +67,11 @@ func (w *Response) commit(out, more []byte, last bool) []byte {
 	}
 	hasBody, isHead := allowsBody(w.status), string(req.method) == http.MethodHead
 	if hasBody && !w.hasType && w.written > 0 {
-		out = append(append(append(out, "Content-Type: "...), w.defaultType(more)...), "\r\n"...)
+		if w.std == nil {
+			out = append(out, plainType...)
+		} else {
+			out = appendField(out, "Content-Type", w.sniffType(more))
+		}
 	}
 
 	w.silent = isHead || !hasBody
@@ -105,11 +113,8 @@ func (w *Response) appendConnection(out []byte) []byte {
 	return out
 }
 
-// defaultType keeps a browser from taking a native handler's text for HTML. An http.Handler expects a guess.
-func (w *Response) defaultType(more []byte) string {
-	if w.std == nil {
-		return "text/plain; charset=utf-8"
-	}
+// sniffType makes the guess that an http.Handler expects.
+func (w *Response) sniffType(more []byte) string {
 	const sniffed = 512
 	start := w.body
 	if len(start) < sniffed {
