@@ -9,3 +9,10 @@ func WaitingWriters(c *Conn) int {
 	defer c.mu.Unlock()
 	return len(c.extra().writers)
 }
+
+// Descriptor returns the socket, so that a test can read its options.
+func Descriptor(c *Conn) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return int(c.fd)
+}

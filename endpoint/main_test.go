@@ -52,7 +52,6 @@ var (
 	lines     = endpoint.Protocol{Codec: codec.Lines(kiB)}
 	oneWorker = reactor.Config{SelectSets: 1, Pool: pool.Config{Min: 1, Max: 1}}
 
-	overTCP   = testkit.Over(testkit.TCP)
 	overTLS   = testkit.Over(testkit.TLS)
 	overIP    = testkit.Over(testkit.TCP, testkit.TLS)
 	plaintext = testkit.Over(testkit.TCP, testkit.Unix)

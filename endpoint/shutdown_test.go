@@ -1,0 +1,108 @@
+package endpoint_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/testkit"
+)
+
+func TestShutdownDeliversWhatHadArrivedReadOrNot(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)})
+		peer, conn := s.Connect()
+		peer.Send("block\nbuffered\n")
+		conn.Await("message block")
+		unread := strings.Repeat("in the socket\n", 1000)
+		peer.Send(unread)
+		time.Sleep(tick)
+		stopped := testkit.Async(s.Shutdown)
+		testkit.Until(t, "ShuttingDown", conn.ShuttingDown)
+		stillWaiting(t, stopped)
+		gate.Open()
+		peer.Expect("block\nbuffered\n" + unread)
+		peer.ExpectEOF()
+		peer.Finish()
+		require.NoError(t, outcome(t, stopped))
+		require.True(t, conn.Closed())
+		require.NoError(t, conn.Cause())
+	})
+}
+
+func TestShutdownFlushesPendingOutput(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		peer, conn := s.Connect()
+		jam(t, conn)
+		stopped := testkit.Async(s.Shutdown)
+		stillWaiting(t, stopped)
+		drained(t, peer, bulk(backlog))
+		peer.Finish()
+		require.NoError(t, outcome(t, stopped))
+		require.NoError(t, conn.Cause())
+	})
+}
+
+func TestShutdownIsNotHeldUpByAPeerThatKeepsSending(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Message: func(*Conn, []byte) error { time.Sleep(time.Millisecond); return nil }})
+		peer, conn := s.Connect()
+		testkit.Async(func() (err error) {
+			for err == nil {
+				_, err = peer.Write(bulk(64 * kiB))
+			}
+			return err
+		})
+		testkit.Until(t, "the flood", func() bool { return conn.Received() > 0 })
+		stopped := testkit.Async(s.Shutdown)
+		peer.ExpectEOF()
+		peer.Reset()
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestOnShutdownKeepsReceivingAndClosesItself(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{
+			Protocol: lines,
+			Shutdown: func(c *Conn) error { return say(c, "going away\n") },
+			Message:  func(c *Conn, msg []byte) error { return errors.Join(c.Send(msg), c.Close()) },
+		})
+		peer, conn := s.Connect()
+		stopped := testkit.Async(s.Shutdown)
+		peer.Expect("going away\n")
+		stillWaiting(t, stopped)
+		peer.Exchange("bye\n")
+		peer.Finish()
+		require.NoError(t, outcome(t, stopped))
+		assert.Equal(t, []string{"open", "shutdown", "message bye", "close"}, conn.Events())
+	})
+}
+
+func TestShutdownOutOfTimeAbortsWithoutWaitingForCallbacks(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)})
+		peer, blocked := s.Connect()
+		_, stalled := s.Connect()
+		block(peer, blocked)
+		jam(t, stalled)
+		ctx, cancel := context.WithTimeout(t.Context(), moment)
+		defer cancel()
+		err := s.Reactor.Shutdown(ctx)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "2 connection")
+		require.ErrorIs(t, stalled.Cause(), endpoint.ErrUndelivered)
+		require.False(t, blocked.Closed())
+		gate.Open()
+		require.ErrorIs(t, blocked.Cause(), endpoint.ErrAborted)
+	})
+}

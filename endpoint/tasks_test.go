@@ -1,0 +1,153 @@
+package endpoint_test
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/testkit"
+)
+
+func saying(c *Session, s string) func() error { return func() error { return say(c.Conn, s) } }
+
+func TestTasksRunInOrderAfterABlockedHandler(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		block(peer, conn)
+		want := "block\n"
+		for i := range 100 {
+			require.NoError(t, conn.Do(saying(conn, strconv.Itoa(i))))
+			want += strconv.Itoa(i)
+		}
+		peer.HalfClose()
+		peer.ExpectSilence(moment)
+		gate.Open()
+		peer.Expect(want)
+		peer.ExpectEOF()
+	})
+}
+
+func TestTasksAndTimersNeverRunAfterClose(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		block(peer, conn)
+		require.NoError(t, conn.Do(conn.Task("task", nil)))
+		conn.AfterFunc(0, conn.Task("timer", nil))
+		time.Sleep(tick)
+		require.NoError(t, conn.Close())
+		gate.Open()
+		peer.Finish()
+		require.NoError(t, conn.Cause())
+		assert.Equal(t, []string{"open", "message block", "close"}, conn.Events())
+	})
+}
+
+func TestTimerIsNeverEarlyAndCanBeResetEitherWay(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{}).Connect()
+		timer := conn.AfterFunc(time.Hour, saying(conn, "ring"))
+		for range 2 {
+			start := time.Now()
+			timer.Reset(tick)
+			peer.Expect("ring")
+			assert.GreaterOrEqual(t, time.Since(start), tick)
+			assert.False(t, timer.Stop())
+		}
+		timer.Reset(1<<63 - 1)
+		peer.ExpectSilence(moment)
+		assert.True(t, timer.Stop())
+	})
+}
+
+func TestStopAndResetOvertakeATimerThatWaitsForItsTurn(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := inCallback(t, k, Script{}, func(c *Conn, msg []byte) error {
+			ring := func() error { return say(c, "ring") }
+			stopped, postponed := c.AfterFunc(0, ring), c.AfterFunc(0, ring)
+			time.Sleep(tick)
+			assert.True(t, stopped.Stop())
+			postponed.Reset(time.Hour)
+			return c.Send(msg)
+		})
+		peer.Exchange("login\n")
+		settle(t, conn)
+		peer.Exchange("next\n")
+	})
+}
+
+// beside answers each line through Go, as blockOn does.
+func beside(gate *testkit.Gate) func(*Conn, []byte) error {
+	return func(c *Conn, msg []byte) error {
+		own := bytes.Clone(msg)
+		return c.Go(func() error { return blockOn(gate)(c, own) })
+	}
+}
+
+func TestGoRepliesOutOfOrder(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: beside(gate)}).Peer()
+		peer.Send("block\nquick\n")
+		peer.Expect("quick\n")
+		gate.Open()
+		peer.Expect("block\n")
+	})
+}
+
+func TestEndingWaitsForWorkStartedWithGo(t *testing.T) {
+	for name, end := range map[string]func(*testkit.Server, *Peer, *Session){
+		"EOF":       func(_ *testkit.Server, p *Peer, _ *Session) { p.HalfClose() },
+		"idleness":  func(_ *testkit.Server, _ *Peer, c *Session) { c.SetIdleTimeout(time.Millisecond) },
+		"Shutdown":  func(s *testkit.Server, _ *Peer, _ *Session) { testkit.Async(s.Shutdown) },
+		"bad frame": func(_ *testkit.Server, p *Peer, _ *Session) { p.Send(strings.Repeat("x", 2*kiB)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				gate := testkit.NewGate(t)
+				s := k.Serve(t, Script{Protocol: lines, Message: beside(gate)})
+				peer, conn := s.Connect()
+				block(peer, conn)
+				end(s, peer, conn)
+				peer.ExpectSilence(moment)
+				gate.Open()
+				peer.Expect("block\n")
+				peer.ExpectEOF()
+			})
+		})
+	}
+}
+
+func TestOnCloseWaitsForWorkStartedWithGo(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		_, conn := k.Serve(t, Script{}).Connect()
+		require.NoError(t, conn.Go(func() error { gate.Wait(); return nil }))
+		conn.Abort(errBoom)
+		time.Sleep(moment)
+		require.False(t, conn.Closed())
+		gate.Open()
+		require.ErrorIs(t, conn.Cause(), errBoom)
+	})
+}
+
+func TestGoLimitPausesReading(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		const limit, requests = 3, 20
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: limit}, Message: beside(gate)}).Connect()
+		peer.Send(strings.Repeat("block\n", requests))
+		testkit.Until(t, "the limit", func() bool { return conn.Received() >= limit*len("block") })
+		time.Sleep(moment)
+		assert.Equal(t, limit*len("block"), conn.Received())
+		gate.Open()
+		peer.Expect(strings.Repeat("block\n", requests))
+	})
+}
