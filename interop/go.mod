@@ -8,6 +8,7 @@ require (
 	github.com/redis/go-redis/v9 v9.21.0
 	github.com/wharf/wharf v0.0.0
 	github.com/stretchr/testify v1.12.1
+	golang.org/x/mod v0.40.0
 	golang.org/x/sys v0.47.0
 )
 
