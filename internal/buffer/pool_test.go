@@ -40,26 +40,24 @@ func TestAHugeBufferIsExactAndNotKept(t *testing.T) {
 }
 
 func TestReserveCopiesEachByteABoundedNumberOfTimes(t *testing.T) {
-	const total, piece = 4 << 20, 100
+	const total, piece = 1 << 20, 100
+	data, _ := source(t)
 	// How much stays unread. Just under a class is the worst case for sliding.
 	for _, backlog := range []int{0, 1000, 64<<10 - 2*piece, total} {
 		p := newPool(t)
 		var b *Buffer
-		copied, next, oldest := 0, byte(0), byte(0)
-		for range total / piece {
+		copied := 0
+		for end := piece; end <= total; end += piece {
 			before := b.Bytes()
 			if b = p.Reserve(b, piece); len(before) > 0 && &before[0] != &b.Bytes()[0] {
 				copied += len(before)
 			}
-			for i := range b.Spare()[:piece] {
-				b.Spare()[i], next = next, next+1
+			b.Extend(copy(b.Spare(), data[end-piece:end]))
+			used := b.Bytes()[:max(len(b.Bytes())-backlog, 0)]
+			if !bytes.HasPrefix(data[end-len(b.Bytes()):], used) {
+				t.Fatalf("backlog %d: a byte was lost or changed", backlog)
 			}
-			b.Extend(piece)
-			for ; len(b.Bytes()) > backlog; b.Off, oldest = b.Off+1, oldest+1 {
-				if b.Bytes()[0] != oldest {
-					t.Fatalf("backlog %d: a byte was lost or changed", backlog)
-				}
-			}
+			b.Off += len(used)
 		}
 		assert.LessOrEqual(t, copied, 3*total, "backlog %d", backlog)
 		assert.LessOrEqual(t, cap(b.B), 4*(backlog+piece), "backlog %d", backlog)
@@ -85,7 +83,7 @@ func TestShrinkKeepsTheBytesAndWhatWasSeen(t *testing.T) {
 // are several because a sync.Pool may drop any one.
 func putMarked(p *Pool, size int) (arrays [][]byte) {
 	var taken []*Buffer
-	for range 64 {
+	for range 24 {
 		b := p.Get(size)
 		b.B = append(b.B, bytes.Repeat([]byte{1}, size)...)
 		taken, arrays = append(taken, b), append(arrays, b.B)

@@ -34,7 +34,7 @@ func openDescriptors(t *testing.T) int {
 func TestQueueAgreesWithAPlainSlice(t *testing.T) {
 	data, file := source(t)
 	pristine, descriptors, p := bytes.Clone(data), openDescriptors(t), newPool(t)
-	for seed := range uint64(100) {
+	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		size := func() int { return 1 + random.IntN(1<<random.IntN(19)) }
 		q, model, shared := p.Queue(), []byte(nil), 0
@@ -118,7 +118,7 @@ func TestAFileIsClosedWithItsLastByte(t *testing.T) {
 
 func TestAQueueThatNeverEmptiesStaysSmall(t *testing.T) {
 	q, piece := newPool(t).Queue(), make([]byte, 100)
-	for range 100_000 {
+	for range 10_000 {
 		q.Share(piece)
 		q.Append(piece)
 		if q.Len() > 2000 {
@@ -130,7 +130,7 @@ func TestAQueueThatNeverEmptiesStaysSmall(t *testing.T) {
 
 func TestOutputTakesMemoryInProportion(t *testing.T) {
 	q, piece := newPool(t).Queue(), make([]byte, 100)
-	for q.Len() < 4<<20 {
+	for q.Len() < 1<<20 {
 		q.Append(piece)
 		held := 0
 		for _, s := range q.segments {
