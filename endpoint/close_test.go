@@ -77,13 +77,12 @@ func TestCloseWithUnreadInputLosesNoReply(t *testing.T) {
 
 func TestCloseKeepsTheSocketForAPeerThatHasNotTakenItsReply(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		const size = 320 * kiB // more than the peer's buffer, and less than both
 		peer, conn := k.Serve(t, Script{}).Connect()
-		require.NoError(t, write(conn.Conn, bulk(size)))
+		require.NoError(t, write(conn.Conn, bulk(inKernel)))
 		require.NoError(t, conn.Close())
 		time.Sleep(roomy) // past the time for which a quiet peer is waited for
 		peer.Send("late")
-		peer.ExpectBytes(bulk(size))
+		peer.ExpectBytes(bulk(inKernel))
 		peer.ExpectEOF()
 		require.NoError(t, conn.Cause())
 	})
@@ -148,7 +147,7 @@ func TestCauseSaysThatAResetCostOutput(t *testing.T) {
 func TestCauseIsNotOrderlyWhenThePeerResetsOverOutputInTheKernel(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{}).Connect()
-		require.NoError(t, write(conn.Conn, bulk(320*kiB)))
+		require.NoError(t, write(conn.Conn, bulk(inKernel)))
 		require.NoError(t, conn.Close())
 		time.Sleep(moment)
 		peer.Reset()
@@ -359,4 +358,20 @@ func TestContextFirstAskedForAfterCloseHasEnded(t *testing.T) {
 		require.ErrorIs(t, cancelled(t, conn.Conn), errBoom)
 		assert.True(t, testkit.Ready(conn.PeerDone()))
 	})
+}
+
+func TestCauseSaysThatOutputInTheKernelWentUndelivered(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		for _, end := range []func(*Session){
+			func(c *Session) { c.SetWriteTimeout(brief) },
+			func(c *Session) { c.Abort(nil) },
+		} {
+			_, conn := s.Connect()
+			require.NoError(t, write(conn.Conn, bulk(inKernel)))
+			require.NoError(t, conn.Close())
+			end(conn)
+			require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+		}
+	}, overIP)
 }

@@ -2,13 +2,8 @@ package endpoint_test
 
 import (
 	"bytes"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os"
-	"slices"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -20,6 +15,7 @@ import (
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/reactor"
 )
 
 // inCallback runs f in the callback for the first line that the peer sends.
@@ -193,139 +189,26 @@ func TestResetClosesAPausedConnection(t *testing.T) {
 	})
 }
 
-func TestReadStreamsABodyAndLeavesTheRestToTheCodec(t *testing.T) {
+func TestCodecWithoutALimitIsCutOff(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		peer, _ := inCallback(t, k, Script{}, func(c *Conn, msg []byte) (err error) {
-			body := make([]byte, backlog)
-			body[0], err = c.ReadByte()
-			for at, i := 1, 0; at < backlog && err == nil; i++ {
-				var n int
-				n, err = c.Read(body[at:min(backlog, at+[]int{7, 3 * kiB, 100 * kiB}[i%3])])
-				at += n
-			}
-			assert.True(t, bytes.Equal(bulk(backlog), body))
-			return errors.Join(err, c.Send(msg)) // msg is still valid
-		})
-		peer.SendBytes(slices.Concat([]byte("upload\n"), bulk(backlog), []byte("next\n")))
-		peer.Expect("upload\nnext\n")
-	})
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: consuming(0)}}).Connect()
+		for range 4 {
+			peer.SendBytes(bulk(16 * miB))
+		}
+		peer.Send("!")
+		require.ErrorContains(t, cancelled(t, conn.Conn), "the limit is "+strconv.Itoa(64*miB))
+	}, func(k Case) bool { return k == Case{Transport: testkit.Unix} })
 }
 
-func TestHandlerWaitingInReadHasFlushedAndLeftItsPlaceInThePool(t *testing.T) {
+func TestInputOfADialedConnectionWaitsForAHandler(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: func(c *Conn, _ []byte) error {
-			_, _ = say(c, "go "), say(c, "on")
-			_, err := io.CopyN(c, c, 4)
-			return err
+		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
+			c.AfterFunc(moment, func() error { c.SetHandler(endpoint.HandlerFunc(testkit.Echo)); return nil })
+			return nil, nil
 		}})
-		peers := []*Peer{s.Peer(), s.Peer(), s.Peer()}
-		for _, peer := range peers {
-			peer.Send("upload\n")
-			peer.Expect("go on")
-		}
-		for _, peer := range peers {
-			peer.Exchange("body")
-		}
-	})
-}
-
-func TestWaitingReadLearnsHowTheConnectionEnded(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		for want, end := range map[error]func(*Peer, *Session){
-			io.EOF:                   func(p *Peer, _ *Session) { p.HalfClose() },
-			syscall.ECONNRESET:       func(p *Peer, c *Session) { reset(t, p, c) },
-			net.ErrClosed:            func(_ *Peer, c *Session) { _ = c.Close() },
-			errBoom:                  func(_ *Peer, c *Session) { c.Abort(errBoom) },
-			os.ErrDeadlineExceeded:   func(_ *Peer, c *Session) { c.SetReadDeadline(time.Now()) },
-			endpoint.ErrFrameTimeout: func(_ *Peer, c *Session) { c.SetFrameTimeout(tick) },
-		} {
-			read := make(chan error, 1)
-			peer, conn := inCallback(t, k, Script{}, func(c *Conn, _ []byte) error {
-				_, err := c.ReadByte()
-				read <- err
-				return nil
-			})
-			block(peer, conn)
-			end(peer, conn)
-			require.ErrorIs(t, outcome(t, read), want)
-		}
-	})
-}
-
-func TestConnectionOutlivesAReadDeadline(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		peer, _ := inCallback(t, k, Script{}, func(c *Conn, _ []byte) error {
-			deadline := time.Now().Add(tick)
-			c.SetReadDeadline(deadline)
-			_, err := c.ReadByte()
-			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
-			assert.False(t, time.Now().Before(deadline))
-			return say(c, "too late\n")
-		})
-		peer.Send("upload\n")
-		peer.Expect("too late\n")
-		peer.Exchange("next\n")
-	})
-}
-
-func TestReadThatOutlivesItsCallbackTakesNothing(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		stray := make(chan error, 1)
-		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
-			go func() { _, err := c.ReadByte(); stray <- err }()
-			time.Sleep(tick)
-			c.SetHandler(endpoint.HandlerFunc(func(c *Conn, _ []byte) error { _, err := io.CopyN(c, c, 4); return err }))
-			return nil
-		}}).Peer()
-		peer.Send("first\n")
-		require.Error(t, outcome(t, stray))
-		peer.Send("second\n")
-		peer.Exchange("body")
-	})
-}
-
-func TestReadStartTLSAndDetachAreRefusedOutsideCallbacks(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		s := k.Serve(t, Script{Message: testkit.Echo})
-		peer, conn := s.Connect()
-		testkit.Until(t, "Open to return", func() bool { return s.Reactor.Conns()[0].State == "idle" })
-		_, readErr := conn.ReadByte()
-		_, detachErr := conn.Detach()
-		for _, err := range []error{readErr, detachErr, conn.StartTLS(new(tls.Config))} {
-			require.ErrorContains(t, err, "only while a callback runs")
-		}
-		peer.Exchange("unharmed")
-	}, plaintext)
-}
-
-func TestDetachHandsOverBufferedInputAfterPendingOutput(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		detached := make(chan net.Conn, 1)
-		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
-			_ = write(c, bulk(backlog))
-			conn, err := c.Detach()
-			detached <- conn
-			return err
-		}})
-		peer, conn := s.Connect()
-		peer.Send("detach\nbuffered\n")
-		peer.ExpectBytes(bulk(backlog))
-		own := testkit.NewPeer(t, testkit.Receive(t, detached, "Detach"))
-		require.ErrorIs(t, conn.Cause(), endpoint.ErrDetached)
-		require.ErrorIs(t, cancelled(t, conn.Conn), endpoint.ErrDetached)
-		require.ErrorIs(t, say(conn.Conn, "stale"), net.ErrClosed)
-		conn.Abort(nil)
-		require.NoError(t, s.Shutdown())
-
-		assert.Equal(t, peer.LocalAddr().String(), own.RemoteAddr().String())
-		own.Expect("buffered\n")
-		own.ExpectSilence(time.Millisecond) // Deadlines work.
-		peer.Send("later")
-		own.Expect("later")
-		own.Send("reply")
-		require.NoError(t, own.Close())
-		peer.Expect("reply")
-		peer.ExpectEOF()
-		assert.Equal(t, []string{"open", "message detach", "close"}, conn.Events())
-	})
+		peer := rig.Peer()
+		peer.Send("early")
+		peer.HalfClose()
+		drained(t, peer, []byte("early"))
+	}, testkit.Dialed)
 }

@@ -163,6 +163,28 @@ func TestTimeSpentOnBufferedMessagesIsNotIdleness(t *testing.T) {
 	})
 }
 
+func TestAnswerThatCameInTimeStopsItsDeadline(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		var deadline *endpoint.Timer
+		gate := testkit.NewGate(t)
+		peer, _ := k.Serve(t, testkit.Script{Message: func(c *endpoint.Conn, msg []byte) error {
+			if deadline == nil {
+				deadline = c.AfterFunc(time.Millisecond, func() error { return errors.New("too late") })
+				defer gate.Wait()
+			} else {
+				deadline.Stop()
+			}
+			return c.Send(msg)
+		}}).Connect()
+		peer.Exchange("question")
+		peer.Send("answer")
+		peer.ExpectSilence(200 * time.Millisecond) // The loop sees both, and the handler neither.
+		gate.Open()
+		peer.Expect("answer")
+		peer.Exchange("still here")
+	})
+}
+
 func TestLingeringPastAShortWriteTimeoutDoesNotSpin(t *testing.T) {
 	testkit.Each(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{WriteTimeout: time.Millisecond}})

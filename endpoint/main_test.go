@@ -37,6 +37,8 @@ const (
 	miB = 1 << 20
 	// backlog is enough output to be left pending while the peer does not read.
 	backlog = 2 * testkit.KernelHolds
+	// inKernel is more than a TCP peer's buffer holds, and less than that and ours do.
+	inKernel = 320 * kiB
 	// moment is how long a test watches for something that must not happen.
 	moment = 50 * time.Millisecond
 	// brief is a timeout that is meant to expire.

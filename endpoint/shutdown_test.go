@@ -3,6 +3,7 @@ package endpoint_test
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -104,5 +105,37 @@ func TestShutdownOutOfTimeAbortsWithoutWaitingForCallbacks(t *testing.T) {
 		require.False(t, blocked.Closed())
 		gate.Open()
 		require.ErrorIs(t, blocked.Cause(), endpoint.ErrAborted)
+	})
+}
+
+func TestShutdownLetsAHandlerFinishReadingItsBody(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error { _, err := io.CopyN(c, c, 4); return err }})
+		peer, conn := s.Connect()
+		block(peer, conn)
+		stopped := testkit.Async(s.Shutdown)
+		stillWaiting(t, stopped)
+		peer.Exchange("body")
+		peer.ExpectEOF()
+		peer.Finish()
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestShutdownClosesPausedHalfClosedAndMidFrameConnections(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo, EOF: stay})
+		paused, conn := s.Connect()
+		conn.PauseReading()
+		halfClosed, conn := s.Connect()
+		halfClosed.HalfClose()
+		conn.Await("eof")
+		midFrame, _ := s.Connect()
+		midFrame.Send("whole\npar")
+		midFrame.Expect("whole\n")
+		require.NoError(t, s.Shutdown())
+		for _, peer := range []*Peer{paused, halfClosed, midFrame} {
+			peer.ExpectEOF()
+		}
 	})
 }

@@ -1,0 +1,157 @@
+package endpoint_test
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/testkit"
+)
+
+func TestReadStreamsABodyAndLeavesTheRestToTheCodec(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, _ := inCallback(t, k, Script{}, func(c *Conn, msg []byte) (err error) {
+			body := make([]byte, backlog)
+			body[0], err = c.ReadByte()
+			for at, i := 1, 0; at < backlog && err == nil; i++ {
+				var n int
+				n, err = c.Read(body[at:min(backlog, at+[]int{7, 3 * kiB, 100 * kiB}[i%3])])
+				at += n
+			}
+			assert.True(t, bytes.Equal(bulk(backlog), body))
+			return errors.Join(err, c.Send(msg)) // msg is still valid
+		})
+		peer.SendBytes(slices.Concat([]byte("upload\n"), bulk(backlog), []byte("next\n")))
+		peer.Expect("upload\nnext\n")
+	})
+}
+
+func TestHandlerWaitingInReadHasFlushedAndLeftItsPlaceInThePool(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			_, _ = say(c, "go "), say(c, "on")
+			_, err := io.CopyN(c, c, 4)
+			return err
+		}})
+		peers := []*Peer{s.Peer(), s.Peer(), s.Peer()}
+		for _, peer := range peers {
+			peer.Send("upload\n")
+			peer.Expect("go on")
+		}
+		for _, peer := range peers {
+			peer.Exchange("body")
+		}
+	})
+}
+
+func TestWaitingReadLearnsHowTheConnectionEnded(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		for want, end := range map[error]func(*Peer, *Session){
+			io.EOF:                   func(p *Peer, _ *Session) { p.HalfClose() },
+			syscall.ECONNRESET:       func(p *Peer, c *Session) { reset(t, p, c) },
+			net.ErrClosed:            func(_ *Peer, c *Session) { _ = c.Close() },
+			errBoom:                  func(_ *Peer, c *Session) { c.Abort(errBoom) },
+			os.ErrDeadlineExceeded:   func(_ *Peer, c *Session) { c.SetReadDeadline(time.Now()) },
+			endpoint.ErrFrameTimeout: func(_ *Peer, c *Session) { c.SetFrameTimeout(tick) },
+		} {
+			read := make(chan error, 1)
+			peer, conn := inCallback(t, k, Script{}, func(c *Conn, _ []byte) error {
+				_, err := c.ReadByte()
+				read <- err
+				return nil
+			})
+			block(peer, conn)
+			end(peer, conn)
+			require.ErrorIs(t, outcome(t, read), want)
+		}
+	})
+}
+
+func TestConnectionOutlivesAReadDeadline(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, _ := inCallback(t, k, Script{}, func(c *Conn, _ []byte) error {
+			deadline := time.Now().Add(tick)
+			c.SetReadDeadline(deadline)
+			_, err := c.ReadByte()
+			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+			assert.False(t, time.Now().Before(deadline))
+			return say(c, "too late\n")
+		})
+		peer.Send("upload\n")
+		peer.Expect("too late\n")
+		peer.Exchange("next\n")
+	})
+}
+
+func TestReadThatOutlivesItsCallbackTakesNothing(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		stray := make(chan error, 1)
+		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			go func() { _, err := c.ReadByte(); stray <- err }()
+			time.Sleep(tick)
+			c.SetHandler(endpoint.HandlerFunc(func(c *Conn, _ []byte) error { _, err := io.CopyN(c, c, 4); return err }))
+			return nil
+		}}).Peer()
+		peer.Send("first\n")
+		require.Error(t, outcome(t, stray))
+		peer.Send("second\n")
+		peer.Exchange("body")
+	})
+}
+
+func TestReadStartTLSAndDetachAreRefusedOutsideCallbacks(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Message: testkit.Echo})
+		peer, conn := s.Connect()
+		testkit.Until(t, "Open to return", func() bool { return s.Reactor.Conns()[0].State == "idle" })
+		_, readErr := conn.ReadByte()
+		_, detachErr := conn.Detach()
+		for _, err := range []error{readErr, detachErr, conn.StartTLS(new(tls.Config))} {
+			require.ErrorContains(t, err, "only while a callback runs")
+		}
+		peer.Exchange("unharmed")
+	}, plaintext)
+}
+
+func TestUnreadCountsInputBehindTheMessage(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "block" {
+				gate.Wait()
+			}
+			return say(c, fmt.Sprintln(c.Unread() > 0))
+		}}).Connect()
+		peer.Send("first\nlast\n")
+		peer.Expect("true\nfalse\n")
+		block(peer, conn)
+		peer.Send("in the socket\n")
+		time.Sleep(tick)
+		gate.Open()
+		peer.Expect("true\nfalse\n")
+	})
+}
+
+func TestStallInReadGoesToOnError(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		script := Script{Protocol: endpoint.Protocol{FrameTimeout: brief}, Error: answerError}
+		peer, conn := inCallback(t, k, script, func(c *Conn, _ []byte) error { _, err := c.ReadByte(); return err })
+		start := time.Now()
+		peer.Send("upload\n")
+		peer.Expect("error\n")
+		assert.GreaterOrEqual(t, time.Since(start), brief)
+		require.ErrorIs(t, cancelled(t, conn.Conn), endpoint.ErrFrameTimeout)
+	})
+}
