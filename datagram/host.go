@@ -17,9 +17,8 @@ import (
 // maxOutboxes bounds how many workers send at once. More would only shorten the batches.
 const maxOutboxes = 8
 
-// Host serves one socket. It is how package reactor drives this one. Programs have
-// no use for it, and cannot make one.
-type Host struct {
+// host serves one socket. Its exported methods are how package reactor drives this one.
+type host struct {
 	// Fixed.
 	engine   *engine.Engine
 	dispatch engine.Dispatch
@@ -46,9 +45,9 @@ type Host struct {
 	closed  bool // fd is
 }
 
-// Serve starts a Host on the given set, with a descriptor of its own for conn. Unless
-// it fails, the Host calls release when it closes that.
-func Serve(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.Conn, release func(), p Protocol) (*Host, error) {
+// NewHost is for package reactor. Programs have no use for it, and cannot call it.
+// It serves a descriptor of its own for conn, and calls release when it closes that.
+func NewHost(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.Conn, release func(), p Protocol) (*host, error) { //nolint:revive // its methods are not public API
 	p, err := p.withDefaults()
 	if err != nil {
 		return nil, err
@@ -57,7 +56,7 @@ func Serve(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.Con
 	if err != nil {
 		return nil, fmt.Errorf("datagram: %w", err)
 	}
-	h := &Host{
+	h := &host{
 		engine: e, dispatch: dispatch, set: e.Sets[set], protocol: p, release: release, fd: fd, addr: fd.LocalAddr().AddrPort(),
 		seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*sender{},
 	}
@@ -80,7 +79,7 @@ func Serve(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.Con
 }
 
 // Send is [Peer.Send] to any address, from the local address that the kernel chooses.
-func (h *Host) Send(data []byte, to netip.AddrPort) error {
+func (h *host) Send(data []byte, to netip.AddrPort) error {
 	remote, err := socket.AddrFrom(to)
 	if err != nil {
 		return sendError(to, err)
@@ -89,7 +88,7 @@ func (h *Host) Send(data []byte, to netip.AddrPort) error {
 }
 
 // outboxFor always gives one address the same outbox, which keeps its datagrams in order.
-func (h *Host) outboxFor(remote socket.Addr) *outbox {
+func (h *host) outboxFor(remote socket.Addr) *outbox {
 	if len(h.outboxes) == 1 {
 		return h.outboxes[0]
 	}
@@ -98,7 +97,7 @@ func (h *Host) outboxFor(remote socket.Addr) *outbox {
 
 // Drain reads what has arrived, and no more. The result is closed when all of that
 // has been handled and the socket is closed.
-func (h *Host) Drain() <-chan struct{} {
+func (h *host) Drain() <-chan struct{} {
 	h.onLoop(func() {
 		h.intake.takeLast()
 		h.intake.stop()
@@ -108,7 +107,7 @@ func (h *Host) Drain() <-chan struct{} {
 
 // Abort closes the socket without waiting for any handler, and returns how many
 // senders that cut off. Their waiting datagrams are dropped.
-func (h *Host) Abort() int {
+func (h *host) Abort() int {
 	h.mu.Lock()
 	cut := len(h.senders)
 	h.mu.Unlock()
@@ -119,7 +118,7 @@ func (h *Host) Abort() int {
 }
 
 // onLoop runs f on the loop and waits for it, unless the loop has ended.
-func (h *Host) onLoop(f func()) (ran bool) {
+func (h *host) onLoop(f func()) (ran bool) {
 	done := make(chan struct{})
 	if ran = h.set.Submit(selector.ChangeFunc(func() { f(); close(done) })); ran {
 		<-done
@@ -128,7 +127,7 @@ func (h *Host) onLoop(f func()) (ran bool) {
 }
 
 // finishIfIdle needs mu. Once stopped, the backlog only shrinks, so it finishes once.
-func (h *Host) finishIfIdle() {
+func (h *host) finishIfIdle() {
 	if h.stopped && len(h.senders) == 0 {
 		go func() { // The last flush may wait, which a loop must not.
 			h.close()
@@ -138,7 +137,7 @@ func (h *Host) finishIfIdle() {
 }
 
 // close must follow intake.stop.
-func (h *Host) close() {
+func (h *host) close() {
 	h.closing.Do(func() {
 		for _, out := range h.outboxes {
 			out.close()

@@ -19,10 +19,10 @@ const (
 	kernelCost = 256
 )
 
-// intake is a Host's part on the loop. It moves datagrams from the socket to the
+// intake is a host's part on the loop. It moves datagrams from the socket to the
 // backlog, since only there can a blocked sender's be told from the others'.
 type intake struct {
-	host  *Host
+	host  *host
 	inbox *socket.Inbox
 	key   selector.Key // 0 once stopped
 	turns []engine.Job
@@ -33,7 +33,7 @@ type intake struct {
 	resuming bool
 }
 
-func (in *intake) start(h *Host) (err error) {
+func (in *intake) start(h *host) (err error) {
 	in.host, in.inbox = h, socket.NewInbox(h.protocol.MaxSize)
 	in.again.Change = selector.ChangeFunc(func() {
 		if in.resuming = false; in.key != 0 {

@@ -24,7 +24,7 @@ const (
 // outbox gathers the replies to some of the senders. It holds them only while more
 // are in sight: the last handler in line flushes before it starts, since it may block.
 type outbox struct {
-	host *Host
+	host *host
 
 	coming          atomic.Int32 // turns of its senders that have not started
 	due             atomic.Int64 // when what it holds must leave; 0 if it is empty

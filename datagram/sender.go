@@ -19,7 +19,7 @@ const (
 // sender is the backlog of one address, and its own job. It exists only while it
 // holds a datagram, and all that time has exactly one turn queued or running.
 type sender struct {
-	host *Host
+	host *host
 	out  *outbox
 
 	// Under the backlog's lock. first stays in place while it is handled.
@@ -32,7 +32,7 @@ func cost(size int) int { return bookkeeping + 1<<bits.Len(uint(max(size, 1)-1))
 
 // enqueue copies a datagram to the backlog, or drops it. It returns the sender if
 // that is new, and so needs a turn. It needs mu.
-func (h *Host) enqueue(data []byte, size int, path socket.Path, force bool) (fresh *sender) {
+func (h *host) enqueue(data []byte, size int, path socket.Path, force bool) (fresh *sender) {
 	s, charge := h.senders[path.Remote], cost(len(data))
 	wanted := charge
 	if s != nil {
@@ -154,7 +154,7 @@ func (s *sender) crashed(value any) {
 	}
 }
 
-func (h *Host) handle(p *Packet) {
+func (h *host) handle(p *Packet) {
 	var err error
 	if p.size == len(p.Data) {
 		err = h.protocol.Handler.OnPacket(p)
@@ -170,6 +170,6 @@ func (h *Host) handle(p *Packet) {
 	}
 }
 
-func (h *Host) warn(msg string, peer socket.Addr, err error) {
+func (h *host) warn(msg string, peer socket.Addr, err error) {
 	h.engine.Log.Log(slog.LevelWarn, msg, slog.String("peer", peer.AddrPort().String()), slog.Any("err", err))
 }

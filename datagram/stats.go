@@ -28,7 +28,7 @@ type failures struct {
 }
 
 // Stats returns the current counts.
-func (h *Host) Stats() Stats {
+func (h *host) Stats() Stats {
 	h.mu.Lock()
 	h.countKernelDrops()
 	s := h.counts
@@ -42,7 +42,7 @@ func (h *Host) Stats() Stats {
 }
 
 // countKernelDrops needs mu. The kernel's counter wraps at 32 bits.
-func (h *Host) countKernelDrops() {
+func (h *host) countKernelDrops() {
 	if !h.closed {
 		_, drops := h.fd.ReceiveQueue()
 		h.counts.KernelDropped += uint64(drops - uint32(h.counts.KernelDropped))

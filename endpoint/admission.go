@@ -12,7 +12,7 @@ var errBusy = errors.New("endpoint: refused: too many connections")
 
 // admit applies the limits to a new connection, and reports whether to keep it, if only
 // for the busy reply. Refusing needs no worker: limits are reached when those are busiest.
-func (h *Host) admit(c *Conn) (keep bool) {
+func (h *host) admit(c *Conn) (keep bool) {
 	spare := h.engine.Descriptors.Take()
 	if spare && h.admitted.TryTake() {
 		if h.engine.Admitted.TryTake() {
@@ -37,7 +37,7 @@ func (h *Host) admit(c *Conn) (keep bool) {
 }
 
 // admitSource applies the limit per source, once the real source is known.
-func (h *Host) admitSource(c *Conn) bool {
+func (h *host) admitSource(c *Conn) bool {
 	if h.perIP == 0 || c.flags.has(refused) {
 		return true
 	}
@@ -56,14 +56,14 @@ func (h *Host) admitSource(c *Conn) bool {
 	return true
 }
 
-func (h *Host) dismiss(c *Conn) {
+func (h *host) dismiss(c *Conn) {
 	c.flags &^= admitted
 	h.admitted.Return()
 	h.engine.Admitted.Return()
 }
 
 // discharge frees all of a connection's places under the limits.
-func (h *Host) discharge(c *Conn) {
+func (h *host) discharge(c *Conn) {
 	h.engine.Descriptors.Return()
 	if c.flags.has(admitted) {
 		h.dismiss(c)

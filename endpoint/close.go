@@ -80,10 +80,18 @@ func (c *Conn) close(reason Reason, cause error) {
 }
 
 func (c *Conn) abort(reason Reason, cause error) {
-	if !c.flags.has(dead) {
-		c.flags |= resetPeer
-		c.end(reason, cause)
+	if c.flags.has(dead) {
+		return
 	}
+	c.blame(reason, cause)
+	// The reset also drops what the kernel holds, which a Close had promised to deliver.
+	if c.flags.has(closing) && c.pending() == 0 {
+		if untaken := c.untakenOutput(); untaken > 0 {
+			c.undelivered(reason, int64(untaken))
+		}
+	}
+	c.flags |= resetPeer
+	c.end(reason, nil)
 }
 
 // end stops all I/O, and has the loop close the descriptor.

@@ -71,7 +71,7 @@ const (
 func (f flags) has(some flags) bool { return f&some != 0 }
 
 // Conn is one stream connection. Any goroutine may call any method, except that
-// Read, ReadByte, Unread, StartTLS and Detach work only while one of its callbacks runs.
+// Read, ReadByte, Available, StartTLS and Detach work only while one of its callbacks runs.
 // A Conn is never reused, so a stale one reaches nobody.
 //
 // An idle Conn is this struct alone, and its size is a figure that tests hold.

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxHandshakes bounds the goroutines, and so the memory, of a Host's handshakes.
+	// maxHandshakes bounds the goroutines, and so the memory, of a host's handshakes.
 	maxHandshakes = 1024
 	// While others queue for a place, a handshake waits this long for its peer.
 	crowdedPatience = time.Second

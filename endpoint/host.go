@@ -16,10 +16,9 @@ import (
 // maxSites is how many local addresses of a wildcard listener are remembered.
 const maxSites = 64
 
-// Host keeps the connections of one Connector, or those that a Reactor has dialed.
-// It is how package reactor drives this one. Programs have no use for it, and cannot
-// make one.
-type Host struct {
+// host keeps the connections of one Connector, or those that a Reactor has dialed.
+// Its exported methods are how package reactor drives this one.
+type host struct {
 	// Fixed.
 	engine   *engine.Engine
 	dispatch engine.Dispatch
@@ -44,9 +43,9 @@ type Host struct {
 	sealed  bool // by Drain
 }
 
-// lane is the part of a Host on one SelectSet, so that sets share no counter.
+// lane is the part of a host on one SelectSet, so that sets share no counter.
 type lane struct {
-	host  *Host
+	host  *host
 	set   *engine.Set
 	batch []engine.Job // loop only
 
@@ -65,9 +64,9 @@ type site struct {
 	unix, dialed bool
 }
 
-// NewHost returns a Host that can take dialed connections. To accept, it needs Configure and Bind.
-func NewHost(e *engine.Engine, dispatch engine.Dispatch) *Host {
-	h := &Host{engine: e, dispatch: dispatch, done: make(chan struct{}), sources: map[netip.Addr]int{}}
+// NewHost is for package reactor. Programs have no use for it, and cannot call it.
+func NewHost(e *engine.Engine, dispatch engine.Dispatch) *host { //nolint:revive // its methods are not public API
+	h := &host{engine: e, dispatch: dispatch, done: make(chan struct{}), sources: map[netip.Addr]int{}}
 	h.turns.New = func() any { return new(turn) }
 	h.live.Store(1)
 	for _, set := range e.Sets {
@@ -76,23 +75,23 @@ func NewHost(e *engine.Engine, dispatch engine.Dispatch) *Host {
 	return h
 }
 
-// Configure checks and sets what accepted connections get.
-func (h *Host) Configure(p Protocol, preamble Preamble, limits engine.Limits) (err error) {
-	h.preamble, h.busy, h.perIP = preamble, limits.Busy, limits.MaxConnsPerSource
+// Configure checks and sets what accepted connections get. It and Bind precede Accept.
+func (h *host) Configure(p Protocol, preamble Preamble, limits engine.Limits) (err error) {
+	h.preamble, h.busy, h.perIP = preamble, limits.BusyReply, limits.MaxConnsPerSource
 	h.admitted.Limit, h.refusing.Limit = limits.MaxConns, maxRefusals
 	h.protocol, err = p.withDefaults(false)
 	return err
 }
 
 // Bind sets the listener's address.
-func (h *Host) Bind(local net.Addr) {
+func (h *host) Bind(local net.Addr) {
 	tcp, ok := local.(*net.TCPAddr)
 	h.local, h.wildcard = local, ok && tcp.IP.IsUnspecified()
 }
 
 // Accept takes over an accepted socket, on the given set. It must not follow Drain.
 // If claim is set and there is a first turn to run, it returns that to the caller.
-func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engine.Job {
+func (h *host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engine.Job {
 	l := h.lanes[set]
 	c := l.siteOf(fd).newConn(fd, peer)
 	if c.site.unix {
@@ -123,7 +122,7 @@ func (h *Host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 }
 
 // Attach takes over a dialed socket, and waits for any handshake and for Open.
-func (h *Host) Attach(ctx context.Context, set int, fd socket.FD, local, remote net.Addr, p Protocol) (*Conn, error) {
+func (h *host) Attach(ctx context.Context, set int, fd socket.FD, local, remote net.Addr, p Protocol) (*Conn, error) {
 	p, err := p.withDefaults(true)
 	if err != nil {
 		fd.Close()
@@ -230,18 +229,18 @@ func (l *lane) retired(c *Conn) {
 	l.open.Add(-1)
 }
 
-func (h *Host) leave() {
+func (h *host) leave() {
 	if h.live.Add(-1) == 0 {
 		close(h.done)
 	}
 }
 
 // Announce makes [Conn.ShuttingDown] true, ahead of Drain.
-func (h *Host) Announce() { h.draining.Store(true) }
+func (h *host) Announce() { h.draining.Store(true) }
 
 // Settle has every connection handle what has arrived, and keeps it open until Drain.
 // It reports whether all have done so, and may be repeated.
-func (h *Host) Settle() bool {
+func (h *host) Settle() bool {
 	h.mu.Lock()
 	h.holding.Store(!h.sealed)
 	h.mu.Unlock()
@@ -257,7 +256,7 @@ func (h *Host) Settle() bool {
 
 // Drain has every connection handle what has arrived, and close. The result is
 // closed when the last one has finished.
-func (h *Host) Drain() <-chan struct{} {
+func (h *host) Drain() <-chan struct{} {
 	if h.seal() {
 		h.each(h.sweep)
 		h.leave()
@@ -267,7 +266,7 @@ func (h *Host) Drain() <-chan struct{} {
 
 // Abort resets every connection, and returns how many had not finished. It waits
 // for their descriptors to be closed, but for no callback.
-func (h *Host) Abort(cause error) int {
+func (h *host) Abort(cause error) int {
 	h.aborted.CompareAndSwap(nil, &cause)
 	first := h.seal()
 	open := h.Stats().Open
@@ -278,7 +277,7 @@ func (h *Host) Abort(cause error) int {
 	return open
 }
 
-func (h *Host) seal() (first bool) {
+func (h *host) seal() (first bool) {
 	h.Announce()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -288,13 +287,13 @@ func (h *Host) seal() (first bool) {
 }
 
 // sweep applies Drain or Abort to one connection.
-func (h *Host) sweep(c *Conn) {
+func (h *host) sweep(c *Conn) {
 	if cause := h.aborted.Load(); cause != nil {
 		c.abort(ReasonAborted, *cause)
 	} else if !c.flags.has(draining | closing) {
 		c.flags |= draining
 		if c.timing(); !c.flags.has(sawEOF) {
-			c.clock.arrived = c.fd.Unread()
+			c.clock.arrived = c.fd.Available()
 			// One more read finds a FIN, which makes a last line without a terminator whole.
 			if c.clock.arrived > 0 || c.flags.has(peerDone) {
 				c.signals.Or(readable)
@@ -309,7 +308,7 @@ func (h *Host) sweep(c *Conn) {
 
 // each calls f for every connection that has a descriptor, on its loop and under
 // its lock, and waits for that.
-func (h *Host) each(f func(*Conn)) {
+func (h *host) each(f func(*Conn)) {
 	var loops sync.WaitGroup
 	for _, l := range h.lanes {
 		loops.Add(1)

@@ -223,7 +223,7 @@ func TestRefusingNeedsNoWorker(t *testing.T) {
 	gate, blocked := testkit.NewGate(t), make(chan struct{}, 1)
 	r := testkit.Case{}.Serve(t, testkit.Script{Config: reactor.Config{Pool: pool.Config{Max: 1}}}).Reactor
 	block := endpoint.HandlerFunc(func(*endpoint.Conn, []byte) error { blocked <- struct{}{}; gate.Wait(); return nil })
-	connector, err := r.ListenWith("tcp", "127.0.0.1:0", endpoint.Protocol{Handler: block}, reactor.ConnectorConfig{MaxConns: 1, Busy: []byte("busy")})
+	connector, err := r.ListenWith("tcp", "127.0.0.1:0", endpoint.Protocol{Handler: block}, reactor.ConnectorConfig{MaxConns: 1, BusyReply: []byte("busy")})
 	require.NoError(t, err)
 	connect := func() *testkit.Peer {
 		conn, err := net.Dial("tcp", connector.Addr().String())

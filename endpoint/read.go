@@ -65,16 +65,16 @@ func (c *Conn) ReadByte() (byte, error) {
 	return one[0], err
 }
 
-// Unread returns how many bytes have arrived behind the current message, buffered or
+// Available returns how many bytes have arrived behind the current message, buffered or
 // still in the kernel. Under TLS, those not yet decrypted count at their size on the
 // wire. It works while a callback runs, and costs a system call.
-func (c *Conn) Unread() int {
+func (c *Conn) Available() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.turn == nil || c.flags.has(closing) {
 		return 0
 	}
-	n := len(c.in.Bytes()) + c.fd.Unread()
+	n := len(c.in.Bytes()) + c.fd.Available()
 	if l := c.tls(); l != nil {
 		n += len(l.raw.Bytes())
 	}

@@ -132,7 +132,7 @@ func TestUnreadCountsInputBehindTheMessage(t *testing.T) {
 			if string(msg) == "block" {
 				gate.Wait()
 			}
-			return say(c, fmt.Sprintln(c.Unread() > 0))
+			return say(c, fmt.Sprintln(c.Available() > 0))
 		}}).Connect()
 		peer.Send("first\nlast\n")
 		peer.Expect("true\nfalse\n")

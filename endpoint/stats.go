@@ -45,8 +45,8 @@ type counters struct {
 	closed                    [reasonCount]atomic.Uint64
 }
 
-// SetStats returns the counts of the Host's connections on one SelectSet.
-func (h *Host) SetStats(set int) Stats {
+// SetStats returns the counts of the host's connections on one SelectSet.
+func (h *host) SetStats(set int) Stats {
 	l := h.lanes[set]
 	s := Stats{
 		Open: int(l.open.Load()), Accepted: l.accepted.Load(), Refused: l.refused.Load(), Closed: make(map[Reason]uint64, reasonCount),
@@ -58,16 +58,16 @@ func (h *Host) SetStats(set int) Stats {
 	return s
 }
 
-// Stats returns the counts of all the Host's connections.
-func (h *Host) Stats() (s Stats) {
+// Stats returns the counts of all the host's connections.
+func (h *host) Stats() (s Stats) {
 	for set := range h.lanes {
 		s.Add(h.SetStats(set))
 	}
 	return s
 }
 
-// Info is one connection at one moment.
-type Info struct {
+// ConnInfo is one connection at one moment.
+type ConnInfo struct {
 	Remote, Local net.Addr
 	// State says in a few words what the connection is doing or waiting for.
 	State    string
@@ -77,10 +77,10 @@ type Info struct {
 }
 
 // Conns describes every connection that has not finished.
-func (h *Host) Conns() []Info {
+func (h *host) Conns() []ConnInfo {
 	var (
 		mu    sync.Mutex
-		found = map[*Conn]Info{}
+		found = map[*Conn]ConnInfo{}
 	)
 	describe := func(c *Conn) {
 		mu.Lock()
@@ -101,9 +101,9 @@ func (h *Host) Conns() []Info {
 	return slices.Collect(maps.Values(found))
 }
 
-func (c *Conn) info() Info {
+func (c *Conn) info() ConnInfo {
 	now := c.now()
-	info := Info{
+	info := ConnInfo{
 		Remote: c.remoteAddr(), Local: c.localAddr(), State: c.state(), Pending: c.pending(),
 		Age: now.Truncate(time.Second) - time.Duration(c.born)*time.Second,
 	}

@@ -23,7 +23,7 @@ const (
 
 // nextStep is the order of a connection's callbacks. The loop asks it too, to
 // learn whether a turn is needed. Tasks and input alternate, so that neither starves.
-func (c *Conn) nextStep(afterTask bool) step {
+func (c *Conn) nextStep(inputFirst bool) step {
 	f := c.flags
 	hasTask, working := c.x != nil && len(c.x.tasks) > 0, c.x != nil && c.x.working > 0
 	switch {
@@ -39,7 +39,7 @@ func (c *Conn) nextStep(afterTask bool) step {
 		return stepNone
 	case !f.has(opened):
 		return stepOpen
-	case hasTask && !afterTask:
+	case hasTask && !inputFirst:
 		return stepTask
 	case c.x != nil && c.x.rejection != nil && !working:
 		return stepReject

@@ -15,6 +15,7 @@ type task struct {
 	f       func() error
 	timer   *Timer
 	setting uint32 // the timer's, when it fired
+	yielded bool   // the socket has been read since
 }
 
 // Do runs f as one of the connection's callbacks, in order with the others, so f
@@ -33,6 +34,21 @@ func (c *Conn) Do(f func() error) error {
 	x.tasks = append(x.tasks, task{f: f})
 	c.rouse()
 	return nil
+}
+
+// timerYields reports whether the next task is a timer that must let input go first,
+// for one read. A deadline then does not fire on an answer that came in time, and was
+// only waiting for a worker.
+func (c *Conn) timerYields(last step) bool {
+	if c.x == nil || len(c.x.tasks) == 0 || c.x.tasks[0].timer == nil {
+		return false
+	}
+	next := &c.x.tasks[0]
+	if last == stepRead {
+		next.yielded = true
+		return c.flags.has(undecoded)
+	}
+	return !next.yielded
 }
 
 func (c *Conn) runTask(t *turn) {
@@ -110,7 +126,8 @@ type Timer struct {
 }
 
 // AfterFunc runs f after d as one of the connection's callbacks, in order with the
-// others, and never once the connection has begun to close.
+// others, and never once the connection has begun to close. Messages that are waiting
+// when it falls due go first, so one of them can still stop it.
 func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
 	t := &Timer{conn: c, f: f}
 	t.alarm.Change = (*timerAlarm)(t)

@@ -59,7 +59,7 @@ func (w *onWorker) Run() {
 // runSteps returns the step that it stopped at.
 func (c *Conn) runSteps(t *turn) step {
 	for last := stepNone; ; {
-		next := c.nextStep(last == stepTask)
+		next := c.nextStep(last == stepTask || c.timerYields(last))
 		switch last = next; next {
 		case stepNone, stepHandshake:
 			return next

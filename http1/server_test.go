@@ -308,7 +308,7 @@ func TestRequestPipelinedDuringShutdownIsTheLast(t *testing.T) {
 	s := serve(t, func(w *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/slow" {
 			close(entered)
-			assert.Eventually(t, func() bool { return r.Conn().Unread() > 0 }, 10*time.Second, time.Millisecond)
+			assert.Eventually(t, func() bool { return r.Conn().Available() > 0 }, 10*time.Second, time.Millisecond)
 		}
 		echo(w, r)
 	})

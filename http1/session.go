@@ -179,7 +179,7 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 // OnShutdown closes the connection unless a request is on its way, in which case its response does.
 func (s *session) OnShutdown(c *endpoint.Conn) error {
 	s.draining = true
-	if s.used && c.Unread() == 0 {
+	if s.used && c.Available() == 0 {
 		return s.end()
 	}
 	c.AfterFunc(shutdownGrace, s.endIfIdle)
@@ -190,7 +190,7 @@ func (s *session) OnShutdown(c *endpoint.Conn) error {
 func (s *session) endIfIdle() error {
 	switch {
 	case s.upgraded:
-	case s.conn.Unread() == 0:
+	case s.conn.Available() == 0:
 		return s.end()
 	default:
 		s.conn.AfterFunc(shutdownGrace, s.endIfIdle)
@@ -207,5 +207,5 @@ func (s *session) end() error {
 // lastBeforeShutdown reports whether a shutdown makes the current response the connection's last.
 // Requests pipelined behind it are served first, until OnShutdown marks the end of those that came in time.
 func (s *session) lastBeforeShutdown() bool {
-	return s.conn.ShuttingDown() && (s.draining || s.conn.Unread() == 0)
+	return s.conn.ShuttingDown() && (s.draining || s.conn.Available() == 0)
 }

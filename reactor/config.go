@@ -77,8 +77,8 @@ type ConnectorConfig struct {
 	// MaxConnsPerSource limits the connections from one IP address, which is the
 	// Preamble's if there is one. 0 means no limit.
 	MaxConnsPerSource int
-	// Busy is written, as it is, to a connection over a limit before that is closed.
-	Busy []byte
+	// BusyReply is written, as it is, to a connection over a limit before that is closed.
+	BusyReply []byte
 	// Preamble reads a proxy's header ahead of each connection. See package proxyproto.
 	Preamble endpoint.Preamble
 	// Control sets socket options before the listener is bound, as in

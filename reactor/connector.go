@@ -19,7 +19,7 @@ import (
 type Connector struct {
 	reactor   *Reactor
 	addr      net.Addr
-	host      *endpoint.Host
+	host      streamHost
 	acceptors []*acceptor
 	adopted   bool   // others may share the listener
 	claims    bool   // acceptors are leaders, and run first turns
@@ -101,7 +101,7 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 		reactor: r, host: endpoint.NewHost(&r.engine, dispatch), stop: make(chan struct{}),
 		claims: r.cfg.Dispatch == LeaderFollower && cfg.Executor == nil,
 	}
-	limits := engine.Limits{MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, Busy: slices.Clone(cfg.Busy)}
+	limits := engine.Limits{MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply)}
 	return c, c.host.Configure(p, cfg.Preamble, limits)
 }
 
@@ -148,14 +148,7 @@ func (c *Connector) Stats() endpoint.Stats { return c.host.Stats() }
 // Shutdown is [Reactor.Shutdown] for this Connector's connections alone.
 func (c *Connector) Shutdown(ctx context.Context) error {
 	settle(ctx, c)
-	done := c.drain()
-	err := await(ctx, done, c.abort)
-	select {
-	case <-done:
-		c.reactor.forget(c)
-	default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
-	}
-	return err
+	return c.reactor.shutdownService(ctx, c)
 }
 
 func (c *Connector) drain() <-chan struct{} {

@@ -2,8 +2,10 @@ package reactor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 
 	"github.com/wharf/wharf/endpoint"
@@ -30,7 +32,10 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 		p.TLS.ServerName = host
 	}
 	conn, err := d.DialContext(ctx, network, addr)
-	if err != nil {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		// The socket's deadline and the context's race, and callers test for the context's.
+		return nil, fmt.Errorf("%w: %w", err, context.DeadlineExceeded)
+	} else if err != nil {
 		return nil, err
 	}
 	fd, err := socket.Dup(conn.(syscall.Conn))

@@ -71,7 +71,7 @@ func ExampleReactor_ListenWith() {
 	defer r.Close()
 	connector, err := r.ListenWith("tcp", "127.0.0.1:0",
 		endpoint.Protocol{Handler: endpoint.HandlerFunc((*endpoint.Conn).Send)},
-		reactor.ConnectorConfig{MaxConns: 1, Busy: []byte("421 try later\n")})
+		reactor.ConnectorConfig{MaxConns: 1, BusyReply: []byte("421 try later\n")})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -33,7 +33,7 @@ func TestEachLimitTurnsAwayOnlyWhatItCoversAndFreesItsPlaces(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothModes(t, func(t *testing.T, cfg reactor.Config) {
-				cfg.MaxConns, c.connector.Busy = c.total, []byte(busy)
+				cfg.MaxConns, c.connector.BusyReply = c.total, []byte(busy)
 				s := start(t, cfg)
 				p, causes := witnessing(echo.Handler)
 				addr, other := s.listenWith(p, c.connector).Addr(), s.listenWith(p, c.connector).Addr()
@@ -80,7 +80,7 @@ func TestRefusingNeedsNoWorker(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		cfg.Pool = pool.Fixed(1)
 		s, b := start(t, cfg), newBlocker(t)
-		addr := s.listenWith(b.protocol(), reactor.ConnectorConfig{MaxConns: 1, Busy: []byte(busy)}).Addr()
+		addr := s.listenWith(b.protocol(), reactor.ConnectorConfig{MaxConns: 1, BusyReply: []byte(busy)}).Addr()
 		peers := block(t, addr, 1)
 		b.await(t, 1)
 		for range 50 {

@@ -30,7 +30,7 @@ type PacketConfig struct {
 type PacketConnector struct {
 	reactor *Reactor
 	addr    net.Addr
-	host    *datagram.Host
+	host    packetHost
 }
 
 // PacketStats counts one PacketConnector's datagrams.
@@ -97,7 +97,7 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	}
 	// In turn whatever the Balance, so that sockets that share a port get a loop each.
 	set := len(r.services) % len(r.engine.Sets)
-	host, err := datagram.Serve(&r.engine, set, dispatch, owner, release, p)
+	host, err := datagram.NewHost(&r.engine, set, dispatch, owner, release, p)
 	if err != nil {
 		return nil, err
 	}
@@ -120,14 +120,7 @@ func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.
 // and closes the socket. If ctx ends first, it closes the socket at once, drops what
 // waits, and returns an error that counts each sender cut off as a connection.
 func (c *PacketConnector) Shutdown(ctx context.Context) error {
-	done := c.drain()
-	err := await(ctx, done, c.abort)
-	select {
-	case <-done:
-		c.reactor.forget(c)
-	default: // Handlers are blocked, and the Reactor's Shutdown must still wait for them.
-	}
-	return err
+	return c.reactor.shutdownService(ctx, c)
 }
 
 func (c *PacketConnector) drain() <-chan struct{} { return c.host.Drain() }

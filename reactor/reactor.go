@@ -40,7 +40,7 @@ type Reactor struct {
 	manager  *selector.Manager
 	pool     *pool.Pool // the shared one; nil with another kind of Executor
 	dispatch engine.Dispatch
-	dialed   *endpoint.Host
+	dialed   streamHost
 	seed     maphash.Seed
 	stopped  chan struct{} // closed when nothing is left
 

@@ -105,6 +105,17 @@ func (r *Reactor) seal() []service {
 	return slices.Clone(r.services)
 }
 
+func (r *Reactor) shutdownService(ctx context.Context, s service) error {
+	done := s.drain()
+	err := await(ctx, done, s.abort)
+	select {
+	case <-done:
+		r.forget(s)
+	default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
+	}
+	return err
+}
+
 // settle lets the connectors handle what has arrived before any of their connections
 // closes, since a message on one may be meant for another. A handler that blocks for
 // long must not keep them all open, so it gives up early.

@@ -45,7 +45,7 @@ func (r *Reactor) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets))}
-	count := func(h *endpoint.Host) (sum endpoint.Stats) {
+	count := func(h streamHost) (sum endpoint.Stats) {
 		for i := range s.SelectSets {
 			part := h.SetStats(i)
 			s.SelectSets[i].Add(part)
@@ -70,7 +70,7 @@ func (r *Reactor) Stats() Stats {
 
 // Conns describes every live connection, those longest in a callback first, then
 // those with the most pending output. It visits each one on its loop.
-func (r *Reactor) Conns() []endpoint.Info {
+func (r *Reactor) Conns() []endpoint.ConnInfo {
 	r.mu.Lock()
 	connectors := r.connectors()
 	r.mu.Unlock()
@@ -78,7 +78,7 @@ func (r *Reactor) Conns() []endpoint.Info {
 	for _, c := range connectors {
 		conns = append(conns, c.host.Conns()...)
 	}
-	slices.SortFunc(conns, func(a, b endpoint.Info) int {
+	slices.SortFunc(conns, func(a, b endpoint.ConnInfo) int {
 		return cmp.Or(cmp.Compare(b.Handling, a.Handling), cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Age, a.Age))
 	})
 	return conns

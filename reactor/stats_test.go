@@ -83,7 +83,7 @@ func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {
 		stuck := block(t, addr, 1)[0]
 		b.await(t, 1)
 
-		var conns []endpoint.Info
+		var conns []endpoint.ConnInfo
 		want := fmt.Sprint(stuck.LocalAddr(), "in a callback", deaf.LocalAddr(), "waiting for the peer to read", idle.LocalAddr(), "idle")
 		testkit.Until(t, want, func() bool {
 			var got []any

@@ -102,7 +102,7 @@ func (c *Conn) writerDone() {
 // once if input is waiting, since a blocked handler may have kept the answer unread.
 func (c *Conn) awaitAnswer(wasBehind, extended bool) {
 	c.ep.AfterFunc(cmp.Or(c.upgrader.CloseTimeout, defaultCloseTimeout), func() error {
-		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Unread() > 0 {
+		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Available() > 0 {
 			c.awaitAnswer(behind, true)
 		} else {
 			c.hangUp(GoingAway, "", ErrCloseTimeout)

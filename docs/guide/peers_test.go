@@ -86,7 +86,7 @@ func serve(ctx context.Context, addr string) error {
 		return err
 	}
 	defer r.Close()
-	limits := reactor.ConnectorConfig{MaxConns: 10_000, Busy: []byte("ERR busy\n")}
+	limits := reactor.ConnectorConfig{MaxConns: 10_000, BusyReply: []byte("ERR busy\n")}
 	if _, err := r.ListenWith("tcp", addr, digests(), limits); err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ package buffer
 import (
 	"math/bits"
 	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +34,8 @@ type Buffer struct {
 	// Seen is how much of B[Off:] its reader has already looked at.
 	Seen int
 
-	epoch uint32 // the Pool's, when the buffer came back
+	epoch   uint32 // the Pool's, when the buffer came back
+	cleanup runtime.Cleanup
 }
 
 // Bytes returns what has not been used. A nil Buffer is empty.
@@ -60,6 +63,7 @@ type Pool struct {
 
 	epoch    atomic.Uint32
 	trimming atomic.Bool
+	dropped  atomic.Int64 // bytes that trim has left to the collector
 
 	mu sync.Mutex
 	// Each P keeps one item of a sync.Pool where trim cannot reach it, which for these
@@ -81,7 +85,7 @@ func (p *Pool) Get(n int) *Buffer {
 	b := &Buffer{B: make([]byte, 0, n)}
 	if class > trimShift {
 		// What the collector takes from the pool stays resident until the next collection.
-		runtime.AddCleanup(b, socket.ReleasePages, b.B[:n])
+		b.cleanup = runtime.AddCleanup(b, socket.ReleasePages, b.B[:n])
 	}
 	return b
 }
@@ -203,6 +207,21 @@ func (p *Pool) trim() {
 		// The cold ones are left to the collector, which may be a long time coming.
 		for _, b := range cold {
 			socket.ReleasePages(b.B[:cap(b.B)])
+			b.cleanup.Stop() // It would keep the array through one more collection.
+			p.dropped.Add(int64(cap(b.B)))
 		}
+	}
+	p.collect()
+}
+
+// collect runs the collector if dropped buffers make up much of the heap. They have
+// raised its goal, and until it runs, any garbage up to that goal stays resident.
+func (p *Pool) collect() {
+	const least, share = 32 << 20, 8
+	goal := []metrics.Sample{{Name: "/gc/heap/goal:bytes"}}
+	metrics.Read(goal)
+	if p.dropped.Load() >= max(least, int64(goal[0].Value.Uint64()/share)) {
+		p.dropped.Store(0)
+		debug.FreeOSMemory()
 	}
 }

@@ -33,7 +33,7 @@ type Engine struct {
 // Limits is a Connector's limits on connections, and its reply to those over them.
 type Limits struct {
 	MaxConns, MaxConnsPerSource int
-	Busy                        []byte
+	BusyReply                   []byte
 }
 
 // Set is a SelectSet and its load.

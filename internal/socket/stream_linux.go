@@ -146,8 +146,8 @@ func (fd FD) Error() syscall.Errno {
 	return syscall.Errno(pending)
 }
 
-// Unread returns how many bytes have arrived and wait to be read.
-func (fd FD) Unread() int {
+// Available returns how many bytes have arrived and wait to be read.
+func (fd FD) Available() int {
 	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
 	return int(n)
 }

@@ -40,7 +40,7 @@ func TestRecvTellsMoreFromDrainedFromEnded(t *testing.T) {
 	assert.Equal(t, received{err: unix.EAGAIN}, receive(b.Recv, 4))
 	_, err := a.Send([]byte("abcdef"))
 	require.Zero(t, err)
-	assert.Equal(t, 6, b.Unread())
+	assert.Equal(t, 6, b.Available())
 	assert.Positive(t, a.Untaken())
 	assert.Equal(t, received{"abcd", true, 0}, receive(b.Recv, 4))
 	assert.Equal(t, received{"ef", false, 0}, receive(b.Recv, 4))
