@@ -103,7 +103,7 @@ func TestChangesThatArriveTogetherShareAWakeUp(t *testing.T) {
 	cycles := make(chan uint64, 1)
 	l.Submit(selector.ChangeFunc(func() { cycles <- l.Stats().Cycles }))
 	release()
-	assert.LessOrEqual(t, testkit.Receive(t, cycles, "the changes"), before+1)
+	assert.Equal(t, before+1, testkit.Receive(t, cycles, "the changes"))
 	assert.Equal(t, 200, applied)
 }
 
