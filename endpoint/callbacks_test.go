@@ -259,13 +259,18 @@ func TestMessageIsUnchangedUntilItsCallbackReturns(t *testing.T) {
 	})
 }
 
+// singleBytes is a codec whose messages have the rest of the input as spare capacity.
+type singleBytes struct{ consuming }
+
+func (singleBytes) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) { return buf[:1], 1, nil }
+
 func TestAppendingToAMessageLeavesTheNextAlone(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
-			return c.Send(append(msg, "!!!"...))
+		peer := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: singleBytes{}}, Message: func(c *Conn, msg []byte) error {
+			return c.Send(append(msg, '!'))
 		}}).Peer()
-		peer.Send("a\nb\nc\n")
-		peer.Expect("a!!!\nb!!!\nc!!!\n")
+		peer.Send("abc")
+		peer.Expect("a!b!c!")
 	})
 }
 

@@ -118,7 +118,12 @@ func TestSlowReaderIsNotCutOff(t *testing.T) {
 	for name, then := range map[string]func(*Conn) error{"open": stay, "closing": shut} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
-				const sip = 16 * kiB
+				// A Unix socket shows progress in smaller steps than TCP, so its reader can be
+				// so slow that the socket is not writable once within the timeout.
+				sip := 16 * kiB
+				if k.Transport == testkit.Unix {
+					sip = 4 * kiB
+				}
 				peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{WriteTimeout: roomy}}).Connect()
 				jam(t, conn)
 				require.NoError(t, then(conn.Conn))
