@@ -46,14 +46,15 @@ func checkModel(t *testing.T, k testkit.Case) {
 	})
 }
 
-// trial lets testkit fail, and clean up after, one of rapid's checks.
+// trial lets testkit fail, and clean up after, one of rapid's checks. Errors are fatal,
+// because rapid keeps no other message of a failure that it cannot repeat.
 type trial struct {
 	testing.TB
 	check *rapid.T
 }
 
 func (t trial) Cleanup(f func())                  { t.check.Cleanup(f) }
-func (t trial) Errorf(format string, args ...any) { t.check.Errorf(format, args...) }
+func (t trial) Errorf(format string, args ...any) { t.check.Fatalf(format, args...) }
 func (t trial) Fatalf(format string, args ...any) { t.check.Fatalf(format, args...) }
 func (t trial) FailNow()                          { t.check.FailNow() }
 

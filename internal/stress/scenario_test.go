@@ -116,7 +116,10 @@ func drawDelay(t *rapid.T) time.Duration {
 	return oneOf[time.Duration](t, "delay", 0, 20, 200, 0, 60, 1000, 1200, 4000) * time.Microsecond
 }
 
-func drawScenario(t *rapid.T) scenario {
+// drawScenario is one draw, since rapid logs each of a failed check's.
+func drawScenario(t *rapid.T) scenario { return rapid.Custom(newScenario).Draw(t, "scenario") }
+
+func newScenario(t *rapid.T) scenario {
 	s := scenario{
 		sets: oneOf(t, "sets", 1, 2), workers: oneOf(t, "workers", 0, 1, 2),
 		outputLimit: oneOf(t, "output limit", 64<<10, 1, 4<<10, 1<<20), goLimit: oneOf(t, "Go limit", 0, 1, 2),
