@@ -88,6 +88,10 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 		next <- s
 		s.peer = rig.Peer()
 		testkit.Receive(t, s.opened, "Open")
+		if s.patience > 0 { // Not in Open, where a timeout could reset a peer that is still dialing.
+			s.conn.SetFrameTimeout(s.patience)
+			s.conn.SetWriteTimeout(s.patience)
+		}
 		s.goroutines.Go(s.speak)
 		s.goroutines.Go(s.listen)
 		for _, actions := range l.actors {

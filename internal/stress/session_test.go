@@ -101,10 +101,6 @@ func (s *session) callback(name string) (end func()) {
 func (s *session) onOpen(c *endpoint.Conn) (endpoint.Handler, error) {
 	defer s.callback("Open")()
 	s.conn = c
-	if s.patience > 0 {
-		c.SetFrameTimeout(s.patience)
-		c.SetWriteTimeout(s.patience)
-	}
 	close(s.opened)
 	_ = s.perform(s.open) // Nothing there fails.
 	if !s.hooks {
