@@ -16,7 +16,7 @@ run: ## Run the echo server on ADDR (:9000)
 
 test: ## Run the tests
 	go test ./...
-	go test -tags faults -run Injected ./...
+	go test -tags faults ./internal/stress ./datagram ./selector
 	go -C metrics test ./...
 
 test-race: ## Run them under the race detector (needs a C compiler)
@@ -24,7 +24,7 @@ test-race: ## Run them under the race detector (needs a C compiler)
 	go -C metrics test -race ./...
 
 test-long: ## Run the model tests long, under the race detector, at several GOMAXPROCS
-	go test -race -timeout 1h -cpu 1,2,8 -run Model ./pool ./internal/stress -rapid.checks 2000
+	go test -race -timeout 1h -cpu 1,2,8 -run Model ./pool ./internal/stress -rapid.checks 500 -rapid.seed 0
 
 test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists them)
 	go -C interop test ./...

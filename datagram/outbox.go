@@ -112,7 +112,7 @@ func (o *outbox) add(data []byte, path socket.Path) {
 func (o *outbox) flush(ownsLast bool) (lastErr error) {
 	h := o.host
 	var deadline time.Duration
-	for o.batch.Len() > 0 {
+	for retriedAt := 0; o.batch.Len() > 0; {
 		n, errno := o.batch.Send(h.fd)
 		if errno == 0 {
 			o.sent.Add(uint64(n))
@@ -126,6 +126,11 @@ func (o *outbox) flush(ownsLast bool) (lastErr error) {
 				h.fd.AwaitRoom(sendPoll)
 				continue
 			}
+		}
+		// With IP_RECVERR, or on a connected socket, this is news of an earlier datagram.
+		if (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH) && retriedAt != o.batch.Len() {
+			retriedAt = o.batch.Len()
+			continue
 		}
 		to, size := o.batch.Skip()
 		o.bytes -= uint64(size)

@@ -83,9 +83,10 @@ func (c *Conn) abort(reason Reason, cause error) {
 	if c.flags.has(dead) {
 		return
 	}
+	// The reset also drops what the kernel holds. An earlier cause, or a Close, would hide that.
+	hidden := c.flags.has(closing) || c.cause() != nil
 	c.blame(reason, cause)
-	// The reset also drops what the kernel holds, which a Close had promised to deliver.
-	if c.flags.has(closing) && c.pending() == 0 {
+	if hidden && c.pending() == 0 {
 		if untaken := c.untakenOutput(); untaken > 0 {
 			c.undelivered(reason, int64(untaken))
 		}

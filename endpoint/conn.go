@@ -148,7 +148,7 @@ func (c *Conn) Context() context.Context {
 }
 
 // PeerDone returns a channel that is closed when the peer's FIN arrives, even with
-// input still unread, and when the connection is reset or begins to close.
+// input still unread, and when a bad frame, a reset or a close ends the input.
 func (c *Conn) PeerDone() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -233,7 +233,7 @@ func (c *Conn) notify() {
 		default:
 		}
 	}
-	if x.peerDone != nil && c.flags.has(peerDone|sawEOF|closing|broken) {
+	if x.peerDone != nil && (c.flags.has(peerDone|sawEOF|closing|broken) || c.rejected()) {
 		select {
 		case <-x.peerDone:
 		default:

@@ -28,6 +28,7 @@ type handshakes struct {
 }
 
 func (h *handshakes) start(c *Conn) {
+	c.x.tls.handedOff = true
 	if c.alarmIsLate() {
 		c.post()
 	}

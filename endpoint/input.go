@@ -53,6 +53,9 @@ func (c *Conn) recvInto(b **buffer.Buffer) int {
 func (c *Conn) recv(p []byte) int {
 	// Cleared first, so that an edge during the call is kept.
 	c.signals.And(^readable)
+	if c.x != nil && len(c.x.tasks) > 0 {
+		c.x.tasks[0].yielded = true
+	}
 	var (
 		n    int
 		more bool

@@ -49,6 +49,63 @@ func TestBadFrameWaitsForTheRepliesOfGoWork(t *testing.T) {
 	}
 }
 
+func TestBadFrameWaitsForTheRepliesOfDo(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		peer, _ := k.Serve(t, testkit.Script{Protocol: endpoint.Protocol{Codec: codec.Lines(4)}, Message: func(c *endpoint.Conn, _ []byte) error {
+			return c.Go(func() error {
+				<-c.PeerDone() // The bad frame ends the input.
+				reply := func() error { return c.Send([]byte("r")) }
+				return c.Do(func() error { return errors.Join(c.Do(reply), c.Do(reply), c.Do(reply)) })
+			})
+		}}).Connect()
+		peer.Send("a\ntoo long\n")
+		peer.Expect("r\nr\nr\n")
+		peer.ExpectEOF()
+	})
+}
+
+func TestBadFrameDoesNotWaitForEverForGoWork(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		p := endpoint.Protocol{Codec: codec.Lines(4), WriteTimeout: 200 * time.Millisecond}
+		peer, conn := k.Serve(t, testkit.Script{Protocol: p, Message: func(c *endpoint.Conn, _ []byte) error {
+			return c.Go(func() error { <-c.Context().Done(); return nil })
+		}}).Connect()
+		peer.Send("a\ntoo long\n")
+		peer.ExpectEOF()
+		require.ErrorIs(t, conn.Cause(), codec.ErrTooLarge)
+	})
+}
+
+func TestTimerFiresBetweenHandlersThatReadForThemselves(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		fired := make(chan struct{})
+		peer, conn := k.Serve(t, testkit.Script{Protocol: endpoint.Protocol{Codec: codec.Fixed(1)}, Message: func(c *endpoint.Conn, _ []byte) error {
+			_, err := c.ReadByte()
+			return err
+		}}).Connect()
+		peer.Send("h")
+		conn.AfterFunc(20*time.Millisecond, func() error { close(fired); return nil })
+		testkit.Until(t, "the timer fires", func() bool {
+			peer.Send("bh") // a body, and the next head with it
+			return testkit.Ready(fired)
+		})
+	})
+}
+
+func TestHandshakeTimeoutDoesNotCountTheWaitForAWorker(t *testing.T) {
+	const timeout = time.Second
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		gate := testkit.NewGate(t)
+		server := k.Serve(t, testkit.Script{
+			Config: reactor.Config{Pool: pool.Config{Max: 1}}, Protocol: endpoint.Protocol{HandshakeTimeout: timeout},
+			Message: func(c *endpoint.Conn, msg []byte) error { defer gate.Wait(); return c.Send(msg) },
+		})
+		server.Peer().Exchange("this holds the only worker")
+		time.AfterFunc(timeout+timeout/4, gate.Open)
+		server.Peer().Exchange("this waits for it")
+	}, testkit.Accepted, testkit.Over(testkit.TLS))
+}
+
 func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 	testkit.Each(t, func(t *testing.T, k testkit.Case) {
 		gate := testkit.NewGate(t)
@@ -183,6 +240,18 @@ func TestAnswerThatCameInTimeStopsItsDeadline(t *testing.T) {
 		peer.Expect("answer")
 		peer.Exchange("still here")
 	})
+}
+
+func TestAbortAfterCloseSaysThatTheKernelHeldOutput(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+		_, conn := k.Serve(t, testkit.Script{}).Connect()
+		// More than the peer's kernel takes, and less than both hold.
+		_, err := conn.Write(make([]byte, 300<<10))
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+		conn.Abort(nil)
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+	}, testkit.Over(testkit.TCP))
 }
 
 func TestLingeringPastAShortWriteTimeoutDoesNotSpin(t *testing.T) {

@@ -212,7 +212,7 @@ func (c *Conn) put(pieces [][]byte) {
 func (c *Conn) wrote() error {
 	if c.out != nil {
 		if n := c.out.Len(); c.gathering() && n < gatherLimit && !c.overLimit() && c.signals.Load()&wantWrite == 0 {
-			c.turn.gatherer.watch(c)
+			c.turn.watch(c)
 			return nil
 		}
 		c.flush()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 )
 
 // preludeStep is nextStep before the connection's own bytes begin. A peer that
@@ -67,8 +68,10 @@ func (c *Conn) readPreamble(t *turn) {
 	c.enter(t)
 }
 
-func (c *Conn) preludeTimedOut() {
-	if c.flags.has(needPreamble) {
+func (c *Conn) preludeTimedOut(now time.Duration) {
+	if c.signals.Load()&scheduled != 0 && (c.tls() == nil || !c.x.tls.handedOff) {
+		c.active = now // It is waiting for a worker or a callback, not for the peer.
+	} else if c.flags.has(needPreamble) {
 		c.close(ReasonTimeout, fmt.Errorf("endpoint: reading the preamble: %w", os.ErrDeadlineExceeded))
 	} else {
 		c.handshakeFailed(os.ErrDeadlineExceeded)

@@ -41,7 +41,7 @@ func (c *Conn) nextStep(inputFirst bool) step {
 		return stepOpen
 	case hasTask && !inputFirst:
 		return stepTask
-	case c.x != nil && c.x.rejection != nil && !working:
+	case c.rejected() && (!working && !hasTask || f.has(expired)):
 		return stepReject
 	}
 
@@ -84,7 +84,7 @@ func (c *Conn) nextStep(inputFirst bool) step {
 // paused reports whether anything holds back messages.
 func (c *Conn) paused() bool {
 	return c.flags.has(userPaused|outputFull) || c.unhandled() ||
-		c.x != nil && (c.x.working >= c.site.GoLimit || c.x.rejection != nil || c.signals.Load()&sinkFull != 0)
+		c.x != nil && (c.x.working >= c.site.GoLimit || c.rejected() || c.signals.Load()&sinkFull != 0)
 }
 
 // arrivedIsRead reports whether Shutdown has stopped the reading.
@@ -148,11 +148,17 @@ func (c *Conn) handleShutdown(t *turn) {
 }
 
 // reject ends the input for a bad frame or a timeout. Once the replies to earlier
-// messages are written, the handler may answer it, and the connection closes.
+// messages are written, or have had WriteTimeout for that, the handler may answer it,
+// and the connection closes.
 func (c *Conn) reject(reason Reason, err error) {
 	c.blame(reason, err)
 	c.x.rejection = err
+	c.flags &^= expired
+	c.active = c.now()
+	c.notify()
 }
+
+func (c *Conn) rejected() bool { return c.x != nil && c.x.rejection != nil }
 
 func (c *Conn) handleRejection(t *turn) {
 	if h, ok := c.handler.(ErrorHandler); ok {

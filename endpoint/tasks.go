@@ -43,12 +43,7 @@ func (c *Conn) timerYields(last step) bool {
 	if c.x == nil || len(c.x.tasks) == 0 || c.x.tasks[0].timer == nil {
 		return false
 	}
-	next := &c.x.tasks[0]
-	if last == stepRead {
-		next.yielded = true
-		return c.flags.has(undecoded)
-	}
-	return !next.yielded
+	return !c.x.tasks[0].yielded || last == stepRead && c.flags.has(undecoded)
 }
 
 func (c *Conn) runTask(t *turn) {

@@ -65,7 +65,7 @@ func (c *Conn) setTimeout(set func(*clock)) {
 // progressed notes that the peer sent or took bytes. A connection that has never
 // had a timeout running is spared reading the clock.
 func (c *Conn) progressed() {
-	if c.clock != nil && !c.flags.has(prelude) {
+	if c.clock != nil && !c.flags.has(prelude) && (!c.rejected() || c.flags.has(closing)) {
 		c.active = c.now()
 	}
 }
@@ -88,6 +88,8 @@ func (c *Conn) patience() time.Duration {
 		return write
 	case f.has(closing | broken | expired):
 		return 0
+	case c.rejected() && signals&scheduled == 0:
+		return cmp.Or(write, defaultWriteTimeout)
 	case signals&wantRead != 0:
 		return frame
 	case signals&scheduled != 0 || c.paused() || c.arrivedIsRead():
@@ -152,7 +154,7 @@ func (a *onAlarm) Apply() {
 
 func (c *Conn) checkProgress(now time.Duration) {
 	if c.flags.has(prelude) {
-		c.preludeTimedOut()
+		c.preludeTimedOut(now)
 		return
 	}
 	// A slow reader frees too little of the send buffer to cause an event, so ask the

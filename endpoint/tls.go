@@ -40,6 +40,7 @@ type tlsLayer struct {
 	raw         *buffer.Buffer // input not yet decrypted
 	recordLeft  int            // how much of the record at raw's front conn has yet to take
 	wire        *buffer.Queue  // output that is ready for the socket
+	handedOff   bool           // the turn has passed the Conn to its host's handshakes
 	begun       bool           // the handshake has had a record
 	established bool
 	answers     int // what reading has added to wire since that was empty

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"net/url"
+	"slices"
 )
 
 // worthParsing reports whether the bytes after buf[:scanned] end an unfinished head or take it to a limit.
@@ -196,7 +197,7 @@ func (r *Request) interpret() error {
 		return badRequest("more than one Host field")
 	case hosts == 0 && r.minor > 0:
 		return badRequest("no Host field")
-	case !consistsOf(host, hostByte):
+	case !validHost(host):
 		return badRequest("invalid Host field")
 	case lengths > 1:
 		return badRequest("more than one Content-Length field")
@@ -222,6 +223,18 @@ func (r *Request) interpret() error {
 	r.close = r.close || r.minor == 0 && !keepAlive
 	r.expects = r.expects && r.length != 0
 	return nil
+}
+
+// validHost accepts a name or a bracketed address, and then perhaps a port.
+func validHost(host []byte) bool {
+	name := host
+	if i := bytes.LastIndexByte(host, ':'); i >= 0 && !slices.ContainsFunc(host[i+1:], func(c byte) bool { return !isDigit(c) }) {
+		name = host[:i]
+	}
+	if n := len(name); n > 2 && name[0] == '[' && name[n-1] == ']' {
+		return consistsOf(name, hostByte) && !bytes.ContainsAny(name[1:n-1], "[]")
+	}
+	return consistsOf(name, nameByte)
 }
 
 // refuseCodings tells a body whose end cannot be found from one that is well framed but cannot be decoded here.

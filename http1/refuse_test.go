@@ -45,6 +45,8 @@ var badHeads = map[string]struct {
 	"unknown expectation":    {post + "Expect: more\r\n\r\n", 417},
 	"no host":                {"GET / HTTP/1.1\r\n\r\n", 400},
 	"two hosts":              {post + "Host: b\r\n\r\n", 400},
+	"host with two ports":    {"GET / HTTP/1.1\r\nHost: a:1:2\r\n\r\n", 400},
+	"host with a bracket":    {"GET / HTTP/1.1\r\nHost: a]\r\n\r\n", 400},
 	"invalid host":           {"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n", 400},
 	"no version":             {"GET /\r\n\r\n", 400},
 	"no target":              {"GET  HTTP/1.1\r\nHost: a\r\n\r\n", 400},

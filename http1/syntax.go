@@ -14,6 +14,7 @@ type text interface{ string | []byte }
 const (
 	tokenByte  = 1 << iota
 	hostByte   // may stand in a Host field
+	nameByte   // may stand in a host's name, so no colon or bracket
 	targetByte // may stand in a request target
 	plainByte  // stands for itself in a path, and net/url would not escape it
 )
@@ -25,6 +26,7 @@ var classes = func() (table [256]uint8) {
 		for class, others := range map[uint8]string{
 			tokenByte: "!#$%&'*+-.^_`|~",
 			hostByte:  "!$%&'()*+,-.:;=[]_~",
+			nameByte:  "!$%&'()*+,-.;=_~",
 			plainByte: "$&+,-./:;=@_~",
 		} {
 			if alphanumeric || strings.IndexByte(others, c) >= 0 {
