@@ -267,9 +267,9 @@ func (h *host) Drain() <-chan struct{} {
 // Abort resets every connection, and returns how many had not finished. It waits
 // for their descriptors to be closed, but for no callback.
 func (h *host) Abort(cause error) int {
+	open := h.Stats().Open // first, since from the next line on any sweep aborts
 	h.aborted.CompareAndSwap(nil, &cause)
 	first := h.seal()
-	open := h.Stats().Open
 	h.each(h.sweep)
 	if first {
 		h.leave()
