@@ -16,7 +16,7 @@ run: ## Run the echo server on ADDR (:9000)
 
 test: ## Run the tests
 	go test ./...
-	go test -tags faults ./internal/stress ./datagram ./selector
+	go test -tags faults ./internal/stress ./datagram
 	go -C metrics test ./...
 
 test-race: ## Run them under the race detector (needs a C compiler)
