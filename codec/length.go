@@ -65,6 +65,11 @@ func (c *LengthField) head() int {
 	return c.Offset
 }
 
+// plain spots the usual settings, which are valid, for less than Validate costs each frame.
+func (c *LengthField) plain() bool {
+	return c.Offset|c.Adjust == 0 && c.Size >= 1 && c.Size <= 4 && c.Limit >= c.Size
+}
+
 // MaxFrame returns the size of the largest message with its length field.
 func (c LengthField) MaxFrame() int { return withOverhead(c.Limit, c.Offset+c.Size-c.head()) }
 
@@ -72,7 +77,10 @@ func (c LengthField) MaxFrame() int { return withOverhead(c.Limit, c.Offset+c.Si
 // moves the header over the length field; the body stays where it is.
 func (c LengthField) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err error) {
 	start := c.Offset + c.Size
-	if err := c.Validate(); err != nil || len(buf) < start {
+	if !c.plain() {
+		err = c.Validate()
+	}
+	if err != nil || len(buf) < start {
 		return nil, 0, err
 	}
 	var length uint64
@@ -92,8 +100,10 @@ func (c LengthField) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err e
 // Encode appends msg with its length. It refuses a message that is shorter
 // than the header, or whose length the field cannot hold.
 func (c LengthField) Encode(dst, msg []byte) ([]byte, error) {
-	if err := c.Validate(); err != nil {
-		return dst, err
+	if !c.plain() {
+		if err := c.Validate(); err != nil {
+			return dst, err
+		}
 	}
 	if least := c.head() + max(c.Adjust, 0); len(msg) < least {
 		return dst, fmt.Errorf("%w: %d bytes, but the header alone has %d", ErrCannotEncode, len(msg), least)
@@ -103,7 +113,9 @@ func (c LengthField) Encode(dst, msg []byte) ([]byte, error) {
 	if most := uint64(math.MaxUint64) >> (64 - 8*c.Size); length > most {
 		return dst, fmt.Errorf("%w: length %d, but a %d-byte field holds at most %d", ErrCannotEncode, length, c.Size, most)
 	}
-	dst = append(dst, msg[:c.Offset]...)
+	if c.Offset > 0 {
+		dst = append(dst, msg[:c.Offset]...)
+	}
 	for i := range c.Size {
 		dst = append(dst, byte(length>>c.shift(i)))
 	}
