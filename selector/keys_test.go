@@ -101,6 +101,7 @@ func TestHandlersMayBeUnregisteredWhileTheyAreListed(t *testing.T) {
 
 func TestAnEventInHandDoesNotReachTheNextOwnerOfItsKeyAndNumber(t *testing.T) {
 	l := start(t, selector.Config{})
+	defer l.manager.Close() // Closing the pipes would call the handlers again.
 	var (
 		keys            [2]selector.Key
 		readers, writes [2]int
