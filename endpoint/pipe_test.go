@@ -89,8 +89,10 @@ func TestStalledBackendHoldsBackOnlyItsSource(t *testing.T) {
 func TestLosingOneEndOfAPipeClosesTheOther(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		_, client, backend, ends := piped(t, k)
+		// More than the kernel can take, so output is still pending when the reset comes.
+		_, err := ends[1].Write(bulk(2 * testkit.KernelHolds))
+		require.NoError(t, err)
 		sent := client.Pour(bulk(2 * backlog))
-		testkit.Until(t, "the limit", func() bool { return ends[1].Pending() >= 64*kiB })
 		backend.Send("last words")
 		backend.Reset()
 		client.Expect("last words")
