@@ -121,6 +121,14 @@ func (c *Conn) cause() error {
 	return c.x.cause
 }
 
+// failure is the cause, or net.ErrClosed for an orderly close.
+func (c *Conn) failure() error {
+	if cause := c.cause(); cause != nil {
+		return cause
+	}
+	return net.ErrClosed
+}
+
 func (c *Conn) closedError() error {
 	if cause := c.cause(); cause != nil {
 		return fmt.Errorf("%w: %w", net.ErrClosed, cause)

@@ -241,11 +241,7 @@ func (c *Conn) notify() {
 		}
 	}
 	if x.cancel != nil && c.flags.has(closing|broken) {
-		if x.cause != nil {
-			x.cancel(x.cause)
-		} else {
-			x.cancel(net.ErrClosed)
-		}
+		x.cancel(c.failure())
 	}
 }
 

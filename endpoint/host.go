@@ -160,13 +160,6 @@ func (h *host) Attach(ctx context.Context, set int, fd socket.FD, local, remote 
 	return c, nil
 }
 
-func (c *Conn) failure() error {
-	if cause := c.cause(); cause != nil {
-		return cause
-	}
-	return net.ErrClosed
-}
-
 func (l *lane) siteOf(fd socket.FD) *site {
 	h := l.host
 	var key socket.Addr
@@ -211,7 +204,7 @@ func (l *lane) attached(c *Conn) {
 func (l *lane) released(c *Conn) {
 	l.host.discharge(c)
 	l.set.Conns.Add(-1)
-	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.x != nil && c.x.working > 0 {
+	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.working() {
 		c.flags |= listedStuck
 		l.mu.Lock()
 		l.stuck[c] = struct{}{}
@@ -247,7 +240,7 @@ func (h *host) Settle() bool {
 	var busy atomic.Bool
 	h.each(func(c *Conn) {
 		h.sweep(c)
-		if !c.flags.has(closing|prelude|warned) && (c.signals.Load()&scheduled != 0 || c.nextStep(false) != stepNone || c.x != nil && c.x.working > 0) {
+		if !c.flags.has(closing|prelude|warned) && (c.signals.Load()&scheduled != 0 || c.nextStep(false) != stepNone || c.working()) {
 			busy.Store(true)
 		}
 	})

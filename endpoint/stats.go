@@ -135,7 +135,7 @@ func (c *Conn) state() string {
 		return "waiting for the peer to read"
 	case c.paused():
 		return "paused"
-	case c.x != nil && c.x.working > 0:
+	case c.working():
 		return "waiting for work started with Go"
 	case f.has(sawEOF):
 		return "peer finished"

@@ -25,7 +25,7 @@ const (
 // learn whether a turn is needed. Tasks and input alternate, so that neither starves.
 func (c *Conn) nextStep(inputFirst bool) step {
 	f := c.flags
-	hasTask, working := c.x != nil && len(c.x.tasks) > 0, c.x != nil && c.x.working > 0
+	hasTask, working := c.x != nil && len(c.x.tasks) > 0, c.working()
 	switch {
 	case f.has(finished):
 		return stepNone

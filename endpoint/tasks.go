@@ -81,6 +81,9 @@ func (c *Conn) Go(f func() error) error {
 	return nil
 }
 
+// working reports whether any call of Go is in flight.
+func (c *Conn) working() bool { return c.x != nil && c.x.working > 0 }
+
 func (c *Conn) work(f func() error) {
 	var err error
 	reason := ReasonPanic

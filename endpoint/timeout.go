@@ -96,7 +96,7 @@ func (c *Conn) patience() time.Duration {
 		return 0
 	case c.insideFrame() && frame > 0:
 		return frame
-	case c.x != nil && c.x.working > 0:
+	case c.working():
 		return 0
 	}
 	return idle
