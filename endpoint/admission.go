@@ -95,6 +95,6 @@ func (c *Conn) logRefusal() {
 // sayBusy stands in for Open on a refused connection. The lingering close lets the
 // reply survive a request that the peer has already sent.
 func (c *Conn) sayBusy() {
-	c.put([][]byte{c.site.host.busy})
+	c.keep([][]byte{c.site.host.busy}, 0)
 	c.close(ReasonRefused, nil)
 }

@@ -40,7 +40,15 @@ func (c *Conn) transmit() {
 			c.flushLater()
 			return
 		}
-		n, err := c.sendFront(q)
+		var (
+			n   int
+			err syscall.Errno
+		)
+		if p := q.Only(); p != nil {
+			n, err = c.fd.Send(p)
+		} else {
+			n, err = c.sendFront(q)
+		}
 		if n = c.sent(n, err); c.flags.has(dead | broken) {
 			return
 		}

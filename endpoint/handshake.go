@@ -152,7 +152,7 @@ func (c *Conn) awaitRecord() error {
 		case c.flags.has(sawEOF):
 			return io.ErrUnexpectedEOF
 		case c.signals.Or(wantRead)&readable != 0:
-			c.fillTLS()
+			c.fill()
 			continue
 		case c.calledOff():
 			return errNoHandshake

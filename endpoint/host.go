@@ -48,6 +48,9 @@ type lane struct {
 	host  *host
 	set   *engine.Set
 	batch []engine.Job // loop only
+	// handedOver is when the last batch left. It stands for the start of each turn,
+	// which is spared reading the clock.
+	handedOver atomic.Int64
 
 	mu    sync.Mutex // taken after any Conn's
 	sites map[socket.Addr]*site
@@ -113,6 +116,7 @@ func (h *host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 	l.attached(c)
 	if claim = claim && !c.flags.has(refused); claim {
 		c.signals.Store(scheduled | readable)
+		l.handedOver.Store(int64(c.active))
 	}
 	c.post()
 	if claim {

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"io"
 	"syscall"
-
-	"github.com/wharf/wharf/internal/buffer"
 )
 
 // A read takes 4 KiB at first. That grows fourfold, up to maxHint times, while
@@ -20,22 +18,18 @@ const (
 
 // fill reads once into the input buffer, and returns how many bytes the socket gave.
 func (c *Conn) fill() int {
-	if c.x != nil && c.x.tls != nil && !c.flags.has(needPreamble) {
-		return c.fillTLS()
+	b, l := &c.in, c.tls()
+	encrypted := l != nil && !c.flags.has(needPreamble)
+	if encrypted {
+		b = &l.raw
 	}
-	n := c.recvInto(&c.in)
-	if n > 0 {
-		c.flags |= undecoded
-	}
-	return n
-}
-
-func (c *Conn) recvInto(b **buffer.Buffer) int {
 	if c.hint == maxHint && c.site.pending.Load() > pressure {
 		c.hint--
 	}
 	size := minRead << (2 * c.hint)
-	*b = c.buffers().Reserve(*b, max(size-len((*b).Bytes()), size/4))
+	if need := max(size-len((*b).Bytes()), size/4); *b == nil || len((*b).Spare()) < need {
+		*b = c.buffers().Reserve(*b, need)
+	}
 	room := (*b).Spare()
 	room = room[:min(len(room), turnBudget)]
 	n := c.recv(room)
@@ -44,6 +38,14 @@ func (c *Conn) recvInto(b **buffer.Buffer) int {
 		c.hint = min(c.hint+1, maxHint)
 	} else if n > 0 && n < size/8 && c.hint > 0 {
 		c.hint--
+	}
+	switch {
+	case encrypted && l.established:
+		c.decrypt()
+	case encrypted:
+		l.raw = c.buffers().Shrink(l.raw)
+	case n > 0:
+		c.flags |= undecoded
 	}
 	return n
 }
@@ -105,7 +107,8 @@ func (c *Conn) endInput() {
 	c.notify()
 }
 
-// decode delivers the buffered messages.
+// decode delivers the buffered messages, without the lock, until the input or the
+// Conn's state says stop.
 func (c *Conn) decode(t *turn) {
 	in, codec, handler := c.in, c.codec, c.handler
 	if c.flags.has(rescan) && in != nil {
@@ -121,44 +124,23 @@ func (c *Conn) decode(t *turn) {
 	t.received = true
 	eof := c.flags&(sawEOF|broken|cutShort) == sawEOF
 
+	var (
+		starved       bool
+		badFrame, err error
+	)
 	c.leave(t)
-	starved, badFrame, err := c.deliver(t, in, codec, handler, eof)
-	c.enter(t)
-
-	left := len(c.in.Bytes())
-	switch {
-	case err != nil:
-		c.failed(err)
-	case badFrame != nil:
-		c.reject(ReasonBadInput, badFrame)
-	case !starved && left > 0:
-		c.flags |= undecoded
-	case !starved || c.flags.has(undecoded):
-	case eof:
-		c.reject(ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
-	case left > frameLimit:
-		if _, bounded := codec.(interface{ MaxFrame() int }); !bounded {
-			c.reject(ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
-		}
-	}
-}
-
-// deliver runs without the lock, until the input or the Conn's state says stop.
-// starved says that it stopped inside a frame.
-func (c *Conn) deliver(t *turn, in *buffer.Buffer, codec Codec, h Handler, eof bool) (starved bool, badFrame, err error) {
 	for {
 		buf := in.Bytes()
 		msg, n := buf, len(buf)
 		if codec != nil {
 			if msg, n, badFrame = codec.Decode(buf, in.Seen, eof); badFrame != nil {
-				return false, badFrame, nil
-			}
-			if n == 0 {
-				in.Seen = len(buf)
-				return true, nil, nil
-			}
-			if n < 0 || n > len(buf) {
-				return false, fmt.Errorf("endpoint: %T.Decode consumed %d bytes of %d", codec, n, len(buf)), nil
+				break
+			} else if n == 0 {
+				in.Seen, starved = len(buf), true
+				break
+			} else if uint(n) > uint(len(buf)) {
+				badFrame = fmt.Errorf("endpoint: %T.Decode consumed %d bytes of %d", codec, n, len(buf))
+				break
 			}
 		}
 		in.Off += n
@@ -169,10 +151,35 @@ func (c *Conn) deliver(t *turn, in *buffer.Buffer, codec Codec, h Handler, eof b
 				t.pipelined.Store(true)
 			}
 			// Clipped, so that appending to a message cannot overwrite the next.
-			err = h.OnMessage(c, msg[:len(msg):len(msg)])
+			err = handler.OnMessage(c, msg[:len(msg):len(msg)])
 		}
 		if last || err != nil || c.signals.Load()&interrupted != 0 {
-			return false, nil, err
+			break
+		}
+	}
+	c.enter(t)
+
+	switch {
+	case err != nil:
+		c.failed(err)
+	case badFrame != nil:
+		c.reject(ReasonBadInput, badFrame)
+	case starved:
+		c.checkPartialFrame(codec, eof)
+	case len(c.in.Bytes()) > 0:
+		c.flags |= undecoded
+	}
+}
+
+// checkPartialFrame rejects a frame that can no longer become whole.
+func (c *Conn) checkPartialFrame(codec Codec, eof bool) {
+	switch left := len(c.in.Bytes()); {
+	case c.flags.has(undecoded):
+	case eof:
+		c.reject(ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
+	case left > frameLimit:
+		if _, bounded := codec.(interface{ MaxFrame() int }); !bounded {
+			c.reject(ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
 		}
 	}
 }

@@ -143,6 +143,7 @@ func (c *Conn) schedule() {
 
 // Apply hands over the turns that one cycle of the loop has queued.
 func (l *lane) Apply() {
+	l.handedOver.Store(int64(l.set.Now()))
 	for jobs := l.batch; len(jobs) > 0; {
 		n, err := l.host.dispatch(l.set.Index(), jobs)
 		if err == nil {

@@ -26,11 +26,11 @@ const (
 // Write sends p as it is, past the codec. It takes all of p or none, and the
 // caller keeps p. If the pending output is over the limit it first waits, in order
 // of arrival, for room or for the connection to close.
-func (c *Conn) Write(p []byte) (int, error) {
-	if err := c.Writev(p); err != nil {
-		return 0, err
+func (c *Conn) Write(p []byte) (n int, err error) {
+	if err = c.Writev(p); err == nil {
+		n = len(p)
 	}
-	return len(p), nil
+	return n, err
 }
 
 // WriteString is Write for a string.
@@ -42,10 +42,28 @@ func (c *Conn) WriteString(s string) (int, error) {
 func (c *Conn) Writev(pieces ...[]byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.admit(true); err != nil {
-		return err
+	if !c.hasRoom() {
+		if err := c.awaitRoom(true); err != nil {
+			return err
+		}
 	}
-	c.put(pieces)
+	size, sent := 0, 0
+	for _, p := range pieces {
+		size += len(p)
+	}
+	if len(pieces) > 1 && c.fitsScratch(size) {
+		joined := c.turn.scratch[:0]
+		for _, p := range pieces {
+			joined = append(joined, p...)
+		}
+		pieces = [][]byte{joined}
+	}
+	if (len(pieces) == 1 || size > joinSize) && c.wantsOwnCall(size) && (c.out == nil || c.clearAhead()) {
+		sent = c.sent(c.fd.Sendv(pieces))
+	}
+	if sent < size {
+		c.keep(pieces, sent)
+	}
 	return c.wrote()
 }
 
@@ -59,23 +77,38 @@ func (c *Conn) TrySend(msg []byte) error { return c.send(msg, false) }
 func (c *Conn) send(msg []byte, wait bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.admit(wait); err != nil {
-		return err
+	if !c.hasRoom() {
+		if err := c.awaitRoom(wait); err != nil {
+			return err
+		}
 	}
-	if c.codec == nil {
-		c.put([][]byte{msg})
-		return c.wrote()
+	frame, sent := msg, 0
+	if c.codec != nil {
+		var err error
+		room, need := c.out.Room(), len(msg)+frameOverhead
+		if c.fitsScratch(need) {
+			room = c.turn.scratch[:]
+		} else if len(room) < need {
+			room = c.queue().Spare(need)
+		}
+		if frame, err = c.codec.Encode(room[:0], msg); err != nil {
+			c.outputChanged()
+			return err
+		}
+		if c.out != nil {
+			if unsafe.SliceData(frame) == &room[0] {
+				c.out.Extend(len(frame))
+			} else {
+				c.out.Append(frame)
+			}
+			return c.wrote()
+		}
 	}
-	room := c.queue().Spare(len(msg) + frameOverhead)
-	frame, err := c.codec.Encode(room[:0], msg)
-	switch {
-	case err != nil:
-		c.outputChanged()
-		return err
-	case unsafe.SliceData(frame) == &room[0]:
-		c.out.Extend(len(frame))
-	default:
-		c.out.Append(frame)
+	if c.wantsOwnCall(len(frame)) && (c.out == nil || c.clearAhead()) {
+		sent = c.sent(c.fd.Send(frame))
+	}
+	if sent < len(frame) {
+		c.keep([][]byte{frame}, sent)
 	}
 	return c.wrote()
 }
@@ -97,7 +130,7 @@ func (c *Conn) SendFile(f *os.File, offset, n int64) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.admit(true); err != nil || n == 0 {
+	if err := c.awaitRoom(true); err != nil || n == 0 {
 		return err
 	}
 	fd, err := socket.Dup(f)
@@ -157,13 +190,18 @@ func (c *Conn) queue() *buffer.Queue {
 	return c.out
 }
 
-// admit returns nil when the caller may write.
-func (c *Conn) admit(wait bool) error {
+// hasRoom reports whether a write may go ahead at once.
+func (c *Conn) hasRoom() bool {
+	return c.writable() && !c.overLimit() && (c.x == nil || len(c.x.writers) == 0)
+}
+
+// awaitRoom returns nil when the caller may write.
+func (c *Conn) awaitRoom(wait bool) error {
 	switch {
+	case c.hasRoom():
+		return nil
 	case !c.writable():
 		return c.closedError()
-	case !c.overLimit() && (c.x == nil || len(c.x.writers) == 0):
-		return nil
 	case c.flags.has(needHandshake) && c.turn != nil && wait:
 		return nil // The handshake, and so any room, may be waiting for this very callback.
 	case !wait:
@@ -182,23 +220,26 @@ func (c *Conn) admit(wait bool) error {
 	return nil
 }
 
-// put takes bytes. When nothing is ahead of them they go straight to the socket,
-// and only what it refuses is copied.
-func (c *Conn) put(pieces [][]byte) {
-	size, sent := 0, 0
-	for _, p := range pieces {
-		size += len(p)
-	}
-	if size > 0 && c.tls() == nil && (size >= directSize || !c.gathering() && (len(pieces) == 1 || size > joinSize)) {
-		if c.out != nil {
-			c.flush()
-		}
-		if c.out == nil && c.writable() {
-			n, err := c.fd.Sendv(pieces)
-			sent = c.sent(n, err)
-		}
-	}
-	if sent == size || !c.writable() {
+// wantsOwnCall reports whether a write should go straight to the socket, so that only
+// what that refuses is copied.
+func (c *Conn) wantsOwnCall(size int) bool {
+	return size > 0 && c.tls() == nil && (size >= directSize || !c.gathering())
+}
+
+// fitsScratch reports whether a write can be put together without the queue.
+func (c *Conn) fitsScratch(size int) bool {
+	return c.out == nil && c.turn != nil && size <= joinSize && c.wantsOwnCall(size)
+}
+
+// clearAhead flushes, and reports whether the socket is next.
+func (c *Conn) clearAhead() bool {
+	c.flush()
+	return c.out == nil && c.writable()
+}
+
+// keep queues what follows the bytes that were sent.
+func (c *Conn) keep(pieces [][]byte, sent int) {
+	if !c.writable() {
 		return
 	}
 	for _, p := range pieces {

@@ -73,7 +73,7 @@ type ConnInfo struct {
 	State    string
 	Age      time.Duration // to the second
 	Pending  int64         // bytes of output
-	Handling time.Duration // how long a worker has been in its callbacks; 0 if none is
+	Handling time.Duration // how long its callbacks have run, which may include their wait for a worker; 0 if none runs
 }
 
 // Conns describes every connection that has not finished.

@@ -123,17 +123,6 @@ func (l *tlsLayer) recordSize() int {
 	return recordHeader + size
 }
 
-func (c *Conn) fillTLS() int {
-	l := c.x.tls
-	n := c.recvInto(&l.raw)
-	if l.established {
-		c.decrypt()
-	} else {
-		l.raw = c.buffers().Shrink(l.raw)
-	}
-	return n
-}
-
 // decrypt moves every whole record to the input buffer, so that nothing waits
 // inside crypto/tls, where no event would announce it.
 func (c *Conn) decrypt() {

@@ -22,7 +22,8 @@ const (
 // turn is what a Conn has only while a worker serves it.
 type turn struct {
 	// Worker only.
-	outside bool // the lock is released around the user's code
+	outside bool           // the lock is released around the user's code
+	spare   *buffer.Buffer // an empty one for input, kept from turn to turn
 
 	// Under the Conn's lock.
 	began    time.Duration
@@ -32,17 +33,25 @@ type turn struct {
 	gatherer
 
 	pipelined atomic.Bool // several messages arrived together
+
+	scratch [joinSize]byte // under the Conn's lock: where a small write is put together
 }
 
 // onWorker is a Conn as the pool sees it: its own job.
 type onWorker Conn
 
 // Run is one turn. It holds the lock except while the user's code runs.
+//
+// A system call leaves the CPU unable to predict returns, so every frame between here
+// and the socket costs a request about 20 ns. That is why these calls are so shallow.
 func (w *onWorker) Run() {
 	c := (*Conn)(w)
 	t := c.site.host.turns.Get().(*turn)
 	c.mu.Lock()
-	c.turn, t.began, t.budget = t, c.now(), turnBudget
+	c.turn, t.began, t.budget = t, time.Duration(c.site.handedOver.Load()), turnBudget
+	if c.in == nil && c.hint == 0 {
+		c.in, t.spare = t.spare, nil
+	}
 
 	returned := false
 	defer func() {
@@ -51,50 +60,51 @@ func (w *onWorker) Run() {
 			c.endTurn(t, stepNone)
 		}
 	}()
-	next := c.runSteps(t)
+	next := stepNone
+	for more := true; more; {
+		switch next = c.nextStep(next == stepTask || c.timerYields(next)); {
+		case next == stepDecode:
+			c.decode(t)
+		case next == stepRead && t.budget > 0:
+			t.budget -= stepCost + c.fill()
+		default:
+			more = next != stepNone && c.runStep(t, next)
+		}
+	}
 	returned = true
 	c.endTurn(t, next)
 }
 
-// runSteps returns the step that it stopped at.
-func (c *Conn) runSteps(t *turn) step {
-	for last := stepNone; ; {
-		next := c.nextStep(last == stepTask || c.timerYields(last))
-		switch last = next; next {
-		case stepNone, stepHandshake:
-			return next
-		case stepRead:
-			if t.budget <= 0 {
-				return next
-			}
-			t.budget -= stepCost + c.fill()
-		case stepDecode:
-			c.decode(t)
-		case stepTask:
-			if t.budget <= 0 {
-				return next
-			}
-			t.budget -= stepCost
-			c.runTask(t)
-		case stepPreamble:
-			c.readPreamble(t)
-		case stepOpen:
-			c.open(t)
-		case stepReject:
-			c.handleRejection(t)
-		case stepEOF:
-			c.handleEOF(t)
-		case stepTimeout:
-			c.handleTimeout(t)
-		case stepShutdown:
-			c.handleShutdown(t)
-		case stepClose:
-			c.close(ReasonOrderly, nil)
-		case stepFinish:
-			c.finish(t)
-			return next
+// runStep takes the rarer steps, and reports whether the turn goes on.
+func (c *Conn) runStep(t *turn, s step) bool {
+	switch s {
+	case stepTask:
+		if t.budget <= 0 {
+			return false
 		}
+		t.budget -= stepCost
+		c.runTask(t)
+	case stepPreamble:
+		c.readPreamble(t)
+	case stepOpen:
+		c.open(t)
+	case stepReject:
+		c.handleRejection(t)
+	case stepEOF:
+		c.handleEOF(t)
+	case stepTimeout:
+		c.handleTimeout(t)
+	case stepShutdown:
+		c.handleShutdown(t)
+	case stepClose:
+		c.close(ReasonOrderly, nil)
+	case stepFinish:
+		c.finish(t)
+		return false
+	default:
+		return false
 	}
+	return true
 }
 
 // endTurn releases the lock. If work is left, the next turn is asked for through
@@ -102,7 +112,11 @@ func (c *Conn) runSteps(t *turn) step {
 func (c *Conn) endTurn(t *turn, next step) {
 	c.stopGathering(t)
 	c.turn = nil
-	c.in = c.buffers().Shrink(c.in)
+	if t.spare == nil && c.in.Reuse(minRead) {
+		t.spare, c.in = c.in, nil
+	} else if c.in != nil {
+		c.in = c.buffers().Shrink(c.in)
+	}
 	if t.received && !c.flags.has(closing) {
 		if c.insideFrame() {
 			c.timing()

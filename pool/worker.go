@@ -135,8 +135,10 @@ func (w *worker) serve(s *shard, answering bool) {
 		if call {
 			p.call(s)
 		}
-		if ok {
+		if ok && (e.admitted || p.cfg.Measure) {
 			w.run(s, e)
+		} else if ok {
+			e.job.Run() // One frame fewer to return through after a job's system call.
 		}
 		if !s.busy.Load() {
 			s = s.nextBusy(min(stealReach, len(p.shards)-1))

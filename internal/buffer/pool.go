@@ -52,6 +52,15 @@ func (b *Buffer) Spare() []byte { return b.B[len(b.B):cap(b.B)] }
 // Extend takes in n bytes that were written to Spare.
 func (b *Buffer) Extend(n int) { b.B = b.B[:len(b.B)+n] }
 
+// Reuse rewinds b and reports true, if it has that size and all of it has been used.
+func (b *Buffer) Reuse(size int) bool {
+	if b == nil || cap(b.B) != size || b.Off != len(b.B) {
+		return false
+	}
+	b.B, b.Off, b.Seen = b.B[:0], 0, 0
+	return true
+}
+
 // Pool recycles Buffers and Queues. Its zero value is ready.
 //
 // A sync.Pool empties only at garbage collections, and a server that allocates

@@ -7,6 +7,8 @@ import "github.com/wharf/wharf/internal/socket"
 const (
 	minChunk = 2 << 10
 	maxChunk = 128 << 10
+	// A Queue keeps one used buffer up to this size, through Release too.
+	keptChunk = 8 << 10
 )
 
 // File is a range of a file, with a descriptor that the Queue closes.
@@ -29,6 +31,7 @@ type Queue struct {
 	segments []segment
 	head     int
 	size     int64
+	kept     *Buffer
 }
 
 // Queue returns an empty Queue, to be given back with Release.
@@ -63,12 +66,29 @@ func (q *Queue) Len() int64 {
 
 // Spare returns room for at least n bytes at the end, for Extend to take in.
 func (q *Queue) Spare(n int) []byte {
-	if last := q.last(); last != nil && last.owner != nil && cap(last.data)-len(last.data) >= n {
-		return last.data[len(last.data):cap(last.data)]
+	if room := q.Room(); len(room) >= n {
+		return room
 	}
-	b := q.pool.Get(max(n, minChunk, int(min(4*q.size, maxChunk/2))))
+	b := q.kept
+	if b != nil && cap(b.B) >= n {
+		q.kept = nil
+	} else {
+		b = q.pool.Get(max(n, minChunk, int(min(4*q.size, maxChunk/2))))
+	}
 	q.push(segment{data: b.B, owner: b})
 	return b.Spare()
+}
+
+// Room returns the room that the end has already, which may be none.
+func (q *Queue) Room() []byte {
+	if q == nil || len(q.segments) == 0 {
+		return nil
+	}
+	last := &q.segments[len(q.segments)-1]
+	if last.owner == nil {
+		return nil
+	}
+	return last.data[len(last.data):cap(last.data)]
 }
 
 // Extend takes in n bytes that were written to what Spare returned.
@@ -81,11 +101,11 @@ func (q *Queue) Extend(n int) {
 // Append copies p to the end.
 func (q *Queue) Append(p []byte) {
 	for len(p) > 0 {
-		need := 1
-		if last := q.last(); last == nil || last.owner == nil || len(last.data) == cap(last.data) {
-			need = min(len(p), maxChunk)
+		room := q.Room()
+		if len(room) == 0 {
+			room = q.Spare(min(len(p), maxChunk))
 		}
-		n := copy(q.Spare(need), p)
+		n := copy(room, p)
 		q.Extend(n)
 		p = p[n:]
 	}
@@ -108,6 +128,14 @@ func (q *Queue) Share(p []byte) {
 func (q *Queue) AppendFile(f *File) {
 	q.size += f.Size
 	q.push(segment{file: f})
+}
+
+// Only returns the bytes of a Queue that is not empty if they are one run, and else nil.
+func (q *Queue) Only() []byte {
+	if q.head != len(q.segments)-1 {
+		return nil
+	}
+	return q.segments[q.head].data
 }
 
 // Front returns what a Queue that is not empty begins with: a file, or else as
@@ -169,7 +197,12 @@ func (q *Queue) push(s segment) {
 
 func (q *Queue) pop() {
 	s := &q.segments[q.head]
-	q.pool.Put(s.owner)
+	if b := s.owner; b != nil && cap(b.B) <= keptChunk && (q.kept == nil || cap(q.kept.B) < cap(b.B)) {
+		s.owner, q.kept = q.kept, b
+	}
+	if s.owner != nil {
+		q.pool.Put(s.owner)
+	}
 	if s.file != nil {
 		s.file.FD.Close()
 	}

@@ -54,8 +54,14 @@ func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
 }
 
 // Send writes as much of p as fits.
-func (fd FD) Send(p []byte) (n int, err syscall.Errno) {
-	for {
+func (fd FD) Send(p []byte) (int, syscall.Errno) { return fd.Sendv([][]byte{p}) }
+
+// Sendv writes as much of the first MaxPieces pieces as fits.
+func (fd FD) Sendv(pieces [][]byte) (n int, err syscall.Errno) {
+	if len(pieces) != 1 {
+		return fd.sendmsg(pieces[:min(len(pieces), MaxPieces)])
+	}
+	for p := pieces[0]; ; {
 		var r uintptr
 		if n, err = fault.Inject(fault.Send, len(p)); err == 0 {
 			r, _, err = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(n), unix.MSG_NOSIGNAL, 0, 0)
@@ -64,14 +70,6 @@ func (fd FD) Send(p []byte) (n int, err syscall.Errno) {
 			return count(r, err), err
 		}
 	}
-}
-
-// Sendv writes as much of the first MaxPieces pieces as fits.
-func (fd FD) Sendv(pieces [][]byte) (int, syscall.Errno) {
-	if len(pieces) == 1 {
-		return fd.Send(pieces[0])
-	}
-	return fd.sendmsg(pieces[:min(len(pieces), MaxPieces)])
 }
 
 func (fd FD) sendmsg(pieces [][]byte) (int, syscall.Errno) {
