@@ -39,7 +39,7 @@ func (c *Conn) Detach() (net.Conn, error) {
 // withRemainder wraps conn only if the Conn knows something that conn does not.
 func (c *Conn) withRemainder(conn net.Conn) net.Conn {
 	x := c.extra()
-	if len(c.in.Bytes()) == 0 && x.remote == nil && x.local == nil {
+	if c.in.Len() == 0 && x.remote == nil && x.local == nil {
 		return conn
 	}
 	return &detachedConn{Conn: conn, buffered: bytes.Clone(c.in.Bytes()), remote: x.remote, local: x.local}

@@ -26,9 +26,6 @@ func (c *Conn) gathering() bool {
 }
 
 func (g *gatherer) watch(c *Conn) {
-	if g.watching {
-		return
-	}
 	g.watching = true
 	g.conn.Store(c)
 	if g.timer == nil {
@@ -56,11 +53,7 @@ func (c *Conn) stopGathering(t *turn) {
 		t.timer.Stop()
 		c.flush()
 	}
-	if t.conn.Load() != nil {
-		t.conn.Store(nil)
-	}
-	if t.pipelined.Load() {
-		t.pipelined.Store(false)
-	}
-	t.wrote, t.watching = false, false
+	t.conn.Store(nil)
+	t.pipelined.Store(false)
+	t.watching = false
 }

@@ -27,7 +27,7 @@ func (c *Conn) fill() int {
 		c.hint--
 	}
 	size := minRead << (2 * c.hint)
-	if need := max(size-len((*b).Bytes()), size/4); *b == nil || len((*b).Spare()) < need {
+	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
 		*b = c.buffers().Reserve(*b, need)
 	}
 	room := (*b).Spare()
@@ -97,7 +97,7 @@ func (c *Conn) recv(p []byte) int {
 
 // endInput notes that no more input will come. The codec sees what is left once more.
 func (c *Conn) endInput() {
-	if !c.flags.has(sawEOF|broken|closing) && len(c.in.Bytes()) > 0 {
+	if !c.flags.has(sawEOF|broken|closing) && c.in.Len() > 0 {
 		c.flags |= undecoded
 	}
 	c.flags |= sawEOF
@@ -115,7 +115,7 @@ func (c *Conn) decode(t *turn) {
 		in.Seen = 0
 	}
 	c.flags &^= undecoded | rescan
-	if len(in.Bytes()) == 0 {
+	if in.Len() == 0 {
 		return
 	}
 	if sink := c.sink(); sink != nil {
@@ -166,14 +166,14 @@ func (c *Conn) decode(t *turn) {
 		c.reject(ReasonBadInput, badFrame)
 	case starved:
 		c.checkPartialFrame(codec, eof)
-	case len(c.in.Bytes()) > 0:
+	case c.in.Len() > 0:
 		c.flags |= undecoded
 	}
 }
 
 // checkPartialFrame rejects a frame that can no longer become whole.
 func (c *Conn) checkPartialFrame(codec Codec, eof bool) {
-	switch left := len(c.in.Bytes()); {
+	switch left := c.in.Len(); {
 	case c.flags.has(undecoded):
 	case eof:
 		c.reject(ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))

@@ -42,7 +42,7 @@ func (c *Conn) WriteString(s string) (int, error) {
 func (c *Conn) Writev(pieces ...[]byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.hasRoom() {
+	if !c.plainlyHasRoom() {
 		if err := c.awaitRoom(true); err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ func (c *Conn) TrySend(msg []byte) error { return c.send(msg, false) }
 func (c *Conn) send(msg []byte, wait bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.hasRoom() {
+	if !c.plainlyHasRoom() {
 		if err := c.awaitRoom(wait); err != nil {
 			return err
 		}
@@ -190,18 +190,18 @@ func (c *Conn) queue() *buffer.Queue {
 	return c.out
 }
 
-// hasRoom reports whether a write may go ahead at once.
-func (c *Conn) hasRoom() bool {
-	return c.writable() && !c.overLimit() && (c.x == nil || len(c.x.writers) == 0)
+// plainlyHasRoom spares most writes the call of awaitRoom.
+func (c *Conn) plainlyHasRoom() bool {
+	return c.writable() && c.x == nil && c.out.Len() < int64(c.site.OutputLimit)
 }
 
 // awaitRoom returns nil when the caller may write.
 func (c *Conn) awaitRoom(wait bool) error {
 	switch {
-	case c.hasRoom():
-		return nil
 	case !c.writable():
 		return c.closedError()
+	case !c.overLimit() && (c.x == nil || len(c.x.writers) == 0):
+		return nil
 	case c.flags.has(needHandshake) && c.turn != nil && wait:
 		return nil // The handshake, and so any room, may be waiting for this very callback.
 	case !wait:
@@ -253,7 +253,9 @@ func (c *Conn) keep(pieces [][]byte, sent int) {
 func (c *Conn) wrote() error {
 	if c.out != nil {
 		if n := c.out.Len(); c.gathering() && n < gatherLimit && !c.overLimit() && c.signals.Load()&wantWrite == 0 {
-			c.turn.watch(c)
+			if !c.turn.watching {
+				c.turn.watch(c)
+			}
 			return nil
 		}
 		c.flush()

@@ -31,7 +31,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 			return 0, nil
 		case c.pastReadDeadline():
 			return 0, os.ErrDeadlineExceeded
-		case len(c.in.Bytes()) > 0:
+		case c.in.Len() > 0:
 			n := copy(p, c.in.Bytes())
 			c.in.Off += n
 			c.in.Seen = 0
@@ -74,9 +74,9 @@ func (c *Conn) Available() int {
 	if c.turn == nil || c.flags.has(closing) {
 		return 0
 	}
-	n := len(c.in.Bytes()) + c.fd.Available()
+	n := c.in.Len() + c.fd.Available()
 	if l := c.tls(); l != nil {
-		n += len(l.raw.Bytes())
+		n += l.raw.Len()
 	}
 	return n
 }

@@ -24,6 +24,23 @@ const (
 // nextStep is the order of a connection's callbacks. The loop asks it too, to
 // learn whether a turn is needed. Tasks and input alternate, so that neither starves.
 func (c *Conn) nextStep(inputFirst bool) step {
+	if c.x == nil && c.flags&^(admitted|undecoded) == opened && c.handler != nil {
+		return c.inputStep() // Nothing else is going on.
+	}
+	return c.anyStep(inputFirst)
+}
+
+func (c *Conn) inputStep() step {
+	switch {
+	case c.flags.has(undecoded):
+		return stepDecode
+	case c.signals.Load()&readable != 0:
+		return stepRead
+	}
+	return stepNone
+}
+
+func (c *Conn) anyStep(inputFirst bool) step {
 	f := c.flags
 	hasTask, working := c.x != nil && len(c.x.tasks) > 0, c.working()
 	switch {
@@ -47,11 +64,9 @@ func (c *Conn) nextStep(inputFirst bool) step {
 
 	paused := c.paused()
 	arrivedIsRead := c.arrivedIsRead()
-	switch {
-	case !paused && f.has(undecoded):
-		return stepDecode
-	case !paused && !f.has(sawEOF) && !arrivedIsRead && c.signals.Load()&readable != 0:
-		return stepRead
+	switch input := c.inputStep(); {
+	case !paused && (input == stepDecode || input == stepRead && !f.has(sawEOF) && !arrivedIsRead):
+		return input
 	case !f.has(broken|sawEOF|draining|expired) && !hasTask:
 		return stepNone
 	}
@@ -59,7 +74,7 @@ func (c *Conn) nextStep(inputFirst bool) step {
 	// Tasks and work started with Go may still owe the peer replies.
 	working = working || hasTask
 	_, ownShutdown := c.handler.(ShutdownHandler)
-	delivered := !f.has(undecoded) || len(c.in.Bytes()) == 0
+	delivered := !f.has(undecoded) || c.in.Len() == 0
 	switch {
 	case f.has(broken) && (f.has(sawEOF) && delivered || f.has(userPaused) || c.unhandled()), f.has(cutShort) && delivered && !working:
 		return stepClose

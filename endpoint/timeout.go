@@ -65,7 +65,13 @@ func (c *Conn) setTimeout(set func(*clock)) {
 // progressed notes that the peer sent or took bytes. A connection that has never
 // had a timeout running is spared reading the clock.
 func (c *Conn) progressed() {
-	if c.clock != nil && !c.flags.has(prelude) && (!c.rejected() || c.flags.has(closing)) {
+	if c.clock != nil {
+		c.restartTimeouts()
+	}
+}
+
+func (c *Conn) restartTimeouts() {
+	if !c.flags.has(prelude) && (!c.rejected() || c.flags.has(closing)) {
 		c.active = c.now()
 	}
 }
@@ -103,10 +109,10 @@ func (c *Conn) patience() time.Duration {
 }
 
 func (c *Conn) insideFrame() bool {
-	if l := c.tls(); l != nil && len(l.raw.Bytes()) > 0 {
+	if l := c.tls(); l != nil && l.raw.Len() > 0 {
 		return !c.flags.has(sawEOF)
 	}
-	return len(c.in.Bytes()) > 0
+	return c.in.Len() > 0
 }
 
 // nextCheck returns when the alarm should ring, or 0 if it need not.
@@ -127,8 +133,7 @@ func (c *Conn) nextCheck() time.Duration {
 
 // alarmIsLate reports whether the loop must set the alarm earlier.
 func (c *Conn) alarmIsLate() bool {
-	next := c.nextCheck()
-	return next != 0 && (c.clock.due == 0 || next < c.clock.due)
+	return c.patience() != 0 && (c.timing().due == 0 || c.nextCheck() < c.clock.due)
 }
 
 // setAlarm is for the loop only.

@@ -130,7 +130,7 @@ func (c *Conn) decrypt() {
 	var err error
 	queued := l.wire.Len()
 	if l.recordSize() > 0 {
-		c.in = c.buffers().Reserve(c.in, len(l.raw.Bytes()))
+		c.in = c.buffers().Reserve(c.in, l.raw.Len())
 	}
 	for err == nil && l.recordSize() > 0 {
 		var n int

@@ -110,8 +110,10 @@ func (c *Conn) runStep(t *turn, s step) bool {
 // endTurn releases the lock. If work is left, the next turn is asked for through
 // the loop, which thus keeps polling however busy the workers are.
 func (c *Conn) endTurn(t *turn, next step) {
-	c.stopGathering(t)
-	c.turn = nil
+	if t.conn.Load() != nil || t.pipelined.Load() {
+		c.stopGathering(t)
+	}
+	c.turn, t.wrote = nil, false
 	if t.spare == nil && c.in.Reuse(minRead) {
 		t.spare, c.in = c.in, nil
 	} else if c.in != nil {

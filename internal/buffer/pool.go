@@ -46,6 +46,14 @@ func (b *Buffer) Bytes() []byte {
 	return b.B[b.Off:len(b.B):len(b.B)]
 }
 
+// Len returns how many bytes have not been used.
+func (b *Buffer) Len() int {
+	if b == nil {
+		return 0
+	}
+	return len(b.B) - b.Off
+}
+
 // Spare returns the room after the bytes.
 func (b *Buffer) Spare() []byte { return b.B[len(b.B):cap(b.B)] }
 
@@ -149,7 +157,7 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 	if len(b.Spare()) >= n {
 		return b
 	}
-	size := len(b.Bytes())
+	size := b.Len()
 	// Sliding costs size, so it must win as much, or the copying is not linear.
 	if b.Off >= size && size+n <= cap(b.B) {
 		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
@@ -160,7 +168,7 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 
 // Shrink returns nil for an empty b, and moves a few bytes out of a large one.
 func (p *Pool) Shrink(b *Buffer) *Buffer {
-	switch size := len(b.Bytes()); {
+	switch size := b.Len(); {
 	case size == 0:
 		p.Put(b)
 		return nil

@@ -31,6 +31,7 @@ type Queue struct {
 	segments []segment
 	head     int
 	size     int64
+	tail     *segment // the last one, if it has an owner
 	kept     *Buffer
 }
 
@@ -81,20 +82,15 @@ func (q *Queue) Spare(n int) []byte {
 
 // Room returns the room that the end has already, which may be none.
 func (q *Queue) Room() []byte {
-	if q == nil || len(q.segments) == 0 {
+	if q == nil || q.tail == nil {
 		return nil
 	}
-	last := &q.segments[len(q.segments)-1]
-	if last.owner == nil {
-		return nil
-	}
-	return last.data[len(last.data):cap(last.data)]
+	return q.tail.data[len(q.tail.data):cap(q.tail.data)]
 }
 
 // Extend takes in n bytes that were written to what Spare returned.
 func (q *Queue) Extend(n int) {
-	last := q.last()
-	last.data = last.data[:len(last.data)+n]
+	q.tail.data = q.tail.data[:len(q.tail.data)+n]
 	q.size += int64(n)
 }
 
@@ -192,7 +188,9 @@ func (q *Queue) push(s segment) {
 		clear(q.segments[n:])
 		q.segments, q.head = q.segments[:n], 0
 	}
-	q.segments = append(q.segments, s)
+	if q.segments, q.tail = append(q.segments, s), nil; s.owner != nil {
+		q.tail = q.last()
+	}
 }
 
 func (q *Queue) pop() {
@@ -208,6 +206,6 @@ func (q *Queue) pop() {
 	}
 	*s = segment{}
 	if q.head++; q.head == len(q.segments) {
-		q.segments, q.head = q.segments[:0], 0
+		q.segments, q.head, q.tail = q.segments[:0], 0, nil
 	}
 }
