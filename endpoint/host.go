@@ -93,8 +93,8 @@ func (h *host) Bind(local net.Addr) {
 }
 
 // Accept takes over an accepted socket, on the given set. It must not follow Drain.
-// If claim is set and there is a first turn to run, it returns that to the caller.
-func (h *host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engine.Job {
+// It returns the first turn, if that is claimed and there is one to run.
+func (h *host) Accept(set int, fd socket.FD, peer socket.Addr, how engine.Handover) engine.Job {
 	l := h.lanes[set]
 	c := l.siteOf(fd).newConn(fd, peer)
 	if c.site.unix {
@@ -114,13 +114,16 @@ func (h *host) Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engin
 	}
 	h.live.Add(1)
 	l.attached(c)
-	if claim = claim && !c.flags.has(refused); claim {
+	switch {
+	case how == engine.Claim && !c.flags.has(refused):
 		c.signals.Store(scheduled | readable)
 		l.handedOver.Store(int64(c.active))
-	}
-	c.post()
-	if claim {
+		c.post()
 		return (*onWorker)(c)
+	case how == engine.Lend:
+		l.set.Lend((*onLoop)(c)) // The loops outlive the acceptors.
+	default:
+		c.post()
 	}
 	return nil
 }

@@ -101,21 +101,35 @@ func (a *acceptor) ready(listener uintptr) bool {
 func (a *acceptor) accept(listener socket.FD, most int) (emptied bool) {
 	for range most {
 		fd, peer, err := listener.Accept(a.connector.adopted)
-		if err == syscall.EAGAIN {
-			a.tune = false
-			return true
-		} else if err != 0 {
+		if err != 0 && err != syscall.EAGAIN {
 			a.failed = err
 			return false
 		}
-		if a.retry = 0; a.tune {
-			_ = fd.Tune() // It fails only on a connection that has gone.
+		last := err != 0 || !listener.Backlogged()
+		if err == 0 {
+			a.handOver(fd, peer, last)
 		}
-		if turn := a.connector.accepted(fd, peer, a.claim); turn != nil {
-			a.turns = append(a.turns, turn)
+		if last {
+			a.tune = false
+			return true
 		}
 	}
 	return false
+}
+
+func (a *acceptor) handOver(fd socket.FD, peer socket.Addr, last bool) {
+	if a.retry = 0; a.tune {
+		_ = fd.Tune() // It fails only on a connection that has gone.
+	}
+	how := engine.Queue
+	if a.claim {
+		how = engine.Claim
+	} else if last {
+		how = engine.Lend
+	}
+	if turn := a.connector.accepted(fd, peer, how); turn != nil {
+		a.turns = append(a.turns, turn)
+	}
 }
 
 func (a *acceptor) interrupt() { _ = a.file.SetReadDeadline(time.Unix(1, 0)) }

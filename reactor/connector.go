@@ -178,6 +178,6 @@ func (c *Connector) stopAccepting() {
 }
 
 // accepted hands a new socket to a SelectSet. It may return the first turn.
-func (c *Connector) accepted(fd socket.FD, peer socket.Addr, claim bool) engine.Job {
-	return c.host.Accept(c.reactor.place(peer), fd, peer, claim)
+func (c *Connector) accepted(fd socket.FD, peer socket.Addr, how engine.Handover) engine.Job {
+	return c.host.Accept(c.reactor.place(peer), fd, peer, how)
 }

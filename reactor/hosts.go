@@ -17,7 +17,7 @@ import (
 type streamHost interface {
 	Configure(endpoint.Protocol, endpoint.Preamble, engine.Limits) error
 	Bind(local net.Addr)
-	Accept(set int, fd socket.FD, peer socket.Addr, claim bool) engine.Job
+	Accept(set int, fd socket.FD, peer socket.Addr, how engine.Handover) engine.Job
 	Attach(ctx context.Context, set int, fd socket.FD, local, remote net.Addr, p endpoint.Protocol) (*endpoint.Conn, error)
 
 	Announce()

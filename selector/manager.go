@@ -3,7 +3,7 @@
 //
 // A [Manager] owns an array of [SelectSet]s. Each is one loop with its own epoll
 // instance, changes queue and timers. Another goroutine reaches a loop in one
-// way only: it submits a [Change], which the loop applies. Every method marked
+// way only: it submits a [Change], which the loop applies in order. Every method marked
 // "loop only" must be called from a Change, a [Handler] or a [Timer] of that set.
 // None of those may block, because the whole set waits for them.
 //

@@ -34,7 +34,8 @@ type SelectSet struct {
 	driven   bool               // by Select
 	done     chan struct{}
 
-	// Loop only.
+	// Loop only. Whoever is the loop holds running, except to sleep.
+	running   sync.Mutex
 	events    []epoll.Event
 	keys      keyTable
 	timers    timerHeap
@@ -106,6 +107,33 @@ func (s *SelectSet) Submit(c Change) bool {
 	return true
 }
 
+// Lend is Submit for a caller that holds no lock and has time to spare. If the loop is
+// asleep it stays so: the caller stands in for it, for c and one cycle. That costs
+// less than waking it.
+func (s *SelectSet) Lend(c Change) bool {
+	if s.driven || !s.running.TryLock() {
+		return s.Submit(c)
+	}
+	defer s.running.Unlock()
+	if !s.standIn() {
+		return s.Submit(c)
+	}
+	c.Apply()
+	if _, more := s.cycle(); more || s.ended {
+		s.awake.Store(true)
+		s.poller.Wake()
+	}
+	s.setDeadline(s.timers.next())
+	return true
+}
+
+// standIn fails if the loop is due to wake, since changes may then be ahead in the queue.
+func (s *SelectSet) standIn() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.closed && !s.awake.Swap(true)
+}
+
 // Defer applies c at the end of this cycle, to act once on all that the cycle
 // found. Loop only.
 func (s *SelectSet) Defer(c Change) { s.deferred = append(s.deferred, c) }
@@ -115,8 +143,12 @@ func (s *SelectSet) Defer(c Change) { s.deferred = append(s.deferred, c) }
 // but only one at a time.
 func (s *SelectSet) Select() bool {
 	for s.poller.Wait(s.poll) {
+		s.running.Lock()
 		s.setDeadline(0) // A timer is due. The next cycle fires it.
+		s.running.Unlock()
 	}
+	s.running.Lock()
+	defer s.running.Unlock()
 	if s.ended {
 		_ = s.poller.Close()
 		close(s.done)
@@ -152,6 +184,8 @@ func (s *SelectSet) refuseChanges() {
 // workers that it woke then get its P, and when they finish, Go polls the network
 // for every goroutine, this one among them.
 func (s *SelectSet) cycles(uintptr) bool {
+	s.running.Lock()
+	defer s.running.Unlock()
 	for {
 		found, more := s.cycle()
 		if s.ended || found && s.driven {

@@ -202,7 +202,7 @@ func (q *Queue) pop() {
 		q.pool.Put(s.owner)
 	}
 	if s.file != nil {
-		s.file.FD.Close()
+		s.file.FD.CloseFile()
 	}
 	*s = segment{}
 	if q.head++; q.head == len(q.segments) {

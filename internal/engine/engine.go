@@ -30,6 +30,18 @@ type Engine struct {
 	Descriptors Quota
 }
 
+// Handover is how an accepted connection reaches its loop.
+type Handover uint8
+
+const (
+	// Queue wakes the loop, which takes a whole burst at once.
+	Queue Handover = iota
+	// Lend has the acceptor stand in for a sleeping loop, when nobody else is waiting.
+	Lend
+	// Claim is Queue, but leaves the first turn to the acceptor.
+	Claim
+)
+
 // Limits is a Connector's limits on connections, and its reply to those over them.
 type Limits struct {
 	MaxConns, MaxConnsPerSource int

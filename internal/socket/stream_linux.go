@@ -127,7 +127,10 @@ func (fd FD) CloseWrite() syscall.Errno {
 }
 
 // Close releases the descriptor, which Linux does even when it reports an error.
-func (fd FD) Close() { _ = unix.Close(int(fd)) }
+func (fd FD) Close() { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+// CloseFile is Close for a file, which may wait for its file system.
+func (fd FD) CloseFile() { _ = unix.Close(int(fd)) }
 
 // Reset closes the socket so that the peer sees a reset, not an end of stream.
 func (fd FD) Reset() {

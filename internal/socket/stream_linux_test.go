@@ -113,11 +113,13 @@ func TestAnAcceptedSocketIsTunedNonBlockingAndNotInherited(t *testing.T) {
 	require.NoError(t, listener.Tune())
 	_, _, errno := listener.Accept(false)
 	require.Equal(t, unix.EAGAIN, errno)
+	assert.False(t, listener.Backlogged())
 
 	client, err := net.Dial("tcp", l.Addr().String())
 	require.NoError(t, err)
 	defer client.Close()
 	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, 10_000)
+	assert.True(t, listener.Backlogged())
 	fd, peer, errno := listener.Accept(false)
 	require.Zero(t, errno)
 	assert.Equal(t, client.LocalAddr().String(), peer.AddrPort().String())
