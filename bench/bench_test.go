@@ -40,9 +40,20 @@ func example() result {
 
 func TestRatiosAreToTheBestGoPeerThatDidNotFail(t *testing.T) {
 	assert.Equal(t, []ratio{
-		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, ToFloor: 0.8},
-		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, ToFloor: 0.4, Overhead: 1.5},
+		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, Ahead: 1, Rounds: 1, ToFloor: 0.8},
+		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, Rounds: 1, ToFloor: 0.4, Overhead: 1.5},
 	}, example().Ratios)
+}
+
+func TestAMachineThatChangesSpeedFavoursNobody(t *testing.T) {
+	// The machine doubles its speed in the second round, between the two servers' turns.
+	r := result{Judged: []string{rate}, Rows: []row{
+		{Name: "wharf", Role: subject, samples: []sample{{rate: 90}, {rate: 180}, {rate: 180}}},
+		{Name: "peer", Role: peer, samples: []sample{{rate: 100}, {rate: 100}, {rate: 200}}},
+	}}
+	r.conclude()
+	assert.Equal(t, []ratio{{Server: "wharf", Metric: rate, Peer: "peer", ToPeer: 0.9, Ahead: 1, Rounds: 3}}, r.Ratios)
+	assert.True(t, lost(r, r.Ratios[0]))
 }
 
 func TestEveryScalingPairExists(t *testing.T) {
@@ -70,9 +81,9 @@ func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, `A
 <!-- bench losses -->
-| scenario | measure | wharf | best Go peer | against it | against the floor |
-|---|---|---|---|---|---|
-| echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0.40× |
+| scenario | measure | wharf | best Go peer | against it | rounds ahead | against the floor |
+|---|---|---|---|---|---|---|
+| echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0 of 1 | 0.40× |
 <!-- /bench -->
 B
 <!-- bench chart echo/.* -->

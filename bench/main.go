@@ -7,7 +7,7 @@
 //	go run . -report -json results.json     redraw the tables and charts of docs/performance.md
 //
 // Each trial starts a fresh server on one core, and the load on another. Servers take turns round
-// by round, and medians are compared within one run only. CPU is the server process's own clock;
+// by round, and are compared within a round only. CPU is the server process's own clock;
 // peak memory is its highest resident size. Where wharf has an example, that is what runs.
 //
 // With -report, the pages named as arguments (by default docs/performance.md) are rewritten between
@@ -66,9 +66,9 @@ func parse(args []string) (o options, pages []string, err error) {
 	flags.BoolVar(&o.list, "list", false, "list the scenarios; * marks the short set")
 	flags.BoolVar(&o.pinned, "pin", true, "give the server one core and the load another")
 	flags.BoolVar(&o.report, "report", false, "render the -json file into the pages given (default ../docs/performance.md)")
-	flags.IntVar(&o.rounds, "rounds", 3, "trials of each server")
+	flags.IntVar(&o.rounds, "rounds", 5, "trials of each server")
 	flags.IntVar(&o.procs, "procs", 0, "the servers' GOMAXPROCS (default: their cores)")
-	flags.DurationVar(&o.duration, "time", 500*time.Millisecond, "measured time of a trial")
+	flags.DurationVar(&o.duration, "time", 250*time.Millisecond, "measured time of a trial")
 	flags.Uint64Var(&o.memory, "memory", 4096, "cap on a server's memory, in `MiB`")
 	flags.StringVar(&o.json, "json", "", "merge the results into this `file`")
 	flags.StringVar(&o.floor, "floor", "", "also measure this bare epoll `program`, run as: program 127.0.0.1:PORT [http]")

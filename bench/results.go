@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -90,14 +91,18 @@ func summarize(values []float64) stat {
 	return stat{(v[(len(v)-1)/2] + v[len(v)/2]) / 2, v[0], v[len(v)-1]}
 }
 
-// ratio compares one of wharf's medians with others. Above 1, wharf is the better.
+// ratio compares wharf with others by one metric. Above 1, wharf is the better. Each figure is
+// the median of the rounds' own ratios, so a machine whose speed drifts favours nobody.
 type ratio struct {
-	Server   string  `json:"server"`
-	Metric   string  `json:"metric"`
-	Peer     string  `json:"best_peer,omitempty"`
-	ToPeer   float64 `json:"to_best_peer,omitempty"`
-	ToFloor  float64 `json:"to_floor,omitempty"`
-	Overhead float64 `json:"overhead,omitempty"` // wharf's CPU above the floor's, as a share of the best peer's
+	Server   string             `json:"server"`
+	Metric   string             `json:"metric"`
+	Peer     string             `json:"best_peer,omitempty"`
+	ToPeer   float64            `json:"to_best_peer,omitempty"`
+	Ahead    int                `json:"rounds_ahead"` // of the best peer, or level with it
+	Rounds   int                `json:"rounds"`
+	ToRivals map[string]float64 `json:"to_rivals,omitempty"`
+	ToFloor  float64            `json:"to_floor,omitempty"`
+	Overhead float64            `json:"overhead,omitempty"` // wharf's CPU above the floor's, as a share of the best peer's
 }
 
 func higherIsBetter(metric string) bool { return metric == rate || metric == slowRate }
@@ -113,15 +118,53 @@ func advantage(metric string, a, b float64) float64 {
 	return b / a
 }
 
-// best returns the best server of a role by one metric.
-func (r *result) best(of role, metric string) (name string, median float64) {
-	for _, row := range r.Rows {
-		s, ok := row.Stats[metric]
-		if ok && row.Role == of && (name == "" || s.Median > median == higherIsBetter(metric)) {
-			name, median = row.Name, s.Median
+// against is the median of r's advantage, over the rounds that both ran in.
+func (r row) against(other row, metric string) float64 {
+	ratios := make([]float64, min(len(r.samples), len(other.samples)))
+	for round := range ratios {
+		ratios[round] = advantage(metric, r.samples[round][metric], other.samples[round][metric])
+	}
+	return summarize(ratios).Median
+}
+
+// measured returns the servers of a role that have figures for a metric.
+func (r *result) measured(of role, metric string) []row {
+	return slices.DeleteFunc(slices.Clone(r.Rows), func(row row) bool {
+		_, ok := row.Stats[metric]
+		return !ok || row.Role != of
+	})
+}
+
+// compare takes for the best peer the one that own does worst against.
+func (r *result) compare(own row, metric string) ratio {
+	q := ratio{Server: own.Name, Metric: metric}
+	peers, floors := r.measured(peer, metric), r.measured(limit, metric)
+	if len(floors) > 0 {
+		q.ToFloor = own.against(floors[0], metric)
+	}
+	if len(peers) == 0 {
+		return q
+	}
+	best := slices.MinFunc(peers, func(a, b row) int { return cmp.Compare(own.against(a, metric), own.against(b, metric)) })
+	q.Peer, q.ToPeer, q.Rounds = best.Name, own.against(best, metric), min(len(own.samples), len(best.samples))
+	for round := range q.Rounds {
+		if a, b := own.samples[round][metric], best.samples[round][metric]; a == b || a > b == higherIsBetter(metric) {
+			q.Ahead++
 		}
 	}
-	return name, median
+	for _, rival := range peers {
+		if slices.Contains(r.Rivals, rival.Name) && rival.Name != q.Peer {
+			if q.ToRivals == nil {
+				q.ToRivals = map[string]float64{}
+			}
+			q.ToRivals[rival.Name] = own.against(rival, metric)
+		}
+	}
+	if metric == cpu && len(floors) > 0 && best.against(floors[0], cpu) < 1 {
+		// In units of the floor, since one round's two differences may both be near zero.
+		q.Overhead = (1/q.ToFloor - 1) / (1/best.against(floors[0], cpu) - 1)
+	}
+	return q
 }
 
 // conclude turns the samples into statistics and ratios.
@@ -140,17 +183,9 @@ func (r *result) conclude() {
 	}
 	for _, row := range r.Rows {
 		for _, metric := range r.Judged {
-			own, ok := row.Stats[metric]
-			if !ok || row.Role != subject {
-				continue
+			if _, ok := row.Stats[metric]; ok && row.Role == subject {
+				r.Ratios = append(r.Ratios, r.compare(row, metric))
 			}
-			name, best := r.best(peer, metric)
-			_, least := r.best(limit, metric)
-			q := ratio{row.Name, metric, name, advantage(metric, own.Median, best), advantage(metric, own.Median, least), 0}
-			if metric == cpu && least > 0 && best > least {
-				q.Overhead = (own.Median - least) / (best - least)
-			}
-			r.Ratios = append(r.Ratios, q)
 		}
 	}
 }

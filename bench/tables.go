@@ -111,10 +111,10 @@ func (r *result) detail(terminal bool) string {
 	for _, q := range r.Ratios {
 		var parts []string
 		if q.ToPeer > 0 {
-			parts = append(parts, fmt.Sprintf("%s as good as %s", times(q.ToPeer), q.Peer))
+			parts = append(parts, fmt.Sprintf("%s as good as %s (ahead in %s)", times(q.ToPeer), q.Peer, q.score()))
 		}
 		for _, rival := range r.Rivals {
-			if by := advantage(q.Metric, r.median(q.Server, q.Metric), r.median(rival, q.Metric)); by > 0 && rival != q.Peer {
+			if by := q.ToRivals[rival]; by > 0 {
 				parts = append(parts, fmt.Sprintf("%s as good as %s", times(by), rival))
 			}
 		}
@@ -138,7 +138,7 @@ func (r *result) detail(terminal bool) string {
 
 // summary has a line for each ratio that keep accepts.
 func summary(set []result, keep func(result, ratio) bool) table {
-	t := table{{"scenario", "measure", "wharf", "best Go peer", "against it", "against the floor"}}
+	t := table{{"scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor"}}
 	for _, r := range set {
 		for _, q := range r.Ratios {
 			if !keep(r, q) {
@@ -151,7 +151,7 @@ func summary(set []result, keep func(result, ratio) bool) table {
 			if q.Peer != "" {
 				best = r.row(q.Peer).cell(q.Metric, false) + " " + r.row(q.Peer).title()
 			}
-			t = append(t, []string{name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best, times(q.ToPeer), times(q.ToFloor)})
+			t = append(t, []string{name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best, times(q.ToPeer), q.score(), times(q.ToFloor)})
 		}
 	}
 	return t
@@ -159,10 +159,14 @@ func summary(set []result, keep func(result, ratio) bool) table {
 
 func headline(r result, q ratio) bool { return q.Metric == r.Judged[0] }
 
-// lost compares the medians, since a figure of zero has no ratio.
-func lost(r result, q ratio) bool {
-	own, best := r.median(q.Server, q.Metric), r.median(q.Peer, q.Metric)
-	return q.Peer != "" && own != best && own < best == higherIsBetter(q.Metric)
+// lost counts rounds, since a figure of zero has no ratio.
+func lost(_ result, q ratio) bool { return 2*q.Ahead < q.Rounds }
+
+func (q ratio) score() string {
+	if q.Rounds == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d", q.Ahead, q.Rounds)
 }
 
 func (r *result) median(server, metric string) float64 { return r.row(server).Stats[metric].Median }
@@ -225,4 +229,4 @@ func (all *results) setting() string {
 	return fmt.Sprintf("Machine: %s.\nVersions: %s.\n", all.Machine, strings.Join(versions, ", "))
 }
 
-const legend = "Figures are medians, ± half the range of the rounds. Above 1×, wharf is the better. † Handlers must not block.\n"
+const legend = "Figures are medians, ± half the range of the rounds. A ratio is the median of the rounds' own, and above 1× wharf is the better. † Handlers must not block.\n"
