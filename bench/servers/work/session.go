@@ -104,20 +104,10 @@ func (s *Session) handle(msg, frame []byte) (reply []byte, err error) {
 		a.group = append(a.group, s.conn)
 		a.mu.Unlock()
 	case Broadcast:
-		kept := bytes.Clone(frame)
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		for _, c := range a.group {
-			c.Push(kept)
-		}
+		a.broadcast(bytes.Clone(frame))
 		return nil, nil
 	case File:
-		f, err := os.Open(a.File)
-		if err != nil {
-			return nil, err
-		}
-		defer f.Close()
-		return nil, s.conn.(interface{ SendFile(*os.File) error }).SendFile(f)
+		return nil, s.sendFile()
 	case '{':
 		var r Record
 		if err := json.Unmarshal(msg, &r); err != nil {
@@ -128,4 +118,23 @@ func (s *Session) handle(msg, frame []byte) (reply []byte, err error) {
 		return nil, err
 	}
 	return frame, nil
+}
+
+// These two are apart from handle, since their defers would cost it on every message.
+
+func (a *App) broadcast(frame []byte) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, c := range a.group {
+		c.Push(frame)
+	}
+}
+
+func (s *Session) sendFile() error {
+	f, err := os.Open(s.app.File)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return s.conn.(interface{ SendFile(*os.File) error }).SendFile(f)
 }
