@@ -22,18 +22,21 @@ func (c LineCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
 
 // Decode returns the first line in buf.
 func (c LineCodec) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
-	line, n := cutLine(buf, scanned)
+	line, n := cutLine(buf, scanned, bytes.IndexByte(buf[scanned:], '\n'))
 	if n == 0 && eof {
 		n = len(buf)
 	}
-	return lineWithin(c.limit, line, n)
+	if n == 0 || len(line) > c.limit {
+		return nil, 0, lineError(c.limit, len(line), n)
+	}
+	return line, n, nil
 }
 
 // Encode appends msg and LF. It refuses a message that contains LF, and one
 // that ends with CR, which the peer would take for part of the terminator.
 func (LineCodec) Encode(dst, msg []byte) ([]byte, error) {
-	if err := refuseByte(msg, '\n'); err != nil {
-		return dst, err
+	if i := bytes.IndexByte(msg, '\n'); i >= 0 {
+		return dst, refuseByte(msg, i)
 	}
 	if len(msg) > 0 && msg[len(msg)-1] == '\r' {
 		return dst, fmt.Errorf("%w: the line ends with a carriage return", ErrCannotEncode)
@@ -59,7 +62,7 @@ func (c CRLFCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
 
 // Decode returns the first line in buf.
 func (c CRLFCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, err error) {
-	line, n := cutLine(buf, scanned)
+	line, n := cutLine(buf, scanned, bytes.IndexByte(buf[scanned:], '\n'))
 	// The last byte scanned may be a CR that could still have been followed by LF.
 	from := max(scanned-1, 0)
 	if i := bytes.IndexByte(line[from:], '\r'); i >= 0 {
@@ -68,27 +71,27 @@ func (c CRLFCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, e
 	if n == len(line)+1 {
 		return nil, 0, fmt.Errorf("%w: LF without CR at byte %d of a line", ErrMalformed, len(line))
 	}
-	return lineWithin(c.limit, line, n)
+	if n == 0 || len(line) > c.limit {
+		return nil, 0, lineError(c.limit, len(line), n)
+	}
+	return line, n, nil
 }
 
 // Encode appends msg and CRLF. It refuses a message that contains CR or LF.
 func (CRLFCodec) Encode(dst, msg []byte) ([]byte, error) {
-	if err := refuseByte(msg, '\n'); err != nil {
-		return dst, err
-	}
-	if err := refuseByte(msg, '\r'); err != nil {
-		return dst, err
+	if i := max(bytes.IndexByte(msg, '\n'), bytes.IndexByte(msg, '\r')); i >= 0 {
+		return dst, refuseByte(msg, i)
 	}
 	return append(append(dst, msg...), '\r', '\n'), nil
 }
 
-// cutLine returns the text of the first line and its size with the terminator.
-// Without an LF it returns 0 and the text so far, less a CR that may turn out
-// to begin the terminator.
-func cutLine(buf []byte, scanned int) (line []byte, n int) {
+// cutLine returns the text of the first line and its size with the terminator, given
+// the place of its LF in buf[scanned:]. Without an LF it returns 0 and the text so
+// far, less a CR that may turn out to begin the terminator.
+func cutLine(buf []byte, scanned, lf int) (line []byte, n int) {
 	end := len(buf)
-	if i := bytes.IndexByte(buf[scanned:], '\n'); i >= 0 {
-		end = scanned + i
+	if lf >= 0 {
+		end = scanned + lf
 		n = end + 1
 	}
 	if end > 0 && buf[end-1] == '\r' {
@@ -97,22 +100,17 @@ func cutLine(buf []byte, scanned int) (line []byte, n int) {
 	return buf[:end:end], n
 }
 
-// lineWithin turns what cutLine found into the results of Decode.
-func lineWithin(limit int, line []byte, n int) ([]byte, int, error) {
+// lineError is nil for a line within the limit.
+func lineError(limit, size, n int) error {
 	switch {
-	case len(line) > limit && n == 0:
-		return nil, 0, tooLargeSoFar(len(line), limit)
-	case len(line) > limit:
-		return nil, 0, tooLarge(uint64(len(line)), limit)
+	case size <= limit:
+		return nil
 	case n == 0:
-		return nil, 0, nil
+		return tooLargeSoFar(size, limit)
 	}
-	return line, n, nil
+	return tooLarge(uint64(size), limit)
 }
 
-func refuseByte(msg []byte, b byte) error {
-	if i := bytes.IndexByte(msg, b); i >= 0 {
-		return fmt.Errorf("%w: the line has %q at byte %d", ErrCannotEncode, b, i)
-	}
-	return nil
+func refuseByte(msg []byte, i int) error {
+	return fmt.Errorf("%w: the line has %q at byte %d", ErrCannotEncode, msg[i], i)
 }

@@ -55,7 +55,9 @@ func (c VarintCodec) Encode(dst, msg []byte) ([]byte, error) {
 	if most := uint64(1)<<c.bits() - 1; uint64(len(body)) > most {
 		return dst, fmt.Errorf("%w: length %d, but the field holds at most %d", ErrCannotEncode, len(body), most)
 	}
-	dst = append(dst, msg[:c.head]...)
+	if c.head > 0 {
+		dst = append(dst, msg[0])
+	}
 	dst = binary.AppendUvarint(dst, uint64(len(body)))
 	return append(dst, body...), nil
 }

@@ -101,6 +101,9 @@ func (c *Conn) send(msg []byte, wait bool) error {
 			} else {
 				c.out.Append(frame)
 			}
+			if c.staysGathered() {
+				return nil
+			}
 			return c.wrote()
 		}
 	}
@@ -247,6 +250,12 @@ func (c *Conn) keep(pieces [][]byte, sent int) {
 		sent -= skip
 		c.queue().Append(p[skip:])
 	}
+}
+
+// staysGathered spares most pipelined replies the call of wrote.
+func (c *Conn) staysGathered() bool {
+	return c.x == nil && c.turn != nil && c.turn.watching && c.signals.Load()&wantWrite == 0 &&
+		c.out.Len() < int64(min(gatherLimit, c.site.OutputLimit))
 }
 
 // wrote follows each write: it flushes or gathers, and reports a failure.
