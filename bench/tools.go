@@ -150,12 +150,12 @@ func redisBenchmark(check load.Shape, depth int) driver {
 }
 
 // tcpkali holds back its flood until all have connected: once its worker is busy it loses count,
-// and opens thousands. That ramp needs a run of a second or more.
+// and opens thousands. Its first second goes mostly into filling socket buffers, so a run takes three.
 func tcpkali(conns int) driver {
 	return func(t *trial) error {
 		return t.metered(func() (float64, error) {
 			out, err := t.output(nil, "tcpkali", "--workers", "1", "-c", strconv.Itoa(conns), "--connect-rate", "1000", "--delay-send", "150ms",
-				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", max(t.duration.Seconds(), 1)), t.target.Addr)
+				"-m", string(load.Text(512)), "-T", fmt.Sprintf("%.3fs", max(t.duration.Seconds(), 3)), t.target.Addr)
 			if err != nil {
 				return 0, err
 			}
