@@ -33,3 +33,51 @@ func TestPoolAtRestHasNoTimerAndNoLargeQueue(t *testing.T) {
 		assert.LessOrEqual(t, len(p.shards[0].ready.items)+len(p.shards[0].inbox.items), keptEntries)
 	})
 }
+
+type signal chan struct{}
+
+func (s signal) Run() { s <- struct{}{} }
+
+func TestBusyShardsShareNoLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const shards = 4
+		p, err := New(Config{Shards: shards})
+		require.NoError(t, err)
+		defer p.Close()
+		ran := make(signal)
+		batches := func() {
+			for shard := range shards {
+				require.NoError(t, p.Dispatch(shard, []Job{ran, ran}))
+				synctest.Wait()
+				<-ran
+				<-ran
+				synctest.Wait()
+			}
+		}
+		batches()
+		st := p.Stats()
+		require.Equal(t, []int{0, 2 * shards}, []int{st.Running, st.Idle})
+
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		batches()
+	})
+}
+
+func TestStandbysGiveUpTheirPlacesToAnotherShard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := New(Config{Max: 2, Shards: 2})
+		require.NoError(t, err)
+		defer p.Close()
+		ran := make(signal)
+		for shard := range 4 {
+			require.NoError(t, p.Dispatch(shard, []Job{ran, ran}))
+			synctest.Wait()
+			assert.Equal(t, 2, p.Stats().Running)
+			<-ran
+			<-ran
+			synctest.Wait()
+			assert.Equal(t, 2, p.Stats().Workers)
+		}
+	})
+}

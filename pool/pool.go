@@ -42,6 +42,7 @@ type Pool struct {
 	// Written under mu, and read for every job without it.
 	cfg      Config // only Min and Max change, and they are read under mu
 	pressure atomic.Int32
+	calm     atomic.Bool  // workers may stand by at their shards
 	clock    atomic.Int64 // the time of the monitor's last look
 
 	_    cacheLine
@@ -51,7 +52,7 @@ type Pool struct {
 	// Under mu. Each worker is in exactly one of idle, active, waiting and leaders.
 	mu       sync.Mutex
 	idle     []*worker    // a stack: the most recently idle is last
-	active   int          // hold one of the Max places: running a job, or on the way to one
+	active   int          // hold one of the Max places: running a job, on the way to one, or standing by
 	waiting  int          // inside Blocking
 	leaders  int          // calling a step
 	calls    ring[*shard] // shards that want a worker, while Max allows none
@@ -92,7 +93,8 @@ func New(cfg Config) (*Pool, error) {
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for i := range p.shards {
-		p.shards[i].next = p.shard(i + 1)
+		s := &p.shards[i]
+		s.next, s.standing = p.shard(i+1), s.posts[:0]
 	}
 	p.gate.init(cfg)
 	p.mu.Lock()

@@ -27,11 +27,13 @@ type shard struct {
 	busy atomic.Bool // it has jobs; written under putMu, for those who look without it
 	_    cacheLine
 
-	putMu  sync.Mutex
-	inbox  ring[entry]
-	called bool
-	state  state
-	_      cacheLine
+	putMu    sync.Mutex
+	inbox    ring[entry]
+	called   bool
+	standing []*worker // in posts, so that shards share no cache line
+	posts    [standbys]*worker
+	state    state
+	_        cacheLine
 
 	takeMu  sync.Mutex
 	ready   ring[entry]

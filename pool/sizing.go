@@ -15,6 +15,10 @@ const (
 
 // call asks for one worker to come to s.
 func (p *Pool) call(s *shard) {
+	if w := s.takeStandby(); w != nil {
+		w.wake <- struct{}{}
+		return
+	}
 	p.mu.Lock()
 	p.calls.push(s)
 	p.settle()
@@ -23,9 +27,16 @@ func (p *Pool) call(s *shard) {
 // settle ends every critical section that changes a count: it applies the whole
 // policy to the new state, releases p.mu, and wakes those who were given orders.
 func (p *Pool) settle() {
+	if p.calm.Load() && !p.hasSlack() {
+		p.calm.Store(false) // first, so that no worker stands by behind the recall
+		p.recall()
+	}
 	for p.calls.len > 0 && p.active < p.cfg.Max {
 		p.active++
 		p.assign(order{shard: p.calls.pop()})
+	}
+	if !p.calm.Load() && p.hasSlack() {
+		p.calm.Store(true)
 	}
 	if p.state == open {
 		p.keepSpares()
@@ -109,7 +120,8 @@ func (p *Pool) keepSpares() {
 	for range want - idle {
 		p.startWorker()
 	}
-	if !p.shrinker.armed && p.cfg.IdleTimeout > 0 && p.excess() > 0 {
+	// While it is calm, workers become idle unseen.
+	if !p.shrinker.armed && p.cfg.IdleTimeout > 0 && (p.excess() > 0 || p.calm.Load() && p.aboveMin() > 0) {
 		p.shrinker.unused = len(p.idle)
 		p.shrinker.arm(p.cfg.IdleTimeout, p.shrink)
 	}
@@ -129,6 +141,7 @@ func (p *Pool) shrink() {
 	p.mu.Lock()
 	defer p.settle()
 	p.shrinker.armed = false
+	p.recall()
 	n := min(p.shrinker.unused, p.excess())
 	if p.cfg.ShrinkStep == 0 {
 		p.retire((n + 1) / 2)

@@ -39,15 +39,15 @@ func workerGoroutines() (n int) {
 
 func TestDefaultShrinksByHalfTheExcess(t *testing.T) {
 	bubble(t, pool.Config{}, func(t *testing.T, p *fixture) {
-		// The first period begins when the first worker is idle, so only that one sees it through.
-		assert.Equal(t, []int{39, 23, 15, 11, 9, 8, 8}, p.sizesAfterBurst(40, 7, 10*time.Second))
+		// The first period begins while all are busy, so none is idle throughout it.
+		assert.Equal(t, []int{40, 24, 16, 12, 10, 9, 8}, p.sizesAfterBurst(40, 7, 10*time.Second))
 		assert.Equal(t, 8, workerGoroutines(), "retired workers really end")
 	})
 }
 
 func TestJettyRetiresOneWorkerAPeriod(t *testing.T) {
 	bubble(t, pool.Jetty(), func(t *testing.T, p *fixture) {
-		assert.Equal(t, []int{11, 10, 9, 8, 8}, p.sizesAfterBurst(12, 5, time.Minute))
+		assert.Equal(t, []int{12, 11, 10, 9, 8}, p.sizesAfterBurst(12, 5, time.Minute))
 	})
 }
 

@@ -79,6 +79,8 @@ func (p *Pool) stats() Stats {
 	for i := range p.shards {
 		s := &p.shards[i]
 		s.lock()
+		st.Idle += len(s.standing)
+		st.Running -= len(s.standing)
 		st.Queued += s.len()
 		st.Started += s.started
 		st.QueueWait.add(s.wait)

@@ -63,7 +63,9 @@ func (w *worker) live() {
 			w.lead(o)
 		case o.shard != nil:
 			w.counted = &p.active
-			w.serve(o.shard, true)
+			if w.serve(o.shard, true); w.standBy(o.shard) {
+				continue
+			}
 		default:
 			return
 		}
