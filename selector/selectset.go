@@ -96,42 +96,37 @@ func (s *SelectSet) Stats() Stats {
 // Submit queues a change from any goroutine, and never blocks. Changes are
 // applied once each, in order, and those that arrive together share one wake-up.
 // It returns false, and drops the change, once the Manager is closed.
-func (s *SelectSet) Submit(c Change) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return false
-	}
-	s.changes = append(s.changes, c)
-	s.wake()
-	return true
-}
+func (s *SelectSet) Submit(c Change) bool { return s.enqueue(c, true) }
 
 // Lend is Submit for a caller that holds no lock and has time to spare. If the loop is
-// asleep it stays so: the caller stands in for it, for c and one cycle. That costs
-// less than waking it.
+// asleep it stays so, and the caller is the loop for one cycle. That costs less than
+// waking it.
 func (s *SelectSet) Lend(c Change) bool {
-	if s.driven || !s.running.TryLock() {
+	if s.driven || s.awake.Load() || !s.running.TryLock() {
 		return s.Submit(c)
 	}
 	defer s.running.Unlock()
-	if !s.standIn() {
-		return s.Submit(c)
+	if !s.enqueue(c, false) {
+		return false
 	}
-	c.Apply()
+	s.applyChanges() // ahead of the poll, which then finds what c has registered
 	if _, more := s.cycle(); more || s.ended {
-		s.awake.Store(true)
 		s.poller.Wake()
 	}
 	s.setDeadline(s.timers.next())
 	return true
 }
 
-// standIn fails if the loop is due to wake, since changes may then be ahead in the queue.
-func (s *SelectSet) standIn() bool {
+func (s *SelectSet) enqueue(c Change, wake bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.closed && !s.awake.Swap(true)
+	if s.closed {
+		return false
+	}
+	if s.changes = append(s.changes, c); wake {
+		s.wake()
+	}
+	return true
 }
 
 // Defer applies c at the end of this cycle, to act once on all that the cycle
