@@ -31,6 +31,7 @@ type Queue struct {
 	segments []segment
 	head     int
 	size     int64
+	files    int
 	tail     *segment // the last one, if it has an owner
 	kept     *Buffer
 }
@@ -123,8 +124,12 @@ func (q *Queue) Share(p []byte) {
 // AppendFile adds a file range that is not empty.
 func (q *Queue) AppendFile(f *File) {
 	q.size += f.Size
+	q.files++
 	q.push(segment{file: f})
 }
+
+// HasFile reports whether sending the Queue may wait for a disk.
+func (q *Queue) HasFile() bool { return q != nil && q.files > 0 }
 
 // Only returns the bytes of a Queue that is not empty if they are one run, and else nil.
 func (q *Queue) Only() []byte {
@@ -203,6 +208,7 @@ func (q *Queue) pop() {
 	}
 	if s.file != nil {
 		s.file.FD.CloseFile()
+		q.files--
 	}
 	*s = segment{}
 	if q.head++; q.head == len(q.segments) {

@@ -3,6 +3,8 @@
 package stress
 
 import (
+	"bytes"
+	"io"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -45,4 +47,33 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 		require.True(t, refused.Load())
 		peer.Expect("after")
 	})
+}
+
+func TestASlowDiskDelaysNoOtherConnection(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}})
+		reader, conn := server.Connect()
+		other, otherConn := server.Connect()
+		file := bytes.Repeat([]byte("f"), 3*testkit.KernelHolds)
+		require.NoError(t, sendAsFile(conn.Conn, file))
+
+		disk, reading := testkit.NewGate(t), make(chan struct{}, 1)
+		defer fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+			if call == fault.SendFile {
+				select {
+				case reading <- struct{}{}:
+				default:
+				}
+				disk.Wait()
+			}
+			return size, 0
+		})()
+		defer disk.Open()
+		read := testkit.Async(func() error { _, err := io.CopyN(io.Discard, reader, int64(len(file))); return err })
+		testkit.Receive(t, reading, "a read of the disk")
+		other.Send("meanwhile")
+		otherConn.Await("message meanwhile")
+		disk.Open()
+		require.NoError(t, testkit.Receive(t, read, "the file"))
+	}, testkit.Over(testkit.TCP, testkit.Unix))
 }
