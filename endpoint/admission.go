@@ -24,8 +24,16 @@ func (h *host) admit(c *Conn) (keep bool) {
 	if c.flags.has(admitted) && (c.flags.has(needPreamble) || h.admitSource(c)) {
 		return true
 	}
-	c.refuse()
 	c.logRefusal()
+	return h.refuse(c, spare)
+}
+
+// refuse reports whether c may linger over the busy reply. If not, it must be closed at once.
+func (h *host) refuse(c *Conn, spare bool) (lingers bool) {
+	c.flags = c.flags&^opened | refused
+	c.handler = nil
+	c.blame(ReasonRefused, errBusy)
+	c.site.refused.Add(1)
 	if len(h.busy) > 0 && spare && h.refusing.TryTake() {
 		c.flags |= lingersBusy
 		return true
@@ -34,6 +42,14 @@ func (h *host) admit(c *Conn) (keep bool) {
 		_, _ = c.fd.Send(h.busy) // It arrives unless the peer has spoken first.
 	}
 	return false
+}
+
+// countAccepted counts a connection once, unless it was refused.
+func (c *Conn) countAccepted() {
+	if !c.flags.has(refused | counted) {
+		c.flags |= counted
+		c.site.accepted.Add(1)
+	}
 }
 
 // admitSource applies the limit per source, once the real source is known.
@@ -78,13 +94,6 @@ func (h *host) discharge(c *Conn) {
 			delete(h.sources, c.x.source)
 		}
 	}
-}
-
-func (c *Conn) refuse() {
-	c.flags = c.flags&^opened | refused
-	c.handler = nil
-	c.blame(ReasonRefused, errBusy)
-	c.site.refused.Add(1)
 }
 
 func (c *Conn) logRefusal() {

@@ -150,7 +150,9 @@ func (c *Conn) linger() {
 		}
 	}
 	// With no more input to provoke a reset, the kernel delivers the rest by itself.
-	if c.flags.has(socketEOF) && c.flags.has(finSent) {
+	// A reset of our own must wait until it has.
+	if c.flags&(finSent|noFIN) == finSent|noFIN && c.untakenOutput() == 0 ||
+		c.flags&(finSent|noFIN|socketEOF) == finSent|socketEOF {
 		c.flags |= dead
 	}
 }
@@ -175,7 +177,7 @@ func (c *Conn) untakenOutput() int {
 		return 0
 	}
 	n := c.fd.Untaken() - c.farewellSize()
-	if c.flags.has(finSent) {
+	if c.flags&(finSent|noFIN) == finSent {
 		n--
 	}
 	return max(n, 0)
@@ -201,7 +203,7 @@ func (c *Conn) release() {
 		// If this fails, the key's generation still stops the events.
 		_ = c.site.set.Unregister(c.key)
 	}
-	if c.flags&(resetPeer|broken) == resetPeer {
+	if c.flags.has(resetPeer|noFIN) && !c.flags.has(broken) {
 		c.fd.Reset()
 	} else {
 		c.fd.Close()
@@ -228,6 +230,7 @@ func (c *Conn) finish(t *turn) {
 		groups, c.x.groups, c.x.tasks = c.x.groups, nil, nil
 	}
 	reason, cause, sink := c.reason, c.cause(), c.sink()
+	lost := reason != ReasonOrderly && reason != ReasonIdle
 	h, listens := c.handler.(CloseHandler)
 	reported := reason == ReasonPanic || c.flags.has(refused) || c.site.dialed && !c.flags.has(opened) // by the log, or by Dial
 	listens = listens && (c.flags.has(opened) || !c.site.dialed)
@@ -237,7 +240,7 @@ func (c *Conn) finish(t *turn) {
 		g.Leave(c)
 	}
 	if sink != nil {
-		_ = sink.Close()
+		(*pipeEnd)(sink).sourceClosed(lost)
 	}
 	if listens {
 		h.OnClose(c, cause)

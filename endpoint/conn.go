@@ -45,6 +45,7 @@ const (
 	finished            // OnClose has begun
 
 	admitted    // counted in the quotas of accepted connections
+	counted     // in Stats.Accepted
 	refused     // over a limit: it gets the busy reply in place of Open
 	lingersBusy // and is counted among those that wait over that reply
 	listedStuck // in its lane's list of closed connections with callbacks to come
@@ -59,6 +60,7 @@ const (
 	writeClosed // CloseWrite
 	flushDue    // the loop is asked to flush
 	resetPeer   // the descriptor is to be closed with a reset
+	noFIN       // a reset follows the output, since the other end of its Pipe was lost
 	expired     // a timeout on input waits for the turn to confirm it
 	draining    // Shutdown has measured what had arrived
 	warned      // and that has been delivered

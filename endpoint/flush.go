@@ -27,6 +27,13 @@ func (c *Conn) flush() {
 	c.outputChanged()
 }
 
+// flushOffLoop is the loop's flush of a file, whose disk must delay no other connection.
+func (c *Conn) flushOffLoop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.flush()
+}
+
 func (c *Conn) transmit() {
 	for budget := flushBudget; ; {
 		q := c.out
@@ -73,7 +80,10 @@ func (c *Conn) transmit() {
 }
 
 func (c *Conn) sendFIN() {
-	err := c.fd.CloseWrite()
+	var err syscall.Errno
+	if !c.flags.has(noFIN) {
+		err = c.fd.CloseWrite()
+	}
 	if err == syscall.ENOTCONN { // A reset came first, and the loop has yet to hear of it.
 		err = cmp.Or(c.fd.Error(), syscall.EPIPE)
 	}

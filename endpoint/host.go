@@ -202,8 +202,8 @@ func (s *site) newConn(fd socket.FD, peer socket.Addr) *Conn {
 func (l *lane) attached(c *Conn) {
 	l.set.Conns.Add(1)
 	l.open.Add(1)
-	if !c.flags.has(refused) {
-		l.accepted.Add(1)
+	if !c.flags.has(needPreamble) || l.host.perIP == 0 { // or it may yet be refused
+		c.countAccepted()
 	}
 }
 
@@ -225,6 +225,7 @@ func (l *lane) retired(c *Conn) {
 		delete(l.stuck, c)
 		l.mu.Unlock()
 	}
+	c.countAccepted()
 	l.closed[c.reason].Add(1)
 	l.open.Add(-1)
 }

@@ -6,8 +6,9 @@ import "errors"
 // bytes included, is written to the other, past the codecs and the handlers.
 //
 // An end is not read while the other is over its output limit. A half-close passes
-// through, and when one end closes the other closes after its output. Handlers still
-// get OnClose. Shutdown ends an accepted connection's input as its FIN would, so
+// through, and when one end closes the other closes after its output: with a reset if
+// the first was lost, so that a cut stream does not pass for a whole one. Handlers
+// still get OnClose. Shutdown ends an accepted connection's input as its FIN would, so
 // replies still come back. If Pipe fails, it closes both ends.
 func Pipe(a, b *Conn) error {
 	err := errors.New("endpoint: Pipe needs two connections")
@@ -66,4 +67,15 @@ func (p *pipeEnd) OnMessage(source *Conn, msg []byte) error {
 		source.signals.Or(sinkFull | interrupted)
 	}
 	return nil
+}
+
+// sourceClosed closes the sink. If it has had the end of the stream, it has had all of it.
+func (p *pipeEnd) sourceClosed(lost bool) {
+	c := (*Conn)(p)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if lost && c.writable() {
+		c.flags |= noFIN
+	}
+	c.close(ReasonOrderly, nil)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -101,6 +102,24 @@ func TestLosingOneEndOfAPipeClosesTheOther(t *testing.T) {
 		assert.Empty(t, rest)
 		client.Reset()
 		_, _ = ends[0].Cause(), outcome(t, sent)
+	})
+}
+
+func TestACutStreamLeavesAPipeWholeAndThenCut(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		_, client, _, ends := piped(t, k)
+		// More than the kernel can take, so the reset has to wait for it.
+		_, err := ends[0].Write(bulk(backlog))
+		require.NoError(t, err)
+		ends[1].Abort(errBoom)
+		require.ErrorIs(t, ends[1].Cause(), errBoom)
+		client.ExpectBytes(bulk(backlog))
+		rest, err := client.Rest()
+		assert.Empty(t, rest)
+		if k.Transport != testkit.Unix { // which has no reset
+			require.ErrorIs(t, err, syscall.ECONNRESET)
+		}
+		require.NoError(t, ends[0].Cause())
 	})
 }
 

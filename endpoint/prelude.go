@@ -60,9 +60,12 @@ func (c *Conn) readPreamble(t *turn) {
 		l.takeInput()
 	}
 	if c.site.host.admitSource(c) {
+		c.countAccepted()
 		return
 	}
-	c.refuse()
+	if !c.site.host.refuse(c, true) {
+		c.end(ReasonRefused, nil)
+	}
 	c.leave(t)
 	c.logRefusal()
 	c.enter(t)

@@ -24,7 +24,7 @@ const (
 // nextStep is the order of a connection's callbacks. The loop asks it too, to
 // learn whether a turn is needed. Tasks and input alternate, so that neither starves.
 func (c *Conn) nextStep(inputFirst bool) step {
-	if c.x == nil && c.flags&^(admitted|undecoded) == opened && c.handler != nil {
+	if c.x == nil && c.flags&^(admitted|counted|undecoded) == opened && c.handler != nil {
 		return c.inputStep() // Nothing else is going on.
 	}
 	return c.anyStep(inputFirst)

@@ -181,7 +181,7 @@ func (c *Conn) seal() *buffer.Queue {
 		}
 		c.out.Discard(n)
 	}
-	if c.out.Len() == 0 && c.flags.has(closing|writeClosed) && l.farewell == 0 {
+	if c.out.Len() == 0 && c.flags.has(closing|writeClosed) && !c.flags.has(noFIN) && l.farewell == 0 {
 		before := l.wire.Len()
 		_ = l.conn.CloseWrite() // It fails only after a fatal alert.
 		l.farewell = int(l.wire.Len() - before)

@@ -140,3 +140,24 @@ func TestATrustedPeerWithoutAHeaderNeverReachesOpen(t *testing.T) {
 		})
 	}
 }
+
+func TestASourceOverItsLimitIsRefusedAndNotCountedAsAccepted(t *testing.T) {
+	r, err := reactor.New(reactor.Config{})
+	require.NoError(t, err)
+	defer r.Close()
+	connector, err := r.ListenWith("tcp", "127.0.0.1:0", whoAmI(),
+		reactor.ConnectorConfig{Preamble: trust("127.0.0.0/8"), MaxConnsPerSource: 1, BusyReply: []byte("busy\n")})
+	require.NoError(t, err)
+	from := func(source string) string {
+		conn, err := net.Dial("tcp", connector.Addr().String())
+		require.NoError(t, err)
+		t.Cleanup(func() { conn.Close() })
+		require.NoError(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+		return exchange(t, conn, "PROXY TCP4 "+source+" 192.0.2.9 1000 80\r\nhi\n")
+	}
+	assert.Equal(t, "192.0.2.1:1000 192.0.2.9:80 hi\n", from("192.0.2.1"))
+	assert.Equal(t, "busy\n", from("192.0.2.1"))
+	assert.Equal(t, "192.0.2.2:1000 192.0.2.9:80 hi\n", from("192.0.2.2"))
+	stats := connector.Stats()
+	assert.Equal(t, []uint64{2, 1}, []uint64{stats.Accepted, stats.Refused})
+}
