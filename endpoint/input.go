@@ -6,11 +6,13 @@ import (
 	"syscall"
 )
 
-// A read takes 4 KiB at first. That grows fourfold, up to maxHint times, while
-// reads come back full, so a blocked handler holds no more than its traffic needs.
+// A read takes 4 KiB at first. That grows fourfold, up to maxHint times, whenever a read
+// comes back full, and shrinks after shrinkAfter reads in a row that needed less. The
+// tail of a message that was too large is one such read, and must not undo the growth.
 const (
-	minRead = 4 << 10
-	maxHint = 3
+	minRead     = 4 << 10
+	maxHint     = 3
+	shrinkAfter = 8
 	// A peer that stops reading leaves its last read in memory. So the largest size is
 	// not used while a lane's stalled output is over this.
 	pressure = 1 << 20
@@ -34,10 +36,8 @@ func (c *Conn) fill() int {
 	room = room[:min(len(room), turnBudget)]
 	n := c.recv(room)
 	(*b).Extend(n)
-	if n == len(room) {
-		c.hint = min(c.hint+1, maxHint)
-	} else if n > 0 && n < size/8 && c.hint > 0 {
-		c.hint--
+	if c.hint > 0 || n == len(room) {
+		c.resize(n, len(room))
 	}
 	switch {
 	case encrypted && l.established:
@@ -46,8 +46,25 @@ func (c *Conn) fill() int {
 		l.raw = c.buffers().Shrink(l.raw)
 	case n > 0:
 		c.flags |= undecoded
+		if c.hint > 1 && c.in.Len() < minRead {
+			c.in = c.buffers().Shrink(c.in) // A blocked handler holds no more than it needs.
+		}
 	}
 	return n
+}
+
+// resize adapts the size of reads to one that took n bytes.
+func (c *Conn) resize(n, room int) {
+	switch {
+	case n == room:
+		c.hint, c.short = min(c.hint+1, maxHint), 0
+	case n >= minRead<<(2*c.hint)/4:
+		c.short = 0
+	case n > 0:
+		if c.short++; c.short == shrinkAfter {
+			c.hint, c.short = c.hint-1, 0
+		}
+	}
 }
 
 // recv is the one place that reads the socket. It returns 0 if nothing is there,

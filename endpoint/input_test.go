@@ -212,3 +212,26 @@ func TestInputOfADialedConnectionWaitsForAHandler(t *testing.T) {
 		drained(t, peer, []byte("early"))
 	}, testkit.Dialed)
 }
+
+func TestReadsGrowToTheMessageAndStaySo(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		for _, size := range []int{4 * kiB, 5000, 20_000} {
+			var reads atomic.Int64
+			peer, _ := k.Serve(t, Script{Message: func(c *Conn, msg []byte) error {
+				reads.Add(1)
+				return c.Send(msg)
+			}}).Connect()
+			exchange := func(times int) {
+				for range times {
+					peer.Exchange("short")
+					peer.SendBytes(bulk(size))
+					peer.ExpectBytes(bulk(size))
+				}
+			}
+			exchange(3)
+			reads.Store(0)
+			exchange(20)
+			assert.EqualValues(t, 40, reads.Load(), "messages of %d bytes", size)
+		}
+	}, testkit.Over(testkit.Unix)) // where the kernel never splits such a write
+}
