@@ -230,7 +230,6 @@ func (c *Conn) finish(t *turn) {
 		groups, c.x.groups, c.x.tasks = c.x.groups, nil, nil
 	}
 	reason, cause, sink := c.reason, c.cause(), c.sink()
-	lost := reason != ReasonOrderly && reason != ReasonIdle
 	h, listens := c.handler.(CloseHandler)
 	reported := reason == ReasonPanic || c.flags.has(refused) || c.site.dialed && !c.flags.has(opened) // by the log, or by Dial
 	listens = listens && (c.flags.has(opened) || !c.site.dialed)
@@ -240,7 +239,7 @@ func (c *Conn) finish(t *turn) {
 		g.Leave(c)
 	}
 	if sink != nil {
-		(*pipeEnd)(sink).sourceClosed(lost)
+		(*pipeEnd)(sink).sourceClosed(reason != ReasonOrderly)
 	}
 	if listens {
 		h.OnClose(c, cause)

@@ -59,6 +59,7 @@ const (
 	broken      // the socket failed; what arrived before is still delivered
 	writeClosed // CloseWrite
 	flushDue    // the loop is asked to flush
+	filesDue    // a goroutine is on its way to flush files
 	resetPeer   // the descriptor is to be closed with a reset
 	noFIN       // a reset follows the output, since the other end of its Pipe was lost
 	expired     // a timeout on input waits for the turn to confirm it
@@ -92,6 +93,7 @@ type Conn struct {
 	key     selector.Key
 	reason  Reason
 	hint    uint8 // sizes the next read
+	short   uint8 // reads in a row that a smaller size would have done for
 	handler Handler
 	codec   Codec
 	active  time.Duration  // when the peer last made progress, if a timeout cares

@@ -19,19 +19,36 @@ var errFileShrank = fmt.Errorf("endpoint: SendFile: the file has shrunk: %w", io
 
 // flush sends pending output until the socket is full, and FIN after the last of
 // it if that is due. Whoever holds the lock may call it: it needs no turn.
+//
+// That may be the loop, which must not wait for a disk, so files get a goroutine.
 func (c *Conn) flush() {
 	c.flags &^= flushDue
-	if c.signals.Load()&wantWrite == 0 && !c.flags.has(dead|broken|finSent) {
+	switch l := c.tls(); {
+	case !c.canTransmit():
+	case !c.out.HasFile() && (l == nil || !l.wire.HasFile()):
+		c.transmit()
+	case !c.flags.has(filesDue):
+		c.flags |= filesDue
+		go func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.flags &^= filesDue
+			c.flushFiles()
+		}()
+	}
+	c.outputChanged()
+}
+
+// flushFiles is flush for a caller that may wait for a disk.
+func (c *Conn) flushFiles() {
+	if c.canTransmit() {
 		c.transmit()
 	}
 	c.outputChanged()
 }
 
-// flushOffLoop is the loop's flush of a file, whose disk must delay no other connection.
-func (c *Conn) flushOffLoop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.flush()
+func (c *Conn) canTransmit() bool {
+	return c.signals.Load()&wantWrite == 0 && !c.flags.has(dead|broken|finSent)
 }
 
 func (c *Conn) transmit() {

@@ -90,10 +90,7 @@ func (c *Conn) reconcile() {
 	if c.flags&(refused|prelude|closing) == refused {
 		c.sayBusy()
 	}
-	if c.flags.has(flushDue) && c.out.HasFile() {
-		c.flags &^= flushDue
-		go c.flushOffLoop()
-	} else if c.flags.has(flushDue) {
+	if c.flags.has(flushDue) {
 		c.flush()
 	}
 	if c.flags.has(sawEOF) && c.signals.Load()&scheduled == 0 && c.nextStep(false) == stepClose {

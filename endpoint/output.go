@@ -141,7 +141,7 @@ func (c *Conn) SendFile(f *os.File, offset, n int64) error {
 		return fmt.Errorf("endpoint: SendFile: %w", err)
 	}
 	c.queue().AppendFile(&buffer.File{FD: fd, Offset: offset, Size: n})
-	c.flush() // Gathered ranges would each hold a descriptor.
+	c.flushFiles() // Gathered ranges would each hold a descriptor.
 	return c.wrote()
 }
 

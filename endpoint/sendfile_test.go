@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -92,5 +93,16 @@ func TestFileThatShrinksAbortsTheConnection(t *testing.T) {
 			require.Error(t, err)
 		}
 		require.ErrorIs(t, conn.Cause(), io.ErrUnexpectedEOF)
+	})
+}
+
+func TestAFileThatResumesAfterAStallIsNotIdle(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: roomy}}).Connect()
+		require.NoError(t, conn.SendFile(tempFile(t, bulk(backlog)), 0, backlog))
+		time.Sleep(roomy + moment)
+		peer.ExpectBytes(bulk(backlog))
+		peer.Finish()
+		require.NoError(t, conn.Cause())
 	})
 }

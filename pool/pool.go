@@ -85,7 +85,7 @@ func New(cfg Config) (*Pool, error) {
 		shards: make([]shard, cfg.Shards),
 		ants:   goroutines,
 		epoch:  time.Now(),
-		crowd:  2 * runtime.GOMAXPROCS(0),
+		crowd:  max(2*runtime.GOMAXPROCS(0), standbys*cfg.Shards),
 		done:   make(chan struct{}),
 		cfg:    cfg,
 		byID:   make(map[goroutine.ID]*worker),

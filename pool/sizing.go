@@ -27,7 +27,7 @@ func (p *Pool) call(s *shard) {
 // settle ends every critical section that changes a count: it applies the whole
 // policy to the new state, releases p.mu, and wakes those who were given orders.
 func (p *Pool) settle() {
-	if p.calm.Load() && !p.hasSlack() {
+	if p.calm.Load() && !p.hasSlack(0) {
 		p.calm.Store(false) // first, so that no worker stands by behind the recall
 		p.recall()
 	}
@@ -35,7 +35,7 @@ func (p *Pool) settle() {
 		p.active++
 		p.assign(order{shard: p.calls.pop()})
 	}
-	if !p.calm.Load() && p.hasSlack() {
+	if !p.calm.Load() && p.hasSlack(len(p.shards)) { // which pays for the next recall
 		p.calm.Store(true)
 	}
 	if p.state == open {
