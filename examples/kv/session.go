@@ -30,12 +30,17 @@ type session struct {
 	resp  resp
 	db    *store
 	reply []byte // reused, which is safe because Write copies
+	large []byte // a value that is the reply, and was not copied to it
 }
 
 func (s *session) OnMessage(c *endpoint.Conn, command []byte) error {
 	reply, quit := s.execute(s.reply[:0], command)
 	if cap(reply) <= keptReply {
 		s.reply = reply
+	}
+	if large := s.large; large != nil {
+		s.large = nil
+		return c.Writev(appendNumber(reply, '$', int64(len(large))), large, []byte("\r\n"))
 	}
 	if _, err := c.Write(reply); err != nil || !quit {
 		return err
@@ -60,7 +65,8 @@ func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
 	switch string(name) {
 	case "get":
 		if count == 1 {
-			return s.db.appendValue(reply, arg(1)), false
+			reply, s.large = s.db.appendValue(reply, arg(1))
+			return reply, false
 		}
 	case "set":
 		if count == 2 {

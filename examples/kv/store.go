@@ -8,9 +8,12 @@ import (
 	"sync"
 )
 
+// largeValue is the size from which a value is sent from where it lies.
+const largeValue = 8 << 10
+
 // store holds the data. Values are behind pointers so that one can be replaced
-// without making a string of its key, and they never leave the lock, so that
-// their storage can be reused.
+// without making a string of its key. Small ones never leave the lock, so that
+// their storage can be reused, and large ones never change.
 type store struct {
 	mu     sync.Mutex
 	values map[string]*[]byte
@@ -18,14 +21,18 @@ type store struct {
 
 func newStore() *store { return &store{values: map[string]*[]byte{}} }
 
-// appendValue appends the reply to GET.
-func (s *store) appendValue(reply, key []byte) []byte {
+// appendValue appends the reply to GET, unless it returns a large value instead.
+func (s *store) appendValue(reply, key []byte) (_, large []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if value := s.values[string(key)]; value != nil {
-		return appendBulk(reply, *value)
+	switch value := s.values[string(key)]; {
+	case value == nil:
+		return append(reply, "$-1\r\n"...), nil
+	case len(*value) >= largeValue:
+		return reply, *value
+	default:
+		return appendBulk(reply, *value), nil
 	}
-	return append(reply, "$-1\r\n"...)
 }
 
 func (s *store) set(key, value []byte) {
@@ -36,7 +43,7 @@ func (s *store) set(key, value []byte) {
 
 func (s *store) setLocked(key, value []byte) {
 	// A small value must not pin the storage of a large one.
-	if old := s.values[string(key)]; old != nil && cap(*old) <= 2*len(value)+64 {
+	if old := s.values[string(key)]; old != nil && len(*old) < largeValue && cap(*old) <= 2*len(value)+64 {
 		*old = append((*old)[:0], value...)
 		return
 	}
