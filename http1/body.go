@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"sync"
 )
 
 const (
@@ -14,6 +15,8 @@ const (
 	maxChunkOverhead = 8 << 10
 	// maxDiscard is the most of an unread body that is worth reading to save the connection.
 	maxDiscard = 256 << 10
+	// A body that outgrows largeBody borrows its memory, so that not every exchange ends up keeping that much.
+	largeBody = 32 << 10
 )
 
 // A source yields the bytes that follow a request's head.
@@ -28,6 +31,9 @@ type body struct {
 	trailer fields
 	lines   []byte // the current chunk line, and in the end the trailer
 	whole   []byte // what readAll gathered
+
+	lender *sync.Pool // of *[]byte
+	loan   *[]byte    // holds the exchange's own memory while whole is borrowed
 }
 
 type bodyState struct {
@@ -221,8 +227,9 @@ func (b *body) fitsInMemory() bool {
 
 func (b *body) readAll() ([]byte, error) {
 	for b.err == nil && b.fitsInMemory() {
-		// Grown as bytes arrive: a declared length allocates nothing.
-		b.whole = slices.Grow(b.whole, 512)
+		if len(b.whole) == cap(b.whole) {
+			b.grow()
+		}
 		n, _ := b.Read(b.whole[len(b.whole):cap(b.whole)])
 		b.whole = b.whole[:len(b.whole)+n]
 	}
@@ -238,6 +245,21 @@ func (b *body) readAll() ([]byte, error) {
 	return b.whole, nil
 }
 
+// grow makes room in step with the bytes that have arrived: a declared length allocates nothing.
+func (b *body) grow() {
+	if len(b.whole) >= largeBody && b.loan == nil {
+		if b.loan, _ = b.lender.Get().(*[]byte); b.loan == nil {
+			b.loan = new([]byte)
+		}
+		b.whole, *b.loan = append((*b.loan)[:0], b.whole...), b.whole
+	}
+	more := int64(max(len(b.whole), 512))
+	if !b.chunked {
+		more = min(more, b.remain)
+	}
+	b.whole = slices.Grow(b.whole, int(more))
+}
+
 // discard reads and drops what is left, if that is little.
 func (b *body) discard(scratch []byte) {
 	for budget := int64(maxDiscard); b.err == nil && b.remain <= budget; {
@@ -248,6 +270,11 @@ func (b *body) discard(scratch []byte) {
 
 func (b *body) reset() {
 	b.bodyState = bodyState{}
+	if b.loan != nil {
+		b.whole, *b.loan = *b.loan, b.whole
+		b.lender.Put(b.loan)
+		b.loan = nil
+	}
 	if len(b.lines) > 0 || len(b.whole) > 0 {
 		b.trailer = fields{spans: b.trailer.spans[:0]}
 		b.lines, b.whole = recycle(b.lines), recycle(b.whole)

@@ -60,10 +60,27 @@ func TestNativeRequestAllocatesNothing(t *testing.T) {
 	}
 }
 
+func TestLargeBodiesReuseTheirMemory(t *testing.T) {
+	const size = 1 << 20
+	exchange := pipeline(t, serve(t, plaintext), fmt.Sprintf("%sContent-Length: %d\r\n\r\n%s", post, size, strings.Repeat("b", size)), 1)
+	least := uint64(math.MaxUint64)
+	for range 30 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		exchange()
+		runtime.ReadMemStats(&after)
+		least = min(least, after.TotalAlloc-before.TotalAlloc)
+	}
+	assert.Less(t, least, uint64(size/16))
+}
+
 func liveHeap() int64 {
 	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
+	// Two collections empty a sync.Pool, and a large buffer is freed only after its cleanup has run.
+	for range 4 {
+		runtime.GC()
+		time.Sleep(time.Millisecond)
+	}
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }

@@ -173,7 +173,7 @@ func (w *Response) Write(p []byte) (int, error) {
 	if err := w.admit(int64(len(p))); err != nil {
 		return 0, err
 	}
-	if len(w.body)+len(p) <= bufferSize {
+	if len(w.body)+len(p) <= w.capacity() && len(p) <= bufferSize {
 		w.body = append(w.body, p...)
 		return len(p), nil
 	}
@@ -187,13 +187,21 @@ func (w *Response) Write(p []byte) (int, error) {
 	return sent, nil
 }
 
+// capacity is how much body may be held back. A stream leaves in larger pieces, for fewer system calls.
+func (w *Response) capacity() int {
+	if w.committed {
+		return 2 * bufferSize
+	}
+	return bufferSize
+}
+
 // WriteString is like Write.
 func (w *Response) WriteString(s string) (int, error) {
 	if err := w.admit(int64(len(s))); err != nil {
 		return 0, err
 	}
 	rest := s
-	for room := bufferSize - len(w.body); len(rest) > room; room = bufferSize {
+	for room := w.capacity() - len(w.body); len(rest) > room; room = w.capacity() {
 		w.body = append(w.body, rest[:room]...)
 		if err := w.send(nil, false); err != nil {
 			return len(s) - len(rest), err

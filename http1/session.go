@@ -26,7 +26,7 @@ type server struct {
 	handler Handler
 	date    dateCache
 
-	exchanges, copyBuffers sync.Pool
+	exchanges, copyBuffers, largeBodies sync.Pool
 }
 
 // An exchange is the state of one request and its response. It belongs to a turn, not to a connection.
@@ -61,6 +61,7 @@ func (s *session) acquire() *exchange {
 	if !ok {
 		x = new(exchange)
 		x.req.response, x.res.req = &x.res, &x.req
+		x.req.body.lender = &s.srv.largeBodies
 	}
 	x.req.body.src = s.conn
 	x.res.session, x.res.conn = s, s.conn

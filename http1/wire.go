@@ -14,6 +14,8 @@ const (
 	discardTimeout = 2 * time.Second
 	// plainType keeps a browser from taking a native handler's text for HTML.
 	plainType = "Content-Type: text/plain; charset=utf-8\r\n"
+	// Up to joinedBody, copying a body behind its head costs less than a write in pieces.
+	joinedBody = 4 << 10
 )
 
 // send writes the head if it is still due, the buffered body and then more, all in one call.
@@ -32,7 +34,10 @@ func (w *Response) send(more []byte, last bool) error {
 	if w.chunked && size > 0 {
 		out = append(strconv.AppendInt(out, int64(size), 16), "\r\n"...)
 	}
-	out = append(out, w.body...)
+	body := w.body
+	if len(body) <= joinedBody {
+		out, body = append(out, body...), nil
+	}
 	split := len(out)
 	if w.chunked && size > 0 {
 		out = append(out, "\r\n"...)
@@ -42,8 +47,8 @@ func (w *Response) send(more []byte, last bool) error {
 	}
 	w.out, w.body = out, w.body[:0]
 
-	if len(more) > 0 {
-		w.err = w.conn.Writev(out[:split], more, out[split:])
+	if len(body)+len(more) > 0 {
+		w.err = w.conn.Writev(out[:split], body, more, out[split:])
 	} else if len(out) > 0 {
 		_, w.err = w.conn.Write(out)
 	}
