@@ -114,7 +114,8 @@ type extra struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	peerDone chan struct{}
-	changed  chan struct{} // closed at the next change that someone may wait for
+	changed  *sync.Cond // on the Conn's lock
+	wait     func()     // changed.Wait, bound once
 
 	writers      []chan struct{} // waiting for room, oldest first
 	overfilledBy goroutine.ID    // whose write left the output over the limit, in this turn
@@ -228,8 +229,7 @@ func (c *Conn) notify() {
 		return
 	}
 	if x.changed != nil {
-		close(x.changed)
-		x.changed = nil
+		x.changed.Broadcast()
 	}
 	if len(x.writers) > 0 {
 		select {
@@ -249,24 +249,24 @@ func (c *Conn) notify() {
 	}
 }
 
-// await releases the lock until the next notify, or until ctx ends.
+// await releases the lock, and any place in the pool, until the next notify or until ctx ends.
 func (c *Conn) await(ctx context.Context) error {
-	changed := c.nextChange()
-	c.park(func() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	})
+	x := c.extra()
+	if x.changed == nil {
+		x.changed = sync.NewCond(&c.mu)
+		x.wait = x.changed.Wait
+	}
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, c.nudge)()
+	}
+	c.site.host.engine.Blocking(x.wait)
 	return ctx.Err()
 }
 
-func (c *Conn) nextChange() <-chan struct{} {
-	x := c.extra()
-	if x.changed == nil {
-		x.changed = make(chan struct{})
-	}
-	return x.changed
+func (c *Conn) nudge() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.x.changed.Broadcast()
 }
 
 // park runs wait without the lock, and without a place in the pool.

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -159,12 +160,8 @@ func (c *Conn) awaitRecord() error {
 		case time.Since(since) >= crowdedPatience && c.site.host.handshakes.crowded():
 			return errCrowdedOut
 		}
-		changed := c.nextChange()
-		c.mu.Unlock()
-		select {
-		case <-changed:
-		case <-time.After(crowdedPatience):
-		}
-		c.mu.Lock()
+		ctx, cancel := context.WithTimeout(context.Background(), crowdedPatience)
+		_ = c.await(ctx) // The cases above tell what ended it.
+		cancel()
 	}
 }

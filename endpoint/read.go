@@ -42,7 +42,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case c.flags.has(sawEOF):
 			return 0, io.EOF
 		case c.signals.Load()&readable == 0:
-			if err := c.awaitInput(); err != nil {
+			if err := c.awaitInput(t); err != nil {
 				return 0, err
 			}
 		case len(p) >= minRead && c.tls() == nil:
@@ -97,8 +97,15 @@ func (c *Conn) pastReadDeadline() bool {
 }
 
 // awaitInput waits for the socket to be readable, or for any other change.
-func (c *Conn) awaitInput() error {
-	c.flush() // The peer may be waiting for what was gathered.
+func (c *Conn) awaitInput(t *turn) error {
+	// The peer may be waiting for what was gathered, and the next write is an answer to it.
+	if t == c.turn {
+		c.stopGathering(t)
+		t.wrote = false
+	}
+	if c.out != nil {
+		c.flush()
+	}
 	ctx, call := context.Background(), c.extra().calls
 	if deadline := c.x.readDeadline; !deadline.IsZero() {
 		var cancel context.CancelFunc
