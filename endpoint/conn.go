@@ -94,6 +94,7 @@ type Conn struct {
 	reason  Reason
 	hint    uint8 // sizes the next read
 	short   uint8 // reads in a row that a smaller size would have done for
+	habit   habit
 	handler Handler
 	codec   Codec
 	active  time.Duration  // when the peer last made progress, if a timeout cares

@@ -102,6 +102,7 @@ func (c *Conn) send(msg []byte, wait bool) error {
 				c.out.Append(frame)
 			}
 			if c.staysGathered() {
+				c.turn.writes++
 				return nil
 			}
 			return c.wrote()
@@ -265,6 +266,7 @@ func (c *Conn) wrote() error {
 			if !c.turn.watching {
 				c.turn.watch(c)
 			}
+			c.turn.writes++
 			return nil
 		}
 		c.flush()
@@ -273,7 +275,7 @@ func (c *Conn) wrote() error {
 		return c.closedError()
 	}
 	if t := c.turn; t != nil {
-		t.wrote = true
+		t.writes++
 		if c.overLimit() {
 			// Whether this is the connection's own callback shows when that returns.
 			c.extra().overfilledBy = goroutine.Current()

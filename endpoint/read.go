@@ -101,7 +101,7 @@ func (c *Conn) awaitInput(t *turn) error {
 	// The peer may be waiting for what was gathered, and the next write is an answer to it.
 	if t == c.turn {
 		c.stopGathering(t)
-		t.wrote = false
+		t.writes = 0
 	}
 	if c.out != nil {
 		c.flush()

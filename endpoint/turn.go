@@ -113,7 +113,7 @@ func (c *Conn) endTurn(t *turn, next step) {
 	if t.conn.Load() != nil || t.pipelined.Load() {
 		c.stopGathering(t)
 	}
-	c.turn, t.wrote = nil, false
+	c.turn, t.writes = nil, 0
 	if t.spare == nil && c.in.Reuse(minRead) {
 		t.spare, c.in = c.in, nil
 	} else if c.in != nil {
