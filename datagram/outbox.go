@@ -16,7 +16,7 @@ const (
 	// holdTime bounds how long a reply waits for others.
 	holdTime = time.Millisecond
 	// maxGathered is the largest reply that is worth a copy to save a call.
-	maxGathered = 2 << 10
+	maxGathered = 9 << 10
 	// A flush waits for room for at most sendTimeout, and looks for an abort every sendPoll.
 	sendTimeout, sendPoll = time.Second, 10 * time.Millisecond
 )
