@@ -61,10 +61,17 @@ func echoScenarios() []scenario {
 		{name: "echo/1", about: "one connection's round trip, 512 B", short: true, drive: pingPong(1, echo(512)),
 			servers: slices.Insert(slices.Clone(all), 1, wharfEcho.as("wharf-busy-poll", "-busy-poll", "100us")),
 			judged:  []string{p50, rate}, target: "within 5% of the best peer; half its time with BusyPoll"},
+		{name: "echo/1-unpinned", about: "as echo/1, server and load sharing all cores", servers: all, drive: pingPong(1, echo(512)),
+			judged: []string{p50}, unpinned: true},
 		{name: "echo/1000", about: "1,000 connections × 512 B", servers: all, drive: pingPong(1000, echo(512)), target: ahead},
 		{name: "echo/10000", about: "10,000 connections × 512 B", short: true, servers: all, drive: pingPong(10000, echo(512)),
 			tenTimes: "echo/1000", target: "ahead of every peer, 0.95 of the floor"},
 		{name: "echo/16B", about: "256 connections × 16 B", servers: all, drive: pingPong(256, echo(16)), target: ahead},
+		{name: "echo/5000B", about: "64 connections × 5,000 B, just over the first size of a read", servers: all,
+			drive: pingPong(64, echo(5000)), target: ahead},
+		{name: "echo/styles", about: "64 connections × 512 B; wharf loops on Read, or writes each reply in two parts",
+			servers: list(wharf.as("wharf-read", "-variant", "read"), wharf.as("wharf-parts", "-variant", "parts"), netGo, netpoll),
+			drive:   pingPong(64, echo(512))},
 		{name: "echo/16KiB", about: "256 connections × 16 KiB", servers: all, drive: pingPong(256, echo(16<<10)), target: ahead},
 		{name: "echo/1MiB", about: "16 connections × 1 MiB", short: true, servers: libraries, unit: "MiB",
 			drive: pingPong(16, echo(1<<20).InMiB())},
@@ -211,6 +218,8 @@ func protocolScenarios() []scenario {
 		{name: "kv/get", about: "50 connections × 16 GETs of 64 B, every reply checked", servers: stores,
 			drive: pingPong(50, stored.Pipelined(16)), unit: "command", judged: byCPU},
 	}
+	set = append(set, scenario{name: "kv/get-20kB", about: "50 connections, one GET of 20,000 B at a time", servers: stores,
+		drive: pingPong(50, load.RESP(load.Text(20000))), unit: "command", judged: byCPU})
 	for _, depth := range []int{16, 64} {
 		set = append(set, scenario{name: fmt.Sprint("kv/P", depth), about: fmt.Sprint("redis-benchmark -t set,get -P ", depth),
 			short: depth == 16, servers: stores, drive: redisBenchmark(stored, depth), tool: "redis-benchmark",

@@ -1,11 +1,14 @@
 // Command wharf runs those of the suite's wharf servers for which there is no example. With
-// -variant leader it uses leader/follower dispatch.
+// -variant leader it uses leader/follower dispatch. With -variant read or parts its echo loops on
+// Read, or writes each reply in two parts.
 package main
 
 import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -54,12 +57,24 @@ func protocol(o work.Options) endpoint.Protocol {
 		"split":     codec.Split(bufio.ScanLines, "\n", work.MaxMessage),
 	}[o.Codec]
 	if framing == nil {
-		return endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, data []byte) error {
-			_, err := c.Write(data)
-			return err
-		})}
+		return endpoint.Protocol{Handler: echo(o.Variant)}
 	}
 	return endpoint.Protocol{Codec: framing, Handler: &app{o.File, work.Writers(), endpoint.Group{Codec: framing}}}
+}
+
+func echo(variant string) endpoint.HandlerFunc {
+	switch variant {
+	case "read":
+		return func(c *endpoint.Conn, first []byte) error {
+			_, err := io.Copy(c, io.MultiReader(bytes.NewReader(first), c))
+			return err
+		}
+	case "parts":
+		return func(c *endpoint.Conn, data []byte) error {
+			return errors.Join(c.Send(data[:len(data)/2]), c.Send(data[len(data)/2:]))
+		}
+	}
+	return (*endpoint.Conn).Send
 }
 
 // app is the counterpart of the peers' work.App.
