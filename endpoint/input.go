@@ -46,7 +46,7 @@ func (c *Conn) fill() int {
 		l.raw = c.buffers().Shrink(l.raw)
 	case n > 0:
 		c.flags |= undecoded
-		if c.hint > 1 && c.in.Len() < minRead {
+		if c.hint > 1 {
 			c.in = c.buffers().Shrink(c.in) // A blocked handler holds no more than it needs.
 		}
 	}
