@@ -19,25 +19,17 @@ var errFileShrank = fmt.Errorf("endpoint: SendFile: the file has shrunk: %w", io
 
 // flush sends pending output until the socket is full, and FIN after the last of
 // it if that is due. Whoever holds the lock may call it: it needs no turn.
-//
-// That may be the loop, which must not wait for a disk, so files get a goroutine.
 func (c *Conn) flush() {
 	c.flags &^= flushDue
-	switch l := c.tls(); {
-	case !c.canTransmit():
-	case !c.out.HasFile() && (l == nil || !l.wire.HasFile()):
+	if c.canTransmit() && c.hasFiles() {
+		c.flushLater()
+	} else if c.canTransmit() {
 		c.transmit()
-	case !c.flags.has(filesDue):
-		c.flags |= filesDue
-		go func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.flags &^= filesDue
-			c.flushFiles()
-		}()
 	}
 	c.outputChanged()
 }
+
+func (c *Conn) hasFiles() bool { return c.out.HasFile() || c.tls() != nil && c.x.tls.wire.HasFile() }
 
 // flushFiles is flush for a caller that may wait for a disk.
 func (c *Conn) flushFiles() {
@@ -140,10 +132,20 @@ func (c *Conn) sent(n int, err syscall.Errno) int {
 }
 
 // flushLater leaves flushing to the loop, so that what is written meanwhile joins it.
+// The loop must not wait for a disk, so files get a goroutine.
 func (c *Conn) flushLater() {
-	if !c.flags.has(flushDue) {
+	switch files := c.hasFiles(); {
+	case !files && !c.flags.has(flushDue):
 		c.flags |= flushDue
 		c.post()
+	case files && !c.flags.has(filesDue):
+		c.flags |= filesDue
+		go func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.flags &^= filesDue
+			c.flushFiles()
+		}()
 	}
 }
 

@@ -26,6 +26,7 @@ const (
 type gatherer struct {
 	writes   int
 	watching bool
+	since    time.Duration // when a first part began to wait
 	timer    *time.Timer
 	conn     atomic.Pointer[Conn] // the timer's, which may fire after the turn
 }
@@ -35,7 +36,9 @@ func (c *Conn) gathering() bool {
 }
 
 func (g *gatherer) watch(c *Conn) {
-	g.watching = true
+	if g.watching = true; c.habit == writesInParts {
+		g.since = c.now()
+	}
 	g.conn.Store(c)
 	if g.timer == nil {
 		g.timer = time.AfterFunc(gatherTime, g.expire)
@@ -63,14 +66,24 @@ func (g *gatherer) expire() {
 func (c *Conn) stopGathering(t *turn) {
 	if t.watching {
 		t.timer.Stop()
-		c.flush()
-		if c.habit != blocksBetween && t.writes > 1 && !t.pipelined.Load() {
-			c.habit = writesInParts
-		} else if c.habit == writesInParts {
-			c.habit = writesOnce
+		if c.habit != blocksBetween && !t.pipelined.Load() {
+			c.learnHabit(t)
 		}
+		c.flush()
 	}
 	t.conn.Store(nil)
 	t.pipelined.Store(false)
 	t.watching = false
+}
+
+// learnHabit reads the clock, since the timer cannot fire while every P is busy.
+func (c *Conn) learnHabit(t *turn) {
+	switch {
+	case c.habit == writesInParts && c.now()-t.since > gatherTime:
+		c.habit = blocksBetween
+	case t.writes < 2:
+		c.habit = writesOnce
+	case c.habit == writesOnce && c.now()-t.began < gatherTime:
+		c.habit = writesInParts
+	}
 }

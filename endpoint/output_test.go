@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -328,6 +329,32 @@ func TestAReplyWrittenInPartsLeavesWholeUntilItsHandlerBlocksBetweenThem(t *test
 		peer.Expect("block\n")
 		testkit.Until(t, "a first part to leave at once again", func() bool { return !firstPartHeld() })
 	})
+}
+
+func TestAFirstPartIsNotHeldForAHandlerThatKeepsTheOnlyCPU(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	held := make(chan int64, 1)
+	peer := Case{Transport: testkit.TCP}.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+		err := say(c, "head ")
+		for start := time.Now(); string(msg) == "slow" && time.Since(start) < 3*time.Millisecond; {
+			continue
+		}
+		held <- c.Pending()
+		return errors.Join(err, c.Send(msg))
+	}}).Peer()
+	late := 0
+	for i := range 20 {
+		request := "slow\n"
+		if i < 5 {
+			request = "quick\n"
+		}
+		peer.Send(request)
+		peer.Expect("head " + request)
+		if <-held > 0 && i >= 5 {
+			late++
+		}
+	}
+	assert.LessOrEqual(t, late, 1)
 }
 
 func TestFlushWaitsUntilTheKernelHasEverything(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"math/bits"
 	"net/http"
 	"slices"
 	"sync"
@@ -16,7 +17,7 @@ const (
 	// maxDiscard is the most of an unread body that is worth reading to save the connection.
 	maxDiscard = 256 << 10
 	// A body that outgrows largeBody borrows its memory, so that not every exchange ends up keeping that much.
-	largeBody = 32 << 10
+	largeBody = 16 << 10
 )
 
 // A source yields the bytes that follow a request's head.
@@ -32,9 +33,12 @@ type body struct {
 	lines   []byte // the current chunk line, and in the end the trailer
 	whole   []byte // what readAll gathered
 
-	lender *sync.Pool // of *[]byte
-	loan   *[]byte    // holds the exchange's own memory while whole is borrowed
+	lender *lender
+	loan   *[]byte // holds the exchange's own memory while whole is borrowed
 }
+
+// A lender has a pool of *[]byte for each power of two.
+type lender [bits.UintSize]sync.Pool
 
 type bodyState struct {
 	src source
@@ -247,17 +251,30 @@ func (b *body) readAll() ([]byte, error) {
 
 // grow makes room in step with the bytes that have arrived: a declared length allocates nothing.
 func (b *body) grow() {
-	if len(b.whole) >= largeBody && b.loan == nil {
-		if b.loan, _ = b.lender.Get().(*[]byte); b.loan == nil {
-			b.loan = new([]byte)
-		}
-		b.whole, *b.loan = append((*b.loan)[:0], b.whole...), b.whole
-	}
-	more := int64(max(len(b.whole), 512))
+	more := max(3*int64(len(b.whole)), 512)
 	if !b.chunked {
 		more = min(more, b.remain)
 	}
-	b.whole = slices.Grow(b.whole, int(more))
+	if len(b.whole) < largeBody {
+		b.whole = slices.Grow(b.whole, int(more))
+		return
+	}
+	class := bits.Len64(uint64(len(b.whole)) + uint64(more) - 1)
+	loan, ok := b.lender[class].Get().(*[]byte)
+	if !ok {
+		loan = new(make([]byte, 0, 1<<class))
+	}
+	whole := append((*loan)[:0], b.whole...)
+	b.repay()
+	b.whole, *loan, b.loan = whole, b.whole, loan
+}
+
+func (b *body) repay() {
+	if b.loan != nil {
+		b.whole, *b.loan = *b.loan, b.whole
+		b.lender[bits.Len(uint(cap(*b.loan)-1))].Put(b.loan)
+		b.loan = nil
+	}
 }
 
 // discard reads and drops what is left, if that is little.
@@ -270,11 +287,7 @@ func (b *body) discard(scratch []byte) {
 
 func (b *body) reset() {
 	b.bodyState = bodyState{}
-	if b.loan != nil {
-		b.whole, *b.loan = *b.loan, b.whole
-		b.lender.Put(b.loan)
-		b.loan = nil
-	}
+	b.repay()
 	if len(b.lines) > 0 || len(b.whole) > 0 {
 		b.trailer = fields{spans: b.trailer.spans[:0]}
 		b.lines, b.whole = recycle(b.lines), recycle(b.whole)

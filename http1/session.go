@@ -26,7 +26,8 @@ type server struct {
 	handler Handler
 	date    dateCache
 
-	exchanges, copyBuffers, largeBodies sync.Pool
+	exchanges, copyBuffers sync.Pool
+	largeBodies            lender
 }
 
 // An exchange is the state of one request and its response. It belongs to a turn, not to a connection.
