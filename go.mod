@@ -5,7 +5,6 @@ go 1.26
 require (
 	github.com/gobwas/ws v1.6.1
 	github.com/panjf2000/ants/v2 v2.12.1
-	github.com/petermattis/goid v0.0.0-20261109124353-7cfa343ad0ab
 	github.com/pires/go-proxyproto v0.15.0
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0

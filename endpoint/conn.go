@@ -116,7 +116,7 @@ type extra struct {
 	cancel   context.CancelCauseFunc
 	peerDone chan struct{}
 	changed  *sync.Cond // on the Conn's lock
-	wait     func()     // changed.Wait, bound once
+	changes  uint32     // counts calls of notify
 
 	writers      []chan struct{} // waiting for room, oldest first
 	overfilledBy goroutine.ID    // whose write left the output over the limit, in this turn
@@ -229,7 +229,7 @@ func (c *Conn) notify() {
 	if x == nil {
 		return
 	}
-	if x.changed != nil {
+	if x.changes++; x.changed != nil {
 		x.changed.Broadcast()
 	}
 	if len(x.writers) > 0 {
@@ -250,18 +250,29 @@ func (c *Conn) notify() {
 	}
 }
 
-// await releases the lock, and any place in the pool, until the next notify or until ctx ends.
+// await is sleep without a place in the pool.
 func (c *Conn) await(ctx context.Context) error {
+	seen := c.extra().changes
+	c.park(func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.x.changes == seen {
+			c.sleep(ctx)
+		}
+	})
+	return ctx.Err()
+}
+
+// sleep releases the lock until the next notify, or until ctx ends.
+func (c *Conn) sleep(ctx context.Context) {
 	x := c.extra()
 	if x.changed == nil {
 		x.changed = sync.NewCond(&c.mu)
-		x.wait = x.changed.Wait
 	}
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, c.nudge)()
 	}
-	c.site.host.engine.Blocking(x.wait)
-	return ctx.Err()
+	x.changed.Wait()
 }
 
 func (c *Conn) nudge() {

@@ -161,7 +161,7 @@ func (c *Conn) awaitRecord() error {
 			return errCrowdedOut
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), crowdedPatience)
-		_ = c.await(ctx) // The cases above tell what ended it.
+		c.sleep(ctx)
 		cancel()
 	}
 }

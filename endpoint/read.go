@@ -11,8 +11,9 @@ import (
 // the codec. That is how a large body streams. It works while a callback runs,
 // one call at a time.
 //
-// It waits if there are none, without counting against the pool's Max. It returns
-// [io.EOF] at the peer's FIN, and [ErrFrameTimeout] after a gap of FrameTimeout.
+// It waits if there are none. Meanwhile the callback does not count against the pool's
+// Max, even if another goroutine reads for it. It returns [io.EOF] at the peer's FIN,
+// and [ErrFrameTimeout] after a gap of FrameTimeout.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -118,10 +119,19 @@ func (c *Conn) awaitInput(t *turn) error {
 		if c.alarmIsLate() {
 			c.post()
 		}
-		_ = c.await(ctx) // Read checks the deadline, which may have moved.
+		// Read checks the deadline, which may have moved.
+		if t == c.turn && t.outside && t.worker != nil {
+			t.standAside()
+			c.sleep(ctx)
+		} else {
+			_ = c.await(ctx)
+		}
 	}
 	if c.x.calls != call {
 		return errNoCallback // The signals are a later Read's now.
+	}
+	if t == c.turn {
+		t.comeBack()
 	}
 	if !c.flags.has(closing) {
 		c.signals.And(^wantRead)
@@ -131,4 +141,20 @@ func (c *Conn) awaitInput(t *turn) error {
 		return ErrFrameTimeout
 	}
 	return nil
+}
+
+// standAside takes the turn's worker for the one that waits. Asking which goroutine
+// does would cost several requests, and a callback usually waits for one that reads for it.
+func (t *turn) standAside() {
+	if !t.aside {
+		t.aside = true
+		t.worker.StandAside()
+	}
+}
+
+func (t *turn) comeBack() {
+	if t.aside {
+		t.aside = false
+		t.worker.ComeBack()
+	}
 }

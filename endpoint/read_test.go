@@ -20,6 +20,32 @@ import (
 	"github.com/wharf/wharf/internal/testkit"
 )
 
+func TestACallbackLeavesItsPlaceWhileAnotherGoroutineReadsForIt(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "delegate" {
+				go func() { _, _ = c.ReadByte() }()
+				gate.Wait()
+			}
+			return c.Send(msg)
+		}})
+		first, second := s.Peer(), s.Peer()
+		first.Send("delegate\n")
+		testkit.Until(t, "the Read to wait", func() bool { return s.Reactor.Stats().Pool.Waiting == 1 })
+		second.Exchange("served\n")
+
+		// The callback returns with the Read still waiting.
+		gate.Open()
+		first.Expect("delegate\n")
+		testkit.Until(t, "the worker to rest", func() bool {
+			stats := s.Reactor.Stats().Pool
+			return stats.Waiting == 0 && stats.Running == 0
+		})
+		first.Exchange("again\n")
+	})
+}
+
 func TestReadStreamsABodyAndLeavesTheRestToTheCodec(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, _ := inCallback(t, k, Script{}, func(c *Conn, msg []byte) (err error) {

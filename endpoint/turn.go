@@ -22,10 +22,12 @@ const (
 // turn is what a Conn has only while a worker serves it.
 type turn struct {
 	// Worker only.
-	outside bool           // the lock is released around the user's code
-	spare   *buffer.Buffer // an empty one for input, kept from turn to turn
+	spare *buffer.Buffer // an empty one for input, kept from turn to turn
 
 	// Under the Conn's lock.
+	worker   goroutine.Worker // nil on another kind of executor
+	outside  bool             // the lock is released around the user's code
+	aside    bool             // a Read waits, and has taken the worker out of its place
 	began    time.Duration
 	budget   int
 	received bool           // input was read or handled in this turn
@@ -40,15 +42,19 @@ type turn struct {
 // onWorker is a Conn as the pool sees it: its own job.
 type onWorker Conn
 
-// Run is one turn. It holds the lock except while the user's code runs.
+// Run is a turn on an executor that does not name its worker.
+func (w *onWorker) Run() { w.RunOn(nil) }
+
+// RunOn is one turn. It holds the lock except while the user's code runs.
 //
 // A system call leaves the CPU unable to predict returns, so every frame between here
 // and the socket costs a request about 20 ns. That is why these calls are so shallow.
-func (w *onWorker) Run() {
+func (w *onWorker) RunOn(worker goroutine.Worker) {
 	c := (*Conn)(w)
 	t := c.site.host.turns.Get().(*turn)
 	c.mu.Lock()
-	c.turn, t.began, t.budget = t, time.Duration(c.site.handedOver.Load()), turnBudget
+	c.turn, t.worker = t, worker
+	t.began, t.budget = time.Duration(c.site.handedOver.Load()), turnBudget
 	if c.in == nil && c.hint == 0 {
 		c.in, t.spare = t.spare, nil
 	}
@@ -168,15 +174,23 @@ func (c *Conn) enter(t *turn) {
 	}
 	if x := c.x; x != nil {
 		x.calls++
+		t.comeBack()
 		if c.signals.Load()&(wantRead|stopped) == wantRead {
 			c.signals.And(^wantRead) // A Read on another goroutine has outlived the callback.
 		}
-		if x.overfilledBy != 0 && c.overLimit() && x.overfilledBy == goroutine.Current() {
+		if x.overfilledBy != 0 && c.overLimit() && x.overfilledBy == t.goroutine() {
 			c.flags |= outputFull
 		}
 		x.overfilledBy = 0
 		c.notify()
 	}
+}
+
+func (t *turn) goroutine() goroutine.ID {
+	if t.worker != nil {
+		return t.worker.ID()
+	}
+	return goroutine.Current()
 }
 
 // call runs one callback. Its error closes the connection.

@@ -5,37 +5,58 @@ import "github.com/wharf/wharf/internal/goroutine"
 // Blocking calls wait. If the caller is a job of p, it does not count against
 // Max meanwhile, and a queued job takes its place. Afterwards it carries on at
 // once, and the pool starts nothing new until it is back under Max.
+//
+// Finding out who is calling takes microseconds, so wrap only a real wait.
 func (p *Pool) Blocking(wait func()) { Blocking(wait, p) }
 
-// Blocking is [Pool.Blocking] for a caller that may be a job of any of several pools.
+// Blocking is [Pool.Blocking] for a caller that may be a job of any of several
+// pools. It finds out who is calling only once.
 func Blocking(wait func(), pools ...*Pool) {
 	id := goroutine.Current()
 	for _, p := range pools {
-		p.mu.Lock()
-		// A leader, or a job already inside Blocking, has no place to give up.
-		if w := p.byID[id]; w != nil && w.counted == &p.active {
-			w.standAside(wait)
+		if w := p.worker(id); w != nil && w.hasPlace() {
+			w.block(wait)
 			return
 		}
-		p.mu.Unlock()
 	}
 	wait()
 }
 
-// standAside releases Pool.mu, which the caller holds.
-func (w *worker) standAside(wait func()) {
-	p := w.pool
+// hasPlace is false for a leader.
+func (w *worker) hasPlace() bool {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	return w.counted != &w.pool.leaders
+}
+
+func (w *worker) block(wait func()) {
 	admitted := w.admitted
 	w.leaveGate()
-	w.countAs(&p.waiting)
-	p.settle()
+	w.StandAside()
 	defer func() {
 		if w.admitted = admitted; admitted {
-			p.gate.force()
+			w.pool.gate.force()
 		}
-		p.mu.Lock()
-		w.countAs(&p.active)
-		p.settle()
+		w.ComeBack()
 	}()
 	wait()
+}
+
+func (w *worker) ID() goroutine.ID { return w.id }
+
+func (w *worker) StandAside() {
+	p := w.pool
+	p.mu.Lock()
+	w.waits++
+	w.countAs(&p.waiting)
+	p.settle()
+}
+
+func (w *worker) ComeBack() {
+	p := w.pool
+	p.mu.Lock()
+	if w.waits--; w.waits == 0 {
+		w.countAs(&p.active)
+	}
+	p.settle()
 }

@@ -101,7 +101,8 @@ func (p *Pool) stats() Stats {
 	return st
 }
 
-func (p *Pool) runMeasured(s *shard, e entry) {
+func (w *worker) runMeasured(s *shard, e entry) {
+	p := w.pool
 	start := p.now()
 	defer func() {
 		waited, ran := start-e.at, p.now()-start
@@ -110,5 +111,5 @@ func (p *Pool) runMeasured(s *shard, e entry) {
 		s.wait.add(Timing{Count: 1, Total: waited, Max: waited})
 		s.run.add(Timing{Count: 1, Total: ran, Max: ran})
 	}()
-	e.job.Run()
+	w.start(e.job)
 }

@@ -26,7 +26,9 @@ type worker struct {
 	order order
 	next  *worker // in Pool.ordered
 
-	// Its own goroutine only.
+	waits int // under Pool.mu: calls of StandAside that have not come back
+
+	// Its own goroutine only, except that StandAside moves counted under Pool.mu.
 	id       goroutine.ID
 	counted  *int // the Pool's count that it is in: active, waiting, leaders, or nil if idle or retired
 	admitted bool // its job holds a place at the gate
@@ -137,10 +139,10 @@ func (w *worker) serve(s *shard, answering bool) {
 		if call {
 			p.call(s)
 		}
-		if ok && (e.admitted || p.cfg.Measure) {
-			w.run(s, e)
+		if job, is := e.job.(goroutine.Job); is && !p.cfg.Measure {
+			job.RunOn(w) // Two frames fewer to return through after its system calls.
 		} else if ok {
-			e.job.Run() // One frame fewer to return through after a job's system call.
+			w.run(s, e)
 		}
 		if !s.busy.Load() {
 			s = s.nextBusy(min(stealReach, len(p.shards)-1))
@@ -151,11 +153,19 @@ func (w *worker) serve(s *shard, answering bool) {
 func (w *worker) run(s *shard, e entry) {
 	w.admitted = e.admitted
 	if w.pool.cfg.Measure {
-		w.pool.runMeasured(s, e)
+		w.runMeasured(s, e)
 	} else {
-		e.job.Run()
+		w.start(e.job)
 	}
 	w.leaveGate()
+}
+
+func (w *worker) start(job Job) {
+	if placed, is := job.(goroutine.Job); is {
+		placed.RunOn(w)
+	} else {
+		job.Run()
+	}
 }
 
 func (w *worker) leaveGate() {

@@ -2,33 +2,25 @@
 //
 // Conn.Write is the same call from a handler and from anywhere else, yet the
 // two differ once the output is full: a handler pauses its own reading, and a
-// worker gives up its place in the pool while it waits, there or in Read.
+// worker gives up its place in the pool while it waits. Only those slow paths
+// ask who is calling.
 package goroutine
 
-import (
-	"runtime"
-	"sync"
-
-	"github.com/petermattis/goid"
-)
+import "runtime"
 
 // ID identifies a goroutine for the life of the process. No goroutine has ID 0.
-type ID int64
+type ID uint64
 
-// Current returns the caller's ID.
+// Current returns the caller's ID. It walks the stack, which takes microseconds.
 func Current() ID {
-	if !layoutKnown() {
-		return fromTrace()
-	}
-	return ID(goid.Get())
-}
-
-// goid reads a field of the runtime's, which a later Go may move. A wrong ID would
-// mix up workers, so such a build must be slow rather than wrong.
-var layoutKnown = sync.OnceValue(func() bool { return ID(goid.Get()) == fromTrace() })
-
-// fromTrace has the whole stack formatted, which costs more than a request does.
-func fromTrace() ID {
 	var buf [32]byte
-	return ID(goid.ExtractGID(buf[:runtime.Stack(buf[:], false)]))
+	header := buf[:runtime.Stack(buf[:], false)] // "goroutine 18 [running]:"
+	var id ID
+	for _, digit := range header[len("goroutine "):] {
+		if digit < '0' || digit > '9' {
+			break
+		}
+		id = id*10 + ID(digit-'0')
+	}
+	return id
 }

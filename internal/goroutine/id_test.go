@@ -15,8 +15,3 @@ func TestCurrentIsStableAndDiffersBetweenGoroutines(t *testing.T) {
 	assert.Equal(t, mine, Current())
 	assert.NotEqual(t, mine, <-other)
 }
-
-func TestTheQuickWayWorksWithThisGo(t *testing.T) {
-	assert.True(t, layoutKnown(), "update github.com/petermattis/goid")
-	assert.Equal(t, fromTrace(), Current())
-}
