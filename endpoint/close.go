@@ -7,6 +7,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/wharf/wharf/internal/socket"
 )
 
 // Closing a socket with unread input sends a reset, which can cost the peer
@@ -203,15 +205,21 @@ func (c *Conn) release() {
 		// If this fails, the key's generation still stops the events.
 		_ = c.site.set.Unregister(c.key)
 	}
-	if c.flags.has(resetPeer|noFIN) && !c.flags.has(broken) {
-		c.fd.Reset()
-	} else {
-		c.fd.Close()
+	if !c.flags.has(atDisk) {
+		c.closeSocket(c.fd)
 	}
 	c.fd = -1
 	c.cancelTimers()
 	c.site.released(c)
 	c.notify()
+}
+
+func (c *Conn) closeSocket(fd socket.FD) {
+	if c.flags.has(resetPeer|noFIN) && !c.flags.has(broken) {
+		fd.Reset()
+	} else {
+		fd.Close()
+	}
 }
 
 // endsSilently reports whether finish has nothing to do, so that it needs no worker.

@@ -60,6 +60,7 @@ const (
 	writeClosed // CloseWrite
 	flushDue    // the loop is asked to flush
 	filesDue    // a goroutine is on its way to flush files
+	atDisk      // and is reading one, without the lock
 	resetPeer   // the descriptor is to be closed with a reset
 	noFIN       // a reset follows the output, since the other end of its Pipe was lost
 	expired     // a timeout on input waits for the turn to confirm it
@@ -87,6 +88,7 @@ type Conn struct {
 	signals atomic.Uint32
 
 	// Under mu, which every call on fd holds, so that none can race with closing it.
+	// Only onDisk does not, and closes it itself if it has to.
 	mu      sync.Mutex
 	flags   flags
 	fd      socket.FD

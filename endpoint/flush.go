@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 
@@ -15,39 +14,29 @@ import (
 // flushBudget is how much one flush sends before it leaves the rest to the loop.
 const flushBudget = 1 << 20
 
-var errFileShrank = fmt.Errorf("endpoint: SendFile: the file has shrunk: %w", io.ErrUnexpectedEOF)
-
 // flush sends pending output until the socket is full, and FIN after the last of
 // it if that is due. Whoever holds the lock may call it: it needs no turn.
 func (c *Conn) flush() {
 	c.flags &^= flushDue
 	if c.canTransmit() && c.hasFiles() {
-		c.flushLater()
+		c.flushFilesLater()
 	} else if c.canTransmit() {
 		c.transmit()
 	}
 	c.outputChanged()
 }
 
-func (c *Conn) hasFiles() bool { return c.out.HasFile() || c.tls() != nil && c.x.tls.wire.HasFile() }
-
-// flushFiles is flush for a caller that may wait for a disk.
-func (c *Conn) flushFiles() {
-	if c.canTransmit() {
-		c.transmit()
-	}
-	c.outputChanged()
-}
-
 func (c *Conn) canTransmit() bool {
-	return c.signals.Load()&wantWrite == 0 && !c.flags.has(dead|broken|finSent)
+	return c.signals.Load()&wantWrite == 0 && !c.flags.has(dead|broken|finSent|atDisk)
 }
 
 func (c *Conn) transmit() {
 	for budget := flushBudget; ; {
 		q := c.out
 		if c.tls() != nil {
-			q = c.seal()
+			if q = c.seal(); c.flags.has(dead | broken) {
+				return
+			}
 		}
 		if q.Len() == 0 {
 			break
@@ -109,11 +98,7 @@ func (c *Conn) sendFront(q *buffer.Queue) (int, syscall.Errno) {
 	if file == nil {
 		return c.fd.Sendv(pieces)
 	}
-	n, err := c.fd.SendFile(file.FD, file.Offset, int(min(file.Size, flushBudget)))
-	if n == 0 && err == 0 {
-		c.abort(ReasonAborted, errFileShrank)
-	}
-	return n, err
+	return c.sendRange(file)
 }
 
 // sent accounts for one send, and returns n.
@@ -132,20 +117,12 @@ func (c *Conn) sent(n int, err syscall.Errno) int {
 }
 
 // flushLater leaves flushing to the loop, so that what is written meanwhile joins it.
-// The loop must not wait for a disk, so files get a goroutine.
 func (c *Conn) flushLater() {
-	switch files := c.hasFiles(); {
-	case !files && !c.flags.has(flushDue):
+	if c.hasFiles() {
+		c.flushFilesLater()
+	} else if !c.flags.has(flushDue) {
 		c.flags |= flushDue
 		c.post()
-	case files && !c.flags.has(filesDue):
-		c.flags |= filesDue
-		go func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.flags &^= filesDue
-			c.flushFiles()
-		}()
 	}
 }
 

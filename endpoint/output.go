@@ -3,15 +3,11 @@ package endpoint
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
 	"unsafe"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/goroutine"
-	"github.com/wharf/wharf/internal/socket"
 )
 
 const (
@@ -114,35 +110,6 @@ func (c *Conn) send(msg []byte, wait bool) error {
 	if sent < len(frame) {
 		c.keep([][]byte{frame}, sent)
 	}
-	return c.wrote()
-}
-
-// SendFile writes n bytes of f from offset, in order with other writes, and waits
-// as Write does. It keeps a descriptor of its own, so the caller may close f at
-// once. The bytes count as pending output, and are read as the peer takes them: if
-// the file shrinks meanwhile, the connection is aborted.
-func (c *Conn) SendFile(f *os.File, offset, n int64) error {
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-		return fmt.Errorf("endpoint: SendFile: %w", err)
-	case !info.Mode().IsRegular():
-		return fmt.Errorf("endpoint: SendFile: %q is not a regular file", f.Name())
-	case offset < 0 || n < 0 || n > info.Size()-offset:
-		return fmt.Errorf("endpoint: SendFile: %d bytes from offset %d are not within the %d of %q: %w",
-			n, offset, info.Size(), f.Name(), io.ErrUnexpectedEOF)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.awaitRoom(true); err != nil || n == 0 {
-		return err
-	}
-	fd, err := socket.Dup(f)
-	if err != nil {
-		return fmt.Errorf("endpoint: SendFile: %w", err)
-	}
-	c.queue().AppendFile(&buffer.File{FD: fd, Offset: offset, Size: n})
-	c.flushFiles() // Gathered ranges would each hold a descriptor.
 	return c.wrote()
 }
 

@@ -98,10 +98,13 @@ func TestFileThatShrinksAbortsTheConnection(t *testing.T) {
 
 func TestAFileThatResumesAfterAStallIsNotIdle(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: roomy}}).Connect()
+		peer, conn := k.Serve(t, Script{}).Connect()
 		require.NoError(t, conn.SendFile(tempFile(t, bulk(backlog)), 0, backlog))
+		conn.SetIdleTimeout(roomy)
 		time.Sleep(roomy + moment)
-		peer.ExpectBytes(bulk(backlog))
+		peer.ExpectBytes(bulk(backlog / 4))
+		conn.SetIdleTimeout(0)
+		peer.ExpectBytes(pattern()[backlog/4 : backlog])
 		peer.Finish()
 		require.NoError(t, conn.Cause())
 	})

@@ -92,7 +92,7 @@ func (c *Conn) patience() time.Duration {
 		return cmp.Or(write, defaultWriteTimeout)
 	case signals&wantWrite != 0:
 		return write
-	case f.has(closing | broken | expired | filesDue):
+	case f.has(closing | broken | expired | filesDue | atDisk):
 		return 0
 	case c.rejected() && signals&scheduled == 0:
 		return cmp.Or(write, defaultWriteTimeout)

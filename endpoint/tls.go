@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
@@ -175,7 +174,9 @@ func (c *Conn) seal() *buffer.Queue {
 	}
 	for c.out.Len() > 0 && l.wire.Len() < sealSize {
 		n, err := c.sealFront()
-		if err != nil {
+		if c.flags.has(dead | broken) { // while a file was read
+			return nil
+		} else if err != nil {
 			c.abort(ReasonTLS, fmt.Errorf("%w: %w", ErrTLS, err))
 			return nil
 		}
@@ -202,13 +203,9 @@ func (c *Conn) sealFront() (int, error) {
 		plain.Extend(copy(plain.Spare(), p))
 	}
 	if file != nil {
-		n, errno := file.FD.ReadAt(plain.Spare()[:min(file.Size, int64(cap(plain.B)))], file.Offset)
-		if errno != 0 {
-			return 0, os.NewSyscallError("pread", errno)
-		} else if n == 0 {
-			return 0, errFileShrank
+		if err := c.readRange(file, plain); err != nil {
+			return 0, err
 		}
-		plain.Extend(n)
 	}
 	return c.x.tls.conn.Write(plain.B)
 }

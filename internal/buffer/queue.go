@@ -15,6 +15,19 @@ const (
 type File struct {
 	FD           socket.FD
 	Offset, Size int64
+
+	holds int
+}
+
+// Hold keeps the descriptor open until Release, even if the Queue drops the File.
+// Both need the Queue's lock.
+func (f *File) Hold() { f.holds++ }
+
+// Release closes the descriptor, if neither the Queue nor a holder is left.
+func (f *File) Release() {
+	if f.holds--; f.holds < 0 {
+		f.FD.CloseFile()
+	}
 }
 
 // A segment is bytes in a buffer of the queue's (owner), bytes that several
@@ -207,7 +220,7 @@ func (q *Queue) pop() {
 		q.pool.Put(s.owner)
 	}
 	if s.file != nil {
-		s.file.FD.CloseFile()
+		s.file.Release()
 		q.files--
 	}
 	*s = segment{}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/testkit"
 	"github.com/wharf/wharf/reactor"
@@ -49,7 +50,11 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 	})
 }
 
-func TestASlowDiskDelaysNoOtherConnection(t *testing.T) {
+func TestASlowDiskDelaysNoOtherConnection(t *testing.T) { readSlowDisk(t, false) }
+
+func TestAbortDoesNotWaitForTheDisk(t *testing.T) { readSlowDisk(t, true) }
+
+func readSlowDisk(t *testing.T, abort bool) {
 	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}})
 		reader, conn := server.Connect()
@@ -71,9 +76,14 @@ func TestASlowDiskDelaysNoOtherConnection(t *testing.T) {
 		defer disk.Open()
 		read := testkit.Async(func() error { _, err := io.CopyN(io.Discard, reader, int64(len(file))); return err })
 		testkit.Receive(t, reading, "a read of the disk")
+		reader.HalfClose() // The loop must deal with this very connection.
 		other.Send("meanwhile")
 		otherConn.Await("message meanwhile")
+		if abort {
+			conn.Abort(nil)
+			require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+		}
 		disk.Open()
-		require.NoError(t, testkit.Receive(t, read, "the file"))
+		require.Equal(t, abort, testkit.Receive(t, read, "the file") != nil)
 	}, testkit.Over(testkit.TCP, testkit.Unix))
 }
