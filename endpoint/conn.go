@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
@@ -110,8 +111,9 @@ type Conn struct {
 // extra is the state that most connections never need.
 type extra struct {
 	cause         error
-	rejection     error    // what OnError is due to get
-	remote, local net.Addr // in place of the socket's
+	rejection     error         // what OnError is due to get
+	failure       syscall.Errno // the socket's, while onDisk holds it back
+	remote, local net.Addr      // in place of the socket's
 	source        netip.Addr
 
 	ctx      context.Context

@@ -193,6 +193,9 @@ func (c *Conn) undelivered(reason Reason, bytes int64) {
 func (c *Conn) socketFailed(call string, errno syscall.Errno) {
 	if c.flags.has(broken | dead) {
 		return
+	} else if c.flags.has(atDisk) { // How much output is lost shows only afterwards.
+		c.extra().failure = cmp.Or(c.extra().failure, errno)
+		return
 	}
 	err := os.NewSyscallError(call, errno)
 	if errno != syscall.ECONNRESET && errno != syscall.EPIPE {

@@ -211,7 +211,7 @@ func (l *lane) attached(c *Conn) {
 func (l *lane) released(c *Conn) {
 	l.host.discharge(c)
 	l.set.Conns.Add(-1)
-	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.working() {
+	if c.signals.Load()&scheduled != 0 || !c.endsSilently() || c.working() || c.flags.has(atDisk) {
 		c.flags |= listedStuck
 		l.mu.Lock()
 		l.stuck[c] = struct{}{}

@@ -106,6 +106,9 @@ func (c *Conn) recv(p []byte) int {
 	case err != 0 && err != syscall.EAGAIN:
 		c.socketFailed("recv", err)
 	}
+	if c.flags.has(atDisk) {
+		return 0 // Its sendfile may have taken a reset's error, so this is read again afterwards.
+	}
 	c.endInput()
 	c.signals.And(^readable)
 	c.flags |= socketEOF

@@ -130,6 +130,11 @@ func (c *Conn) drain(ctx context.Context) error {
 			return err
 		}
 	}
+	return c.outputError()
+}
+
+// outputError is nil unless output has been lost.
+func (c *Conn) outputError() error {
 	if c.flags.has(broken|resetPeer) || c.flags.has(closing) && errors.Is(c.cause(), ErrUndelivered) {
 		return c.closedError()
 	}

@@ -38,6 +38,9 @@ func (c *Conn) SendFile(f *os.File, offset, n int64) error {
 	}
 	c.queue().AppendFile(&buffer.File{FD: fd, Offset: offset, Size: n})
 	c.flushFiles() // Gathered ranges would each hold a descriptor.
+	if !c.writable() {
+		return c.outputError() // A Close that came meanwhile delivers the file.
+	}
 	return c.wrote()
 }
 
@@ -61,8 +64,21 @@ func (c *Conn) flushFilesLater() {
 func (c *Conn) flushFiles() {
 	if c.canTransmit() {
 		c.transmit()
+		c.catchUp()
 	}
 	c.outputChanged()
+}
+
+// catchUp deals with what had to wait for onDisk: the socket's failure or end, and OnClose.
+func (c *Conn) catchUp() {
+	if c.x != nil && c.x.failure != 0 {
+		c.socketFailed("connection", c.x.failure)
+	}
+	if c.fd < 0 || c.signals.Load()&readToEnd != 0 && !c.flags.has(socketEOF) {
+		c.signals.Or(readable)
+		c.notify()
+		c.rouse()
+	}
 }
 
 // onDisk runs read without the lock, which the loop may need. Nobody else transmits

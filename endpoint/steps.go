@@ -46,7 +46,7 @@ func (c *Conn) anyStep(inputFirst bool) step {
 	switch {
 	case f.has(finished):
 		return stepNone
-	case c.fd < 0 && !working:
+	case c.fd < 0 && !working && !f.has(atDisk):
 		return stepFinish
 	case f.has(dead):
 		return stepNone

@@ -84,7 +84,7 @@ func (c *Conn) patience() time.Duration {
 		idle, frame, write = k.idle, k.frame, k.write
 	}
 	switch f, signals := c.flags, c.signals.Load(); {
-	case f.has(dead):
+	case f.has(dead | atDisk):
 		return 0
 	case f.has(prelude):
 		return c.site.HandshakeTimeout
@@ -92,7 +92,7 @@ func (c *Conn) patience() time.Duration {
 		return cmp.Or(write, defaultWriteTimeout)
 	case signals&wantWrite != 0:
 		return write
-	case f.has(closing | broken | expired | filesDue | atDisk):
+	case f.has(closing | broken | expired | filesDue):
 		return 0
 	case c.rejected() && signals&scheduled == 0:
 		return cmp.Or(write, defaultWriteTimeout)

@@ -17,7 +17,8 @@ const (
 	// maxDiscard is the most of an unread body that is worth reading to save the connection.
 	maxDiscard = 256 << 10
 	// A body that outgrows largeBody borrows its memory, so that not every exchange ends up keeping that much.
-	largeBody = 16 << 10
+	// Past hugeBody, that is not worth keeping at all.
+	largeBody, hugeBody = 16 << 10, 64 << 20
 )
 
 // A source yields the bytes that follow a request's head.
@@ -251,11 +252,11 @@ func (b *body) readAll() ([]byte, error) {
 
 // grow makes room in step with the bytes that have arrived: a declared length allocates nothing.
 func (b *body) grow() {
-	more := max(3*int64(len(b.whole)), 512)
+	more := int64(max(min(3*len(b.whole), b.cfg.MaxBufferedBody-len(b.whole)), 512))
 	if !b.chunked {
 		more = min(more, b.remain)
 	}
-	if len(b.whole) < largeBody {
+	if len(b.whole) < largeBody || int64(len(b.whole))+more > hugeBody {
 		b.whole = slices.Grow(b.whole, int(more))
 		return
 	}
@@ -272,7 +273,9 @@ func (b *body) grow() {
 func (b *body) repay() {
 	if b.loan != nil {
 		b.whole, *b.loan = *b.loan, b.whole
-		b.lender[bits.Len(uint(cap(*b.loan)-1))].Put(b.loan)
+		if size := cap(*b.loan); size <= hugeBody {
+			b.lender[bits.Len(uint(size-1))].Put(b.loan)
+		}
 		b.loan = nil
 	}
 }

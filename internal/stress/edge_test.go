@@ -3,8 +3,6 @@
 package stress
 
 import (
-	"bytes"
-	"io"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/testkit"
@@ -50,40 +49,75 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 	})
 }
 
-func TestASlowDiskDelaysNoOtherConnection(t *testing.T) { readSlowDisk(t, false) }
-
-func TestAbortDoesNotWaitForTheDisk(t *testing.T) { readSlowDisk(t, true) }
-
-func readSlowDisk(t *testing.T, abort bool) {
+// onSlowDisk runs test while conn is reading a file for its peer, until resume is called.
+func onSlowDisk(t *testing.T, test func(t *testing.T, server *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func())) {
 	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
-		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}})
-		reader, conn := server.Connect()
-		other, otherConn := server.Connect()
-		file := bytes.Repeat([]byte("f"), 3*testkit.KernelHolds)
-		require.NoError(t, sendAsFile(conn.Conn, file))
-
+		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{Codec: codec.Lines(100)}})
+		peer, conn := server.Connect()
 		disk, reading := testkit.NewGate(t), make(chan struct{}, 1)
+		var calls atomic.Int64
 		defer fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
-			if call == fault.SendFile {
-				select {
-				case reading <- struct{}{}:
-				default:
-				}
+			if call == fault.SendFile && calls.Add(1) == 1 {
+				reading <- struct{}{}
 				disk.Wait()
 			}
 			return size, 0
 		})()
-		defer disk.Open()
-		read := testkit.Async(func() error { _, err := io.CopyN(io.Discard, reader, int64(len(file))); return err })
+		sent := testkit.Async(func() error { return sendAsFile(conn.Conn, []byte("file")) })
 		testkit.Receive(t, reading, "a read of the disk")
-		reader.HalfClose() // The loop must deal with this very connection.
-		other.Send("meanwhile")
-		otherConn.Await("message meanwhile")
-		if abort {
-			conn.Abort(nil)
-			require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
-		}
-		disk.Open()
-		require.Equal(t, abort, testkit.Receive(t, read, "the file") != nil)
+		test(t, server, peer, conn, disk.Open)
+		require.Equal(t, conn.Cause() == nil, testkit.Receive(t, sent, "SendFile") == nil)
 	}, testkit.Over(testkit.TCP, testkit.Unix))
+}
+
+func TestASlowDiskDelaysNoOtherConnection(t *testing.T) {
+	onSlowDisk(t, func(t *testing.T, server *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func()) {
+		// Both make the loop deal with this very connection.
+		require.NoError(t, conn.Close())
+		peer.HalfClose()
+		other, otherConn := server.Connect()
+		other.Send("meanwhile\n")
+		otherConn.Await("message meanwhile")
+		resume()
+		peer.Expect("file")
+		peer.ExpectEOF()
+		require.NoError(t, conn.Cause())
+	})
+}
+
+func TestAConnectionAbortedAtTheDiskEndsOnlyWithItsDescriptors(t *testing.T) {
+	onSlowDisk(t, func(t *testing.T, server *testkit.Server, _ *testkit.Peer, conn *testkit.Session, resume func()) {
+		conn.Abort(nil)
+		require.Len(t, server.Reactor.Conns(), 1) // It answers after the loop has dealt with the abort.
+		time.Sleep(20 * time.Millisecond)
+		require.False(t, conn.Closed())
+		resume()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+	})
+}
+
+func TestTheEndOfTheStreamWaitsForTheDisk(t *testing.T) {
+	onSlowDisk(t, func(t *testing.T, _ *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func()) {
+		peer.Send("whole\nlast")
+		peer.HalfClose()
+		conn.Await("message whole")
+		time.Sleep(20 * time.Millisecond)
+		require.NotContains(t, conn.Events(), "message last", "sendfile may be holding a reset's error")
+		resume()
+		conn.Await("message last")
+		peer.Expect("file")
+		peer.ExpectEOF()
+	})
+}
+
+func TestAResetAtTheDiskIsNoCleanEnd(t *testing.T) {
+	onSlowDisk(t, func(t *testing.T, _ *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func()) {
+		peer.Send("whole\ncut")
+		conn.Await("message whole")
+		peer.Reset()
+		time.Sleep(20 * time.Millisecond)
+		resume()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+		require.NotContains(t, conn.Events(), "message cut")
+	})
 }
