@@ -1,8 +1,10 @@
 package codec
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 )
 
 // LengthField frames messages that declare their length in a field of fixed size:
@@ -84,9 +86,10 @@ func (c LengthField) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err e
 		return nil, 0, err
 	}
 	var length uint64
-	for i, b := range buf[c.Offset:start] {
-		length |= uint64(b) << c.shift(i)
+	for _, b := range buf[c.Offset:start] {
+		length = length<<8 | uint64(b)
 	}
+	length = c.ordered(length)
 	if length > math.MaxInt64-4*maxShift { // the sums below would overflow
 		return nil, 0, tooLarge(length, c.Limit)
 	}
@@ -110,25 +113,26 @@ func (c LengthField) Encode(dst, msg []byte) ([]byte, error) {
 	}
 	body := msg[c.head():]
 	length := uint64(int64(len(body)) - int64(c.Adjust))
-	if most := uint64(math.MaxUint64) >> (64 - 8*c.Size); length > most {
+	if most := uint64(math.MaxUint64) >> c.unusedBits(); length > most {
 		return dst, fmt.Errorf("%w: length %d, but a %d-byte field holds at most %d", ErrCannotEncode, length, c.Size, most)
 	}
 	if c.Offset > 0 {
 		dst = append(dst, msg[:c.Offset]...)
 	}
-	for i := range c.Size {
-		dst = append(dst, byte(length>>c.shift(i)))
-	}
-	return append(dst, body...), nil
+	end := len(dst) + c.Size
+	dst = binary.BigEndian.AppendUint64(dst, c.ordered(length)<<c.unusedBits())
+	return append(dst[:end], body...), nil
 }
 
-// shift returns the position, in bits, of the field's i-th byte in the length.
-func (c *LengthField) shift(i int) uint {
+// ordered converts between a length and its field read as big-endian.
+func (c *LengthField) ordered(v uint64) uint64 {
 	if c.LittleEndian {
-		return uint(8 * i)
+		return bits.ReverseBytes64(v) >> c.unusedBits()
 	}
-	return uint(8 * (c.Size - 1 - i))
+	return v
 }
+
+func (c *LengthField) unusedBits() uint { return uint(64-8*c.Size) % 64 }
 
 // cutBody finishes decoding a frame whose body has the given size and begins
 // at buf[start]. The message is the first head bytes of buf and the body.

@@ -282,7 +282,7 @@ func (c *Conn) sleep(ctx context.Context) {
 func (c *Conn) nudge() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.x.changed.Broadcast()
+	c.notify()
 }
 
 // park runs wait without the lock, and without a place in the pool.

@@ -91,6 +91,8 @@ func (c *Conn) handshake() {
 		defer c.mu.Unlock()
 		l.handshaking = false
 		c.handshakeEnded(err)
+		c.notify()
+		c.x.changed = nil // Most connections never wait again.
 		c.unschedule()
 	}()
 	l.handshaking = true
@@ -160,8 +162,8 @@ func (c *Conn) awaitRecord() error {
 		case time.Since(since) >= crowdedPatience && c.site.host.handshakes.crowded():
 			return errCrowdedOut
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), crowdedPatience)
-		c.sleep(ctx)
-		cancel()
+		patience := time.AfterFunc(crowdedPatience, c.nudge)
+		c.sleep(context.Background())
+		patience.Stop()
 	}
 }
