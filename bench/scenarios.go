@@ -217,9 +217,9 @@ func protocolScenarios() []scenario {
 			judged: []string{perConn}, target: "a tenth of the best peer's memory"},
 		{name: "kv/get", about: "50 connections × 16 GETs of 64 B, every reply checked", servers: stores,
 			drive: pingPong(50, stored.Pipelined(16)), unit: "command", judged: byCPU},
+		{name: "kv/get-20kB", about: "50 connections, one GET of 20,000 B at a time", servers: stores,
+			drive: pingPong(50, load.RESP(load.Text(20000))), unit: "command", judged: byCPU},
 	}
-	set = append(set, scenario{name: "kv/get-20kB", about: "50 connections, one GET of 20,000 B at a time", servers: stores,
-		drive: pingPong(50, load.RESP(load.Text(20000))), unit: "command", judged: byCPU})
 	for _, depth := range []int{16, 64} {
 		set = append(set, scenario{name: fmt.Sprint("kv/P", depth), about: fmt.Sprint("redis-benchmark -t set,get -P ", depth),
 			short: depth == 16, servers: stores, drive: redisBenchmark(stored, depth), tool: "redis-benchmark",

@@ -199,7 +199,7 @@ func (c *Conn) resetWhileClosing(errno syscall.Errno, err error) {
 	c.end(ReasonPeerLost, nil)
 }
 
-// release closes the descriptor. Only the loop does, so no event can be in flight.
+// release closes the descriptor, or leaves that to onDisk. Loop only, so no event can be in flight.
 func (c *Conn) release() {
 	if c.key != 0 {
 		// If this fails, the key's generation still stops the events.

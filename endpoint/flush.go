@@ -18,9 +18,11 @@ const flushBudget = 1 << 20
 // it if that is due. Whoever holds the lock may call it: it needs no turn.
 func (c *Conn) flush() {
 	c.flags &^= flushDue
-	if c.canTransmit() && c.hasFiles() {
+	switch {
+	case !c.canTransmit():
+	case c.hasFiles():
 		c.flushFilesLater()
-	} else if c.canTransmit() {
+	default:
 		c.transmit()
 	}
 	c.outputChanged()

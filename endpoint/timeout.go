@@ -133,7 +133,8 @@ func (c *Conn) nextCheck() time.Duration {
 
 // alarmIsLate reports whether the loop must set the alarm earlier.
 func (c *Conn) alarmIsLate() bool {
-	return c.patience() != 0 && (c.timing().due == 0 || c.nextCheck() < c.clock.due)
+	next := c.nextCheck()
+	return next != 0 && (c.clock.due == 0 || next < c.clock.due)
 }
 
 // setAlarm is for the loop only.

@@ -14,7 +14,7 @@ func (p *Pool) Blocking(wait func()) { Blocking(wait, p) }
 func Blocking(wait func(), pools ...*Pool) {
 	id := goroutine.Current()
 	for _, p := range pools {
-		if w := p.worker(id); w != nil && w.hasPlace() {
+		if w := p.placeHolder(id); w != nil {
 			w.block(wait)
 			return
 		}
@@ -22,11 +22,14 @@ func Blocking(wait func(), pools ...*Pool) {
 	wait()
 }
 
-// hasPlace is false for a leader.
-func (w *worker) hasPlace() bool {
-	w.pool.mu.Lock()
-	defer w.pool.mu.Unlock()
-	return w.counted != &w.pool.leaders
+// placeHolder is worker, but nil for a leader, which has no place to give up.
+func (p *Pool) placeHolder(id goroutine.ID) *worker {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w := p.byID[id]; w != nil && w.counted != &p.leaders {
+		return w
+	}
+	return nil
 }
 
 func (w *worker) block(wait func()) {

@@ -216,9 +216,7 @@ func (q *Queue) pop() {
 	if b := s.owner; b != nil && cap(b.B) <= keptChunk && (q.kept == nil || cap(q.kept.B) < cap(b.B)) {
 		s.owner, q.kept = q.kept, b
 	}
-	if s.owner != nil {
-		q.pool.Put(s.owner)
-	}
+	q.pool.Put(s.owner)
 	if s.file != nil {
 		s.file.Release()
 		q.files--
