@@ -16,7 +16,7 @@ run: ## Run the echo server on ADDR (:9000)
 
 test: ## Run the tests
 	go test -timeout 5m ./...
-	go test -timeout 5m -tags faults ./internal/stress ./datagram
+	go test -timeout 5m -tags faults ./internal/tests/stress ./datagram
 	go -C metrics test ./...
 
 test-race: ## Run them under the race detector (needs a C compiler)
@@ -24,7 +24,7 @@ test-race: ## Run them under the race detector (needs a C compiler)
 	go -C metrics test -race ./...
 
 test-long: ## Run the model tests long, under the race detector, at several GOMAXPROCS
-	go test -race -timeout 1h -cpu 1,2,8 -run Model ./pool ./internal/stress -rapid.checks 500 -rapid.seed 0
+	go test -race -timeout 1h -cpu 1,2,8 -run Model ./pool ./internal/tests/stress -rapid.checks 500 -rapid.seed 0
 
 test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists them)
 	go -C interop test ./...
@@ -51,7 +51,7 @@ fuzz: ## Run each fuzz target for FUZZTIME (2m)
 	done
 
 soak: ## Put a real server under mixed, byte-checked traffic for SOAKTIME (10m)
-	go run ./internal/soak -time $(SOAKTIME) $(ARGS)
+	go run ./internal/tests/soak -time $(SOAKTIME) $(ARGS)
 
 bench: ## Compare wharf with its peers (ARGS=-help for the options)
 	go -C bench run . $(ARGS)

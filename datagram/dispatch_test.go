@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wharf/wharf/datagram"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
 )

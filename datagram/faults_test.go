@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/internal/fault"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
 

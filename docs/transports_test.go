@@ -15,7 +15,7 @@ import (
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func exchange(t *testing.T, conn net.Conn, request, reply string) {

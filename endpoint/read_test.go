@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func TestACallbackLeavesItsPlaceWhileAnotherGoroutineReadsForIt(t *testing.T) {

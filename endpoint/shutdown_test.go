@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func TestShutdownDeliversWhatHadArrivedReadOrNot(t *testing.T) {

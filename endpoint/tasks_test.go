@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func saying(c *Session, s string) func() error { return func() error { return say(c.Conn, s) } }

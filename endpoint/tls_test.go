@@ -17,7 +17,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 // versions runs a TLS test with each protocol version.

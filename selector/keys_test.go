@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/selector"
 )
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/wharf/wharf/internal/socket"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 // speak sends the peer's messages, and ends as planned. Its writes may fail, since the server may close.

@@ -1,9 +1,9 @@
 // Soak runs a real server process under mixed, byte-checked traffic and hostile
 // conditions, prints each figure beside its limit, and fails if one is missed.
 //
-//	go run ./internal/soak -time 10m
-//	go run ./internal/soak -time 15s -dispatch leader
-//	sudo go run ./internal/soak -netns
+//	go run ./internal/tests/soak -time 10m
+//	go run ./internal/tests/soak -time 15s -dispatch leader
+//	sudo go run ./internal/tests/soak -netns
 //
 // The time is divided into rounds of about a minute, each of which visits every
 // state, so a run takes some ten seconds at the least. A figure is the worst of all

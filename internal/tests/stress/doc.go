@@ -4,12 +4,12 @@
 // The model test draws scenarios, plays them over real sockets, and checks what
 // happened against the Contract. It takes a few seconds with a fixed seed. For longer:
 //
-//	go test -race -cpu 1,2,8 -run Model ./internal/stress -rapid.checks 5000 -rapid.seed 0
+//	go test -race -cpu 1,2,8 -run Model ./internal/tests/stress -rapid.checks 5000 -rapid.seed 0
 //
 // A seed fixes the scenarios, but not the scheduling, so a failure prints all that
 // the connection did and when.
 //
 // With the build tag "faults", system calls are also made to fail:
 //
-//	go test -tags faults ./internal/stress
+//	go test -tags faults ./internal/tests/stress
 package stress

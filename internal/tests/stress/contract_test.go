@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 // judge compares what a finished session did with the Contract.

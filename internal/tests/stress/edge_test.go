@@ -13,7 +13,7 @@ import (
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/fault"
-	"github.com/wharf/wharf/internal/testkit"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
 
