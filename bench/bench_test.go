@@ -25,7 +25,7 @@ func TestFiguresHaveThreeDigits(t *testing.T) {
 }
 
 func example() result {
-	r := result{Name: "echo/256", Unit: "request", Judged: []string{rate, cpu}, Rows: []row{
+	r := result{Name: "echo/256", Title: "echo", Unit: "request", Judged: []string{rate, cpu}, Rows: []row{
 		{Name: "wharf", Role: subject, samples: []sample{{rate: 120, cpu: 10}}},
 		{Name: "quick", Role: peer, samples: []sample{{rate: 100, cpu: 12}}},
 		{Name: "frugal", Role: peer, samples: []sample{{rate: 80, cpu: 8}}},
@@ -67,6 +67,15 @@ func TestEveryScalingPairExists(t *testing.T) {
 	}
 }
 
+func TestEveryScenarioHasATitleOfItsOwn(t *testing.T) {
+	taken := map[string]string{}
+	for _, sc := range scenarios() {
+		assert.NotEmpty(t, sc.title, sc.name)
+		assert.Empty(t, taken[sc.title], "has the same title as %s", sc.name)
+		taken[sc.title] = sc.name
+	}
+}
+
 func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
 	all, dir := results{Scenarios: []result{example()}}, t.TempDir()
 	page := filepath.Join(dir, "page.md")
@@ -81,9 +90,9 @@ func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, `A
 <!-- bench losses -->
-| scenario | measure | wharf | best Go peer | against it | rounds ahead | against the floor |
-|---|---|---|---|---|---|---|
-| echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0 of 1 | 0.40× |
+| work | scenario | measure | wharf | best Go peer | against it | rounds ahead | against the floor |
+|---|---|---|---|---|---|---|---|
+| echo | echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0 of 1 | 0.40× |
 <!-- /bench -->
 B
 <!-- bench chart echo/.* -->

@@ -15,7 +15,7 @@
 // expression for whole names, METRIC a key in the saved file, and KIND one of:
 //
 //	machine   the machine, the versions and the legend
-//	summary   a line a scenario: wharf, the best Go peer, and the ratios
+//	summary   a line a scenario: its title, wharf, the best Go peer, and the ratios
 //	losses    the same, for every judged figure in which a Go peer is ahead
 //	matrix    a line a scenario and a column a server
 //	scaling   how CPU per unit grows at ten times the scale
@@ -137,7 +137,7 @@ func printList(out io.Writer, set []scenario) {
 		if sc.short {
 			sc.name += " *"
 		}
-		fmt.Fprintf(out, "%-22s %s", sc.name, sc.about)
+		fmt.Fprintf(out, "%-22s %s: %s", sc.name, sc.title, sc.about)
 		if sc.target != "" {
 			fmt.Fprintf(out, " (target: %s)", sc.target)
 		}

@@ -49,6 +49,7 @@ type results struct {
 // result is a scenario's figures, all from one run.
 type result struct {
 	Name     string   `json:"name"`
+	Title    string   `json:"title"`
 	About    string   `json:"about"`
 	Target   string   `json:"target"`
 	Unit     string   `json:"unit"`

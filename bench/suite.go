@@ -153,7 +153,8 @@ func (s *suite) prepare(sv server) error {
 }
 
 func (s *suite) newResult(sc scenario) result {
-	r := result{Name: sc.name, About: sc.about, Target: cmp.Or(sc.target, "no Go peer ahead"), Unit: cmp.Or(sc.unit, "request"),
+	r := result{Name: sc.name, Title: sc.title, About: sc.about,
+		Target: cmp.Or(sc.target, "no Go peer ahead"), Unit: cmp.Or(sc.unit, "request"),
 		Judged: sc.judged, Rivals: sc.rivals, TenTimes: sc.tenTimes, Rounds: s.rounds, Seconds: s.duration.Seconds(), Commit: s.commit,
 		Pinned: s.pinned && !sc.unpinned && s.cores.Count() > 1, Procs: cmp.Or(s.procs, sc.procs)}
 	if r.Judged == nil {

@@ -138,7 +138,7 @@ func (r *result) detail(terminal bool) string {
 
 // summary has a line for each ratio that keep accepts.
 func summary(set []result, keep func(result, ratio) bool) table {
-	t := table{{"scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor"}}
+	t := table{{"work", "scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor"}}
 	for _, r := range set {
 		for _, q := range r.Ratios {
 			if !keep(r, q) {
@@ -151,7 +151,8 @@ func summary(set []result, keep func(result, ratio) bool) table {
 			if q.Peer != "" {
 				best = r.row(q.Peer).cell(q.Metric, false) + " " + r.row(q.Peer).title()
 			}
-			t = append(t, []string{name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best, times(q.ToPeer), q.score(), times(q.ToFloor)})
+			t = append(t, []string{r.Title, name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best,
+				times(q.ToPeer), q.score(), times(q.ToFloor)})
 		}
 	}
 	return t

@@ -220,6 +220,7 @@ func (s *suite) pool(sc scenario) ([]result, error) {
 			if sc.name, sc.about = "pool/"+m[1], "short jobs, from submission until the last has run"; m[2] == "" {
 				m[2], sc.about, sc.unit, sc.target = "wharf", "whole batches of jobs", "batch", "none"
 			}
+			sc.title += ", " + strings.ReplaceAll(m[1], "/", " ")
 			fresh := s.newResult(sc)
 			r := findOrAdd(&results, fresh, func(r result) bool { return r.Name == fresh.Name })
 			contender := row{Name: m[2], Role: peer, MayBlock: true}
