@@ -76,6 +76,18 @@ func pingPong(n int, s load.Shape) driver {
 	return func(t *trial) error { return t.warmed(n, s, t.clients.PingPong) }
 }
 
+// pingPongEach gives each connection a shape of its own.
+func pingPongEach(n int, shapeOf func(client int) load.Shape) driver {
+	return func(t *trial) error {
+		for client := range n {
+			if err := t.clients.Open(1, shapeOf(client)); err != nil {
+				return err
+			}
+		}
+		return t.warmed(0, load.Shape{}, t.clients.PingPong)
+	}
+}
+
 func mixed(n int, s load.Shape, others int, other load.Shape) driver {
 	return func(t *trial) error {
 		if err := t.clients.Open(others, other); err != nil {
@@ -113,10 +125,26 @@ func fanout(n int, join, message load.Shape, burst int) driver {
 		if err := t.clients.Open(n, join); err != nil {
 			return err
 		}
-		if _, err := t.clients.Fanout(0, message); err != nil {
+		if _, err := t.clients.Fanout(0, load.Topic{Shape: message, Members: n}); err != nil {
 			return err
 		}
-		return t.measure(func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, message.Pipelined(burst)) })
+		bursts := load.Topic{Shape: message.Pipelined(burst), Members: n}
+		return t.measure(func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, bursts) })
+	}
+}
+
+// publish gives each of n topics its members, and a publisher that is not one of them.
+func publish(n, members int, join, burst func(topic int) load.Shape) driver {
+	return func(t *trial) error {
+		topics := make([]load.Topic, n)
+		for i := range topics {
+			publisher := i * (1 + members)
+			topics[i] = load.Topic{Shape: burst(i), Publisher: publisher, First: publisher + 1, Members: members}
+			if err := errors.Join(t.clients.Open(1, load.Shape{}), t.clients.Open(members, join(i))); err != nil {
+				return err
+			}
+		}
+		return t.warmed(0, load.Shape{}, func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, topics...) })
 	}
 }
 

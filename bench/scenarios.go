@@ -26,18 +26,10 @@ type scenario struct {
 	tool     string   // the program that drive needs
 	network  string   // by default "tcp"
 	tls      bool
-	backend  backend
+	proxied  bool // the backend echoes; otherwise it never reads
 	unpinned bool
 	procs    int
 }
-
-// A backend is what stands behind a proxy.
-type backend int
-
-const (
-	echoing backend = iota + 1
-	stalling
-)
 
 // framed is an echo of a 64-byte message that asks for the work named by op.
 func framed(codec string, op byte) load.Shape {
@@ -49,7 +41,8 @@ func framed(codec string, op byte) load.Shape {
 func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
-	return slices.Concat(echoScenarios(), workScenarios(), codecScenarios(), transportScenarios(), protocolScenarios())
+	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), codecScenarios(),
+		transportScenarios(), protocolScenarios())
 }
 
 func echoScenarios() []scenario {
@@ -112,6 +105,16 @@ func echoScenarios() []scenario {
 			about: "18,000 idle connections", once: true, servers: libraries, drive: idle(18000, echo(512)),
 			judged: []string{perConn}, target: lean},
 	}
+}
+
+// lightScenarios measure what it costs to wake up for one request.
+func lightScenarios() (set []scenario) {
+	for _, procs := range []int{1, 2, 8} {
+		set = append(set, scenario{name: fmt.Sprint("light/procs-", procs), title: fmt.Sprint("light load, GOMAXPROCS=", procs),
+			about: "5,000 evenly spaced requests/s of 16 B, over 5,000 connections", servers: list(wharfEcho, netGo, gnet, floor),
+			drive: paced(5000, echo(16), 5000), procs: procs, judged: []string{cpu}, target: "level with gnet", rivals: []string{"gnet"}})
+	}
+	return set
 }
 
 func workScenarios() []scenario {
@@ -194,7 +197,7 @@ func codecScenarios() []scenario {
 }
 
 func transportScenarios() []scenario {
-	secure := with(list(wharfEcho, netGo.as("crypto/tls")), "-tls-cert", "{dir}/tls.pem", "-tls-key", "{dir}/tls.pem")
+	secure := with(list(wharfEcho, netGo.as("crypto/tls")), certificate...)
 	proxies := with(list(ours("examples/proxy"), netGo.as("io.Copy"), haproxy), "-to", "{to}")
 	download := framed("lines", work.File)
 	download.Reply = fileContent()
@@ -217,15 +220,15 @@ func transportScenarios() []scenario {
 			servers: with(list(wharf, netGo, gnet), "-network", "udp"), drive: pingPong(64, echo(512)), target: "1.3× the best peer"},
 		{name: "proxy/round-trip", title: "TCP proxy, small requests",
 			about: "64 connections × 512 B; the backend shares the load's core", short: true,
-			backend: echoing, servers: proxies, drive: pingPong(64, echo(512)), target: copies},
+			proxied: true, servers: proxies, drive: pingPong(64, echo(512)), target: copies},
 		{name: "proxy/bulk", title: "TCP proxy, in bulk",
-			about: "8 connections × 1 MiB; the backend shares the load's core", backend: echoing,
+			about: "8 connections × 1 MiB; the backend shares the load's core", proxied: true,
 			servers: proxies, drive: pingPong(8, echo(1<<20).InMiB()), unit: "MiB", target: copies},
 		{name: "proxy/stalled", title: "TCP proxy, stalled backend",
-			about: "one connection floods a backend that never reads", backend: stalling, servers: proxies,
+			about: "one connection floods a backend that never reads", servers: proxies,
 			drive: stalled, judged: []string{growth}, target: "under 1 MiB"},
 		{name: "dial", title: "TCP proxy, short-lived connections",
-			about: "churn through the proxy: an accept and a dial per connection", backend: echoing, servers: proxies,
+			about: "churn through the proxy: an accept and a dial per connection", proxied: true, servers: proxies,
 			drive: churn(echo(16)), unit: "connection", judged: []string{cpu, rate}},
 		{name: "sendfile", title: "sending files", about: "16 connections fetch a 1 MiB file", unit: "MiB", drive: pingPong(16, download),
 			servers: with(list(wharf, netGo, nbio), "-codec", "lines", "-file", "{dir}/file"), judged: []string{cpu, rate}},

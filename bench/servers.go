@@ -52,6 +52,9 @@ func with(servers []server, args ...string) []server {
 	return servers
 }
 
+// certificate is the arguments that make a server speak TLS.
+var certificate = []string{"-tls-cert", "{dir}/tls.pem", "-tls-key", "{dir}/tls.pem"}
+
 func list(servers ...server) []server { return servers }
 
 var (

@@ -179,12 +179,9 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 		return s.pool(sc)
 	}
 	if sc.tool != "" {
-		err = s.need(sc.tool)
-	} else if sc.backend == echoing {
-		err = s.prepare(netGo)
-	}
-	if err != nil {
-		return nil, err
+		if err = s.need(sc.tool); err != nil {
+			return nil, err
+		}
 	}
 	r := s.newResult(sc)
 	servers := slices.DeleteFunc(slices.Clone(sc.servers), func(sv server) bool {
@@ -210,7 +207,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 			i := (turn + round) % len(servers) // nobody always goes first
 			if row := &r.Rows[i]; row.Error == "" && (round == 0 || !servers[i].once) {
 				s.progress("%s: round %d of %d, %s", r.Name, round+1, r.Rounds, row.Name)
-				sample, err := s.trial(sc, servers[i], &r, serverCores, loadCores)
+				sample, err := s.trial(sc, servers[i], &r, serverCores)
 				row.samples = append(row.samples, sample)
 				row.fail(err)
 			}
@@ -235,24 +232,12 @@ func (s *suite) twoCores() (first, last unix.CPUSet) {
 }
 
 // trial starts a fresh server, drives it and kills it.
-func (s *suite) trial(sc scenario, sv server, r *result, serverCores, loadCores unix.CPUSet) (sample, error) {
-	var to string
-	switch sc.backend {
-	case echoing:
-		p, at, err := s.launch(netGo, "tcp", "", loadCores)
-		if err != nil {
-			return nil, fmt.Errorf("the backend: %w", err)
-		}
-		defer p.stop()
-		to = at.Addr
-	case stalling: // the kernel accepts, and nobody reads
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer l.Close()
-		to = l.Addr().String()
+func (s *suite) trial(sc scenario, sv server, r *result, serverCores unix.CPUSet) (sample, error) {
+	behind, err := load.NewBackend()
+	if err != nil {
+		return nil, err
 	}
+	defer behind.Close()
 	var env []string
 	if r.Procs > 0 {
 		env = append(env, "GOMAXPROCS="+strconv.Itoa(r.Procs))
@@ -260,13 +245,16 @@ func (s *suite) trial(sc scenario, sv server, r *result, serverCores, loadCores 
 	if s.profile != "" && sv.role == subject {
 		env = append(env, "BENCH_PROFILE="+filepath.Join(s.profile, fileName(r.Name+"."+sv.name)))
 	}
-	p, target, err := s.launch(sv, cmp.Or(sc.network, "tcp"), to, serverCores, env...)
+	p, target, err := s.launch(sv, cmp.Or(sc.network, "tcp"), behind.Addr, serverCores, env...)
 	if err != nil {
 		return nil, err
 	}
 	defer p.stop()
 	if sc.tls {
 		target.TLS = s.tls
+	}
+	if sc.proxied {
+		target.Backend = behind
 	}
 	t := &trial{suite: s, server: p, target: target, sample: sample{}}
 	if t.clients, err = load.New(target); err != nil {

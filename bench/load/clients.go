@@ -32,6 +32,7 @@ const (
 type Target struct {
 	Network, Addr string
 	TLS           *tls.Config
+	Backend       *Backend // what the server forwards to, if that should echo
 }
 
 // Clients is a set of connections to one Target, driven from one goroutine.
@@ -49,6 +50,9 @@ type Clients struct {
 // New returns a set with no connections yet.
 func New(t Target) (*Clients, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err == nil && t.Backend != nil {
+		err = watchBackend(epoll, unix.EPOLL_CTL_ADD, t.Backend.listener, unix.EPOLLIN)
+	}
 	return &Clients{target: t, epoll: epoll, epoch: time.Now()}, err
 }
 
@@ -59,9 +63,14 @@ func (cs *Clients) Open(n int, s Shape) error {
 		if err != nil {
 			return err
 		}
-		c := &conn{fd: fd, shape: &s}
+		c := &conn{fd: fd, shape: &s, datagrams: cs.target.Network == "udp", answered: make([]bool, len(s.places))}
 		cs.conns = append(cs.conns, c)
-		if err = c.greet(cs.target.TLS, cs.buf[:]); err == nil {
+		if c.datagrams && s.parts > 1 { // the kernel cuts one send into the batch's datagrams
+			err = unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, len(s.Request)/s.parts)
+		} else {
+			err = c.greet(cs.target.TLS, cs.buf[:])
+		}
+		if err == nil {
 			err = cs.watch(unix.EPOLL_CTL_ADD, len(cs.conns)-1, unix.EPOLLIN|unix.EPOLLET)
 		}
 		if err == nil {
@@ -101,6 +110,7 @@ func (cs *Clients) begin(i int, request, reply []byte, since time.Duration) erro
 	c := cs.conns[i]
 	c.unsent, c.want, c.since = request, reply, since
 	c.turns++
+	clear(c.answered)
 	if len(reply) > 0 {
 		cs.busy++
 	}
@@ -125,19 +135,30 @@ func (cs *Clients) send(i int) error {
 	return cs.watch(unix.EPOLL_CTL_MOD, i, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLET)
 }
 
-// poll returns no events when it is interrupted.
-func (cs *Clients) poll(millis int) []unix.EpollEvent {
+// poll serves the backend's events, and returns the clients'. It returns none when it is interrupted.
+func (cs *Clients) poll(millis int) ([]unix.EpollEvent, error) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(cs.epoll),
 		uintptr(unsafe.Pointer(&cs.events[0])), uintptr(len(cs.events)), uintptr(millis), 0, 0)
 	if errno != 0 {
-		return nil
+		return nil, nil
 	}
-	return cs.events[:n]
+	clients := cs.events[:0]
+	for _, e := range cs.events[:n] {
+		if e.Fd >= 0 {
+			clients = append(clients, e)
+		} else if err := cs.target.Backend.serve(cs.epoll, int(^e.Fd), cs.buf[:]); err != nil {
+			return nil, fmt.Errorf("the backend: %w", err)
+		}
+	}
+	return clients, nil
 }
 
 // step polls once, and calls done for each connection whose reply became whole.
 func (cs *Clients) step(millis int, done func(i int, now time.Duration) error) error {
-	events := cs.poll(millis)
+	events, err := cs.poll(millis)
+	if err != nil {
+		return err
+	}
 	if now := cs.now(); len(events) > 0 || cs.busy == 0 {
 		cs.heard = now
 	} else if now-cs.heard > patience {

@@ -23,6 +23,11 @@ type conn struct {
 	since        time.Duration
 	turns        int  // requests begun in this run
 	watchesOut   bool // EPOLLOUT is asked for only after a short write
+	datagrams    bool
+
+	// For replies in any order. Only the length of want counts then.
+	answered []bool // by place in the batch
+	partial  []byte // the start of a reply that a read cut
 }
 
 // dial connects the index-th socket of a run.
@@ -121,14 +126,46 @@ func (c *conn) receive(buf []byte) error {
 		if err != nil {
 			return err
 		}
-		if !bytes.HasPrefix(c.want, buf[:n]) {
-			return fmt.Errorf("%w: got %.40q, want %.40q", ErrWrongBytes, buf[:n], c.want)
+		if err = c.check(buf[:n]); err != nil {
+			return err
 		}
 		c.want = c.want[n:]
-		if n == 0 || len(c.want) == 0 || c.tls == nil && n < len(buf) {
+		drained := n == 0 || c.tls == nil && !c.datagrams && n < len(buf)
+		if drained || len(c.want) == 0 {
 			return nil
 		}
 	}
+}
+
+// check accepts got if it is the next of what is due or, where the order is free, if each reply in
+// it answers a request that is still open.
+func (c *conn) check(got []byte) error {
+	places := c.shape.places
+	if places == nil || len(got) > len(c.want) {
+		if !bytes.HasPrefix(c.want, got) {
+			return fmt.Errorf("%w: got %.40q, want %.40q", ErrWrongBytes, got, c.want)
+		}
+		return nil
+	}
+	size := len(c.shape.Reply) / len(places)
+	if c.datagrams && len(got) != 0 && len(got) != size {
+		return fmt.Errorf("%w: a datagram of %d bytes, not %d", ErrWrongBytes, len(got), size)
+	}
+	for len(c.partial)+len(got) >= size {
+		n := size - len(c.partial)
+		reply := got[:n]
+		if len(c.partial) > 0 {
+			reply = append(c.partial, reply...)
+			c.partial = reply[:0]
+		}
+		place, asked := places[string(reply)]
+		if !asked || c.answered[place] {
+			return fmt.Errorf("%w: no open request has the reply %.40q", ErrWrongBytes, reply)
+		}
+		c.answered[place], got = true, got[n:]
+	}
+	c.partial = append(c.partial, got...)
+	return nil
 }
 
 // socket is the net.Conn that crypto/tls needs. Writes wait, and so do reads while waits is set;

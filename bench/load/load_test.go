@@ -50,7 +50,7 @@ func TestEveryRunDetectsWrongBytes(t *testing.T) {
 	for name, run := range map[string]func(*Clients) (*Result, error){
 		"ping-pong": func(cs *Clients) (*Result, error) { return cs.PingPong(time.Minute) },
 		"paced":     func(cs *Clients) (*Result, error) { return cs.Paced(time.Minute, 100) },
-		"fanout":    func(cs *Clients) (*Result, error) { return cs.Fanout(time.Minute, shape) },
+		"fanout":    func(cs *Clients) (*Result, error) { return cs.Fanout(time.Minute, Topic{Shape: shape, Members: 1}) },
 		"churn":     func(cs *Clients) (*Result, error) { return cs.Churn(time.Minute, shape) },
 		"flood":     func(cs *Clients) (*Result, error) { return cs.Flood(time.Minute) },
 	} {

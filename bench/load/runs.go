@@ -85,25 +85,42 @@ func (cs *Clients) Paced(d time.Duration, rate float64) (*Result, error) {
 	return r, cs.drain(done)
 }
 
-// Fanout sends s.Request on the first connection and awaits s.Reply on all, over and over for d.
-func (cs *Clients) Fanout(d time.Duration, s Shape) (*Result, error) {
+// Topic is a publisher and those who get what it sends. Connections are numbered as they were opened.
+type Topic struct {
+	Shape          Shape
+	Publisher      int
+	First, Members int // the members are consecutive, and may include the publisher
+}
+
+// Fanout sends each topic's Request from its publisher and awaits its Reply on all its members, over
+// and over for d. No topic waits for another.
+func (cs *Clients) Fanout(d time.Duration, topics ...Topic) (*Result, error) {
 	r, start := new(Result), cs.now()
-	for now := start; now-start <= d; now = cs.now() {
-		request := s.Request
-		for i := range cs.conns {
-			if err := cs.begin(i, request, s.Reply, now); err != nil {
-				return nil, err
+	topicOf, awaited := make([]int, len(cs.conns)), make([]int, len(topics))
+	publish := func(k int, now time.Duration) error {
+		t := &topics[k]
+		for i := t.First; i < t.First+t.Members; i++ {
+			topicOf[i] = k
+			if err := cs.begin(i, nil, t.Shape.Reply, now); err != nil {
+				return err
 			}
-			request = nil
 		}
-		if err := cs.drain(func(_ int, end time.Duration) error {
-			r.add(&s, end-now, end-start)
-			return nil
-		}); err != nil {
+		awaited[k], cs.conns[t.Publisher].unsent = t.Members, t.Shape.Request
+		return cs.send(t.Publisher)
+	}
+	for k := range topics {
+		if err := publish(k, cs.now()); err != nil {
 			return nil, err
 		}
 	}
-	return r, nil
+	return r, cs.drain(func(i int, now time.Duration) error {
+		k := topicOf[i]
+		r.add(&topics[k].Shape, now-cs.conns[i].since, now-start)
+		if awaited[k]--; awaited[k] > 0 || now-start >= d {
+			return nil
+		}
+		return publish(k, now)
+	})
 }
 
 // Churn connects, makes one exchange and resets, a batch at a time, for d. It records no latency.
@@ -132,7 +149,11 @@ func (cs *Clients) Flood(d time.Duration) (*Result, error) {
 	}
 	r := new(Result)
 	for start := cs.now(); r.Main.Elapsed < d; r.Main.Elapsed = cs.now() - start {
-		for _, e := range cs.poll(10) {
+		events, err := cs.poll(10)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range events {
 			fd, at := cs.conns[e.Fd].fd, &at[e.Fd]
 			if e.Events != unix.EPOLLOUT {
 				n, err := transfer(unix.SYS_RECVFROM, fd, cs.buf[:])

@@ -13,6 +13,9 @@ type Shape struct {
 	Request, Reply []byte
 	Units          float64 // what one exchange counts for: requests, or MiB
 	Slow           bool
+
+	parts  int            // how many requests Batch joined
+	places map[string]int // each reply's place in the batch, if they may come in any order
 }
 
 // Greeting is a connection's first exchange, whose answer is known only by its ends.
@@ -40,6 +43,27 @@ func (s Shape) Pipelined(depth int) Shape {
 	return s
 }
 
+// Batch sends the requests of several shapes in one write, after the first one's greeting. They must
+// be of one size, and so must their replies.
+func Batch(parts []Shape) Shape {
+	s := Shape{Hello: parts[0].Hello, parts: len(parts)}
+	for _, part := range parts {
+		s.Request, s.Reply = append(s.Request, part.Request...), append(s.Reply, part.Reply...)
+		s.Units += part.Units
+	}
+	return s
+}
+
+// InAnyOrder lets the replies to a Batch come in any order, each exactly once. No two may be equal.
+func (s Shape) InAnyOrder() Shape {
+	s.places = map[string]int{}
+	replies, size := string(s.Reply), len(s.Reply)/s.parts
+	for place := range s.parts {
+		s.places[replies[place*size:][:size]] = place
+	}
+	return s
+}
+
 // InMiB counts the size of the replies in place of their number.
 func (s Shape) InMiB() Shape {
 	s.Units = float64(len(s.Reply)) / (1 << 20)
@@ -51,18 +75,21 @@ func HTTP(path, body string) Shape {
 	return Shape{Hello: Greeting{"GET " + path + " HTTP/1.1\r\nHost: localhost\r\n\r\n", "HTTP/1.1 200 ", body}}
 }
 
-// WebSocket upgrades, then expects a binary message of 126 to 65,535 bytes back in one frame.
+// WebSocket upgrades, then expects a binary message of up to 65,535 bytes back in one frame.
 func WebSocket(payload []byte) Shape {
 	mask, masked := []byte{0x12, 0x34, 0x56, 0x78}, bytes.Clone(payload)
 	for i := range masked {
 		masked[i] ^= mask[i%4]
 	}
-	size := binary.BigEndian.AppendUint16(nil, uint16(len(payload)))
+	size := []byte{byte(len(payload))}
+	if len(payload) > 125 {
+		size = binary.BigEndian.AppendUint16([]byte{126}, uint16(len(payload)))
+	}
 	return Shape{
 		Hello: Greeting{"GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
 			"Sec-WebSocket-Key: d2hhcmYgYmVuY2htYXJrcw==\r\nSec-WebSocket-Version: 13\r\n\r\n", "HTTP/1.1 101 ", "\r\n\r\n"},
-		Request: slices.Concat([]byte{0x82, 0x80 | 126}, size, mask, masked),
-		Reply:   slices.Concat([]byte{0x82, 126}, size, payload),
+		Request: slices.Concat([]byte{0x82, 0x80 | size[0]}, size[1:], mask, masked),
+		Reply:   slices.Concat([]byte{0x82}, size, payload),
 		Units:   1,
 	}
 }

@@ -4,10 +4,12 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"runtime"
 
@@ -18,7 +20,7 @@ func main() { work.Main(run) }
 
 func run(o work.Options) error {
 	if o.Network == "udp" {
-		return datagrams(o.Addr)
+		return datagrams(o)
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // it costs time at every accept
@@ -35,7 +37,13 @@ func run(o work.Options) error {
 	}
 	app := work.NewApp(o)
 	handle := func(c net.Conn) { serve(c, app) }
-	if o.To != "" {
+	if o.Service != "" {
+		s, err := newService(o)
+		if err != nil {
+			return err
+		}
+		handle = func(c net.Conn) { s.serve(c, o.WebSocket) }
+	} else if o.To != "" {
 		handle = func(c net.Conn) { proxy(c, o.To) }
 	}
 	start := func(c net.Conn) { go handle(c) }
@@ -129,22 +137,37 @@ func proxy(client net.Conn, to string) {
 	<-done
 }
 
-func datagrams(addr string) error {
-	pc, err := net.ListenPacket("udp", addr)
+func datagrams(o work.Options) error {
+	pc, err := net.ListenPacket("udp", o.Addr)
 	if err != nil {
 		return err
 	}
 	c, failed := pc.(*net.UDPConn), make(chan error)
+	if err = c.SetReadBuffer(4 << 20); err != nil {
+		return err
+	}
+	reply := func(data []byte, to netip.AddrPort) {
+		if _, err := c.WriteToUDPAddrPort(data, to); err != nil {
+			failed <- err
+		}
+	}
+	handle := reply
+	if o.Service == work.Workers {
+		writers := work.Writers()
+		handle = func(data []byte, from netip.AddrPort) {
+			kept := bytes.Clone(data)
+			writers <- func() { reply(kept, from) }
+		}
+	}
 	for range runtime.GOMAXPROCS(0) {
 		go func() {
 			for buf := make([]byte, 64<<10); ; {
 				n, from, err := c.ReadFromUDPAddrPort(buf)
-				if err == nil {
-					_, err = c.WriteToUDPAddrPort(buf[:n], from)
-				}
 				if err != nil {
 					failed <- err
+					return
 				}
+				handle(buf[:n], from)
 			}
 		}()
 	}

@@ -1,14 +1,17 @@
 // Command wharf runs those of the suite's wharf servers for which there is no example. With
 // -variant leader it uses leader/follower dispatch. With -variant read or parts its echo loops on
-// Read, or writes each reply in two parts.
+// Read, or writes each reply in two parts. -sets gives the number of SelectSets.
 package main
 
 import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
+	"flag"
 	"io"
+	"log/slog"
 	"os"
 	"time"
 
@@ -19,10 +22,13 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-func main() { work.Main(run) }
-
-func run(o work.Options) error {
+func main() {
 	var config reactor.Config
+	flag.IntVar(&config.SelectSets, "sets", 0, "number of SelectSets; 0 is the library's default")
+	work.Main(func(o work.Options) error { return run(config, o) })
+}
+
+func run(config reactor.Config, o work.Options) error {
 	if o.Variant == "leader" {
 		config.Dispatch = reactor.LeaderFollower
 	}
@@ -31,15 +37,52 @@ func run(o work.Options) error {
 		return err
 	}
 	if o.Network == "udp" {
-		echo := datagram.HandlerFunc(func(p *datagram.Packet) error { return p.Reply(p.Data) })
-		_, err = r.ListenPacket(o.Network, o.Addr, datagram.Protocol{Handler: echo})
+		_, err = r.ListenPacket(o.Network, o.Addr, datagram.Protocol{Handler: packets(o)})
 	} else {
-		_, err = r.Listen(o.Network, o.Addr, protocol(o))
+		err = listen(r, o)
 	}
 	if err != nil {
 		return err
 	}
 	return r.Serve(context.Background())
+}
+
+func listen(r *reactor.Reactor, o work.Options) error {
+	var p endpoint.Protocol
+	if o.Service == "" {
+		p = protocol(o)
+	} else if s, err := newService(r, o); err != nil {
+		return err
+	} else if o.WebSocket {
+		p = s.overWebSocket()
+	} else {
+		p = s.overLines()
+	}
+	if o.Cert != "" {
+		cert, err := tls.LoadX509KeyPair(o.Cert, o.Key)
+		if err != nil {
+			return err
+		}
+		p.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
+	}
+	_, err := r.Listen(o.Network, o.Addr, p)
+	return err
+}
+
+func packets(o work.Options) datagram.HandlerFunc {
+	if o.Service != work.Workers {
+		return func(p *datagram.Packet) error { return p.Reply(p.Data) }
+	}
+	writers := work.Writers()
+	return func(p *datagram.Packet) error {
+		kept, from := bytes.Clone(p.Data), p.Peer()
+		writers <- func() {
+			if err := from.Send(kept); err != nil {
+				slog.Error("replying", "err", err)
+			}
+		}
+		return nil
+	}
 }
 
 func protocol(o work.Options) endpoint.Protocol {

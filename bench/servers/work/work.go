@@ -33,7 +33,8 @@ const MaxMessage = 2 << 20
 
 // Options are the flags that every server takes.
 type Options struct {
-	Network, Addr, Codec, Variant, File, Cert, Key, To string
+	Network, Addr, Codec, Variant, File, Cert, Key, To, Service string
+	WebSocket                                                   bool
 }
 
 // Main parses the flags and runs serve, which returns only if it fails.
@@ -47,6 +48,8 @@ func Main(serve func(Options) error) {
 	flag.StringVar(&o.Cert, "tls-cert", "", "certificate file")
 	flag.StringVar(&o.Key, "tls-key", "", "key file")
 	flag.StringVar(&o.To, "to", "", "backend to proxy to")
+	flag.StringVar(&o.Service, "service", "", "rpc, workers, do, mux, relay or broker")
+	flag.BoolVar(&o.WebSocket, "websocket", false, "serve the -service over WebSocket")
 	flag.Parse()
 	slog.Error("stopped", "err", serve(o))
 	os.Exit(1)
