@@ -109,10 +109,12 @@ func echoScenarios() []scenario {
 
 // lightScenarios measure what it costs to wake up for one request.
 func lightScenarios() (set []scenario) {
+	// gnet can cost twice as much here when it has a loop for every P, so it also runs with one.
+	servers := list(wharfEcho, netGo, gnet, gnet.as("gnet-one-loop", "-variant", "one-loop"), floor)
 	for _, procs := range []int{1, 2, 8} {
 		set = append(set, scenario{name: fmt.Sprint("light/procs-", procs), title: fmt.Sprint("light load, GOMAXPROCS=", procs),
-			about: "5,000 evenly spaced requests/s of 16 B, over 5,000 connections", servers: list(wharfEcho, netGo, gnet, floor),
-			drive: paced(5000, echo(16), 5000), procs: procs, judged: []string{cpu}, target: "level with gnet", rivals: []string{"gnet"}})
+			about: "5,000 evenly spaced requests/s of 16 B, over 5,000 connections", servers: servers,
+			drive: paced(5000, echo(16), 5000), procs: procs, judged: []string{cpu}, target: "level with the better gnet"})
 	}
 	return set
 }

@@ -1,5 +1,6 @@
 // Command gnet runs the suite's servers on gnet: in its event loops, or with -variant ants on its
-// worker pool, one job per connection at a time so that replies keep their order.
+// worker pool, one job per connection at a time so that replies keep their order. With -variant
+// one-loop it has one event loop, not one for each P.
 package main
 
 import (
@@ -16,7 +17,11 @@ import (
 func main() {
 	work.Main(func(o work.Options) error {
 		s := &server{app: work.NewApp(o), offload: o.Variant == "ants"}
-		return gnet.Run(s, o.Network+"://"+o.Addr, gnet.WithNumEventLoop(runtime.GOMAXPROCS(0)))
+		loops := runtime.GOMAXPROCS(0)
+		if o.Variant == "one-loop" {
+			loops = 1
+		}
+		return gnet.Run(s, o.Network+"://"+o.Addr, gnet.WithNumEventLoop(loops))
 	})
 }
 
