@@ -113,6 +113,32 @@ C
 	}
 }
 
+func TestEveryServiceAnswersOnEveryTransport(t *testing.T) {
+	const services = `^((rpc|mux|relay)/(1|16-tls|200-ws)|workers/16|do/16|broker/.*|udp/workers)$`
+	var out strings.Builder
+	require.NoError(t, execute([]string{"-rounds", "1", "-time", "1ms", "-run", services}, &out))
+	assert.Equal(t, 14, strings.Count(out.String(), "Target: "))
+	assert.NotContains(t, out.String(), "failed")
+}
+
+func TestAgainstBuildsOnTheOtherCheckoutsLibrary(t *testing.T) {
+	run := func(other string) string {
+		var out strings.Builder
+		args := strings.Fields("-rounds 1 -time 1ms -servers ^wharf$ -run ^(rpc/1|echo/256)$ -sets 2 -against")
+		require.NoError(t, execute(append(args, other), &out))
+		return out.String()
+	}
+	out := run(root)
+	assert.Contains(t, out, "against the other checkout")
+	assert.Contains(t, out, "echo/256 (wharf-sets-2)")
+	assert.NotContains(t, out, "failed")
+
+	empty := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(empty, "go.mod"), []byte("module github.com/wharf/wharf\n"), 0o600))
+	t.Setenv("GOPROXY", "off")
+	assert.Equal(t, 2, strings.Count(run(empty), "wharf@other failed"))
+}
+
 func TestRunsMergeIntoOneFileAndOutliveAFailedServer(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "results.json")
 	for _, name := range []string{"echo/256", "churn", "echo/256"} {

@@ -3,6 +3,8 @@
 //	go run .                                a short set, in a few minutes
 //	go run . -list                          every scenario, its servers and its target
 //	go run . -run '^echo/256$' -profile .   one scenario, with CPU and mutex profiles of wharf
+//	go run . -run ^rpc/ -against ../../old  beside the same servers on another checkout's library
+//	go run . -run ^mux/16 -sets 1,2         with other numbers of SelectSets too
 //	go run . -full -json results.json       everything, merged into a file scenario by scenario
 //	go run . -report -json results.json     redraw the tables and charts of docs/performance.md
 //
@@ -30,9 +32,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,6 +50,8 @@ type options struct {
 	duration                   time.Duration
 	memory                     uint64
 	json, floor, profile       string
+	against                    string
+	sets                       []int
 }
 
 func main() {
@@ -73,6 +79,22 @@ func parse(args []string) (o options, pages []string, err error) {
 	flags.StringVar(&o.json, "json", "", "merge the results into this `file`")
 	flags.StringVar(&o.floor, "floor", "", "also measure this bare epoll `program`, run as: program 127.0.0.1:PORT [http]")
 	flags.StringVar(&o.profile, "profile", "", "write wharf's CPU and mutex profiles to this `folder`; they slow it")
+	flags.Func("against", "also measure wharf's servers on the library in this other `checkout`", func(s string) (err error) {
+		if o.against, err = filepath.Abs(s); err == nil {
+			_, err = os.Stat(filepath.Join(o.against, "go.mod"))
+		}
+		return err
+	})
+	flags.Func("sets", "also measure wharf with each of these `numbers` of SelectSets, such as 1,4", func(s string) error {
+		for field := range strings.SplitSeq(s, ",") {
+			n, err := strconv.Atoi(strings.TrimSpace(field))
+			if err != nil || n < 1 {
+				return fmt.Errorf("%q is not a positive number", field)
+			}
+			o.sets = append(o.sets, n)
+		}
+		return nil
+	})
 	switch err = flags.Parse(args); {
 	case o.rounds < 1 || o.duration <= 0 || o.memory == 0 || o.procs < 0:
 		err = errors.New("-rounds, -time and -memory must be positive, and -procs not negative")
@@ -80,6 +102,8 @@ func parse(args []string) (o options, pages []string, err error) {
 		err = errors.New("-report needs -json")
 	case o.profile != "" && o.json != "":
 		err = errors.New("-profile slows wharf, so its figures cannot be saved with -json")
+	case (o.against != "" || o.sets != nil) && o.json != "":
+		err = errors.New("-against and -sets are for experiments, so their figures cannot be saved with -json")
 	case !o.report && flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q; pick scenarios with -run", flags.Arg(0))
 	case o.profile != "":

@@ -102,6 +102,7 @@ type ratio struct {
 	Ahead    int                `json:"rounds_ahead"` // of the best peer, or level with it
 	Rounds   int                `json:"rounds"`
 	ToRivals map[string]float64 `json:"to_rivals,omitempty"`
+	ToOther  float64            `json:"-"` // to the same server in another checkout
 	ToFloor  float64            `json:"to_floor,omitempty"`
 	Overhead float64            `json:"overhead,omitempty"` // wharf's CPU above the floor's, as a share of the best peer's
 }
@@ -142,6 +143,9 @@ func (r *result) compare(own row, metric string) ratio {
 	peers, floors := r.measured(peer, metric), r.measured(limit, metric)
 	if len(floors) > 0 {
 		q.ToFloor = own.against(floors[0], metric)
+	}
+	if other := r.row(own.Name + otherSuffix); len(other.samples) > 0 {
+		q.ToOther = own.against(other, metric)
 	}
 	if len(peers) == 0 {
 		return q

@@ -1,15 +1,20 @@
 package main
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+	"strconv"
+)
 
 // A role says what a server's figures are compared with.
 type role string
 
 const (
-	subject role = "wharf"
-	peer    role = "peer"      // another Go server
-	limit   role = "floor"     // the least that an epoll server can do
-	outside role = "reference" // a well-known server in another language
+	subject  role = "wharf"
+	baseline role = "baseline"  // wharf as another checkout has it
+	peer     role = "peer"      // another Go server
+	limit    role = "floor"     // the least that an epoll server can do
+	outside  role = "reference" // a well-known server in another language
 )
 
 // server is one contender. In its arguments {addr}, {port}, {to} and {dir} stand for its address,
@@ -22,6 +27,7 @@ type server struct {
 	pkg     string // a Go program's folder, from the repository's root; or
 	program string // an installed program
 	args    []string
+	library string // the checkout that pkg is built against, if not this one
 }
 
 func (s server) as(name string, args ...string) server {
@@ -51,6 +57,32 @@ func with(servers []server, args ...string) []server {
 	}
 	return servers
 }
+
+// contenders returns the servers that the flags pick from a scenario's, and those that they add.
+func (o options) contenders(listed []server) (servers []server) {
+	for _, sv := range listed {
+		if !o.servers.MatchString(sv.name) || sv.role == limit && o.floor == "" {
+			continue
+		}
+		servers = append(servers, sv)
+		if sv.role == subject && o.against != "" {
+			other := sv.as(sv.name + otherSuffix)
+			other.role, other.library = baseline, o.against
+			servers = append(servers, other)
+		}
+		// Of the examples, only echo has a twin that takes -sets: the suite's own server, with no codec.
+		if sv.pkg == wharf.pkg || sv.pkg == wharfEcho.pkg && sv.name == wharfEcho.name {
+			sv.pkg = wharf.pkg
+			for _, n := range o.sets {
+				servers = append(servers, sv.as(fmt.Sprint(sv.name, "-sets-", n), "-sets", strconv.Itoa(n)))
+			}
+		}
+	}
+	return servers
+}
+
+// otherSuffix ends the name of a baseline.
+const otherSuffix = "@other"
 
 // certificate is the arguments that make a server speak TLS.
 var certificate = []string{"-tls-cert", "{dir}/tls.pem", "-tls-key", "{dir}/tls.pem"}

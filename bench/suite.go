@@ -55,7 +55,7 @@ type suite struct {
 	results  *results
 	progress func(format string, args ...any)
 	dir, bin string           // fixtures, and the servers that were built
-	built    map[string]error // by package
+	built    map[string]error // by binary
 	cores    unix.CPUSet      // all that the suite was given
 	tls      *tls.Config
 	commit   string
@@ -104,37 +104,57 @@ func (s *suite) certify() ([]byte, error) {
 	return pair, errors.Join(certErr, keyErr)
 }
 
-func goTool(dir string, args ...string) error {
+func goTool(dir string, env []string, args ...string) error {
 	cmd := exec.Command("go", args...)
-	cmd.Dir = filepath.Join(root, dir)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w: %s", dir, err, gist(string(out)))
 	}
 	return nil
 }
 
-func (s *suite) binary(pkg string) string {
-	return filepath.Join(s.bin, strings.ReplaceAll(pkg, "/", "-"))
+func (s *suite) binary(sv server) string {
+	name := strings.ReplaceAll(sv.pkg, "/", "-")
+	if sv.library != "" {
+		name += otherSuffix
+	}
+	return filepath.Join(s.bin, name)
+}
+
+// source returns where a server is built, and in what environment. Against another checkout, the
+// examples are that checkout's, and a workspace gives the suite's own servers its library.
+func (s *suite) source(sv server) (dir string, env []string, err error) {
+	if sv.library == "" || !strings.HasPrefix(sv.pkg, "bench/") {
+		return filepath.Join(cmp.Or(sv.library, root), sv.pkg), nil, nil
+	}
+	here, err := os.Getwd()
+	workspace := filepath.Join(s.dir, "go.work")
+	err = errors.Join(err, os.RemoveAll(workspace), goTool(s.dir, nil, "work", "init", here, sv.library))
+	return filepath.Join(root, sv.pkg), []string{"GOWORK=" + workspace}, err
 }
 
 // build compiles a server in its own module, with the probe laid over it, and notes what it uses.
-func (s *suite) build(pkg string) error {
-	s.progress("building %s", pkg)
+func (s *suite) build(sv server) error {
+	s.progress("building %s", sv.pkg)
+	dir, env, err := s.source(sv)
+	if err != nil {
+		return err
+	}
 	overlay := filepath.Join(s.dir, "overlay.json")
 	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {"bench_probe.go": filepath.Join(s.dir, "probe.go")}})
 	if err = errors.Join(err, os.WriteFile(overlay, mapping, 0o600)); err != nil {
 		return err
 	}
-	if err = goTool(pkg, "build", "-buildvcs=false", "-overlay", overlay, "-o", s.binary(pkg)); err != nil {
+	if err = goTool(dir, env, "build", "-buildvcs=false", "-overlay", overlay, "-o", s.binary(sv)); err != nil {
 		return err
 	}
-	info, err := buildinfo.ReadFile(s.binary(pkg))
+	info, err := buildinfo.ReadFile(s.binary(sv))
 	if err != nil {
 		return err
 	}
 	compared := regexp.MustCompile(`/(ants|gnet|nbio|netpoll|fasthttp|gws|websocket|redcon)(/v\d)?$`)
 	for _, dep := range info.Deps {
-		if compared.MatchString(dep.Path) {
+		if compared.MatchString(dep.Path) && sv.role != baseline {
 			s.results.Versions[strings.TrimPrefix(dep.Path, "github.com/")] = dep.Version
 		}
 	}
@@ -146,10 +166,11 @@ func (s *suite) prepare(sv server) error {
 	if sv.program != "" {
 		return s.need(sv.program)
 	}
-	if _, tried := s.built[sv.pkg]; !tried && sv.pkg != "" {
-		s.built[sv.pkg] = s.build(sv.pkg)
+	binary := s.binary(sv)
+	if _, tried := s.built[binary]; !tried && sv.pkg != "" {
+		s.built[binary] = s.build(sv)
 	}
-	return s.built[sv.pkg]
+	return s.built[binary]
 }
 
 func (s *suite) newResult(sc scenario) result {
@@ -184,9 +205,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 		}
 	}
 	r := s.newResult(sc)
-	servers := slices.DeleteFunc(slices.Clone(sc.servers), func(sv server) bool {
-		return !s.servers.MatchString(sv.name) || sv.role == limit && s.floor == ""
-	})
+	servers := s.contenders(sc.servers)
 	if len(servers) == 0 {
 		return nil, nil
 	}
@@ -286,7 +305,7 @@ func (s *suite) launch(sv server, network, to string, cores unix.CPUSet, env ...
 	_, port, _ := strings.Cut(addr, ":")
 	cmd := exec.Command(cmp.Or(sv.program, s.floor))
 	if sv.pkg != "" {
-		cmd = exec.Command(s.binary(sv.pkg))
+		cmd = exec.Command(s.binary(sv))
 	}
 	fill := strings.NewReplacer("{addr}", addr, "{port}", port, "{to}", to, "{dir}", s.dir)
 	for _, arg := range sv.args {

@@ -118,6 +118,9 @@ func (r *result) detail(terminal bool) string {
 				parts = append(parts, fmt.Sprintf("%s as good as %s", times(by), rival))
 			}
 		}
+		if q.ToOther > 0 {
+			parts = append(parts, times(q.ToOther)+" as good as in the other checkout")
+		}
 		if q.ToFloor > 0 {
 			parts = append(parts, fmt.Sprintf("%.2f of the floor", q.ToFloor))
 		}
@@ -138,7 +141,8 @@ func (r *result) detail(terminal bool) string {
 
 // summary has a line for each ratio that keep accepts.
 func summary(set []result, keep func(result, ratio) bool) table {
-	t := table{{"work", "scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor"}}
+	t := table{{"work", "scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor", "against the other checkout"}}
+	var anyOther bool
 	for _, r := range set {
 		for _, q := range r.Ratios {
 			if !keep(r, q) {
@@ -152,7 +156,13 @@ func summary(set []result, keep func(result, ratio) bool) table {
 				best = r.row(q.Peer).cell(q.Metric, false) + " " + r.row(q.Peer).title()
 			}
 			t = append(t, []string{r.Title, name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best,
-				times(q.ToPeer), q.score(), times(q.ToFloor)})
+				times(q.ToPeer), q.score(), times(q.ToFloor), times(q.ToOther)})
+			anyOther = anyOther || q.ToOther > 0
+		}
+	}
+	if !anyOther {
+		for i, cells := range t {
+			t[i] = cells[:len(cells)-1]
 		}
 	}
 	return t

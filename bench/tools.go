@@ -196,7 +196,7 @@ func traced(n int, s load.Shape) driver {
 // benchmark that names no contender is wharf's.
 func (s *suite) pool(sc scenario) ([]result, error) {
 	binary := filepath.Join(s.bin, "poolbench")
-	if err := goTool("bench/poolbench", "test", "-c", "-o", binary); err != nil {
+	if err := goTool("poolbench", nil, "test", "-c", "-o", binary); err != nil {
 		return nil, err
 	}
 	line := regexp.MustCompile(`(?m)^Benchmark(\w+(?:/\w+=\w+)*)(?:/(\w+))?(?:-\d+)?\s+\d+\s+([\d.]+) ns/op.*\s(\d+) allocs/op`)

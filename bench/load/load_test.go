@@ -3,6 +3,7 @@ package load
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // connect returns clients of a server that passes all that it reads through reply; nil hangs up.
@@ -75,6 +77,39 @@ func TestSurplusBytesAWrongGreetingAndAHangUpAreErrors(t *testing.T) {
 	assert.ErrorIs(t, connect(t, twice).Open(1, Echo(Text(16))), ErrWrongBytes)
 	assert.ErrorIs(t, connect(t, twice).Open(1, HTTP("/", "hello")), ErrWrongBytes)
 	assert.ErrorIs(t, connect(t, func([]byte) []byte { return nil }).Open(1, Echo(Text(16))), ErrClosed)
+}
+
+func TestRepliesInAnyOrderMustEachComeOnce(t *testing.T) {
+	shape := Batch([]Shape{Echo([]byte("one\n")), Echo([]byte("two\n")), Echo([]byte("six\n"))}).InAnyOrder()
+	for replies, want := range map[string]error{
+		"six\none\ntwo\n":  nil,
+		"six\none\nsix\n":  ErrWrongBytes,
+		"six\none\nten\n":  ErrWrongBytes,
+		"one\ntwo\nsix\nx": ErrWrongBytes,
+	} {
+		for cut := 1; cut <= len(replies); cut++ {
+			c := conn{shape: &shape, want: shape.Reply, answered: make([]bool, 3)}
+			var err error
+			for piece := range slices.Chunk([]byte(replies), cut) {
+				if err = c.check(piece); err != nil {
+					break
+				}
+				c.want = c.want[len(piece):]
+			}
+			assert.ErrorIs(t, err, want, "%q in pieces of %d", replies, cut)
+		}
+	}
+}
+
+func TestTheBackendEchoesMoreThanItsSocketTakes(t *testing.T) {
+	backend, err := NewBackend()
+	require.NoError(t, err)
+	defer backend.Close()
+	require.NoError(t, unix.SetsockoptInt(backend.listener, unix.SOL_SOCKET, unix.SO_SNDBUF, 32<<10))
+	cs, err := New(Target{Network: "tcp", Addr: backend.Addr, Backend: backend})
+	require.NoError(t, err)
+	defer cs.Close()
+	require.NoError(t, cs.Open(2, Echo(Text(512<<10))))
 }
 
 func TestPingPongCountsExactlyWhatTheServerEchoed(t *testing.T) {

@@ -3,7 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"io"
+	"errors"
 	"net"
 	"runtime"
 	"sync"
@@ -88,7 +88,7 @@ func nextMessage(r *bufio.Reader, header []byte) ([]byte, error) {
 		return nil, err
 	}
 	if !h.Fin || !h.Masked || h.OpCode != ws.OpBinary {
-		return nil, io.ErrUnexpectedEOF
+		return nil, errors.New("not a whole, masked, binary message")
 	}
 	payload, err := r.Peek(int(h.Length))
 	if err != nil {

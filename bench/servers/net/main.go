@@ -1,5 +1,6 @@
 // Command net runs the suite's servers on package net: a goroutine per connection, or with
-// -variant pool a fixed pool of 200 that each serve one connection at a time.
+// -variant pool a fixed pool of 200 that each serve one connection at a time. With -service, each
+// connection also has a writer goroutine.
 package main
 
 import (
