@@ -1,0 +1,241 @@
+package state
+
+import (
+	"cmp"
+	"time"
+)
+
+const (
+	// DefaultWriteTimeout also bounds the waits that must end when the user has set none.
+	DefaultWriteTimeout = 30 * time.Second
+	// cutPipeTime is how long the rest of a cut stream may wait for a peer that is not
+	// reading. The reset must pass even while both directions of a Pipe are full.
+	cutPipeTime = time.Second
+	// greetingTime is how long a shutdown waits for a new peer that has said nothing.
+	greetingTime = time.Second
+
+	// Closing a socket with unread input sends a reset, which can cost the peer replies that
+	// it has not read yet. So the descriptor is kept until the peer has taken everything and
+	// has closed, or been silent for quietTime, or kept sending for lingerTime.
+	quietTime, lingerTime = 250 * time.Millisecond, 5 * time.Second
+
+	// samples is how often, within one timeout, the transport is asked whether the peer has
+	// taken output. A timeout may be late by that fraction of itself, and is never early.
+	samples = 8
+	// never is the longest timeout. Users write the largest Duration, which would overflow.
+	never = 1 << 61
+)
+
+// TimeoutFlag is a fact about the timeouts.
+type TimeoutFlag uint8
+
+// The facts. The first two wait for [Clock.Update] to note their time.
+const (
+	Progressed   TimeoutFlag = 1 << iota // the peer has sent or taken bytes
+	Heard                                // it has sent bytes
+	WaitExpired                          // the running Timeout has expired, and the turn or Read is to deal with that
+	SilenceEnded                         // SilenceTimeout has expired, likewise
+
+	Expired = WaitExpired | SilenceEnded
+)
+
+// Timeout is what a connection is waiting for. Only one runs at a time, and it starts
+// again whenever another takes its place. SilenceTimeout runs beside it.
+type Timeout uint8
+
+// The timeouts.
+const (
+	NoTimeout    Timeout = iota
+	Suspended            // a turn is queued or running; the timeout from before it goes on afterwards
+	ForMessage           // IdleTimeout
+	ForFrame             // FrameTimeout, between callbacks
+	ForRead              // FrameTimeout, in Read
+	ForRoom              // WriteTimeout
+	ForReplies           // replies that the close or a write is waiting for
+	ForHandshake         // HandshakeTimeout
+	ForGreeting          // a shutdown waits for a new peer's first bytes
+	ForHandler           // a lost connection holds input that nobody has asked for yet
+	ForLinger            // the peer is taking the last output
+)
+
+// Timeout returns what the connection is waiting for.
+func (s *State) Timeout(signals Signals) Timeout {
+	switch phase := s.Life.phase; {
+	case phase >= Closed || s.Transport.Has(ReadingFile):
+		return NoTimeout
+	case phase == Lingering:
+		return ForLinger
+	case s.Output.Has(Blocked):
+		return ForRoom
+	case phase == Preamble || s.Transport.Has(Handshaking):
+		if s.Drain.stage == Greeting && !s.Input.Has(Undecoded|PartialFrame) && !s.Transport.Has(PeerSpoke) {
+			return ForGreeting
+		}
+		return ForHandshake
+	case s.Output.Has(Reserved) && (phase == Flushing || s.Output.Has(WritersWait)):
+		return ForReplies
+	case phase == Flushing:
+		return NoTimeout
+	case s.Timeouts.Has(Expired):
+		return Suspended
+	case s.Input.Has(Awaited) && !s.Input.Pauses.Has(ByMemory):
+		return ForRead
+	case s.Input.Has(Awaited):
+		return NoTimeout
+	case signals.Has(Scheduled) || phase == Opening:
+		return Suspended
+	}
+	return s.inputTimeout()
+}
+
+func (s *State) inputTimeout() Timeout {
+	switch {
+	case s.Life.Has(Rejected):
+		return ForReplies
+	case s.Transport.Has(Broken) && s.Unhandled():
+		return ForHandler
+	case s.Drain.stage == Greeting && !s.InsideFrame():
+		return ForGreeting
+	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
+		return NoTimeout
+	case s.InsideFrame():
+		return ForFrame
+	case s.busy():
+		return NoTimeout
+	}
+	return ForMessage
+}
+
+// Listening reports whether the connection would hear its peer, so that silence is the peer's doing.
+func (s *State) Listening() bool {
+	return s.Life.phase == Open && !s.Transport.Has(Handshaking|Broken) && s.Input.end == NotEnded &&
+		!s.Paused() && !s.drainStopsInput()
+}
+
+// Limits is the lengths of a connection's timeouts. 0 means none.
+type Limits struct{ Idle, Frame, Write, Handshake, Silence time.Duration }
+
+// Limit returns how long the connection may wait for t without progress, or 0 for ever.
+func (s *State) Limit(t Timeout, l *Limits) (limit time.Duration) {
+	switch t {
+	case ForMessage:
+		limit = l.Idle
+	case ForFrame:
+		limit = cmp.Or(l.Frame, l.Idle)
+	case ForRead:
+		limit = l.Frame
+	case ForRoom:
+		limit = l.Write
+	case ForReplies, ForHandler, ForLinger:
+		limit = cmp.Or(l.Write, DefaultWriteTimeout)
+	case ForHandshake:
+		limit = l.Handshake
+	case ForGreeting:
+		limit = greetingTime
+	}
+	whole := s.Output.end == CleanEnd || s.Output.end == BareEnd
+	if s.Receiver.Has(PipeCut) && !whole && (t == ForRoom || t == ForLinger) {
+		return min(cmp.Or(limit, never), cutPipeTime)
+	}
+	return min(limit, never)
+}
+
+// Clock holds the times that the timeouts count from. Timeouts are lazy: progress only
+// notes its time here, and one alarm for each connection checks it when it rings.
+type Clock struct {
+	since     time.Duration // the running timeout began, or the peer last made progress
+	heard     time.Duration // the peer last sent a byte, or the connection began to listen
+	sampled   time.Duration // untaken was measured
+	untaken   int32         // output that the transport held then
+	running   Timeout
+	listening bool
+}
+
+// Stale reports whether Update has anything to note, so that the caller reads the time only then.
+func (k *Clock) Stale(s *State, t Timeout) bool {
+	return t != k.running || s.Timeouts.Has(Progressed|Heard) || s.Listening() != k.listening
+}
+
+// Update starts the timeout t if it is new, and notes the progress that s has recorded.
+func (k *Clock) Update(s *State, t Timeout, now time.Duration) {
+	if t != k.running || s.Timeouts.Has(Progressed|Heard) && s.progressRestarts(t) {
+		k.since = now
+	}
+	if s.Timeouts.Has(Heard) || s.Listening() && !k.listening {
+		k.heard = now
+	}
+	k.running, k.listening = t, s.Listening()
+	s.Timeouts.Remove(Progressed | Heard)
+}
+
+// progressRestarts reports whether what the peer has just done gives it more time for t.
+func (s *State) progressRestarts(t Timeout) bool {
+	switch t {
+	case ForHandshake, ForGreeting, ForReplies, ForLinger:
+		return false
+	case ForRoom:
+		// Input that is only discarded must not keep a peer that does not read.
+		return s.Timeouts.Has(Progressed) || !s.Closing() && !s.Receiver.Has(PipeCut)
+	}
+	return true
+}
+
+// Restart starts the running timeout again.
+func (k *Clock) Restart(now time.Duration) { k.since = now }
+
+// RestartSilence starts SilenceTimeout again.
+func (k *Clock) RestartSilence(now time.Duration) { k.heard = now }
+
+// NextAlarm returns when the timeouts must next be checked, or 0 if they need not be.
+func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when time.Duration) {
+	switch limit := s.Limit(t, l); {
+	case limit == 0:
+	case t == ForLinger:
+		when = max(k.since, k.sampled) + quietTime/4
+	case k.sampled > k.since && k.untaken == 0:
+		when = k.since + limit
+	default:
+		when = min(k.since+limit, max(k.since, k.sampled)+max(limit/samples, 1))
+	}
+	if s.timesSilence(signals, l) {
+		when = min(cmp.Or(when, 2*never), k.heard+min(l.Silence, never))
+	}
+	return when
+}
+
+func (s *State) timesSilence(signals Signals, l *Limits) bool {
+	return l.Silence > 0 && s.Listening() && !signals.Has(Scheduled) && !s.Timeouts.Has(Expired)
+}
+
+// Sample notes how much output the transport holds. A slow reader frees too little room to
+// cause an event, so only a change in this figure shows its progress. With no earlier
+// figure to compare, output that is still there counts as moving.
+func (k *Clock) Sample(s *State, untaken int, now time.Duration) {
+	if k.sampled < k.since {
+		k.untaken = 0
+	}
+	// Until it answers a StartTLS, the peer may be reading what was written before that.
+	counts := k.running != ForReplies && (k.running != ForHandshake || !s.Transport.Has(PeerSpoke))
+	if int32(untaken) != k.untaken && counts {
+		k.since = now
+	}
+	k.sampled, k.untaken = now, int32(untaken)
+}
+
+// Expired returns the running timeout if it has expired, and otherwise NoTimeout.
+func (k *Clock) Expired(s *State, l *Limits, now time.Duration) Timeout {
+	if limit := s.Limit(k.running, l); limit != 0 && now-k.since >= limit {
+		return k.running
+	}
+	return NoTimeout
+}
+
+// Silent reports whether SilenceTimeout has expired.
+func (k *Clock) Silent(s *State, signals Signals, l *Limits, now time.Duration) bool {
+	return s.timesSilence(signals, l) && now-k.heard >= l.Silence
+}
+
+// LingeredEnough reports whether a peer that has taken all output need not be waited for any longer.
+func (k *Clock) LingeredEnough(now time.Duration) bool {
+	return now-max(k.since, k.heard) >= quietTime || now-k.since >= lingerTime
+}
