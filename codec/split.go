@@ -24,7 +24,7 @@ type SplitCodec struct {
 // or write a Decode method, which is told.
 //
 // [bufio.ErrFinalToken] without a token closes the connection with that error.
-// With a token it delivers the token, and closing is left to the handler.
+// With a token, that is the last message: the input ends after it, as at the peer's FIN.
 func Split(split bufio.SplitFunc, terminator string, limit int) *SplitCodec {
 	return &SplitCodec{split, terminator, limit}
 }
@@ -50,9 +50,7 @@ func (c *SplitCodec) Decode(buf []byte, _ int, eof bool) (msg []byte, n int, err
 	eof = eof && len(seen) == len(buf)
 	n, msg, err = c.split(seen, eof)
 	if msg != nil && errors.Is(err, bufio.ErrFinalToken) {
-		if err = nil; eof || n == 0 {
-			n = len(seen)
-		}
+		return msg[:len(msg):len(msg)], len(buf), err
 	}
 	switch {
 	case err != nil:

@@ -21,7 +21,6 @@ const maxOutboxes = 8
 type host struct {
 	// Fixed.
 	engine   *engine.Engine
-	dispatch engine.Dispatch
 	set      *engine.Set
 	protocol Protocol
 	release  func()
@@ -45,24 +44,28 @@ type host struct {
 	closed  bool // fd is
 }
 
-// NewHost is for package reactor. Programs have no use for it, and cannot call it.
-// It serves a descriptor of its own for conn, and calls release when it closes that.
-func NewHost(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.Conn, release func(), p Protocol) (*host, error) { //nolint:revive // its methods are not public API
+func init() {
+	engine.NewPacketServer = func(e *engine.Engine, set int, dispatch engine.Dispatch) any {
+		h := &host{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*sender{}}
+		h.intake.turns = engine.Batch{Set: h.set, Dispatch: dispatch, Refused: h.turnRefused}
+		return h
+	}
+}
+
+// Serve serves a descriptor of its own for conn, and calls release when it closes that.
+func (h *host) Serve(conn syscall.Conn, release func(), p Protocol) error {
 	p, err := p.withDefaults()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	fd, err := socket.Dup(conn)
 	if err != nil {
-		return nil, fmt.Errorf("datagram: %w", err)
+		return fmt.Errorf("datagram: %w", err)
 	}
-	h := &host{
-		engine: e, dispatch: dispatch, set: e.Sets[set], protocol: p, release: release, fd: fd, addr: fd.LocalAddr().AddrPort(),
-		seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*sender{},
-	}
+	h.protocol, h.release, h.fd, h.addr = p, release, fd, fd.LocalAddr().AddrPort()
 	h.spareSenders.New = func() any { return &sender{host: h} }
 	h.sparePackets.New = func() any { return new(Packet) }
-	for range min(len(e.Sets), maxOutboxes) {
+	for range min(len(h.engine.Sets), maxOutboxes) {
 		h.outboxes = append(h.outboxes, &outbox{host: h})
 	}
 	if h.addr.Addr().IsUnspecified() {
@@ -73,9 +76,9 @@ func NewHost(e *engine.Engine, set int, dispatch engine.Dispatch, conn syscall.C
 	}
 	if err != nil {
 		fd.Close()
-		return nil, fmt.Errorf("datagram: serving %s: %w", h.addr, err)
+		return fmt.Errorf("datagram: serving %s: %w", h.addr, err)
 	}
-	return h, nil
+	return nil
 }
 
 // Send is [Peer.Send] to any address, from the local address that the kernel chooses.
@@ -95,25 +98,44 @@ func (h *host) outboxFor(remote socket.Addr) *outbox {
 	return h.outboxes[maphash.Comparable(h.seed, remote)%uint64(len(h.outboxes))]
 }
 
-// Drain reads what has arrived, and no more. The result is closed when all of that
-// has been handled and the socket is closed.
-func (h *host) Drain() <-chan struct{} {
+// Drain reads what has arrived, and no more. The socket stays open until Release.
+func (h *host) Drain() {
 	h.onLoop(func() {
 		h.intake.takeLast()
 		h.intake.stop()
 	})
-	return h.done
 }
+
+// Busy reports whether any datagram is waiting or being handled.
+func (h *host) Busy() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.senders) > 0
+}
+
+// Release has the socket closed once all has been handled.
+func (h *host) Release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.stopped {
+		h.stopped = true
+		h.finishIfIdle()
+	}
+}
+
+// Done is closed after that.
+func (h *host) Done() <-chan struct{} { return h.done }
 
 // Abort closes the socket without waiting for any handler, and returns how many
 // senders that cut off. Their waiting datagrams are dropped.
-func (h *host) Abort() int {
+func (h *host) Abort(error) int {
 	h.mu.Lock()
 	cut := len(h.senders)
 	h.mu.Unlock()
 	h.aborted.Store(true)
 	h.onLoop(h.intake.stop)
 	h.close()
+	h.Release()
 	return cut
 }
 

@@ -25,7 +25,7 @@ type intake struct {
 	host  *host
 	inbox *socket.Inbox
 	key   selector.Key // 0 once stopped
-	turns []engine.Job
+	turns engine.Batch
 
 	// No event comes for datagrams that a read left behind. again reads on, by its
 	// timer or as a change, which lets the workers run first.
@@ -52,10 +52,6 @@ func (in *intake) stop() {
 	h.set.Cancel(&in.again)
 	_ = h.set.Unregister(in.key) // The registration ends either way.
 	in.key, in.inbox = 0, nil
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.stopped = true
-	h.finishIfIdle()
 }
 
 // Ready makes an intake the socket's selector.Handler.
@@ -140,28 +136,14 @@ func (in *intake) admit(n int, force bool) (bytes int) {
 
 // schedule queues a turn for a sender that has none queued or running.
 func (in *intake) schedule(s *sender) {
-	if len(in.turns) == 0 {
-		in.host.set.Defer(in)
-	}
 	s.out.coming.Add(1)
-	in.turns = append(in.turns, s)
+	in.turns.Add(s)
 }
 
-// Apply hands over the turns that one cycle of the loop has queued.
-func (in *intake) Apply() {
-	h := in.host
-	for turns := in.turns; len(turns) > 0; {
-		n, err := h.dispatch(h.set.Index(), turns)
-		if err == nil {
-			break
-		}
-		refused := turns[n].(*sender)
-		refused.out.coming.Add(-1)
-		refused.drop()
-		h.engine.Log.Log(slog.LevelWarn, "wharf: datagrams dropped, because the executor refused them",
-			slog.String("addr", h.addr.String()), slog.Any("err", err))
-		turns = turns[n+1:]
-	}
-	clear(in.turns)
-	in.turns = in.turns[:0]
+func (h *host) turnRefused(job engine.Job, err error) {
+	refused := job.(*sender)
+	refused.out.coming.Add(-1)
+	refused.drop()
+	h.engine.Log.Log(slog.LevelWarn, "wharf: datagrams dropped, because the executor refused them",
+		slog.String("addr", h.addr.String()), slog.Any("err", err))
 }

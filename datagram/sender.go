@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/bits"
-	"runtime/debug"
 
 	"github.com/wharf/wharf/internal/socket"
 )
@@ -142,13 +141,8 @@ func (s *sender) Apply() { s.host.intake.schedule(s) }
 
 // crashed takes a recovered value, which is nil after Goexit.
 func (s *sender) crashed(value any) {
-	if value == nil {
-		value = "runtime.Goexit"
-	}
-	h := s.host
-	h.failed.panics.Add(1)
-	h.engine.Log.Log(slog.LevelError, "wharf: panic in a datagram handler", slog.String("peer", s.first.RemoteAddr().String()),
-		slog.Any("panic", value), slog.String("stack", string(debug.Stack())))
+	s.host.failed.panics.Add(1)
+	s.host.engine.ReportPanic("wharf: panic in a datagram handler", s.first.RemoteAddr(), value)
 	if s.advance() {
 		s.requeue()
 	}

@@ -3,107 +3,176 @@ package endpoint
 import (
 	"errors"
 	"log/slog"
+
+	"github.com/wharf/wharf/internal/state"
 )
 
 // maxRefusals is how many refused connections may linger over their busy reply.
 const maxRefusals = 1024
 
-var errBusy = errors.New("endpoint: refused: too many connections")
+var (
+	errBusy     = errors.New("too many connections")
+	errUnlisted = errors.New("the peer is not one that the Preamble expects, and ConnectorConfig.AllowDirect is not set")
+)
 
-// admit applies the limits to a new connection, and reports whether to keep it, if only
-// for the busy reply. Refusing needs no worker: limits are reached when those are busiest.
-func (h *host) admit(c *Conn) (keep bool) {
-	spare := h.engine.Descriptors.Take()
-	if spare && h.admitted.TryTake() {
-		if h.engine.Admitted.TryTake() {
-			c.flags |= admitted
+// admission is a count that a connection is in.
+type admission uint8
+
+const (
+	inLimits     admission = 1 << iota // MaxConns, of the Connector and of the Reactor
+	inSource                           // MaxConnsPerSource
+	inRefusals                         // maxRefusals
+	inAccepted                         // Stats.Accepted
+	inUnfinished                       // its loop's list of closed connections with callbacks to come
+)
+
+// admit applies the limits to a new connection. It returns why that is refused, and whether
+// to keep it even so, for the busy reply. Refusing needs no worker: limits are reached when
+// those are busiest.
+func (c *Conn) admit(expectPreamble bool) (keep bool, refusal error) {
+	conns, e := c.loop().conns, c.engine()
+	spare := e.Descriptors.Take()
+	if conns.preamble != nil && !expectPreamble && !conns.limits.AllowDirect {
+		c.refuse(errUnlisted)
+		return false, errUnlisted
+	}
+	if spare && conns.admitted.TryTake() {
+		if e.Admitted.TryTake() {
+			c.admission.Add(inLimits)
 		} else {
-			h.admitted.Return()
+			conns.admitted.Return()
 		}
 	}
-	if c.flags.has(admitted) && (c.flags.has(needPreamble) || h.admitSource(c)) {
-		return true
+	if c.admission.Has(inLimits) && (expectPreamble || c.admitSource()) {
+		return true, nil
 	}
-	c.logRefusal()
-	return h.refuse(c, spare)
+	return c.refuseAsBusy(spare), errBusy
 }
 
-// refuse reports whether c may linger over the busy reply. If not, it must be closed at once.
-func (h *host) refuse(c *Conn, spare bool) (lingers bool) {
-	c.flags = c.flags&^opened | refused
-	c.handler = nil
-	c.blame(ReasonRefused, errBusy)
-	c.site.refused.Add(1)
-	if len(h.busy) > 0 && spare && h.refusing.TryTake() {
-		c.flags |= lingersBusy
-		return true
+// admitAfterPreamble applies the limit for each source, now that the real source is known.
+func (c *Conn) admitAfterPreamble() bool {
+	admitted := c.state.Life.Has(state.Refused) || c.admitSource()
+	if admitted || c.refuseAsBusy(true) {
+		c.countAccepted()
+		c.beginProtocol()
+	} else {
+		c.stop(ReasonRefused)
 	}
-	if len(h.busy) > 0 && c.tls() == nil {
-		_, _ = c.fd.Send(h.busy) // It arrives unless the peer has spoken first.
-	}
-	return false
+	return admitted
 }
 
-// countAccepted counts a connection once, unless it was refused.
-func (c *Conn) countAccepted() {
-	if !c.flags.has(refused | counted) {
-		c.flags |= counted
-		c.site.accepted.Add(1)
-	}
-}
-
-// admitSource applies the limit per source, once the real source is known.
-func (h *host) admitSource(c *Conn) bool {
-	if h.perIP == 0 || c.flags.has(refused) {
+func (c *Conn) admitSource() bool {
+	conns, source := c.loop().conns, c.RemoteAddrPort().Addr()
+	if conns.limits.MaxConnsPerSource == 0 || !source.IsValid() {
 		return true
 	}
-	source := c.remoteAddrPort().Addr()
-	if !source.IsValid() {
-		return true
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.sources[source] >= h.perIP {
-		h.dismiss(c)
+	conns.mu.Lock()
+	defer conns.mu.Unlock()
+	if conns.sources[source] >= conns.limits.MaxConnsPerSource {
+		c.leaveLimits()
 		return false
 	}
-	h.sources[source]++
-	c.extra().source = source
+	conns.sources[source]++
+	c.admission.Add(inSource)
 	return true
 }
 
-func (h *host) dismiss(c *Conn) {
-	c.flags &^= admitted
-	h.admitted.Return()
-	h.engine.Admitted.Return()
+func (c *Conn) refuse(why error) {
+	c.markRefused()
+	c.dropHandler()
+	c.setCause(ReasonRefused, why)
+	c.loop().refused.Add(1)
 }
 
-// discharge frees all of a connection's places under the limits.
-func (h *host) discharge(c *Conn) {
-	h.engine.Descriptors.Return()
-	if c.flags.has(admitted) {
-		h.dismiss(c)
+// refuseAsBusy reports whether c may linger over the busy reply. If not, it must be closed at once.
+func (c *Conn) refuseAsBusy(spareDescriptor bool) (lingers bool) {
+	conns := c.loop().conns
+	c.refuse(errBusy)
+	reply := conns.limits.BusyReply
+	if len(reply) > 0 && spareDescriptor && conns.refusing.TryTake() {
+		c.admission.Add(inRefusals)
+		return true
 	}
-	if c.flags.has(lingersBusy) {
-		h.refusing.Return()
+	if len(reply) > 0 && c.settings().TLS == nil {
+		c.transport.WriteRaw([][]byte{reply}) // It arrives unless the peer has spoken first.
 	}
-	if c.x != nil && c.x.source.IsValid() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.sources[c.x.source]--; h.sources[c.x.source] == 0 {
-			delete(h.sources, c.x.source)
-		}
-	}
-}
-
-func (c *Conn) logRefusal() {
-	c.site.host.engine.Log.Log(slog.LevelWarn, "wharf: connection refused: too many connections",
-		slog.String("peer", c.RemoteAddr().String()))
+	return false
 }
 
 // sayBusy stands in for Open on a refused connection. The lingering close lets the
 // reply survive a request that the peer has already sent.
 func (c *Conn) sayBusy() {
-	c.keep([][]byte{c.site.host.busy}, 0)
+	c.tail().Append(c.loop().conns.limits.BusyReply)
 	c.close(ReasonRefused, nil)
+}
+
+func (c *Conn) logRefusal(why error) {
+	c.engine().Log.Log(slog.LevelWarn, "wharf: connection refused: "+why.Error(), slog.String("peer", c.RemoteAddr().String()))
+}
+
+// countAccepted counts a connection once, unless it was refused.
+func (c *Conn) countAccepted() {
+	if !c.state.Life.Has(state.Refused) && !c.admission.Has(inAccepted) {
+		c.admission.Add(inAccepted)
+		c.loop().accepted.Add(1)
+	}
+}
+
+func (c *Conn) leaveLimits() {
+	if c.admission.Has(inLimits) {
+		c.admission.Remove(inLimits)
+		c.loop().conns.admitted.Return()
+		c.engine().Admitted.Return()
+	}
+}
+
+// discharge frees all of a connection's places under the limits.
+func (c *Conn) discharge() {
+	conns := c.loop().conns
+	c.engine().Descriptors.Return()
+	if c.leaveLimits(); c.admission.Has(inRefusals) {
+		conns.refusing.Return()
+	}
+	if c.admission.Has(inSource) {
+		source := c.RemoteAddrPort().Addr()
+		conns.mu.Lock()
+		defer conns.mu.Unlock()
+		if conns.sources[source]--; conns.sources[source] == 0 {
+			delete(conns.sources, source)
+		}
+	}
+}
+
+func (l *loopState) attached(c *Conn, expectPreamble bool) {
+	l.conns.live.Add(1)
+	l.set.Conns.Add(1)
+	l.open.Add(1)
+	if !expectPreamble || l.conns.limits.MaxConnsPerSource == 0 { // or it may yet be refused
+		c.countAccepted()
+	}
+}
+
+// released frees a connection's places with its transport. The loop's registrations no longer
+// list it, so one with callbacks to come is listed here.
+func (l *loopState) released(c *Conn) {
+	c.discharge()
+	l.set.Conns.Add(-1)
+	if signals := c.loadSignals(); signals.Has(state.Scheduled) || c.state.Next(signals, false) != state.Finish || c.finishNeedsTurn() {
+		c.admission.Add(inUnfinished)
+		l.mu.Lock()
+		l.unfinished[c] = struct{}{}
+		l.mu.Unlock()
+	}
+}
+
+func (l *loopState) retired(c *Conn) {
+	if c.admission.Has(inUnfinished) {
+		l.mu.Lock()
+		delete(l.unfinished, c)
+		l.mu.Unlock()
+	}
+	c.countAccepted()
+	l.closed[c.reason()].Add(1)
+	l.open.Add(-1)
+	l.conns.leave()
 }

@@ -3,79 +3,80 @@ package endpoint
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
 )
 
-// Detach takes the socket out of the reactor and returns it as a [net.Conn], for
-// a library that needs one. It works while a callback runs. It waits for pending
-// output to leave, and buffered input is the first that the result reads. TLS stays
-// in place. The Conn then closes with the cause [ErrDetached], and the caller must
-// close the result.
+// Detach takes the connection out of the reactor and returns it as a [net.Conn], for a library
+// that needs one. It works while a callback runs. It waits for pending output to leave, and
+// buffered input is the first that the result reads. TLS stays in place. The Conn then closes
+// with the cause [ErrDetached], and the caller must close the result.
+//
+// The result's type never depends on what has arrived. From an Open that has read nothing it is
+// a *tls.Conn if there is TLS, and otherwise the socket's own type where that can be had. Any
+// other is a wrapper that has CloseWrite, SyscallConn and, with TLS, ConnectionState.
 func (c *Conn) Detach() (net.Conn, error) {
+	conn, buffered, untouched, err := c.detach()
+	if err != nil || untouched {
+		return conn, err
+	}
+	return transport.Prefixed(conn, buffered, c.LocalAddr(), c.RemoteAddr()), nil
+}
+
+// DetachBuffered is Detach for a caller that needs the connection's own type, such as
+// *net.TCPConn or *tls.Conn. It returns the buffered input beside it, and that comes before
+// whatever the connection gives. The addresses of a plain socket are its own, not a Preamble's.
+func (c *Conn) DetachBuffered() (net.Conn, []byte, error) {
+	conn, buffered, _, err := c.detach()
+	return conn, buffered, err
+}
+
+// detach also reports whether nothing can have been read from the result.
+func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.turn == nil || c.flags.has(prelude) {
+	take, err := c.letGo()
+	if err == nil {
+		untouched = c.isUntouched()
+		buffered = bytes.Clone(c.takeInput(c.in.buf.Len()))
+		c.setCause(ReasonOrderly, ErrDetached)
+		c.stop(ReasonOrderly)
+	}
+	c.unlock()
+	if err != nil {
+		return nil, nil, false, err
+	}
+	conn, ahead := take()
+	return conn, append(buffered, ahead...), untouched, nil
+}
+
+func (c *Conn) isUntouched() bool {
+	return c.state.Life.Phase() == state.Opening && !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0 &&
+		!c.transport.ReadsAhead() && (c.Preamble() == nil || c.transport.HasTLS())
+}
+
+func (c *Conn) letGo() (take func() (net.Conn, []byte), err error) {
+	switch {
+	case !c.inCallback():
+		return nil, errNoCallback
+	case c.state.Output.Has(state.Reserved):
+		return nil, errors.New("endpoint: a connection cannot be detached while a reply is reserved")
+	}
+	if c.flush(); !mayDetach(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(mayDetach)) {
 		return nil, errNoCallback
 	}
-	if err := c.drain(context.Background()); err != nil {
-		return nil, err
-	}
-	if c.flags.has(closing) {
+	if c.state.Ending() {
 		return nil, c.closedError()
 	}
-	conn, err := c.fd.Conn()
-	if err != nil {
+	if take, err = c.transport.Detach(); err != nil {
 		return nil, fmt.Errorf("endpoint: Detach: %w", err)
 	}
-	if l := c.tls(); l != nil {
-		conn = l.detach(conn)
-	}
-	conn = c.withRemainder(conn)
-	c.end(ReasonOrderly, ErrDetached)
-	return conn, nil
+	return take, nil
 }
 
-// withRemainder wraps conn only if the Conn knows something that conn does not.
-func (c *Conn) withRemainder(conn net.Conn) net.Conn {
-	x := c.extra()
-	if c.in.Len() == 0 && x.remote == nil && x.local == nil {
-		return conn
-	}
-	return &detachedConn{Conn: conn, buffered: bytes.Clone(c.in.Bytes()), remote: x.remote, local: x.local}
-}
-
-// detachedConn is a net.Conn behind some input that was already read from it.
-type detachedConn struct {
-	net.Conn
-	buffered      []byte
-	remote, local net.Addr
-}
-
-func (d *detachedConn) Read(p []byte) (int, error) {
-	if len(d.buffered) == 0 {
-		return d.Conn.Read(p)
-	}
-	n := copy(p, d.buffered)
-	d.buffered = d.buffered[n:]
-	return n, nil
-}
-
-// CloseWrite is what TCP, Unix and TLS connections all have.
-func (d *detachedConn) CloseWrite() error {
-	return d.Conn.(interface{ CloseWrite() error }).CloseWrite()
-}
-
-func (d *detachedConn) RemoteAddr() net.Addr {
-	if d.remote != nil {
-		return d.remote
-	}
-	return d.Conn.RemoteAddr()
-}
-
-func (d *detachedConn) LocalAddr() net.Addr {
-	if d.local != nil {
-		return d.local
-	}
-	return d.Conn.LocalAddr()
+func mayDetach(c *Conn, _ *waiter) bool {
+	return c.state.Ending() || !c.state.Output.Has(state.Pending) && !c.state.Transport.Has(state.Handshaking)
 }

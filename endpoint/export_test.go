@@ -3,16 +3,15 @@ package endpoint
 // MaxHandshakes is how many TLS handshakes a Connector runs at once.
 const MaxHandshakes = maxHandshakes
 
+// OwnAllowance is how much a callback may write to its own full output.
+const OwnAllowance = ownAllowance
+
 // WaitingWriters returns how many writes wait for room, so that a test can line them up.
 func WaitingWriters(c *Conn) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.extra().writers)
-}
-
-// Descriptor returns the socket, so that a test can read its options.
-func Descriptor(c *Conn) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return int(c.fd)
+	if all := c.parts().waiters; all != nil {
+		return len(all.writers)
+	}
+	return 0
 }

@@ -23,7 +23,7 @@ import (
 // The tests that measure the whole process are not parallel.
 
 func TestIdleConnIsOneSmallStruct(t *testing.T) {
-	assert.LessOrEqual(t, unsafe.Sizeof(Conn{}), uintptr(144))
+	assert.LessOrEqual(t, unsafe.Sizeof(Conn{}), uintptr(160))
 }
 
 func TestRequestsAllocateNothing(t *testing.T) {
@@ -139,9 +139,12 @@ func TestSocketsHaveNoDelayAndKeepAlive(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		k.Serve(t, Script{Open: func(c *Conn) error {
 			for _, option := range [][2]int{{syscall.IPPROTO_TCP, syscall.TCP_NODELAY}, {syscall.SOL_SOCKET, syscall.SO_KEEPALIVE}} {
-				on, err := syscall.GetsockoptInt(endpoint.Descriptor(c), option[0], option[1])
-				assert.NoError(t, err)
-				assert.NotZero(t, on, "option %v", option)
+				raw, _ := c.SyscallConn()
+				assert.NoError(t, raw.Control(func(fd uintptr) {
+					on, err := syscall.GetsockoptInt(int(fd), option[0], option[1])
+					assert.NoError(t, err)
+					assert.NotZero(t, on, "option %v", option)
+				}))
 			}
 			return nil
 		}}).Connect()

@@ -3,20 +3,22 @@ package endpoint
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
 )
 
 const (
 	defaultGroupLimit = 8 << 20
-	// Small broadcasts are laid end to end in arrays of this size, so that a burst
-	// is one run of bytes to each member.
-	groupChunk = 8 << 10
+	// A Group up to this size finds a member by looking through all of them, and needs no map.
+	smallGroup = 8
 )
 
 // Group is a set of connections to broadcast to. The zero value is ready, and any
 // goroutine may call any method. A connection leaves by itself, before its OnClose.
+// A Group is small enough to have one for each of a million topics.
 //
 // A broadcast never waits, and never skips a member that is open for writing. One
 // whose pending output is over Limit is aborted with [ErrSlowMember].
@@ -24,21 +26,29 @@ type Group struct {
 	// Codec frames each broadcast once. If it is nil, each member's own codec does,
 	// once for all members whose codecs are equal.
 	Codec Codec
-	// Limit is how far a member may fall behind, in bytes. 0 means 8 MiB.
+	// Limit is how far a member may fall behind, in bytes. Files that it has been sent do
+	// not count. 0 means 8 MiB.
 	Limit int
+	// OnSlow, if set, may write a last word to a member that is over Limit. It runs as one of
+	// that member's callbacks. The member gets no more broadcasts or messages, and instead of
+	// being aborted it is closed after its pending output, with the cause [ErrSlowMember].
+	OnSlow func(c *Conn)
 
 	mu      sync.Mutex // taken before any member's
-	members []*Conn
-	places  map[*Conn]int
-	chunk   []byte // only ever appended to, since members' queues point into it
-	frames  []encoded
+	members []member
+	places  map[*Conn]int32 // in members; nil for a small group
+	block   *buffer.Block   // where a large group's small broadcasts are laid end to end
 }
 
-// encoded is the current broadcast as one codec frames it.
-type encoded struct {
-	codec Codec
-	frame []byte
-	err   error
+type member struct {
+	conn *Conn
+	link *membership
+}
+
+// A membership is an entry in a connection's list of groups, under that connection's lock.
+type membership struct {
+	group      *Group
+	prev, next *membership
 }
 
 // Join adds c, unless it is a member already. It fails if c is closing.
@@ -47,36 +57,91 @@ func (g *Group) Join(c *Conn) error {
 	defer g.mu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.flags.has(closing) {
+	if c.state.Closing() {
 		return c.closedError()
 	}
-	if _, member := g.places[c]; !member {
-		if g.places == nil {
-			g.places = map[*Conn]int{}
-		}
-		g.places[c] = len(g.members)
-		g.members = append(g.members, c)
-		c.extra().groups = append(c.extra().groups, g)
+	if g.placeOf(c) >= 0 {
+		return nil
+	}
+	r := c.makeParts()
+	link := &membership{group: g, next: r.groups}
+	if r.groups = link; link.next != nil {
+		link.next.prev = link
+	}
+	g.members = append(g.members, member{c, link})
+	if g.places != nil {
+		g.places[c] = int32(len(g.members) - 1)
+	} else if len(g.members) > smallGroup {
+		g.index()
 	}
 	return nil
+}
+
+func (g *Group) index() {
+	g.places = make(map[*Conn]int32, len(g.members))
+	for i, m := range g.members {
+		g.places[m.conn] = int32(i)
+	}
+}
+
+// placeOf returns c's index in members, or -1.
+func (g *Group) placeOf(c *Conn) int {
+	if g.places == nil {
+		return slices.IndexFunc(g.members, func(m member) bool { return m.conn == c })
+	}
+	if place, ok := g.places[c]; ok {
+		return int(place)
+	}
+	return -1
 }
 
 // Leave removes c, if it is a member. It still gets what was broadcast before.
 func (g *Group) Leave(c *Conn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	place, member := g.places[c]
-	if !member {
+	place := g.placeOf(c)
+	if place < 0 {
 		return
 	}
-	last := len(g.members) - 1
-	g.members[place], g.places[g.members[last]] = g.members[last], place
-	g.members = slices.Delete(g.members, last, last+1)
-	delete(g.places, c)
+	link, last := g.members[place].link, len(g.members)-1
+	if g.members[place] = g.members[last]; g.places != nil {
+		g.places[g.members[place].conn] = int32(place)
+		delete(g.places, c)
+	}
+	if g.members = slices.Delete(g.members, last, last+1); last < cap(g.members)/4 {
+		g.shrink()
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.x.groups = slices.DeleteFunc(c.x.groups, func(other *Group) bool { return other == g })
+	if link.next != nil {
+		link.next.prev = link.prev
+	}
+	if link.prev != nil {
+		link.prev.next = link.next
+	} else {
+		c.rare.groups = link.next
+	}
+}
+
+// shrink gives back the memory of members that have left.
+func (g *Group) shrink() {
+	if g.members, g.places, g.block = slices.Clone(g.members), nil, nil; len(g.members) > smallGroup {
+		g.index()
+	}
+}
+
+// leaveGroups must be called without the lock, which is taken after a Group's.
+func (c *Conn) leaveGroups() {
+	for {
+		c.mu.Lock()
+		link := c.parts().groups
+		c.mu.Unlock()
+		if link == nil {
+			return
+		}
+		link.group.Leave(c)
+	}
 }
 
 // Len returns the number of members.
@@ -96,85 +161,70 @@ func (g *Group) Broadcast(msg []byte) error { return g.BroadcastExcept(nil, msg)
 func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	defer func() {
-		clear(g.frames)
-		g.frames = g.frames[:0]
-	}()
-	var common []byte
-	if g.Codec != nil {
-		if common, err = g.encode(g.Codec, msg); err != nil {
-			return err
-		}
+	b := broadcast{group: g, msg: msg}
+	defer b.release()
+	if g.Codec != nil && len(g.members) == 0 {
+		_, err = g.Codec.Encode(nil, msg)
 	}
-	for _, c := range g.members {
-		if c == except {
-			continue
+	for _, m := range g.members {
+		var refusal error
+		switch c := m.conn; {
+		case c == except:
+		case len(c.settings().Middleware) > 0:
+			refusal = g.intercept(c, msg)
+		default:
+			refusal = b.deliver(c)
 		}
-		if refusal := g.deliver(c, msg, common); refusal != nil {
+		if refusal != nil {
 			err = refusal
 		}
 	}
 	return err
 }
 
-func (g *Group) deliver(c *Conn, msg, frame []byte) (err error) {
+// intercept makes a broadcast of its own for a member whose middleware may change the message.
+func (g *Group) intercept(c *Conn, msg []byte) error {
+	return c.interceptWrite(framed, msg, nil, func(_ writeMode, msg []byte, _ [][]byte) error {
+		b := broadcast{group: g, msg: msg, single: true}
+		defer b.release()
+		return b.deliver(c)
+	})
+}
+
+func (b *broadcast) deliver(c *Conn) error {
+	g := b.group
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.writable() {
+	before := c.state
+	defer c.unlockIfChanged(&before)
+	if !c.state.TakesWrites() || c.state.Life.Has(state.Rejected) && c.reason() == ReasonSlow {
 		return nil
 	}
-	if g.Codec == nil {
-		if frame, err = g.frameFor(c.codec, msg); err != nil {
-			return err
-		}
+	codec := g.Codec
+	if codec == nil {
+		codec = c.receiver.codec
 	}
+	f := b.frameFor(codec, c)
+	if f.err != nil || len(f.bytes) == 0 {
+		return f.err
+	}
+	// A sender that outruns the loop flushes for it, or it would make a healthy member look slow.
 	limit := int64(cmp.Or(max(g.Limit, 0), defaultGroupLimit))
-	if pending := c.pending(); pending > limit {
-		c.abort(ReasonSlow, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, pending, limit))
-	} else if len(frame) > 0 {
-		c.queue().Share(frame)
-		// A sender that outruns the loop flushes for itself, or it would make a healthy
-		// member look slow.
-		if c.out.Len() < min(gatherLimit, limit) {
-			c.flushLater()
-		} else {
-			c.flush()
+	if c.pending() > limit {
+		if c.flush(); c.lag() > limit {
+			g.dropSlow(c, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, c.lag(), limit))
+		}
+		if !c.state.TakesWrites() || c.lag() > limit {
+			return nil
 		}
 	}
+	c.putBroadcast(f.bytes, f.block)
 	return nil
 }
 
-// frameFor remembers a few codecs. More than that are per connection, and never equal.
-func (g *Group) frameFor(codec Codec, msg []byte) ([]byte, error) {
-	for i := range g.frames {
-		if e := &g.frames[i]; e.codec == codec {
-			return e.frame, e.err
-		}
+func (g *Group) dropSlow(c *Conn, cause error) {
+	if onSlow := g.OnSlow; onSlow != nil && c.cause() == nil && c.state.Life.Phase() == state.Open {
+		c.reject(ReasonSlow, cause, func() error { onSlow(c); return nil })
+	} else {
+		c.abort(ReasonSlow, cause)
 	}
-	frame, err := g.encode(codec, msg)
-	if len(g.frames) < 8 && (codec == nil || reflect.ValueOf(codec).Comparable()) {
-		g.frames = append(g.frames, encoded{codec, frame, err})
-	}
-	return frame, err
-}
-
-func (g *Group) encode(codec Codec, msg []byte) (frame []byte, err error) {
-	room := g.chunk
-	if need := len(msg) + frameOverhead; cap(room) < need {
-		// A group that says little holds little.
-		room = make([]byte, 0, max(need, min(groupChunk, 64*need)))
-	}
-	if codec == nil {
-		frame = append(room, msg...)
-	} else if frame, err = codec.Encode(room, msg); err != nil || len(frame) == 0 {
-		return nil, err
-	}
-	if len(frame) > 0 && &frame[0] != &room[:1][0] {
-		// The codec returned an array of its own, and may use it again.
-		return slices.Clone(frame), nil
-	}
-	if cap(room) <= groupChunk {
-		g.chunk = frame[len(frame):]
-	}
-	return frame, nil
 }

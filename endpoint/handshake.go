@@ -2,68 +2,61 @@ package endpoint
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/wharf/wharf/internal/state"
 )
 
 const (
-	// maxHandshakes bounds the goroutines, and so the memory, of a host's handshakes.
+	// maxHandshakes bounds the goroutines, and so the memory, of a Connector's handshakes.
 	maxHandshakes = 1024
 	// While others queue for a place, a handshake waits this long for its peer.
-	crowdedPatience = time.Second
+	crowdedTimeout = time.Second
 )
 
-var errCrowdedOut = fmt.Errorf("the peer stalled for %v while other handshakes waited", crowdedPatience)
+var errCrowdedOut = fmt.Errorf("the peer stalled for %v while other handshakes waited", crowdedTimeout)
 
-// handshakes runs TLS handshakes. One cannot resume after an error, so it waits for
-// its peer on a goroutine, outside the pool. It keeps the Conn's turn meanwhile.
+// handshakes admits TLS handshakes. One cannot resume after an error, so each keeps a worker
+// while it waits for its peer. That worker needs no place under the pool's Max.
 type handshakes struct {
 	mu      sync.Mutex
 	running int
 	queue   []*Conn
 }
 
-func (h *handshakes) start(c *Conn) {
-	c.x.tls.handedOff = true
-	if c.alarmIsLate() {
-		c.post()
-	}
+// admit reports whether c may start now. If not, it is queued.
+func (h *handshakes) admit(c *Conn) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.running == maxHandshakes {
-		// The oldest may have closed meanwhile. Theirs fail at once, and need no place.
-		for len(h.queue) > 0 && h.queue[0].signals.Load()&stopped != 0 {
-			go h.queue[0].handshake()
-			h.queue[0], h.queue = nil, h.queue[1:]
-		}
-		h.queue = append(h.queue, c)
-		return
+	if h.running < maxHandshakes {
+		h.running++
+		return true
 	}
-	h.running++
-	go h.run(c)
+	// The oldest may have closed meanwhile. Those end at once, so they may go over the limit.
+	for len(h.queue) > 0 && h.queue[0].loadSignals().Has(state.Closing) {
+		h.running++
+		h.queue[0].runHandshake()
+		h.queue[0], h.queue = nil, h.queue[1:]
+	}
+	h.queue = append(h.queue, c)
+	return false
 }
 
-func (h *handshakes) run(c *Conn) {
-	// The successor gets a new goroutine, since a callback may end this one.
-	defer func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if len(h.queue) == 0 {
-			h.running--
-			h.queue = nil
-			return
-		}
-		// The newest first, so that a crowd of stalled peers is not ahead of an honest one.
-		last := len(h.queue) - 1
-		go h.run(h.queue[last])
-		h.queue[last], h.queue = nil, h.queue[:last]
-	}()
-	c.handshake()
+// next passes a place on: to the newest, so that a crowd of stalled peers is not ahead of an honest one.
+func (h *handshakes) next() (c *Conn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.queue) == 0 || h.running > maxHandshakes {
+		h.running--
+		return nil
+	}
+	last := len(h.queue) - 1
+	c, h.queue[last], h.queue = h.queue[last], nil, h.queue[:last]
+	return c
 }
 
 func (h *handshakes) crowded() bool {
@@ -72,98 +65,115 @@ func (h *handshakes) crowded() bool {
 	return len(h.queue) > 0
 }
 
-func (c *Conn) handshake() {
-	c.mu.Lock()
-	l := c.x.tls
-	if c.site.dialed {
-		l.conn = tls.Client(l, l.config)
-	} else {
-		l.conn = tls.Server(l, l.config)
+func (c *Conn) queueHandshake() {
+	c.state.Transport.Add(state.HandshakeQueued)
+	// A net.Conn with TLS of its own cannot be seen to stall, so it must not take a place.
+	if !c.transport.HasTLS() || c.loop().conns.handshakes.admit(c) {
+		c.runHandshake()
 	}
-	c.mu.Unlock()
+}
 
-	err := ErrPanic
+func (c *Conn) runHandshake() { c.engine().Go(c.loop().set.Index(), (*inHandshake)(c)) }
+
+// inHandshake is a Conn as its handshake sees it: a job for a worker, and the owner of the transport.
+type inHandshake Conn
+
+func (h *inHandshake) Run() {
+	c := (*Conn)(h)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+
+	c.mu.Lock()
+	if c.transport.HasTLS() {
+		defer c.passHandshakePlace()
+	}
+	if !c.state.Transport.Has(state.Handshaking) {
+		c.mu.Unlock()
+		return
+	}
+	c.state.Transport.Add(state.HandshakeRunning)
+	c.makeExtras().stopHandshake = cancel
+	handshake := c.transport.BeginHandshake(h, c.LocalAddr(), c.RemoteAddr())
+	c.unlock()
+
+	var err error
+	reason := ReasonPanic // unless the user's callbacks in the tls.Config return
 	defer func() {
-		if err == ErrPanic { //nolint:errorlint // set above, and not replaced
+		if reason == ReasonPanic {
 			err = c.reportPanic(recover())
 		}
 		c.mu.Lock()
-		defer c.mu.Unlock()
-		l.handshaking = false
-		c.handshakeEnded(err)
-		c.notify()
-		c.x.changed = nil // Most connections never wait again.
-		c.unschedule()
+		defer c.unlock()
+		c.endHandshake(reason, err)
 	}()
-	l.handshaking = true
-	err = l.conn.Handshake()
+	err = handshake(ctx)
+	reason = ReasonTLS
 }
 
-func (c *Conn) handshakeEnded(err error) {
+func (c *Conn) passHandshakePlace() {
+	if next := c.loop().conns.handshakes.next(); next != nil {
+		next.runHandshake()
+	}
+}
+
+func (c *Conn) endHandshake(reason Reason, err error) {
+	flags := &c.state.Transport
+	wanted := flags.Has(state.Handshaking)
+	flags.Remove(state.HandshakeRunning | state.HandshakeReady | state.HandshakeQueued)
+	c.transport.EndHandshake(wanted && err == nil)
 	switch {
-	case c.flags&(needHandshake|dead) != needHandshake:
-	case errors.Is(err, errNoHandshake) && c.out.Len() == 0:
-		c.close(ReasonOrderly, nil)
+	case !wanted:
 	case err != nil:
-		c.handshakeFailed(err)
+		c.handshakeFailed(reason, err)
 	default:
-		c.flags &^= needHandshake
-		c.x.tls.established = true
-		c.active = c.now()
-		c.decrypt()
+		flags.Remove(state.Handshaking)
+		c.raise(state.Readable) // Records, or the end, may have come with the handshake.
 		c.flush()
 	}
-	if !c.flags.has(closing) {
-		c.signals.And(^wantRead)
-	}
 }
 
-// handshakeFailed closes after any alert. What was written to be protected cannot leave.
-func (c *Conn) handshakeFailed(err error) {
-	err = fmt.Errorf("%w: handshake: %w", ErrTLS, err)
-	if c.flags.has(broken) {
-		c.x.cause = fmt.Errorf("%w: %w", err, c.x.cause)
-	}
-	c.blame(ReasonTLS, err)
-	if c.out.Len() > 0 {
-		c.undelivered(ReasonTLS, c.out.Len())
-	}
-	c.out.Release()
-	c.out = nil
-	c.flags &^= needHandshake
-	c.close(ReasonTLS, nil)
+// handshakeFailed closes the connection after any alert.
+func (c *Conn) handshakeFailed(reason Reason, err error) {
+	c.addCause(reason, fmt.Errorf("%w: handshake: %w", ErrTLS, err))
+	c.dropProtectedOutput(reason)
+	c.callOffHandshake()
+	c.close(reason, nil)
 	c.flush()
-	c.notify()
 }
 
-// errNoHandshake ends a handshake that nothing went wrong with: Shutdown came
-// first, or the peer left without a word, as a health check does.
-var errNoHandshake = errors.New("it was called off")
+func (h *inHandshake) Lock() { h.mu.Lock() }
 
-// awaitRecord blocks the handshake until a whole record has arrived.
-func (c *Conn) awaitRecord() error {
-	l := c.x.tls
+func (h *inHandshake) Unlock() {
+	c := (*Conn)(h)
+	if !c.state.Transport.Has(state.Handshaking) || c.state.Transport.Has(state.Broken) {
+		c.transport.DropOutput()
+	}
+	c.flush()
+	c.unlock()
+}
+
+func (h *inHandshake) AwaitRecord() error {
+	c := (*Conn)(h)
 	for since := time.Now(); ; {
-		switch {
-		case c.flags&(needHandshake|dead) != needHandshake:
+		switch flags := c.state.Transport; {
+		case !flags.Has(state.Handshaking):
 			return net.ErrClosed
-		case l.recordSize() > 0:
-			l.begun = true
+		case c.transport.HasRecord():
 			return nil
-		case c.flags.has(sawEOF) && !l.begun && l.raw == nil && !c.site.dialed:
-			return errNoHandshake
-		case c.flags.has(sawEOF):
+		case flags.Has(state.SocketEnded):
 			return io.ErrUnexpectedEOF
-		case c.signals.Or(wantRead)&readable != 0:
+		case c.loadSignals().Has(state.Readable):
 			c.fill()
 			continue
-		case c.calledOff():
-			return errNoHandshake
-		case time.Since(since) >= crowdedPatience && c.site.host.handshakes.crowded():
+		case time.Since(since) >= crowdedTimeout && c.loop().conns.handshakes.crowded():
 			return errCrowdedOut
 		}
-		patience := time.AfterFunc(crowdedPatience, c.nudge)
-		c.sleep(context.Background())
-		patience.Stop()
+		ctx, cancel := context.WithTimeout(context.Background(), crowdedTimeout)
+		c.wait(ctx, forWharf, c.newWaiter(handshakeMayGoOn))
+		cancel()
 	}
+}
+
+func handshakeMayGoOn(c *Conn, _ *waiter) bool {
+	return !c.state.Transport.Has(state.Handshaking) || c.loadSignals().Has(state.Readable)
 }

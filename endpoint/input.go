@@ -1,205 +1,178 @@
 package endpoint
 
 import (
-	"fmt"
-	"io"
-	"syscall"
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
 )
 
-// A read takes 4 KiB at first. That grows fourfold, up to maxHint times, whenever a read
-// comes back full, and shrinks after shrinkAfter reads in a row that needed less. The
-// tail of a message that was too large is one such read, and must not undo the growth.
-const (
-	minRead     = 4 << 10
-	maxHint     = 3
-	shrinkAfter = 8
-	// A peer that stops reading leaves its last read in memory. So the largest size is
-	// not used while a lane's stalled output is over this.
-	pressure = 1 << 20
-)
+// A peer that stops reading leaves the replies to its last read in memory. So the largest
+// reads are not made while a loop's connections have this much output waiting for full sockets.
+const stalledOutput = 1 << 20
+
+// input is what has been read and not delivered. state.Input has the rest of this part.
+type input struct {
+	// buf is nil when it is empty, outside a turn. While the turn decodes, it moves the
+	// buffer's offset without the lock.
+	buf *buffer.Buffer
+}
+
+// PauseReading holds back messages, from the next one on, and the end of the
+// stream. The peer's writes stall once the kernel's buffers fill.
+func (c *Conn) PauseReading() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.pause(state.ByUser, true)
+}
+
+// ResumeReading undoes PauseReading.
+func (c *Conn) ResumeReading() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.pause(state.ByUser, false)
+}
+
+// pause is how the other parts stop the reading, each for its own reason, and start it again.
+func (c *Conn) pause(reason state.Pause, on bool) { c.state.Input.Pauses.Put(reason, on) }
+
+// borrowBuffer lends the connection the turn's buffer, so that a request takes none from a pool.
+func (c *Conn) borrowBuffer(t *turn) {
+	if c.in.buf == nil && c.state.Input.Size.Bytes() == state.MinRead {
+		c.in.buf, t.spare = t.spare, nil
+	}
+}
+
+// returnBuffer leaves the connection only what is undelivered, in a buffer that fits it.
+func (c *Conn) returnBuffer(t *turn) {
+	if t.spare == nil && c.in.buf.Reuse(state.MinRead) {
+		t.spare, c.in.buf = c.in.buf, nil
+	} else if c.in.buf != nil {
+		c.shrinkInput()
+	}
+}
+
+func (c *Conn) shrinkInput() { c.in.buf = c.buffers().Shrink(c.in.buf) }
+
+func (c *Conn) dropInput() {
+	c.buffers().Put(c.in.buf)
+	c.in.buf = nil
+}
 
 // fill reads once into the input buffer, and returns how many bytes the socket gave.
 func (c *Conn) fill() int {
-	b, l := &c.in, c.tls()
-	encrypted := l != nil && !c.flags.has(needPreamble)
-	if encrypted {
-		b = &l.raw
+	size := c.state.Input.Size.Bytes()
+	if size == state.MaxRead && c.loop().pending.Load() > stalledOutput {
+		size /= 4
 	}
-	if c.hint == maxHint && c.site.pending.Load() > pressure {
-		c.hint--
+	r := c.transport.Read(c.buffers(), &c.in.buf, size, c.beginRead())
+	c.state.Input.Size.Note(r.Wire, r.Filled)
+	if r.Added {
+		c.state.Input.Add(state.Undecoded)
 	}
-	size := minRead << (2 * c.hint)
-	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
-		*b = c.buffers().Reserve(*b, need)
+	if size > 4*state.MinRead {
+		c.shrinkInput() // so that a handler which blocks holds no more than it needs
 	}
-	room := (*b).Spare()
-	room = room[:min(len(room), turnBudget)]
-	n := c.recv(room)
-	(*b).Extend(n)
-	if c.hint > 0 || n == len(room) {
-		c.resize(n, len(room))
-	}
-	switch {
-	case encrypted && l.established:
-		c.decrypt()
-	case encrypted:
-		l.raw = c.buffers().Shrink(l.raw)
-	case n > 0:
-		c.flags |= undecoded
-		if c.hint > 1 {
-			c.in = c.buffers().Shrink(c.in) // A blocked handler holds no more than it needs.
-		}
-	}
-	return n
+	c.endRead(r)
+	return r.Wire
 }
 
-// resize adapts the size of reads to one that took n bytes.
-func (c *Conn) resize(n, room int) {
-	switch {
-	case n == room:
-		c.hint, c.short = min(c.hint+1, maxHint), 0
-	case n >= minRead<<(2*c.hint)/4:
-		c.short = 0
-	case n > 0:
-		if c.short++; c.short == shrinkAfter {
-			c.hint, c.short = c.hint-1, 0
-		}
-	}
+// discardInput reads and drops what a closing connection's peer still sends.
+func (c *Conn) discardInput() {
+	scrap := c.buffers().Get(state.MaxRead / 4)
+	c.endRead(c.transport.ReadRaw(scrap.Spare(), c.beginRead()))
+	c.buffers().Put(scrap)
 }
 
-// recv is the one place that reads the socket. It returns 0 if nothing is there,
-// and notes the end of the stream or a failure in the flags.
-func (c *Conn) recv(p []byte) int {
-	// Cleared first, so that an edge during the call is kept.
-	c.signals.And(^readable)
-	if c.x != nil && len(c.x.tasks) > 0 {
-		c.x.tasks[0].yielded = true
-	}
-	var (
-		n    int
-		more bool
-		err  syscall.Errno
-	)
-	if c.site.unix {
-		n, more, err = c.fd.RecvUnix(p)
-	} else {
-		n, more, err = c.fd.Recv(p)
-	}
+// beginRead uses up the loop's event first, so that one which comes during the read is kept.
+func (c *Conn) beginRead() transport.ReadMode {
+	signals := state.Signals(c.signals.And(^uint32(state.Readable)))
 	switch {
-	case n > 0:
-		if more || c.signals.Load()&readToEnd != 0 {
-			c.signals.Or(readable)
-		}
-		c.site.received.Add(uint64(n))
-		if c.turn != nil {
-			c.turn.received = true
-		}
-		if c.flags.has(draining) {
-			c.clock.arrived -= min(c.clock.arrived, n)
-		}
-		return n
-	case err == syscall.EAGAIN && !c.flags.has(broken):
-		if c.flags.has(draining) {
-			c.clock.arrived = 0 // The kernel's count included a byte of urgent data.
-		}
-		return 0
-	case err != 0 && err != syscall.EAGAIN:
-		c.socketFailed("recv", err)
+	case c.state.Transport.Has(state.Broken):
+		return transport.AfterFailure
+	case signals.Has(state.ReadToEnd):
+		return transport.ToEnd
 	}
-	if c.flags.has(atDisk) {
-		return 0 // Its sendfile may have taken a reset's error, so this is read again afterwards.
+	return transport.Usual
+}
+
+// endRead tells the other parts what a read has found.
+func (c *Conn) endRead(r transport.Received) {
+	if r.More {
+		c.raise(state.Readable)
 	}
-	c.endInput()
-	c.signals.And(^readable)
-	c.flags |= socketEOF
-	return 0
+	if r.Wire > 0 {
+		c.loop().received.Add(uint64(r.Wire))
+		c.noteInput()
+	}
+	if c.state.Tasks.Has(state.AfterRead | state.AfterDecode) {
+		c.timerHasYielded()
+	}
+	if !c.transport.Direct() {
+		c.noteRecords(r)
+	} else if r.EOF && r.Err == nil && c.state.Transport.Has(state.ReadingFile) {
+		return // sendfile may have taken a reset's error. The socket is read again afterwards.
+	}
+	if r.EOF {
+		c.markSocketEnded()
+	}
+	if r.Err != nil {
+		c.transportFailed(r.Err)
+	}
+	if r.End != state.NotEnded {
+		c.endInput(r.End)
+	}
+	if c.state.Drain.Stage() != state.NotDraining {
+		c.readWhileDraining(r)
+	}
 }
 
 // endInput notes that no more input will come. The codec sees what is left once more.
-func (c *Conn) endInput() {
-	if !c.flags.has(sawEOF|broken|closing) && c.in.Len() > 0 {
-		c.flags |= undecoded
-	}
-	c.flags |= sawEOF
-	if c.flags.has(draining) {
-		c.clock.arrived = 0
-	}
-	c.notify()
-}
-
-// decode delivers the buffered messages, without the lock, until the input or the
-// Conn's state says stop.
-func (c *Conn) decode(t *turn) {
-	in, codec, handler := c.in, c.codec, c.handler
-	if c.flags.has(rescan) && in != nil {
-		in.Seen = 0
-	}
-	c.flags &^= undecoded | rescan
-	if in.Len() == 0 {
-		return
-	}
-	if sink := c.sink(); sink != nil {
-		codec, handler = nil, (*pipeEnd)(sink)
-	}
-	t.received = true
-	eof := c.flags&(sawEOF|broken|cutShort) == sawEOF
-
-	var (
-		starved       bool
-		badFrame, err error
-	)
-	c.leave(t)
-	for {
-		buf := in.Bytes()
-		msg, n := buf, len(buf)
-		if codec != nil {
-			if msg, n, badFrame = codec.Decode(buf, in.Seen, eof); badFrame != nil {
-				break
-			} else if n == 0 {
-				in.Seen, starved = len(buf), true
-				break
-			} else if uint(n) > uint(len(buf)) {
-				badFrame = fmt.Errorf("endpoint: %T.Decode consumed %d bytes of %d", codec, n, len(buf))
-				break
-			}
-		}
-		in.Off += n
-		in.Seen = 0
-		last := n == len(buf)
-		if msg != nil && c.signals.Load()&stopped == 0 {
-			if !last && !t.pipelined.Load() {
-				t.pipelined.Store(true)
-			}
-			// Clipped, so that appending to a message cannot overwrite the next.
-			err = handler.OnMessage(c, msg[:len(msg):len(msg)])
-		}
-		if last || err != nil || c.signals.Load()&interrupted != 0 {
-			break
-		}
-	}
-	c.enter(t)
-
-	switch {
-	case err != nil:
-		c.failed(err)
-	case badFrame != nil:
-		c.reject(ReasonBadInput, badFrame)
-	case starved:
-		c.checkPartialFrame(codec, eof)
-	case c.in.Len() > 0:
-		c.flags |= undecoded
-	}
-}
-
-// checkPartialFrame rejects a frame that can no longer become whole.
-func (c *Conn) checkPartialFrame(codec Codec, eof bool) {
-	switch left := c.in.Len(); {
-	case c.flags.has(undecoded):
-	case eof:
-		c.reject(ReasonBadInput, fmt.Errorf("%w, after %d bytes of it: %w", ErrTruncated, left, io.ErrUnexpectedEOF))
-	case left > frameLimit:
-		if _, bounded := codec.(interface{ MaxFrame() int }); !bounded {
-			c.reject(ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit))
+func (c *Conn) endInput(end state.End) {
+	if in := &c.state.Input; in.End() == state.NotEnded {
+		if in.Finish(end); in.Has(state.PartialFrame) && end != state.CutEnd {
+			in.Add(state.Undecoded)
 		}
 	}
 }
+
+// readTheRest follows a failure of the transport, which no event may announce.
+func (c *Conn) readTheRest() {
+	c.raise(state.Readable | state.ReadToEnd)
+	if c.state.Unhandled() && !c.state.Transport.Has(state.Handshaking) && !c.hasUnreadInput() {
+		c.endInput(state.CutEnd) // There is nothing to keep for a handler that may come.
+	}
+}
+
+func (c *Conn) hasUnreadInput() bool {
+	return c.state.Input.Has(state.Undecoded|state.PartialFrame) || c.transport.Available() > 0
+}
+
+// rescan has the buffered input decoded afresh, because the codec or the receiver has changed.
+func (c *Conn) rescan() {
+	in := &c.state.Input
+	if in.Add(state.Changed); in.Has(state.PartialFrame) {
+		in.Add(state.Undecoded)
+	}
+}
+
+// takeInput removes the first n buffered bytes, for someone other than the codec.
+func (c *Conn) takeInput(n int) []byte {
+	taken := c.in.buf.Bytes()[:n]
+	if n > 0 {
+		c.in.buf.Off += n
+	}
+	c.state.Input.Remove(state.PartialFrame)
+	c.state.Input.Put(state.Undecoded, c.in.buf.Len() > 0)
+	c.state.Input.Add(state.Changed)
+	return taken
+}
+
+// awaitMoreInput records that the buffered bytes have been looked at, and are not enough.
+func (c *Conn) awaitMoreInput() {
+	c.state.Input.Remove(state.Undecoded)
+	c.state.Input.Add(state.PartialFrame)
+}
+
+func (c *Conn) notePeerFinished() { c.state.Input.Add(state.PeerFinished) }
+func (c *Conn) handledEOF()       { c.state.Input.Add(state.EOFHandled) }
+func (c *Conn) retellEOF()        { c.state.Input.Remove(state.EOFHandled) }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"syscall"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,9 +114,12 @@ func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 		peer, conn := server.Connect()
 		peer.Send("whole\npar")
 		stopped := testkit.Async(server.Shutdown)
+		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
+		peer.ExpectSilence(moment)
+		peer.Send("t\nlate")
 		peer.ExpectSilence(time.Second)
 		gate.Open()
-		peer.Expect("whole\n")
+		require.ElementsMatch(t, []string{"whole", "part"}, strings.Fields(string(peer.Take(len("whole\npart\n")))))
 		peer.Finish()
 		require.NoError(t, conn.Cause())
 		require.NoError(t, <-stopped)

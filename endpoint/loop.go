@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
 	"github.com/wharf/wharf/selector"
 )
 
@@ -11,157 +13,138 @@ import (
 // Change, it needs no allocation to reach the loop.
 type onLoop Conn
 
-// Ready notes readiness. A request on a healthy connection takes no lock here.
+// Ready notes an event. A request on a healthy connection takes no lock here.
 func (l *onLoop) Ready(events selector.Events) {
-	const ended = selector.PeerClosed | selector.Hangup | selector.Failed
 	c := (*Conn)(l)
-	var noted uint32
-	if events&(ended|selector.Urgent) != 0 {
-		noted = readable | readToEnd
-	} else if events&selector.Readable != 0 {
-		noted = readable
-	}
-	was := c.signals.Or(noted)
-	canFlush := was&wantWrite != 0 && events&(selector.Writable|ended) != 0
-	if events&ended == 0 && was&wantRead == 0 && !canFlush {
-		if noted != 0 {
-			c.schedule()
+	noted, ended := transport.Signals(events)
+	was := state.Signals(c.signals.Or(uint32(noted)))
+	if !ended && !was.Has(state.LockOnEvents) {
+		if noted.Has(state.Readable) {
+			c.queueTurn()
 		}
 		return
 	}
 
 	c.mu.Lock()
-	if events&ended != 0 && was&scheduled == 0 {
-		c.readEnd()
+	defer c.unlock()
+	if ended && c.state.Life.Phase() < state.Closed {
+		c.peerEnded(events)
 	}
-	if events&selector.Failed != 0 && !c.flags.has(dead|broken) {
-		if err := c.fd.Error(); err != 0 {
-			c.socketFailed("connection", err)
-		}
-	}
-	if events&ended != 0 {
-		c.flags |= peerDone
-	}
-	if canFlush {
-		c.signals.And(^wantWrite)
-		c.flags |= flushDue
-	}
-	c.notify()
-	c.reconcile()
+	c.serveOnLoop()
 }
 
-// readEnd reads a connection that the peer has ended, on the loop. Usually nothing
-// is left, and it closes without a trip to a worker and back.
-func (c *Conn) readEnd() {
-	if c.tls() == nil && c.nextStep(false) == stepRead {
+func (c *Conn) peerEnded(events selector.Events) {
+	// Usually no input is left. Reading that here saves a short connection two trips to a
+	// worker, which is a tenth of its cost.
+	if signals := c.loadSignals(); !signals.Has(state.Scheduled) && c.transport.Direct() && c.state.Next(signals, false) == state.Read {
 		c.fill()
-		c.in = c.buffers().Shrink(c.in)
+		c.shrinkInput()
+	}
+	if err := c.transport.Failure(events); err != nil {
+		c.transportFailed(err)
+	}
+	c.notePeerFinished()
+}
+
+// requestLoop has the loop call serveOnLoop. It needs no lock.
+func (c *Conn) requestLoop() {
+	if !c.raise(state.Posted) && !c.loop().set.Submit((*onLoop)(c)) {
+		go c.serveWithoutLoop()
 	}
 }
 
-// Apply answers post.
+// Apply runs on the loop after requestLoop.
 func (l *onLoop) Apply() {
 	c := (*Conn)(l)
-	was := c.signals.And(^(posted | sinkDrained))
+	c.lower(state.Posted)
 	c.mu.Lock()
-	if was&sinkDrained != 0 && !c.flags.has(closing) {
-		c.active = c.now()
-	}
-	c.reconcile()
+	defer c.unlock()
+	c.serveOnLoop()
 }
 
-// post asks the loop to reconcile. It needs no lock.
-func (c *Conn) post() {
-	if c.signals.Or(posted)&posted != 0 || c.site.set.Submit((*onLoop)(c)) {
-		return
-	}
-	// The reactor has closed, under a callback that was blocked. OnClose is still due.
-	c.signals.And(^posted)
-	if c.signals.Or(scheduled)&scheduled == 0 {
-		go (*onWorker)(c).Run()
-	}
-}
-
-// reconcile does whatever the Conn's state asks of the loop, and releases the lock.
-func (c *Conn) reconcile() {
-	if c.key == 0 && !c.flags.has(dead) {
+// serveOnLoop does what the state asks of the loop. None of it needs a worker, so a full pool
+// stops no flush, timeout or close.
+func (c *Conn) serveOnLoop() {
+	s := &c.state
+	if s.Life.Phase() < state.Closed && !s.Transport.Has(state.Registered) {
 		c.register()
 	}
-	if c.flags&(refused|prelude|closing) == refused {
-		c.sayBusy()
+	if s.Receiver.Has(state.Piped) {
+		c.followPipe()
 	}
-	if c.flags.has(flushDue) {
-		c.flush()
+	if s.NeedsFlush(c.loadSignals()) {
+		c.flushAfterEvent()
 	}
-	if c.flags.has(sawEOF) && c.signals.Load()&scheduled == 0 && c.nextStep(false) == stepClose {
-		c.close(ReasonOrderly, nil)
+	if s.LoopReads(c.loadSignals()) {
+		if s.Transport.Has(state.Handshaking) {
+			c.readHello()
+		} else {
+			c.discardInput()
+		}
 	}
-	if c.flags&(closing|dead|needHandshake) == closing {
+	if s.Life.Phase() == state.Lingering {
 		c.linger()
 	}
-	if c.flags.has(dead) && c.fd >= 0 {
-		c.release()
+	for c.takeStepOnLoop() {
 	}
 	c.setAlarm()
-	step := stepNone
-	if c.signals.Load()&scheduled == 0 {
-		step = c.nextStep(false)
+}
+
+// takeStepOnLoop queues a turn if one is needed. A step that runs none of the user's code is
+// taken here instead, and then it reports true, because another may follow.
+func (c *Conn) takeStepOnLoop() bool {
+	if c.state.Life.Phase() == state.Closed {
+		c.unregister()
+		c.cancelAlarm()
+		c.cancelTimers()
+		c.release()
 	}
-	if step == stepFinish && c.endsSilently() {
-		c.flags |= finished
-		c.signals.Or(scheduled) // for good, as after a last turn
-		c.mu.Unlock()
+	signals := c.loadSignals()
+	if signals.Has(state.Scheduled) {
+		return false
+	}
+	switch step := c.state.Next(signals, false); {
+	case step == state.Close:
+		c.close(ReasonOrderly, nil)
+		return true
+	case step == state.Finish && !c.finishNeedsTurn():
+		c.finish()
 		c.retire()
-		return
+	case step != state.NoStep:
+		c.queueTurn()
 	}
-	if step != stepNone {
-		c.schedule()
-	}
-	c.mu.Unlock()
+	return false
 }
 
-func (c *Conn) register() {
-	key, err := c.site.set.Register(int(c.fd), (*onLoop)(c))
-	if err != nil {
-		c.abort(ReasonAborted, fmt.Errorf("endpoint: watching the connection: %w", err))
-		return
+// queueTurn adds a turn to the loop's batch, unless one is queued or running. Loop only.
+func (c *Conn) queueTurn() {
+	if !c.raise(state.Scheduled) {
+		c.loop().turns.Add((*onWorker)(c))
 	}
-	c.key = key
 }
 
-// schedule queues a turn, unless one is queued or running. Loop only.
-func (c *Conn) schedule() {
-	if c.signals.Or(scheduled)&scheduled != 0 {
-		return
+// serveWithoutLoop finishes a connection whose Reactor was closed while a callback or a file
+// read was blocked. The loop has aborted it, and OnClose is still due.
+func (c *Conn) serveWithoutLoop() {
+	c.lower(state.Posted)
+	c.mu.Lock()
+	if c.state.Life.Phase() == state.Closed {
+		c.release()
 	}
-	l := c.site.lane
-	if len(l.batch) == 0 {
-		l.set.Defer(l)
+	due := c.state.Next(0, false) == state.Finish && !c.raise(state.Scheduled)
+	c.unlock()
+	if due {
+		(*onWorker)(c).Run()
 	}
-	l.batch = append(l.batch, (*onWorker)(c))
 }
 
-// Apply hands over the turns that one cycle of the loop has queued.
-func (l *lane) Apply() {
-	l.handedOver.Store(int64(l.set.Now()))
-	for jobs := l.batch; len(jobs) > 0; {
-		n, err := l.host.dispatch(l.set.Index(), jobs)
-		if err == nil {
-			break
-		}
-		refuse(jobs[n], err)
-		jobs = jobs[n+1:]
-	}
-	clear(l.batch)
-	l.batch = l.batch[:0]
-}
-
-// refuse ends a connection whose turn the executor would not take. With no worker
-// to be had, its last turn runs on a goroutine of its own.
-func refuse(job engine.Job, err error) {
+// turnRefused ends a connection whose turn the executor would not take. With no worker to be
+// had, its last turn runs on a goroutine of its own. Loop only.
+func turnRefused(job engine.Job, err error) {
 	c := (*Conn)(job.(*onWorker))
 	c.mu.Lock()
 	c.abort(ReasonAborted, fmt.Errorf("endpoint: the executor refused a turn: %w", err))
-	c.reconcile()
+	c.serveOnLoop()
+	c.unlock()
 	go job.Run()
 }

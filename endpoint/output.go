@@ -1,144 +1,67 @@
 package endpoint
 
 import (
-	"context"
-	"errors"
-	"slices"
-	"unsafe"
+	"fmt"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
 )
 
 const (
-	// From directSize on, a system call of its own costs a write less than a copy does.
-	directSize = 32 << 10
-	// Up to joinSize, joining the pieces of a Writev costs less than sendmsg does.
-	joinSize = 2 << 10
-	// frameOverhead is the room that a codec gets beyond the message's length.
-	frameOverhead = 32
+	// flushBudget is how much one flush sends before it leaves the rest to the loop.
+	flushBudget = 1 << 20
+	// maxFiles is how many file ranges may be pending before writes wait. Each keeps a file open.
+	maxFiles = 8
+	// ownAllowance is how much a connection's own replies may add to a full output before
+	// its reading pauses. So a pong passes the bulk that others have written.
+	ownAllowance = 4 << 10
 )
 
-// Write sends p as it is, past the codec. It takes all of p or none, and the
-// caller keeps p. If the pending output is over the limit it first waits, in order
-// of arrival, for room or for the connection to close.
-func (c *Conn) Write(p []byte) (n int, err error) {
-	if err = c.Writev(p); err == nil {
-		n = len(p)
-	}
-	return n, err
+// output is what has been written and not yet taken by the transport. state.Output has the
+// rest of this part.
+type output struct {
+	*outbox // nil while nothing is pending or reserved
 }
 
-// WriteString is Write for a string.
-func (c *Conn) WriteString(s string) (int, error) {
-	return c.Write(unsafe.Slice(unsafe.StringData(s), len(s))) // Write only reads it.
+// An outbox is pooled, and lent to a connection while it has output.
+type outbox struct {
+	queue    buffer.Queue // in order, and not yet encrypted
+	replies  replies      // the reserved places, and what waits behind them
+	excess   int          // what own replies have added since the output became full
+	reported int64        // this connection's part of Stats.Pending
 }
 
-// Writev is one Write of several pieces, with nothing between them.
-func (c *Conn) Writev(pieces ...[]byte) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.plainlyHasRoom() {
-		if err := c.awaitRoom(true); err != nil {
-			return err
-		}
+func (o output) pending() int64 {
+	if o.outbox == nil {
+		return 0
 	}
-	size, sent := 0, 0
-	for _, p := range pieces {
-		size += len(p)
-	}
-	if len(pieces) > 1 && c.fitsScratch(size) {
-		joined := c.turn.scratch[:0]
-		for _, p := range pieces {
-			joined = append(joined, p...)
-		}
-		pieces = [][]byte{joined}
-	}
-	if (len(pieces) == 1 || size > joinSize) && c.wantsOwnCall(size) && (c.out == nil || c.clearAhead()) {
-		sent = c.sent(c.fd.Sendv(pieces))
-	}
-	if sent < size {
-		c.keep(pieces, sent)
-	}
-	return c.wrote()
+	return o.queue.Len() + o.replies.bytes
 }
 
-// Send writes msg as one frame of the connection's codec, and waits as Write does.
-// If the codec refuses msg, nothing is sent and the connection stays open.
-func (c *Conn) Send(msg []byte) error { return c.send(msg, true) }
-
-// TrySend is Send, but returns [ErrFull] where Send would wait.
-func (c *Conn) TrySend(msg []byte) error { return c.send(msg, false) }
-
-func (c *Conn) send(msg []byte, wait bool) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.plainlyHasRoom() {
-		if err := c.awaitRoom(wait); err != nil {
-			return err
-		}
+// front returns the output that may leave, or nil.
+func (o output) front() *buffer.Queue {
+	if o.outbox == nil {
+		return nil
 	}
-	frame, sent := msg, 0
-	if c.codec != nil {
-		var err error
-		room, need := c.out.Room(), len(msg)+frameOverhead
-		if c.fitsScratch(need) {
-			room = c.turn.scratch[:]
-		} else if len(room) < need {
-			room = c.queue().Spare(need)
-		}
-		if frame, err = c.codec.Encode(room[:0], msg); err != nil {
-			c.outputChanged()
-			return err
-		}
-		if c.out != nil {
-			if unsafe.SliceData(frame) == &room[0] {
-				c.out.Extend(len(frame))
-			} else {
-				c.out.Append(frame)
-			}
-			if c.staysGathered() {
-				c.turn.writes++
-				return nil
-			}
-			return c.wrote()
-		}
-	}
-	if c.wantsOwnCall(len(frame)) && (c.out == nil || c.clearAhead()) {
-		sent = c.sent(c.fd.Send(frame))
-	}
-	if sent < len(frame) {
-		c.keep([][]byte{frame}, sent)
-	}
-	return c.wrote()
+	return &o.queue
 }
 
-// Flush sends what has been gathered, and waits until the kernel has all pending
-// output. It fails if that output was lost, or when ctx ends.
-func (c *Conn) Flush(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.drain(ctx)
+// footprint returns the memory that the output holds alone, and that it shares with a Group's other members.
+func (o output) footprint() (owned, shared int64) {
+	if o.outbox == nil {
+		return 0, 0
+	}
+	owned, shared = o.queue.Footprint()
+	behindOwned, behindShared := o.replies.behind.Footprint()
+	return owned + behindOwned + o.replies.earlyMemory, shared + behindShared
 }
 
-func (c *Conn) drain(ctx context.Context) error {
-	if c.flags.has(needHandshake) && c.turn != nil && c.out.Len() > 0 {
-		return errors.New("endpoint: output written after StartTLS cannot leave until the callback returns")
+func (c *Conn) outbox() *outbox {
+	if c.out.outbox == nil {
+		c.out.outbox = c.loop().conns.spareOutboxes.Get().(*outbox)
 	}
-	for c.flush(); c.pending() > 0; {
-		if err := c.await(ctx); err != nil {
-			return err
-		}
-	}
-	return c.outputError()
-}
-
-// outputError is nil unless output has been lost.
-func (c *Conn) outputError() error {
-	if c.flags.has(broken|resetPeer) || c.flags.has(closing) && errors.Is(c.cause(), ErrUndelivered) {
-		return c.closedError()
-	}
-	return nil
+	return c.out.outbox
 }
 
 // Pending returns how many bytes have been written and not yet handed to the kernel.
@@ -148,111 +71,159 @@ func (c *Conn) Pending() int64 {
 	return c.pending()
 }
 
-func (c *Conn) pending() int64 {
-	if l := c.tls(); l != nil {
-		return c.out.Len() + l.wire.Len()
+func (c *Conn) pending() int64 { return c.out.pending() + c.transport.Buffered() }
+
+// lag is the pending output that takes memory, which files do not.
+func (c *Conn) lag() int64 {
+	if box := c.out.outbox; box != nil {
+		return c.pending() - box.queue.FileBytes() - box.replies.behind.FileBytes()
 	}
-	return c.out.Len()
+	return c.pending()
 }
 
-func (c *Conn) overLimit() bool { return c.pending() >= int64(c.site.OutputLimit) }
+// untaken is how much output the peer has not acknowledged, and unsent how much has not left this machine.
+func (c *Conn) untaken() int { return c.transport.Untaken(c.state.Transport.Has(state.FINSent)) }
+func (c *Conn) unsent() int  { return c.transport.Unsent(c.state.Transport.Has(state.FINSent)) }
 
-func (c *Conn) writable() bool { return !c.flags.has(closing | broken | writeClosed) }
-
-func (c *Conn) queue() *buffer.Queue {
-	if c.out == nil {
-		c.out = c.buffers().Queue()
-	}
-	return c.out
-}
-
-// plainlyHasRoom spares most writes the call of awaitRoom.
-func (c *Conn) plainlyHasRoom() bool {
-	return c.writable() && c.x == nil && c.out.Len() < int64(c.site.OutputLimit)
-}
-
-// awaitRoom returns nil when the caller may write.
-func (c *Conn) awaitRoom(wait bool) error {
-	switch {
-	case !c.writable():
-		return c.closedError()
-	case !c.overLimit() && (c.x == nil || len(c.x.writers) == 0):
-		return nil
-	case c.flags.has(needHandshake) && c.turn != nil && wait:
-		return nil // The handshake, and so any room, may be waiting for this very callback.
-	case !wait:
-		return ErrFull
-	}
-	x, ticket := c.extra(), make(chan struct{}, 1)
-	x.writers = append(x.writers, ticket)
-	for x.writers[0] != ticket || c.writable() && c.overLimit() {
-		c.park(func() { <-ticket })
-	}
-	x.writers = slices.Delete(x.writers, 0, 1)
-	c.notify() // The next in line gets the lock after this write.
-	if !c.writable() {
-		return c.closedError()
-	}
-	return nil
-}
-
-// wantsOwnCall reports whether a write should go straight to the socket, so that only
-// what that refuses is copied.
-func (c *Conn) wantsOwnCall(size int) bool {
-	return size > 0 && c.tls() == nil && (size >= directSize || !c.gathering())
-}
-
-// fitsScratch reports whether a write can be put together without the queue.
-func (c *Conn) fitsScratch(size int) bool {
-	return c.out == nil && c.turn != nil && size <= joinSize && c.wantsOwnCall(size)
-}
-
-// clearAhead flushes, and reports whether the socket is next.
-func (c *Conn) clearAhead() bool {
-	c.flush()
-	return c.out == nil && c.writable()
-}
-
-// keep queues what follows the bytes that were sent.
-func (c *Conn) keep(pieces [][]byte, sent int) {
-	if !c.writable() {
+// measureOutput brings the state up to date after the amount of output has changed.
+func (c *Conn) measureOutput() {
+	out, pending := &c.state.Output, c.pending()
+	if pending == 0 && !out.Has(state.Reserved) {
+		c.returnOutbox()
 		return
 	}
-	for _, p := range pieces {
-		skip := min(sent, len(p))
-		sent -= skip
-		c.queue().Append(p[skip:])
+	box := c.outbox()
+	full := pending >= int64(c.settings().OutputLimit) || box.queue.Files()+box.replies.behind.Files() >= maxFiles
+	out.Put(state.Pending, pending > 0)
+	if out.Put(state.Full, full); !full {
+		box.excess = 0
+		c.pause(state.ByOutput, false)
+	}
+	if !out.Has(state.Blocked) {
+		pending = 0
+	}
+	c.reportPending(pending)
+}
+
+func (c *Conn) returnOutbox() {
+	if box := c.out.outbox; box != nil {
+		c.reportPending(0)
+		box.queue.Clear()
+		c.out.outbox, box.excess = nil, 0
+		c.loop().conns.spareOutboxes.Put(box)
+		c.state.Output.Remove(state.Pending | state.Full)
+		c.pause(state.ByOutput, false)
 	}
 }
 
-// staysGathered spares most pipelined replies the call of wrote.
-func (c *Conn) staysGathered() bool {
-	return c.x == nil && c.turn != nil && c.turn.watching && c.signals.Load()&wantWrite == 0 &&
-		c.out.Len() < int64(min(gatherLimit, c.site.OutputLimit))
+func (c *Conn) reportPending(pending int64) {
+	if box := c.out.outbox; box.reported != pending {
+		c.loop().pending.Add(pending - box.reported)
+		box.reported = pending
+	}
 }
 
-// wrote follows each write: it flushes or gathers, and reports a failure.
-func (c *Conn) wrote() error {
-	if c.out != nil {
-		if n := c.out.Len(); c.gathering() && n < gatherLimit && !c.overLimit() && c.signals.Load()&wantWrite == 0 {
-			if !c.turn.watching {
-				c.turn.watch(c)
-			}
-			c.turn.writes++
-			return nil
+// countOwnReply pauses the reading if the connection's own replies keep its output full. Output
+// from elsewhere never does: two proxied peers would each wait for the other to read.
+func (c *Conn) countOwnReply(size int) {
+	if c.out.excess += size; c.out.excess >= ownAllowance {
+		c.pause(state.ByOutput, true)
+	}
+}
+
+// flush sends pending output until the transport is full, and after the last of it the end
+// of the stream, if that is due. Whoever holds the lock may call it: it needs no worker.
+func (c *Conn) flush() {
+	c.state.Output.Remove(state.FlushDue)
+	for budget := flushBudget; c.state.CanSend() && c.transport.CanWrite(c.out.front()); {
+		if budget <= 0 {
+			c.state.Output.Add(state.FlushDue)
+			break
 		}
-		c.flush()
+		budget -= c.noteSent(c.transport.Write(c.out.front()))
 	}
-	if !c.writable() {
-		return c.closedError()
+	if c.measureOutput(); c.state.EndIsDue() && c.state.CanSend() {
+		c.sendEnd()
 	}
-	if t := c.turn; t != nil {
-		t.writes++
-		if c.overLimit() {
-			// Whether this is the connection's own callback shows when that returns.
-			c.extra().overfilledBy = goroutine.Current()
-			c.signals.Or(interrupted)
+}
+
+// flushAfterEvent is flush on the loop, where the transport may have reported room.
+func (c *Conn) flushAfterEvent() {
+	c.state.Output.Remove(state.Blocked)
+	c.flush()
+}
+
+// noteSent accounts for one write to the transport, and returns how many bytes it took.
+func (c *Conn) noteSent(s transport.Sent) int {
+	switch {
+	case s.Wire > 0:
+		c.loop().sent.Add(uint64(s.Wire))
+		c.noteProgress()
+	case s.Err != nil:
+		c.transportFailed(s.Err)
+	case s.Blocked && !c.lower(state.Writable):
+		// If the signal was set, its event may have come after this write, so the caller tries again.
+		c.state.Output.Add(state.Blocked)
+	}
+	return s.Wire
+}
+
+// endOutput says that nothing more will be written, and how the peer is to learn that.
+func (c *Conn) endOutput(end state.End) {
+	if c.state.Output.End() == state.NotEnded {
+		c.state.Output.Finish(end)
+	}
+	c.flush()
+}
+
+// resetOutput replaces whatever end was planned by a reset.
+func (c *Conn) resetOutput() { c.state.Output.Finish(state.CutEnd) }
+
+func (c *Conn) sendEnd() {
+	end := c.state.Output.End()
+	if end == state.CleanEnd {
+		if c.transport.CloseNotify(); c.transport.CanWrite(nil) && !c.state.Output.Has(state.FlushDue) {
+			c.flush() // It comes back here once close_notify has left.
+			return
 		}
 	}
-	return nil
+	c.state.Output.Add(state.EndSent)
+	if c.linger(); end == state.CutEnd || c.state.Life.Phase() == state.Closed {
+		return // A reset follows the output, or closing the socket sends the FIN.
+	}
+	if err := c.transport.CloseWrite(); err != nil {
+		c.transportFailed(err)
+	} else {
+		c.markFINSent()
+	}
+}
+
+// dropOutput forgets pending output, and adds that loss to the cause, with what the kernel held.
+func (c *Conn) dropOutput(reason Reason, inKernel int) {
+	lost, unfilled := c.pending()+int64(inKernel), c.dropReplies()
+	if lost > 0 {
+		c.undelivered(reason, fmt.Sprintf("%d bytes", lost))
+	} else if unfilled {
+		c.undelivered(reason, "a reserved reply")
+	}
+	if lost > 0 || unfilled {
+		c.resetOutput() // An end of stream would pass for the end of the data.
+	}
+	c.transport.DropOutput()
+	c.state.Output.Remove(state.Blocked | state.FlushDue)
+	c.returnOutbox()
+}
+
+// dropProtectedOutput forgets what was written for a TLS session that has failed.
+func (c *Conn) dropProtectedOutput(reason Reason) {
+	keep := c.transport.Unprotected()
+	if lost := c.out.pending() - keep; c.dropReplies() || lost > 0 {
+		c.undelivered(reason, fmt.Sprintf("%d bytes", lost))
+		kept := c.buffers().Queue()
+		c.out.queue.MoveTo(kept, keep)
+		c.out.queue.Clear()
+		kept.MoveTo(&c.out.queue, keep)
+		c.buffers().PutQueue(kept)
+	}
+	c.measureOutput()
 }

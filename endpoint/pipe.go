@@ -1,81 +1,106 @@
 package endpoint
 
-import "errors"
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/wharf/wharf/internal/state"
+)
 
 // Pipe joins two connections: from the next message on, each one's input, buffered
 // bytes included, is written to the other, past the codecs and the handlers.
 //
-// An end is not read while the other is over its output limit. A half-close passes
-// through, and when one end closes the other closes after its output: with a reset if
-// the first was lost, so that a cut stream does not pass for a whole one. Handlers
-// still get OnClose. Shutdown ends an accepted connection's input as its FIN would, so
-// replies still come back. If Pipe fails, it closes both ends.
+// An end is not read while the other is over its output limit. Each passes on the end that it
+// got: a half-close as a half-close, and a stream that was cut as a reset, after the bytes
+// that came before it. When one end closes, the other follows. Handlers still get OnShutdown
+// and OnClose. Shutdown lets the stream flow until its peers end it. If Pipe fails, it closes both ends.
 func Pipe(a, b *Conn) error {
 	err := errors.New("endpoint: Pipe needs two connections")
 	if a != b {
-		err = errors.Join(a.pipeTo(b), b.pipeTo(a))
+		ends := &[2]pipeEnd{{conn: a}, {conn: b}}
+		ends[0].other, ends[1].other = &ends[1], &ends[0]
+		err = errors.Join(ends[0].attach(), ends[1].attach())
 	}
 	if err != nil {
-		_, _ = a.Close(), b.Close()
+		a.leaveFailedPipe()
+		b.leaveFailedPipe()
 	}
 	return err
 }
 
-func (c *Conn) pipeTo(sink *Conn) error {
+// A pipeEnd is one connection of a Pipe. Neither end takes the other's lock while it holds its
+// own. Each shows its status, and the other follows that on its loop.
+type pipeEnd struct {
+	conn   *Conn
+	other  *pipeEnd
+	status atomic.Uint32 // a state.PipeStatus, written under conn's lock
+}
+
+func (p *pipeEnd) attach() error {
+	c := p.conn
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.flags.has(closing):
-		return c.closedError()
-	case c.sink() != nil:
+	defer c.unlock()
+	if c.state.Receiver.Has(state.Piped) {
 		return errors.New("endpoint: the connection is in a Pipe already")
 	}
-	c.extra().sink = sink
-	c.flags = c.flags&^(eofHandled|warned) | undecoded
-	c.outputChanged() // The other end may have filled this one already.
-	c.rouse()
+	c.makeParts().pipe = p
+	c.state.Receiver.Add(state.Piped)
+	if c.state.Closing() {
+		if c.state.Input.End() == state.NotEnded || c.state.Input.Has(state.Undecoded|state.PartialFrame) {
+			c.markCut()
+		}
+		return c.closedError()
+	}
+	c.retellEOF()
+	c.receiverChanged()
+	c.followPipe()
 	return nil
 }
 
-func (c *Conn) sink() *Conn {
-	if c.x == nil {
-		return nil
-	}
-	return c.x.sink
-}
-
-// pipeEnd is a sink, as the Handler of its source.
-type pipeEnd Conn
-
-// OnMessage never waits, and never pauses the sink: that would deadlock when both
-// directions are full.
-func (p *pipeEnd) OnMessage(source *Conn, msg []byte) error {
-	c := (*Conn)(p)
+func (c *Conn) leaveFailedPipe() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.writable() {
-		if c.tls() == nil && c.out == nil {
-			msg = msg[c.sent(c.fd.Send(msg)):]
-		}
-		if len(msg) > 0 && c.writable() {
-			c.queue().Append(msg)
-			c.flush()
-		}
-	}
-	// A sink that has failed may still have input to pass on. It closes the source after that.
-	if c.overLimit() || c.flags.has(closing|broken) {
-		source.signals.Or(sinkFull | interrupted)
-	}
-	return nil
-}
-
-// sourceClosed closes the sink. If it has had the end of the stream, it has had all of it.
-func (p *pipeEnd) sourceClosed(lost bool) {
-	c := (*Conn)(p)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if lost && c.writable() {
-		c.flags |= noFIN
+	defer c.unlock()
+	if c.state.Receiver.Has(state.Piped) {
+		c.followPipe()
 	}
 	c.close(ReasonOrderly, nil)
+}
+
+// OnMessage passes input to the other end. It never waits, and never pauses that end: both
+// directions may be full at once. What an end that has been lost cannot take is dropped.
+func (p *pipeEnd) OnMessage(_ *Conn, data []byte) error {
+	_ = p.other.conn.write(relayed|inner, nil, [][]byte{data})
+	return nil
+}
+
+func (c *Conn) showPipeStatus() {
+	if p := c.rare.pipe; p != nil {
+		if status := uint32(c.state.PipeStatus()); status != p.status.Load() {
+			p.status.Store(status)
+			p.other.conn.requestLoop()
+		}
+	}
+}
+
+// followPipe acts on the other end's status.
+func (c *Conn) followPipe() {
+	if c.state.Closing() {
+		return
+	}
+	status := state.PipeStatus(c.rare.pipe.other.status.Load())
+	c.pause(state.ByPipe, status&state.PipeFull != 0)
+	c.state.Receiver.Put(state.PipeCut, status&state.PipeLost != 0)
+	if c.state.Output.End() == state.NotEnded {
+		switch {
+		case status&state.PipeEnded != 0:
+			c.endOutput(state.CleanEnd)
+		case status&state.PipeEndedBare != 0:
+			c.endOutput(state.BareEnd)
+		case status&state.PipeLost != 0 && status&state.PipeClosed != 0:
+			c.endOutput(state.CutEnd)
+		}
+	}
+	if status&state.PipeClosed != 0 {
+		c.close(ReasonOrderly, nil)
+	}
 }

@@ -130,7 +130,9 @@ func TestFailedPipeClosesBothEnds(t *testing.T) {
 		peer, open := s.Connect()
 		closed.Abort(nil)
 		require.ErrorIs(t, endpoint.Pipe(open.Conn, closed.Conn), net.ErrClosed)
-		peer.ExpectEOF()
+		if _, err := peer.Rest(); k.Transport != testkit.Unix {
+			require.ErrorIs(t, err, syscall.ECONNRESET, "the stream was cut before the Pipe")
+		}
 		peer, open = s.Connect()
 		require.Error(t, endpoint.Pipe(open.Conn, open.Conn))
 		peer.ExpectEOF()
@@ -160,7 +162,8 @@ func TestPipeToADialedBackendCarriesBufferedBytesAndRepliesDuringShutdown(t *tes
 		stillWaiting(t, stopped)
 		gate.Open()
 		client.Expect("block\n")
-		client.ExpectEOF()
+		client.Exchange("it still flows\n")
+		client.Finish()
 		require.NoError(t, outcome(t, stopped))
 		require.NoError(t, conn.Cause())
 	}, testkit.Accepted)

@@ -6,14 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
+	"slices"
 	"time"
+
+	"github.com/wharf/wharf/internal/signature"
+	"github.com/wharf/wharf/internal/state"
 )
 
 const (
 	defaultOutputLimit      = 64 << 10
 	defaultGoLimit          = 128
 	defaultFrameTimeout     = 30 * time.Second
-	defaultWriteTimeout     = 30 * time.Second
 	defaultHandshakeTimeout = 10 * time.Second
 
 	// frameLimit is where a codec that states no limit of its own is cut off.
@@ -22,9 +26,9 @@ const (
 
 // Protocol describes what to do with a connection.
 //
-// For each timeout 0 means the default, and a negative value none. The first
-// three count only time spent waiting for the peer, and start again with any
-// byte that it sends or takes.
+// For each timeout 0 means the default, and a negative value none. They count only time spent
+// waiting for the peer. IdleTimeout, FrameTimeout and WriteTimeout start again with any byte
+// that it sends or takes.
 type Protocol struct {
 	// Codec frames messages. If it is nil, a message is whatever has arrived.
 	Codec Codec
@@ -32,20 +36,25 @@ type Protocol struct {
 	Handler Handler
 	// Open makes a Handler for each connection, after any TLS handshake. If it
 	// fails, the connection closes and has no more callbacks. It may return a nil
-	// Handler after calling [Pipe], SetHandler, Detach or Close.
+	// Handler after calling [Pipe], SetHandler, Switch, Detach or Close.
 	Open func(c *Conn) (Handler, error)
 	// TLS, if set, protects the connection: as a server if it was accepted, as a
 	// client if it was dialed.
 	TLS *tls.Config
+	// Middleware sees every callback and every write, the first outermost.
+	Middleware []Middleware
 
 	// OutputLimit is the pending output at which writes wait. 0 means 64 KiB.
 	OutputLimit int
-	// GoLimit is how many calls of [Conn.Go] may be in flight before reading
-	// pauses. 0 means 128.
+	// GoLimit is how many calls of [Conn.Go] may be in flight, or how many replies may be
+	// reserved, before reading pauses. 0 means 128.
 	GoLimit int
 
-	// IdleTimeout bounds silence between frames. The default is none.
+	// IdleTimeout bounds a time between frames with no traffic in either direction. The default is none.
 	IdleTimeout time.Duration
+	// SilenceTimeout bounds a time with no input, whatever is sent to the peer meanwhile.
+	// The default is none.
+	SilenceTimeout time.Duration
 	// FrameTimeout bounds a gap inside a frame, or in [Conn.Read]. The default is 30 s.
 	FrameTimeout time.Duration
 	// WriteTimeout bounds a wait for the peer to take output. The default is 30 s.
@@ -54,41 +63,78 @@ type Protocol struct {
 	HandshakeTimeout time.Duration
 }
 
-// withDefaults checks p, and returns it with every value spelled out and 0 for no timeout.
-func (p Protocol) withDefaults(dialed bool) (Protocol, error) {
-	switch {
-	case p.Handler == nil && p.Open == nil && !dialed:
-		return p, errors.New("endpoint: Protocol.Handler and Protocol.Open are both nil: set one")
-	case p.Handler != nil && p.Open != nil:
-		return p, errors.New("endpoint: Protocol.Handler and Protocol.Open are both set: set only one")
-	case p.OutputLimit < 0:
-		return p, fmt.Errorf("endpoint: Protocol.OutputLimit is %d, and must not be negative", p.OutputLimit)
-	case p.GoLimit < 0:
-		return p, fmt.Errorf("endpoint: Protocol.GoLimit is %d, and must not be negative", p.GoLimit)
-	case p.TLS != nil && !dialed && !hasCertificate(p.TLS):
-		return p, errors.New("endpoint: Protocol.TLS has no Certificates, GetCertificate or GetConfigForClient")
-	}
-	if codec, ok := p.Codec.(interface{ Validate() error }); ok {
-		if err := codec.Validate(); err != nil {
-			return p, fmt.Errorf("endpoint: Protocol.Codec: %w", err)
-		}
+// protocol is a Protocol that has been checked, with its defaults filled in.
+type protocol struct {
+	Protocol
+	limits      state.Limits
+	gatherLimit int64
+}
+
+func resolve(p Protocol, dialed bool) (*protocol, error) {
+	if err := p.check(dialed); err != nil {
+		return nil, err
 	}
 	p.OutputLimit = cmp.Or(p.OutputLimit, defaultOutputLimit)
 	p.GoLimit = cmp.Or(p.GoLimit, defaultGoLimit)
-	p.IdleTimeout = max(p.IdleTimeout, 0)
-	p.FrameTimeout = max(cmp.Or(p.FrameTimeout, defaultFrameTimeout), 0)
-	p.WriteTimeout = max(cmp.Or(p.WriteTimeout, defaultWriteTimeout), 0)
-	p.HandshakeTimeout = max(cmp.Or(p.HandshakeTimeout, defaultHandshakeTimeout), 0)
-	return p, nil
+	p.Middleware = slices.Clone(p.Middleware)
+	return &protocol{Protocol: p, gatherLimit: int64(min(gatherLimit, p.OutputLimit)), limits: state.Limits{
+		Idle:      max(p.IdleTimeout, 0),
+		Silence:   max(p.SilenceTimeout, 0),
+		Frame:     max(cmp.Or(p.FrameTimeout, defaultFrameTimeout), 0),
+		Write:     max(cmp.Or(p.WriteTimeout, state.DefaultWriteTimeout), 0),
+		Handshake: max(cmp.Or(p.HandshakeTimeout, defaultHandshakeTimeout), 0),
+	}}, nil
+}
+
+func (p *Protocol) check(dialed bool) error {
+	switch {
+	case p.Handler == nil && p.Open == nil && !dialed:
+		return errors.New("endpoint: Protocol.Handler and Protocol.Open are both nil: set one")
+	case p.Handler != nil && p.Open != nil:
+		return errors.New("endpoint: Protocol.Handler and Protocol.Open are both set: set only one")
+	case p.OutputLimit < 0:
+		return fmt.Errorf("endpoint: Protocol.OutputLimit is %d, and must not be negative", p.OutputLimit)
+	case p.GoLimit < 0:
+		return fmt.Errorf("endpoint: Protocol.GoLimit is %d, and must not be negative", p.GoLimit)
+	case slices.ContainsFunc(p.Middleware, func(m Middleware) bool { return m == nil }):
+		return errors.New("endpoint: Protocol.Middleware has a nil entry")
+	case p.TLS != nil && !dialed && !hasCertificate(p.TLS):
+		return errors.New("endpoint: Protocol.TLS has no Certificates, GetCertificate or GetConfigForClient")
+	}
+	if codec, ok := p.Codec.(interface{ Validate() error }); ok {
+		if err := codec.Validate(); err != nil {
+			return fmt.Errorf("endpoint: Protocol.Codec: %w", err)
+		}
+	}
+	return checkHandler(p.Handler)
+}
+
+// signatures remembers which types have passed checkHandler. That is a fact about the program,
+// so all Reactors share it.
+var signatures = signature.For(
+	reflect.TypeFor[EOFHandler](), reflect.TypeFor[ErrorHandler](), reflect.TypeFor[IdleHandler](), reflect.TypeFor[SilenceHandler](),
+	reflect.TypeFor[WritableHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[DrainHandler](), reflect.TypeFor[CloseHandler](),
+)
+
+func checkHandler(h Handler) error {
+	if h == nil {
+		return nil
+	}
+	if err := signatures.Check(h); err != nil {
+		return fmt.Errorf("endpoint: %w", err)
+	}
+	return nil
 }
 
 func hasCertificate(cfg *tls.Config) bool {
 	return len(cfg.Certificates) > 0 || cfg.GetCertificate != nil || cfg.GetConfigForClient != nil
 }
 
-// A Handler receives a connection's messages. It may also be an [EOFHandler], an
-// [ErrorHandler], an [IdleHandler], a [ShutdownHandler] and a [CloseHandler].
-// An error from any callback closes the connection as Close does, and is the cause.
+// A Handler receives a connection's messages. It gets the other callbacks by having the methods
+// of [EOFHandler], [ErrorHandler], [IdleHandler], [SilenceHandler], [WritableHandler],
+// [ShutdownHandler], [DrainHandler] and [CloseHandler]. A method with one of their names and
+// another signature is an error. An error from any callback closes the connection as Close
+// does, and is the cause.
 type Handler interface {
 	// OnMessage handles one message, which is valid until it returns.
 	OnMessage(c *Conn, msg []byte) error
@@ -109,7 +155,7 @@ type EOFHandler interface {
 
 // An ErrorHandler can answer a bad frame or a timeout before it closes the connection.
 type ErrorHandler interface {
-	// OnError gets the codec's error, [ErrTruncated], [ErrFrameTimeout] or [ErrIdleTimeout].
+	// OnError gets the codec's error, [ErrTruncated], [ErrBadMessage], [ErrFrameTimeout] or [ErrIdleTimeout].
 	OnError(c *Conn, err error)
 }
 
@@ -119,11 +165,31 @@ type IdleHandler interface {
 	OnIdle(c *Conn) error
 }
 
+// A SilenceHandler decides what a silent peer means, for instance by sending it a ping.
+type SilenceHandler interface {
+	// OnSilence is called after each SilenceTimeout with no input, in place of closing.
+	OnSilence(c *Conn) error
+}
+
+// A WritableHandler hears when a full output has room again.
+type WritableHandler interface {
+	// OnWritable is called once there is room, after TrySend or TryWrite has returned [ErrFull].
+	OnWritable(c *Conn) error
+}
+
 // A ShutdownHandler ends its connection in its own time when the server drains.
 type ShutdownHandler interface {
-	// OnShutdown is called once, after the messages that had arrived. The handler
-	// keeps receiving, and must close the connection.
+	// OnShutdown is called once, after the messages that had begun to arrive, and after the
+	// callbacks of other connections, which may still write to this one. It does not wait for
+	// those if the connection has work of its own in flight. The handler keeps receiving, and
+	// must close the connection.
 	OnShutdown(c *Conn) error
+}
+
+// A DrainHandler is a ShutdownHandler for a connection that no other connection writes to, as in HTTP.
+type DrainHandler interface {
+	// OnDrain is called in place of OnShutdown, and does not wait for other connections.
+	OnDrain(c *Conn) error
 }
 
 // A CloseHandler learns that its connection has gone, and why.
@@ -144,6 +210,7 @@ type Codec interface {
 	// more, and buf[:scanned] is what it has seen of that frame before. Otherwise it
 	// consumes n bytes, and msg is their message, or nil if they hold none. It may
 	// change buf, and msg may point into it. eof says that nothing will follow.
+	// A message together with [bufio.ErrFinalToken] is the last: the input ends after it.
 	Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error)
 	// Encode appends msg's frame to dst, or refuses a message that it cannot carry.
 	// It may run beside Decode, and must not call the Conn.
@@ -153,8 +220,8 @@ type Codec interface {
 // A Preamble is a header that a proxy sends ahead of a connection's own bytes,
 // and ahead of TLS. Package proxyproto has one.
 type Preamble interface {
-	// Expect reports whether this peer must send the header. Any other peer is
-	// served as a direct client. It must not block.
+	// Expect reports whether this peer must send the header. Any other peer is refused,
+	// unless the Connector allows direct clients. It must not block.
 	Expect(peer net.Addr) bool
 	// Parse reads the header that buf begins with. It returns n = 0 to wait for more,
 	// and must bound that wait. A nil address leaves the socket's own in place.

@@ -2,9 +2,12 @@ package endpoint
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"time"
+
+	"github.com/wharf/wharf/internal/state"
 )
 
 // Read takes the bytes that follow the current message, buffered ones first, past
@@ -16,45 +19,21 @@ import (
 // and [ErrFrameTimeout] after a gap of FrameTimeout.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.turn
-	if t == nil {
-		return 0, errNoCallback
-	}
-	c.signals.Or(interrupted)
+	defer c.unlock()
 	for {
+		if err := c.awaitInput(min(len(p), 1)); err != nil || len(p) == 0 {
+			return 0, err
+		}
 		switch {
-		case c.flags.has(closing):
-			return 0, c.closedError()
-		case c.flags.has(prelude):
-			return 0, errNoCallback
-		case len(p) == 0:
-			return 0, nil
-		case c.pastReadDeadline():
-			return 0, os.ErrDeadlineExceeded
-		case c.in.Len() > 0:
-			n := copy(p, c.in.Bytes())
-			c.in.Off += n
-			c.in.Seen = 0
-			c.flags |= undecoded
-			return n, nil
-		case c.flags.has(sawEOF) && c.flags.has(broken|cutShort):
-			return 0, c.x.cause
-		case c.flags.has(sawEOF):
-			return 0, io.EOF
-		case c.signals.Load()&readable == 0:
-			if err := c.awaitInput(t); err != nil {
-				return 0, err
-			}
-		case len(p) >= minRead && c.tls() == nil:
-			if n := c.recv(p); n > 0 {
-				return n, nil
+		case c.in.buf.Len() > 0:
+			return copy(p, c.takeInput(min(len(p), c.in.buf.Len()))), nil
+		case len(p) >= state.MinRead && c.transport.Direct():
+			r := c.transport.ReadRaw(p, c.beginRead())
+			if c.endRead(r); r.Wire > 0 {
+				return r.Wire, nil
 			}
 		default:
-			if t.held == nil {
-				t.held, c.in = c.in, nil // The current message must outlive this.
-			}
-			c.fill()
+			c.fillBehindMessage()
 		}
 	}
 }
@@ -66,95 +45,139 @@ func (c *Conn) ReadByte() (byte, error) {
 	return one[0], err
 }
 
+// Peek returns the next n bytes that Read or the codec would get, and does not take them. It
+// waits as Read does. With an error it returns the fewer bytes that there are. The result is
+// valid until the next Read or Peek, or the end of the callback.
+func (c *Conn) Peek(n int) ([]byte, error) {
+	if n < 0 || n > frameLimit {
+		return nil, fmt.Errorf("endpoint: Peek of %d bytes, and the limit is %d", n, frameLimit)
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if !c.inCallback() {
+		return nil, errNoCallback
+	}
+	for {
+		switch err := c.awaitInput(n); {
+		case err == errNoCallback: //nolint:errorlint // returned bare
+			return nil, err
+		case err != nil || c.in.buf.Len() >= n:
+			buffered := c.in.buf.Bytes()
+			n = min(n, len(buffered))
+			return buffered[:n:n], err
+		}
+		c.fillBehindMessage()
+	}
+}
+
 // Available returns how many bytes have arrived behind the current message, buffered or
 // still in the kernel. Under TLS, those not yet decrypted count at their size on the
 // wire. It works while a callback runs, and costs a system call.
 func (c *Conn) Available() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.turn == nil || c.flags.has(closing) {
+	if !c.inCallback() || c.state.Closing() {
 		return 0
 	}
-	n := c.in.Len() + c.fd.Available()
-	if l := c.tls(); l != nil {
-		n += l.raw.Len()
-	}
-	return n
+	return c.in.buf.Len() + c.transport.Available()
 }
 
-// SetReadDeadline makes Read fail with [os.ErrDeadlineExceeded] from t on, even a
-// Read that is already waiting. The zero time means never. Messages are not affected.
+// SetReadDeadline makes Read and Peek fail with [os.ErrDeadlineExceeded] from t on, even a
+// call that is already waiting. The zero time means never. Messages are not affected.
 func (c *Conn) SetReadDeadline(t time.Time) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.x != nil || !t.IsZero() {
-		c.extra().readDeadline = t
-		c.notify()
+	defer c.unlock()
+	if !t.Equal(c.extras().readDeadline) {
+		c.makeExtras().readDeadline = t
 	}
 }
 
 func (c *Conn) pastReadDeadline() bool {
-	return c.x != nil && !c.x.readDeadline.IsZero() && time.Until(c.x.readDeadline) <= 0
+	deadline := c.extras().readDeadline
+	return !deadline.IsZero() && time.Until(deadline) <= 0
 }
 
-// awaitInput waits for the socket to be readable, or for any other change.
-func (c *Conn) awaitInput(t *turn) error {
-	// The peer may be waiting for what was gathered, and the next write is an answer to it.
-	if t == c.turn {
-		c.stopGathering(t)
-		t.writes = 0
+func (c *Conn) inCallback() bool {
+	return c.turn != nil && c.turn.inCallback && c.state.Life.Phase() != state.Preamble
+}
+
+// awaitInput returns nil once n bytes are buffered, or the transport may be read.
+func (c *Conn) awaitInput(n int) error {
+	if !c.inCallback() {
+		return errNoCallback
 	}
-	if c.out != nil {
-		c.flush()
+	c.state.Input.Add(state.Changed)
+	for timedOut := false; ; {
+		switch s := &c.state; {
+		case s.Closing():
+			return c.closedError()
+		case n == 0:
+			return nil
+		case c.pastReadDeadline():
+			return os.ErrDeadlineExceeded
+		case c.in.buf.Len() >= n:
+			return nil
+		case s.Input.End() == state.CutEnd || s.Input.End() != state.NotEnded && s.Transport.Has(state.Broken):
+			return c.failure()
+		case s.Input.End() != state.NotEnded:
+			return io.EOF
+		case c.mayRead():
+			return nil
+		case timedOut:
+			return ErrFrameTimeout
+		}
+		if outlived := c.sleepForInput(); outlived {
+			return errNoCallback
+		}
+		timedOut = c.state.Timeouts.Has(state.WaitExpired)
+		c.forgetExpiry()
+		c.state.Input.Remove(state.Awaited)
 	}
-	ctx, call := context.Background(), c.extra().calls
-	if deadline := c.x.readDeadline; !deadline.IsZero() {
+}
+
+func (c *Conn) mayRead() bool {
+	return c.loadSignals().Has(state.Readable) && !c.state.Transport.Has(state.Handshaking) && !c.state.Input.Pauses.Has(state.ByMemory)
+}
+
+// sleepForInput reports whether the callback has returned meanwhile, which it can if
+// another goroutine reads for it.
+func (c *Conn) sleepForInput() (outlived bool) {
+	// The peer may be waiting for what was gathered, and the next write answers what it sends.
+	c.stopGathering(c.turn)
+	c.forgetExpiry()
+	c.noteProgress()
+	c.state.Input.Add(state.Awaited)
+
+	ctx, w := context.Background(), c.newWaiter(inputIsDue)
+	if w.deadline = c.extras().readDeadline; !w.deadline.IsZero() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline)
+		ctx, cancel = context.WithDeadline(ctx, w.deadline)
 		defer cancel()
 	}
-	if c.signals.Or(wantRead)&readable == 0 && !c.flags.has(closing) {
-		c.active = c.now()
-		c.flags &^= expired
-		if c.alarmIsLate() {
-			c.post()
-		}
-		// Read checks the deadline, which may have moved.
-		if t == c.turn && t.outside && t.worker != nil {
-			t.standAside()
-			c.sleep(ctx)
-		} else {
-			_ = c.await(ctx)
-		}
-	}
-	if c.x.calls != call {
-		return errNoCallback // The signals are a later Read's now.
-	}
-	if t == c.turn {
-		t.comeBack()
-	}
-	if !c.flags.has(closing) {
-		c.signals.And(^wantRead)
-	}
-	if c.flags.has(expired) && c.signals.Load()&readable == 0 {
-		c.flags &^= expired
-		return ErrFrameTimeout
-	}
-	return nil
+	return !c.wait(ctx, forReader, w)
 }
 
-// standAside takes the turn's worker for the one that waits. Asking which goroutine
-// does would cost several requests, and a callback usually waits for one that reads for it.
-func (t *turn) standAside() {
-	if !t.aside {
-		t.aside = true
-		t.worker.StandAside()
-	}
+// inputIsDue holds when awaitInput has something new to look at.
+func inputIsDue(c *Conn, w *waiter) bool {
+	return c.mayRead() || c.state.Closing() || c.state.Input.End() != state.NotEnded || c.state.Timeouts.Has(state.WaitExpired) ||
+		w.during == nil || !w.deadline.Equal(c.extras().readDeadline)
 }
 
-func (t *turn) comeBack() {
-	if t.aside {
-		t.aside = false
-		t.worker.ComeBack()
+// fillBehindMessage is fill during a callback, whose message must stay where it is.
+func (c *Conn) fillBehindMessage() {
+	if t, rest := c.turn, c.in.buf.Bytes(); t.held == nil {
+		if t.held, c.in.buf = c.in.buf, nil; len(rest) > 0 {
+			c.in.buf = c.buffers().Append(nil, rest)
+		}
+	}
+	c.fill()
+}
+
+// releaseMessage ends a callback's use of the input.
+func (c *Conn) releaseMessage(t *turn) {
+	c.state.Input.Remove(state.Awaited)
+	if t.held != nil {
+		c.buffers().Put(t.held)
+		t.held = nil
 	}
 }

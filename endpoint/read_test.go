@@ -43,7 +43,7 @@ func TestACallbackLeavesItsPlaceWhileAnotherGoroutineReadsForIt(t *testing.T) {
 			return stats.Waiting == 0 && stats.Running == 0
 		})
 		first.Exchange("again\n")
-	})
+	}, testkit.Accepted)
 }
 
 func TestReadStreamsABodyAndLeavesTheRestToTheCodec(t *testing.T) {
@@ -79,7 +79,7 @@ func TestHandlerWaitingInReadHasFlushedAndLeftItsPlaceInThePool(t *testing.T) {
 		for _, peer := range peers {
 			peer.Exchange("body")
 		}
-	})
+	}, testkit.Accepted)
 }
 
 func TestWaitingReadLearnsHowTheConnectionEnded(t *testing.T) {

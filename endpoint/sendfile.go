@@ -1,121 +1,154 @@
 package endpoint
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
-	"syscall"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
 )
 
-var errFileShrank = fmt.Errorf("endpoint: SendFile: the file has shrunk: %w", io.ErrUnexpectedEOF)
-
-// SendFile writes n bytes of f from offset, in order with other writes, and waits
-// as Write does. It keeps a descriptor of its own, so the caller may close f at
-// once. The bytes count as pending output, and are read as the peer takes them: if
-// the file shrinks meanwhile, the connection is aborted.
+// SendFile writes n bytes of f from offset, in order with other writes, and waits as Write
+// does. The caller may close f at once: the file stays open until the range has been sent.
+// The bytes count as pending output, and are read as the peer takes them, so a change to the
+// file meanwhile may show. If a read finds that it has shrunk, the connection is aborted.
 func (c *Conn) SendFile(f *os.File, offset, n int64) error {
 	info, err := f.Stat()
 	switch {
 	case err != nil:
-		return fmt.Errorf("endpoint: SendFile: %w", err)
+		return fileError(err)
 	case !info.Mode().IsRegular():
-		return fmt.Errorf("endpoint: SendFile: %q is not a regular file", f.Name())
+		return fileError(fmt.Errorf("%q is not a regular file", f.Name()))
 	case offset < 0 || n < 0 || n > info.Size()-offset:
-		return fmt.Errorf("endpoint: SendFile: %d bytes from offset %d are not within the %d of %q: %w",
-			n, offset, info.Size(), f.Name(), io.ErrUnexpectedEOF)
+		return fileError(fmt.Errorf("%d bytes from offset %d are not within the %d of %q: %w",
+			n, offset, info.Size(), f.Name(), io.ErrUnexpectedEOF))
+	case n < largeWrite:
+		return c.copyFile(f, offset, int(n))
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.awaitRoom(true); err != nil || n == 0 {
+	if closed := transport.HoldFile(f, func(file *transport.File) { err = c.sendRange(f, file, offset, n) }); closed != nil {
+		return fileError(closed)
+	}
+	return err
+}
+
+func fileError(err error) error { return fmt.Errorf("endpoint: SendFile: %w", err) }
+
+// copyFile makes an ordinary write of a small range, which then keeps no file open.
+func (c *Conn) copyFile(f *os.File, offset int64, n int) error {
+	b := c.buffers().Get(n)
+	defer c.buffers().Put(b)
+	if read, err := f.ReadAt(b.B[:n], offset); read < n {
+		return fileError(err)
+	}
+	return c.write(inner, nil, [][]byte{b.B[:n]})
+}
+
+// sendRange queues a range and sends what the socket takes at once. A worker sends the rest. No
+// loop ever touches the file: reading it, and even its last close, may wait for a disk.
+func (c *Conn) sendRange(f *os.File, file *transport.File, offset, n int64) error {
+	queued := &buffer.File{Offset: offset, Size: n}
+	if err := c.queueRange(queued); err != nil {
 		return err
 	}
-	fd, err := socket.Dup(f)
-	if err != nil {
-		return fmt.Errorf("endpoint: SendFile: %w", err)
+	for sent := 0; sent < flushBudget; {
+		size, more := c.sendFilePart(file, queued, false)
+		if sent += size; !more {
+			break
+		}
 	}
-	c.queue().AppendFile(&buffer.File{FD: fd, Offset: offset, Size: n})
-	c.flushFiles() // Gathered ranges would each hold a descriptor.
-	if !c.writable() {
-		return c.outputError() // A Close that came meanwhile delivers the file.
-	}
-	return c.wrote()
-}
 
-func (c *Conn) hasFiles() bool { return c.out.HasFile() || c.tls() != nil && c.x.tls.wire.HasFile() }
-
-// flushFilesLater uses a goroutine, since the loop must not wait for a disk.
-func (c *Conn) flushFilesLater() {
-	if c.flags.has(filesDue) {
-		return
-	}
-	c.flags |= filesDue
-	go func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.flags &^= filesDue
-		c.flushFiles()
-	}()
-}
-
-// flushFiles is flush for a caller that may wait for a disk, and lose the lock meanwhile.
-func (c *Conn) flushFiles() {
-	if c.canTransmit() {
-		c.transmit()
-		c.catchUp()
-	}
-	c.outputChanged()
-}
-
-// catchUp deals with what had to wait for onDisk: the socket's failure or end, and OnClose.
-func (c *Conn) catchUp() {
-	if c.x != nil && c.x.failure != 0 {
-		c.socketFailed("connection", c.x.failure)
-	}
-	if c.fd < 0 || c.signals.Load()&readToEnd != 0 && !c.flags.has(socketEOF) {
-		c.signals.Or(readable)
-		c.notify()
-		c.rouse()
-	}
-}
-
-// onDisk runs read without the lock, which the loop may need. Nobody else transmits
-// meanwhile, and both descriptors stay open, but the output may be dropped.
-func (c *Conn) onDisk(file *buffer.File, read func(fd socket.FD)) {
-	fd := c.fd
-	c.flags |= atDisk
-	file.Hold()
-	c.mu.Unlock()
-	read(fd)
 	c.mu.Lock()
-	file.Release()
-	if c.flags &^= atDisk; c.fd < 0 {
-		c.closeSocket(fd)
+	gone := queued.Gone
+	c.mu.Unlock()
+	if !gone {
+		held := make(chan struct{})
+		c.engine().Go(c.loop().set.Index(), engine.JobFunc(func() { c.sendRest(f, queued, held) }))
+		<-held
 	}
-}
 
-func (c *Conn) sendRange(file *buffer.File) (n int, err syscall.Errno) {
-	c.onDisk(file, func(fd socket.FD) { n, err = fd.SendFile(file.FD, file.Offset, int(min(file.Size, flushBudget))) })
-	if n == 0 && err == 0 {
-		c.abort(ReasonAborted, errFileShrank)
+	c.mu.Lock()
+	defer c.unlock()
+	if c.state.Output.Has(state.Full) && c.calledByCallback() {
+		c.countOwnReply(ownAllowance)
 	}
-	return n, err
-}
-
-// readRange fills b from the front of file.
-func (c *Conn) readRange(file *buffer.File, b *buffer.Buffer) error {
-	var (
-		n   int
-		err syscall.Errno
-	)
-	c.onDisk(file, func(socket.FD) { n, err = file.FD.ReadAt(b.Spare()[:min(file.Size, int64(cap(b.B)))], file.Offset) })
-	if err != 0 {
-		return os.NewSyscallError("pread", err)
-	} else if n == 0 {
-		return errFileShrank
+	if queued.Dropped {
+		return c.closedError()
 	}
-	b.Extend(n)
 	return nil
+}
+
+func (c *Conn) queueRange(queued *buffer.File) error {
+	c.mu.Lock()
+	defer c.unlock()
+	if !c.state.HasRoom() {
+		if _, err := c.awaitRoom(0, largeWrite); err != nil {
+			return err
+		}
+	}
+	if c.tail().AppendFile(queued); c.state.Output.Has(state.Reserved) {
+		c.out.replies.wroteBehind(queued.Size)
+	}
+	c.flush()
+	return nil
+}
+
+// sendRest takes its own hold on f, and closes held when the caller of SendFile may let go.
+func (c *Conn) sendRest(f *os.File, queued *buffer.File, held chan<- struct{}) {
+	err := transport.HoldFile(f, func(file *transport.File) {
+		close(held)
+		for more := true; more; {
+			_, more = c.sendFilePart(file, queued, true)
+		}
+	})
+	if err != nil {
+		c.Abort(fileError(err))
+		close(held)
+	}
+}
+
+func fileIsDue(c *Conn, w *waiter) bool { return w.file.Gone || c.mayReadFile(w.file) }
+
+func (c *Conn) mayReadFile(f *buffer.File) bool {
+	return !f.Gone && c.out.queue.FrontFile() == f && c.state.CanSend()
+}
+
+// sendFilePart sends or loads the first part of a range, if that is next to leave. The file is
+// read without the lock, which the loop may need. It returns the part's size, and whether to go on.
+func (c *Conn) sendFilePart(file *transport.File, queued *buffer.File, wait bool) (size int, more bool) {
+	c.mu.Lock()
+	if wait && !queued.Gone && !c.mayReadFile(queued) {
+		w := c.newWaiter(fileIsDue)
+		w.file = queued
+		c.wait(context.Background(), forWharf, w)
+	}
+	if !c.mayReadFile(queued) {
+		c.unlock()
+		return 0, false
+	}
+	send := c.transport.FileSender(c.buffers(), file, queued.Offset, queued.Size)
+	c.markReadingFile(true)
+	c.unlock()
+
+	part := send()
+
+	c.mu.Lock()
+	defer c.unlock()
+	c.markReadingFile(false)
+	switch size = part.Wire + part.Copy.Len(); {
+	case queued.Gone:
+		c.buffers().Put(part.Copy)
+	case part.ReadErr != nil:
+		c.abort(ReasonAborted, fileError(fmt.Errorf("reading at offset %d: %w", queued.Offset, part.ReadErr)))
+	case part.Copy != nil:
+		c.out.queue.Load(part.Copy)
+	default:
+		c.out.queue.Discard(int64(part.Wire))
+		c.noteSent(part.Sent)
+	}
+	c.flush()
+	return size, !queued.Gone
 }

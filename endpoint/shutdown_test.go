@@ -122,7 +122,7 @@ func TestShutdownLetsAHandlerFinishReadingItsBody(t *testing.T) {
 	})
 }
 
-func TestShutdownClosesPausedHalfClosedAndMidFrameConnections(t *testing.T) {
+func TestShutdownClosesPausedAndHalfClosedConnectionsAndWaitsForAFrame(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo, EOF: stay})
 		paused, conn := s.Connect()
@@ -133,9 +133,14 @@ func TestShutdownClosesPausedHalfClosedAndMidFrameConnections(t *testing.T) {
 		midFrame, _ := s.Connect()
 		midFrame.Send("whole\npar")
 		midFrame.Expect("whole\n")
-		require.NoError(t, s.Shutdown())
+		stopped := testkit.Async(s.Shutdown)
+		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
+		midFrame.ExpectSilence(moment)
+		midFrame.Send("t\n")
+		midFrame.Expect("part\n")
 		for _, peer := range []*Peer{paused, halfClosed, midFrame} {
 			peer.ExpectEOF()
 		}
+		require.NoError(t, outcome(t, stopped))
 	})
 }

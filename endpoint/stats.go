@@ -1,10 +1,7 @@
 package endpoint
 
 import (
-	"maps"
 	"net"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -45,25 +42,25 @@ type counters struct {
 	closed                    [reasonCount]atomic.Uint64
 }
 
-// SetStats returns the counts of the host's connections on one SelectSet.
-func (h *host) SetStats(set int) Stats {
-	l := h.lanes[set]
-	s := Stats{
+// SetStats returns the counts of the set's connections on one SelectSet.
+func (s *connSet) SetStats(set int) Stats {
+	l := s.loops[set]
+	stats := Stats{
 		Open: int(l.open.Load()), Accepted: l.accepted.Load(), Refused: l.refused.Load(), Closed: make(map[Reason]uint64, reasonCount),
 		Received: l.received.Load(), Sent: l.sent.Load(), Pending: l.pending.Load(), Panics: l.panics.Load(),
 	}
 	for reason := range reasonCount {
-		s.Closed[reason] = l.closed[reason].Load()
+		stats.Closed[reason] = l.closed[reason].Load()
 	}
-	return s
+	return stats
 }
 
-// Stats returns the counts of all the host's connections.
-func (h *host) Stats() (s Stats) {
-	for set := range h.lanes {
-		s.Add(h.SetStats(set))
+// Stats returns the counts of all the set's connections.
+func (s *connSet) Stats() (sum Stats) {
+	for set := range s.loops {
+		sum.Add(s.SetStats(set))
 	}
-	return s
+	return sum
 }
 
 // ConnInfo is one connection at one moment.
@@ -73,74 +70,24 @@ type ConnInfo struct {
 	State    string
 	Age      time.Duration // to the second
 	Pending  int64         // bytes of output
+	Buffered int64         // bytes of memory, as MaxBuffered counts them
 	Handling time.Duration // how long its callbacks have run, which may include their wait for a worker; 0 if none runs
 }
 
 // Conns describes every connection that has not finished.
-func (h *host) Conns() []ConnInfo {
-	var (
-		mu    sync.Mutex
-		found = map[*Conn]ConnInfo{}
-	)
-	describe := func(c *Conn) {
-		mu.Lock()
-		defer mu.Unlock()
-		found[c] = c.info()
-	}
-	h.each(describe)
-	for _, l := range h.lanes {
-		l.mu.Lock()
-		stuck := slices.Collect(maps.Keys(l.stuck))
-		l.mu.Unlock()
-		for _, c := range stuck {
-			c.mu.Lock()
-			describe(c)
-			c.mu.Unlock()
-		}
-	}
-	return slices.Collect(maps.Values(found))
+func (s *connSet) Conns() []ConnInfo {
+	return collect(s, func(c *Conn) (ConnInfo, bool) { return c.info(), true })
 }
 
 func (c *Conn) info() ConnInfo {
 	now := c.now()
+	_, shared := c.out.footprint()
 	info := ConnInfo{
-		Remote: c.remoteAddr(), Local: c.localAddr(), State: c.state(), Pending: c.pending(),
-		Age: now.Truncate(time.Second) - time.Duration(c.born)*time.Second,
+		Remote: c.RemoteAddr(), Local: c.LocalAddr(), State: c.state.Describe(c.loadSignals(), c.turn != nil),
+		Pending: c.pending(), Buffered: c.footprint() + shared, Age: now.Truncate(time.Second) - time.Duration(c.born)*time.Second,
 	}
 	if c.turn != nil {
 		info.Handling = now - c.turn.began
 	}
 	return info
-}
-
-func (c *Conn) state() string {
-	switch f, signals := c.flags, c.signals.Load(); {
-	case f.has(dead):
-		return "closed, waiting for callbacks"
-	case f.has(needPreamble):
-		return "reading the preamble"
-	case f.has(needHandshake):
-		return "TLS handshake"
-	case f.has(closing) && f.has(finSent):
-		return "closing, waiting for the peer"
-	case f.has(closing):
-		return "closing, flushing"
-	case signals&wantRead != 0:
-		return "in Read, waiting for the peer"
-	case c.turn != nil:
-		return "in a callback"
-	case signals&scheduled != 0:
-		return "waiting for a worker"
-	case signals&wantWrite != 0:
-		return "waiting for the peer to read"
-	case c.paused():
-		return "paused"
-	case c.working():
-		return "waiting for work started with Go"
-	case f.has(sawEOF):
-		return "peer finished"
-	case c.insideFrame():
-		return "inside a frame"
-	}
-	return "idle"
 }

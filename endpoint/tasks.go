@@ -2,20 +2,69 @@ package endpoint
 
 import (
 	"fmt"
-	"time"
 
-	"github.com/wharf/wharf/selector"
+	"github.com/wharf/wharf/internal/ring"
+	"github.com/wharf/wharf/internal/state"
 )
 
-// taskLimit is how many calls of Do may wait for a blocked handler.
-const taskLimit = 1 << 20
+const (
+	// taskLimit is how many calls of Do may wait for a blocked handler.
+	taskLimit = 1 << 20
+	// keptTasks is the largest queue that is kept for another connection.
+	keptTasks = 1024
+	// taskMemory is about what a queued function takes, with a small closure.
+	taskMemory = 64
+)
+
+// tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
+// to a connection while any is waiting or running. state.Tasks has the rest of this part.
+type tasks struct {
+	queue ring.Ring[task] // for the turn
+
+	calls    ring.Ring[goCall] // for workers beside the turn
+	inFlight int               // those, and the ones that are running
+	messages int64             // the memory of their messages
+}
 
 // A task is a callback that waits for the turn: a function given to Do, or a Timer's.
 type task struct {
 	f       func() error
 	timer   *Timer
 	setting uint32 // the timer's, when it fired
-	yielded bool   // the socket has been read since
+}
+
+type goCall struct {
+	f       func() error
+	message int64
+}
+
+func (t *tasks) footprint() int64 {
+	if t == nil {
+		return 0
+	}
+	return t.messages + taskMemory*int64(t.queue.Len())
+}
+
+func (c *Conn) tasks() *tasks {
+	r := c.makeParts()
+	if r.tasks == nil {
+		r.tasks = c.loop().conns.spareTasks.Get().(*tasks)
+	}
+	return r.tasks
+}
+
+// measureTasks brings the state up to date after a function has come or gone.
+func (c *Conn) measureTasks() {
+	t, flags := c.rare.tasks, &c.state.Tasks
+	flags.Put(state.Queued, t.queue.Len() > 0)
+	flags.Put(state.WorkWaiting, t.calls.Len() > 0)
+	flags.Put(state.Working, t.inFlight > 0)
+	c.pause(state.ByWork, t.inFlight >= c.settings().GoLimit)
+	if !flags.Has(state.Queued | state.Working) {
+		if c.rare.tasks = nil; max(t.queue.Cap(), t.calls.Cap()) <= keptTasks {
+			c.loop().conns.spareTasks.Put(t)
+		}
+	}
 }
 
 // Do runs f as one of the connection's callbacks, in order with the others, so f
@@ -23,208 +72,131 @@ type task struct {
 // connection begins to close first. It returns [ErrFull] if a million calls are waiting.
 func (c *Conn) Do(f func() error) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.flags.has(closing) {
+	defer c.unlock()
+	if c.state.Closing() {
 		return c.closedError()
 	}
-	x := c.extra()
-	if len(x.tasks) >= taskLimit {
+	if c.tasks().queue.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", ErrFull, taskLimit)
 	}
-	x.tasks = append(x.tasks, task{f: f})
-	c.rouse()
+	c.queueTask(task{f: f})
 	return nil
 }
 
-// timerYields reports whether the next task is a timer that must let input go first,
-// for one read. A deadline then does not fire on an answer that came in time, and was
-// only waiting for a worker.
-func (c *Conn) timerYields(last step) bool {
-	if c.x == nil || len(c.x.tasks) == 0 || c.x.tasks[0].timer == nil {
-		return false
+func (c *Conn) queueTask(t task) {
+	queue := &c.tasks().queue
+	if queue.Push(t); queue.Len() == 1 {
+		c.noteFirstTask()
 	}
-	return !c.x.tasks[0].yielded || last == stepRead && c.flags.has(undecoded)
+	c.measureTasks()
 }
 
-func (c *Conn) runTask(t *turn) {
-	x := c.x
-	next := x.tasks[0]
-	x.tasks[0] = task{}
-	if len(x.tasks) == 1 && cap(x.tasks) <= 4 {
-		x.tasks = x.tasks[:0]
-	} else if x.tasks = x.tasks[1:]; len(x.tasks) == 0 {
-		x.tasks = nil
-	}
-	if timer := next.timer; timer != nil {
-		if !timer.pending || timer.setting != next.setting {
-			return
-		}
-		timer.pending = false
-	}
-	c.call(t, next.f)
+// noteFirstTask lets the waiting input go ahead of a timer. A deadline then does not fire on
+// an answer that came in time, and was only waiting for a worker.
+func (c *Conn) noteFirstTask() {
+	queue := &c.rare.tasks.queue
+	c.state.Tasks.Remove(state.AfterDecode)
+	c.state.Tasks.Put(state.AfterRead, queue.Len() > 0 && queue.At(0).timer != nil)
 }
 
-// Go runs f on a goroutine of its own, beside the callbacks, for replies out of
-// order. The peer's FIN, idleness and Shutdown wait for f, and reading pauses while
-// GoLimit calls are in flight. An error or a panic in f closes the connection.
+// timerHasYielded follows a read. The messages of the first one still go ahead of the timer.
+func (c *Conn) timerHasYielded() {
+	c.state.Tasks.Put(state.AfterDecode, c.state.Tasks.Has(state.AfterRead))
+	c.state.Tasks.Remove(state.AfterRead)
+}
+
+// nextTask returns the first function in the queue, or nil for a timer that has been stopped since it fired.
+func (c *Conn) nextTask(t *turn) func() error {
+	queue := &c.rare.tasks.queue
+	next := queue.Pop()
+	if queue.Len() > 0 && !t.pipelined.Load() {
+		t.pipelined.Store(true)
+	}
+	c.noteFirstTask()
+	c.measureTasks()
+	if next.timer != nil && !next.timer.claim(next.setting) {
+		return nil
+	}
+	return next.f
+}
+
+func (c *Conn) dropTasks() {
+	if c.parts().tasks != nil {
+		c.rare.tasks.queue = ring.Ring[task]{}
+		c.measureTasks()
+	}
+}
+
+// Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
+// place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f, and reading
+// pauses while GoLimit calls are in flight. An error or a panic in f closes the connection.
 // f must not keep the current message: copy it first.
 func (c *Conn) Go(f func() error) error {
+	if chain := c.settings().Middleware; len(chain) > 0 {
+		f = Event{Kind: EventGo, conn: c, chain: chain, task: f}.Next
+	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.flags.has(closing) {
+	before := c.state
+	defer c.unlockIfChanged(&before)
+	if c.state.Closing() {
 		return c.closedError()
 	}
-	if c.extra().working++; c.x.working >= c.site.GoLimit {
-		c.signals.Or(interrupted)
+	call, t := goCall{f: f}, c.tasks()
+	if c.turn != nil {
+		call.message = int64(c.turn.messageKiB.Load()) << 10 // f is taken to hold a copy.
 	}
-	go c.work(f)
+	t.calls.Push(call)
+	t.inFlight++
+	t.messages += call.message
+	c.measureTasks()
 	return nil
 }
 
-// working reports whether any call of Go is in flight.
-func (c *Conn) working() bool { return c.x != nil && c.x.working > 0 }
+func (c *Conn) callWorker() {
+	c.state.Tasks.Add(state.WorkerCalled)
+	c.engine().Go(c.loop().set.Index(), (*besideTurn)(c))
+}
 
-func (c *Conn) work(f func() error) {
-	var err error
-	reason := ReasonPanic
+// besideTurn is a Conn as the job that runs its calls of Go.
+type besideTurn Conn
+
+// Run makes calls until none is waiting. Whenever it leaves some behind, another worker is on
+// its way. So quick calls run back to back, and one that blocks delays no other.
+func (b *besideTurn) Run() {
+	c := (*Conn)(b)
+	var running goCall
 	defer func() {
-		if reason == ReasonPanic {
-			err = c.reportPanic(recover())
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if err != nil {
-			c.close(reason, err)
-		}
-		if c.x.working--; c.x.working == 0 || c.x.working == c.site.GoLimit-1 {
-			c.progressed()
-			c.signals.Or(interrupted)
-			if c.signals.Load()&scheduled == 0 && (c.nextStep(false) != stepNone || c.alarmIsLate()) {
-				c.post()
-			}
+		if running.f != nil {
+			cause := c.reportPanic(recover())
+			c.mu.Lock()
+			defer c.unlock()
+			c.close(ReasonPanic, cause)
+			c.endCall(running)
 		}
 	}()
-	err = f()
-	reason = ReasonHandler
-}
-
-// Timer is a callback that [Conn.AfterFunc] has set. Any goroutine may use it.
-type Timer struct {
-	conn  *Conn
-	f     func() error
-	alarm selector.Timer // loop only
-
-	// Under the Conn's lock.
-	when       time.Duration // 0 once it has fired or been stopped
-	pending    bool          // f is still to be called
-	setting    uint32        // counts Resets, so that one overtakes a firing that waits for the turn
-	posted     bool
-	listed     bool   // among the Conn's scheduled timers, which closing cancels
-	prev, next *Timer // in that list
-}
-
-// AfterFunc runs f after d as one of the connection's callbacks, in order with the
-// others, and never once the connection has begun to close. Messages that are waiting
-// when it falls due go first, so one of them can still stop it.
-func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
-	t := &Timer{conn: c, f: f}
-	t.alarm.Change = (*timerAlarm)(t)
-	t.Reset(d)
-	return t
-}
-
-// Stop reports whether it kept f from being called. Called from a callback of the
-// same connection, it cannot come too late for an f that has not run.
-func (t *Timer) Stop() bool {
-	t.conn.mu.Lock()
-	defer t.conn.mu.Unlock()
-	was := t.pending && !t.conn.flags.has(closing)
-	t.pending, t.when = false, 0
-	if t.listed {
-		t.post()
-	}
-	return was
-}
-
-// Reset sets the timer to call f after d, in place of any call still pending.
-func (t *Timer) Reset(d time.Duration) {
-	c := t.conn
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.flags.has(closing) {
-		return
+	before := c.state
+	c.state.Tasks.Remove(state.WorkerCalled)
+	for c.state.Tasks.Has(state.WorkWaiting) {
+		running = c.rare.tasks.calls.Pop()
+		if c.rare.tasks.calls.Len() == 0 {
+			c.measureTasks()
+		}
+		c.unlockIfChanged(&before)
+		err := running.f()
+		c.mu.Lock()
+		if before = c.state; err != nil {
+			c.callbackFailed(err)
+		}
+		c.endCall(running)
+		running = goCall{}
 	}
-	was := t.when
-	t.pending, t.when = true, c.now()+min(max(d, 1), 1<<61)
-	t.setting++
-	if was == 0 || t.when < was { // An alarm that rings early sets itself again.
-		t.post()
-	}
+	c.unlock()
 }
 
-func (t *Timer) post() {
-	if !t.posted {
-		t.posted = t.conn.site.set.Submit((*timerAlarm)(t))
-	}
-}
-
-// timerAlarm is a Timer as the loop sees it, both when it was changed and when it rings.
-type timerAlarm Timer
-
-func (a *timerAlarm) Apply() {
-	t := (*Timer)(a)
-	c := t.conn
-	c.mu.Lock()
-	t.posted = false
-	switch {
-	case t.when == 0 || c.flags.has(closing):
-		t.unlist()
-	case t.when > c.now():
-		t.list()
-		c.site.set.Schedule(&t.alarm, t.when)
-	default:
-		t.unlist()
-		t.when = 0
-		c.extra().tasks = append(c.extra().tasks, task{f: t.f, timer: t, setting: t.setting})
-		c.signals.Or(interrupted)
-		c.schedule()
-	}
-	c.mu.Unlock()
-}
-
-func (t *Timer) list() {
-	if t.listed {
-		return
-	}
-	x := t.conn.extra()
-	if t.listed, t.next = true, x.timers; t.next != nil {
-		t.next.prev = t
-	}
-	x.timers = t
-}
-
-func (t *Timer) unlist() {
-	if !t.listed {
-		return
-	}
-	t.conn.site.set.Cancel(&t.alarm)
-	if t.next != nil {
-		t.next.prev = t.prev
-	}
-	if t.prev != nil {
-		t.prev.next = t.next
-	} else {
-		t.conn.x.timers = t.next
-	}
-	t.listed, t.prev, t.next = false, nil, nil
-}
-
-// cancelTimers is for the loop only.
-func (c *Conn) cancelTimers() {
-	if c.clock != nil {
-		c.site.set.Cancel(&c.clock.alarm)
-	}
-	for c.x != nil && c.x.timers != nil {
-		c.x.timers.unlist()
-	}
+func (c *Conn) endCall(call goCall) {
+	t := c.rare.tasks
+	t.inFlight--
+	t.messages -= call.message
+	c.measureTasks()
 }

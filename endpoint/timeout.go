@@ -1,147 +1,139 @@
 package endpoint
 
 import (
-	"cmp"
+	"fmt"
+	"os"
 	"time"
 
+	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/selector"
 )
 
-// samples is how often within a timeout the kernel is asked whether the peer has
-// taken output. A timeout may thus be late by that fraction of itself, never early.
-const samples = 8
-
-// clock is a Conn's timeouts. They are lazy: progress only notes the time in
-// Conn.active, and one alarm checks it when it rings.
-type clock struct {
-	alarm              selector.Timer
-	due                time.Duration // when the alarm rings; 0 if it is not set
-	idle, frame, write time.Duration // 0 for none
-
-	sampled  time.Duration // when untaken was measured
-	untaken  int
-	heard    time.Duration // when input was last discarded
-	arrived  int           // what is left to read of the input that Shutdown found
-	reported int64         // this Conn's part of Stats.Pending
+// timeouts is a connection's clock, and the one alarm that checks it. Package state decides
+// which timeout runs and when it starts again. state.Timeouts has the rest of this part.
+type timeouts struct {
+	clock state.Clock
+	own   *state.Limits  // nil while the protocol's apply
+	due   time.Duration  // when the alarm rings; 0 if it is not set
+	alarm selector.Timer // loop only
 }
 
-func (c *Conn) timing() *clock {
-	if c.clock == nil {
-		c.clock = &clock{
-			alarm: selector.Timer{Change: (*onAlarm)(c)},
-			idle:  c.site.IdleTimeout, frame: c.site.FrameTimeout, write: c.site.WriteTimeout,
-		}
+func (c *Conn) makeTimeouts() *timeouts {
+	if c.timeouts == nil {
+		c.timeouts = &timeouts{alarm: selector.Timer{Change: (*onAlarm)(c)}}
 	}
-	return c.clock
+	return c.timeouts
+}
+
+func (c *Conn) limits() *state.Limits {
+	if c.timeouts != nil && c.timeouts.own != nil {
+		return c.timeouts.own
+	}
+	return &c.settings().limits
 }
 
 // SetIdleTimeout changes this connection's IdleTimeout, counted from now. Here 0 means none.
 func (c *Conn) SetIdleTimeout(d time.Duration) {
-	c.setTimeout(func(k *clock) { k.idle = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Idle = max(d, 0) })
+}
+
+// SetSilenceTimeout changes this connection's SilenceTimeout, counted from now. Here 0 means none.
+func (c *Conn) SetSilenceTimeout(d time.Duration) {
+	c.setLimit(func(l *state.Limits) {
+		l.Silence = max(d, 0)
+		c.state.Timeouts.Add(state.Heard)
+	})
 }
 
 // SetFrameTimeout changes this connection's FrameTimeout, counted from now. Here 0 means none.
 func (c *Conn) SetFrameTimeout(d time.Duration) {
-	c.setTimeout(func(k *clock) { k.frame = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Frame = max(d, 0) })
 }
 
 // SetWriteTimeout changes this connection's WriteTimeout, counted from now. Here 0 means none.
 func (c *Conn) SetWriteTimeout(d time.Duration) {
-	c.setTimeout(func(k *clock) { k.write = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Write = max(d, 0) })
 }
 
-func (c *Conn) setTimeout(set func(*clock)) {
+func (c *Conn) setLimit(change func(*state.Limits)) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	set(c.timing())
-	if !c.flags.has(prelude) {
-		c.active = c.now()
+	defer c.unlock()
+	t := c.makeTimeouts()
+	if t.own == nil {
+		t.own = new(c.settings().limits)
 	}
-	if c.alarmIsLate() {
-		c.post()
+	change(t.own)
+	c.forgetExpiry()
+	c.noteProgress()
+}
+
+func (c *Conn) useProtocolLimits() {
+	if c.timeouts != nil {
+		c.timeouts.own = nil
 	}
 }
 
-// progressed notes that the peer sent or took bytes. A connection that has never
-// had a timeout running is spared reading the clock.
-func (c *Conn) progressed() {
-	if c.clock != nil {
-		c.restartTimeouts()
+// noteProgress says that the peer has taken bytes, or that the wait for it starts afresh.
+func (c *Conn) noteProgress() {
+	if c.timeouts != nil {
+		c.state.Timeouts.Add(state.Progressed)
 	}
 }
 
-func (c *Conn) restartTimeouts() {
-	if !c.flags.has(prelude) && (!c.rejected() || c.flags.has(closing)) {
-		c.active = c.now()
+// noteInput says that the peer has sent bytes.
+func (c *Conn) noteInput() {
+	if c.turn != nil {
+		c.turn.received = true
+	}
+	c.noteDelivery()
+}
+
+// noteDelivery says that a message has been handled. The time that took was not the peer's.
+func (c *Conn) noteDelivery() {
+	if c.timeouts != nil {
+		c.state.Timeouts.Add(state.Heard)
+		if !c.state.Life.Has(state.Rejected) {
+			c.forgetExpiry()
+		}
 	}
 }
 
-// patience returns how long the peer may go without progress in the present
-// state, or 0 if nothing is waiting for it.
-func (c *Conn) patience() time.Duration {
-	idle, frame, write := c.site.IdleTimeout, c.site.FrameTimeout, c.site.WriteTimeout
-	if k := c.clock; k != nil {
-		idle, frame, write = k.idle, k.frame, k.write
-	}
-	switch f, signals := c.flags, c.signals.Load(); {
-	case f.has(dead | atDisk):
-		return 0
-	case f.has(prelude):
-		return c.site.HandshakeTimeout
-	case f.has(closing) && f.has(finSent):
-		return cmp.Or(write, defaultWriteTimeout)
-	case signals&wantWrite != 0:
-		return write
-	case f.has(closing | broken | expired | filesDue):
-		return 0
-	case c.rejected() && signals&scheduled == 0:
-		return cmp.Or(write, defaultWriteTimeout)
-	case signals&wantRead != 0:
-		return frame
-	case signals&scheduled != 0 || c.paused() || c.arrivedIsRead():
-		return 0
-	case c.insideFrame() && frame > 0:
-		return frame
-	case c.working():
+func (c *Conn) forgetExpiry() { c.state.Timeouts.Remove(state.Expired) }
+
+// nextAlarm brings the clock up to date, and returns when the alarm should ring, or 0. A
+// connection that has never had a timeout running allocates nothing, and never reads the time.
+func (c *Conn) nextAlarm(signals state.Signals) time.Duration {
+	s, limits := &c.state, c.limits()
+	running := s.Timeout(signals)
+	if running == state.Suspended || c.timeouts == nil && s.Limit(running, limits) == 0 && limits.Silence == 0 {
 		return 0
 	}
-	return idle
+	clock := &c.makeTimeouts().clock
+	if clock.Stale(s, running) {
+		clock.Update(s, running, c.now())
+	}
+	return clock.NextAlarm(s, signals, running, limits)
 }
 
-func (c *Conn) insideFrame() bool {
-	if l := c.tls(); l != nil && l.raw.Len() > 0 {
-		return !c.flags.has(sawEOF)
-	}
-	return c.in.Len() > 0
-}
+// alarmIsLate reports whether the loop must set the alarm earlier. One that is early is left alone.
+func (c *Conn) alarmIsLate(signals state.Signals) bool { return c.isEarlier(c.nextAlarm(signals)) }
 
-// nextCheck returns when the alarm should ring, or 0 if it need not.
-func (c *Conn) nextCheck() time.Duration {
-	patience := min(c.patience(), 1<<61) // Users say "never" with the largest Duration.
-	if patience == 0 {
-		return 0
-	}
-	k, deadline := c.timing(), c.active+patience
-	switch {
-	case c.flags.has(closing) && c.flags.has(finSent):
-		return max(c.active, k.sampled) + quietTime/4
-	case c.flags.has(prelude) || k.sampled >= c.active && k.untaken == 0:
-		return deadline
-	}
-	return min(deadline, max(c.active, k.sampled)+patience/samples)
-}
-
-// alarmIsLate reports whether the loop must set the alarm earlier.
-func (c *Conn) alarmIsLate() bool {
-	next := c.nextCheck()
-	return next != 0 && (c.clock.due == 0 || next < c.clock.due)
+func (c *Conn) isEarlier(when time.Duration) bool {
+	return when != 0 && (c.timeouts.due == 0 || when < c.timeouts.due)
 }
 
 // setAlarm is for the loop only.
 func (c *Conn) setAlarm() {
-	if c.alarmIsLate() {
-		c.clock.due = c.nextCheck()
-		c.site.set.Schedule(&c.clock.alarm, c.clock.due)
+	if when := c.nextAlarm(c.loadSignals()); c.isEarlier(when) {
+		c.timeouts.due = when
+		c.loop().set.Schedule(&c.timeouts.alarm, when)
+	}
+}
+
+// cancelAlarm is for the loop only.
+func (c *Conn) cancelAlarm() {
+	if c.timeouts != nil {
+		c.loop().set.Cancel(&c.timeouts.alarm)
 	}
 }
 
@@ -151,54 +143,88 @@ type onAlarm Conn
 func (a *onAlarm) Apply() {
 	c := (*Conn)(a)
 	c.mu.Lock()
-	c.clock.due = 0
-	if next, now := c.nextCheck(), c.now(); next != 0 && next <= now {
-		c.checkProgress(now)
+	defer c.unlock()
+	c.timeouts.due = 0
+	signals := c.loadSignals()
+	if when, now := c.nextAlarm(signals), c.now(); when != 0 && when <= now {
+		c.checkTimeouts(signals, now)
 	}
-	c.reconcile()
+	c.serveOnLoop()
 }
 
-func (c *Conn) checkProgress(now time.Duration) {
-	if c.flags.has(prelude) {
-		c.preludeTimedOut(now)
+func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
+	s, clock, limits := &c.state, &c.timeouts.clock, c.limits()
+	clock.Sample(s, c.transport.Backlog(), now)
+	if s.Life.Phase() == state.Lingering && c.untaken() == 0 {
+		if clock.LingeredEnough(now) {
+			c.stop(ReasonOrderly)
+		}
 		return
 	}
-	// A slow reader frees too little of the send buffer to cause an event, so ask the
-	// kernel. With no earlier figure to compare, output still there counts as moving.
-	k, untaken := c.clock, c.fd.Untaken()
-	if k.sampled < c.active {
-		k.untaken = 0
+	if clock.Silent(s, signals, limits, now) {
+		s.Timeouts.Add(state.SilenceEnded)
 	}
-	if untaken != k.untaken {
-		c.active = now
-	}
-	k.sampled, k.untaken = now, untaken
-
-	switch {
-	case c.flags.has(closing) && c.flags.has(finSent):
-		c.lingerOver(now)
-	case now-c.active < c.patience():
-	case c.signals.Load()&wantWrite != 0:
+	switch clock.Expired(s, limits, now) {
+	case state.NoTimeout:
+	case state.ForRoom:
 		c.abort(ReasonTimeout, ErrWriteTimeout)
+	case state.ForLinger:
+		// There is no reset, so the kernel keeps trying and the peer may get the rest yet.
+		c.setCause(ReasonTimeout, ErrWriteTimeout)
+		c.undelivered(ReasonTimeout, fmt.Sprintf("%d bytes", c.untaken()))
+		c.stop(ReasonTimeout)
+	case state.ForGreeting:
+		c.endGreeting()
+	case state.ForHandshake:
+		c.handshakeTimedOut(signals, now)
+	case state.ForReplies:
+		if s.Life.Has(state.Rejected) && !s.Closing() && !s.Output.Has(state.WritersWait) {
+			s.Timeouts.Add(state.WaitExpired)
+		} else {
+			c.abort(ReasonTimeout, errReplyTimeout)
+		}
 	default:
-		c.flags |= expired
-		c.notify()
+		// The turn deals with it, after a last look for input.
+		s.Timeouts.Add(state.WaitExpired)
 	}
 }
 
-// handleTimeout runs once the turn has read all that it could.
-func (c *Conn) handleTimeout(t *turn) {
-	c.flags &^= expired
-	k := c.timing()
-	if t.received || c.active > k.sampled || c.paused() || c.arrivedIsRead() {
-		return
+var errReplyTimeout = fmt.Errorf("endpoint: a reserved reply did not come within WriteTimeout: %w", os.ErrDeadlineExceeded)
+
+func (c *Conn) handshakeTimedOut(signals state.Signals, now time.Duration) {
+	switch {
+	case c.state.Life.Phase() != state.Preamble:
+		c.handshakeFailed(ReasonTimeout, os.ErrDeadlineExceeded)
+	case signals.Has(state.Scheduled):
+		c.timeouts.clock.Restart(now) // It is waiting for a worker, not for the peer.
+	default:
+		c.close(ReasonTimeout, preambleError(os.ErrDeadlineExceeded))
 	}
-	if c.insideFrame() && k.frame > 0 {
-		c.reject(ReasonTimeout, ErrFrameTimeout)
-	} else if h, ok := c.handler.(IdleHandler); ok {
-		c.call(t, func() error { return h.OnIdle(c) })
-		c.active = c.now()
+}
+
+// takeExpiry deals with one expired timeout, and returns the callback that is due, if any.
+func (c *Conn) takeExpiry() (kind EventKind, due bool) {
+	s := &c.state
+	switch {
+	case s.Paused():
+		c.forgetExpiry()
+		return 0, false
+	case !s.Timeouts.Has(state.WaitExpired):
+		s.Timeouts.Remove(state.SilenceEnded)
+		return EventSilence, true
+	case s.InsideFrame() && c.limits().Frame > 0:
+		c.reject(ReasonTimeout, ErrFrameTimeout, nil)
+		return 0, false
+	}
+	s.Timeouts.Remove(state.WaitExpired)
+	return EventIdle, true
+}
+
+// restartAfter starts the timeout again whose callback has just returned.
+func (c *Conn) restartAfter(kind EventKind) {
+	if kind == EventSilence {
+		c.timeouts.clock.RestartSilence(c.now())
 	} else {
-		c.reject(ReasonIdle, ErrIdleTimeout)
+		c.timeouts.clock.Restart(c.now())
 	}
 }

@@ -41,14 +41,14 @@ func serveTLS(t *testing.T, k Case, server, client *tls.Config) *testkit.Server 
 }
 
 // failedHandshake returns why the one connection ended: from Dial, or else from the log.
-func failedHandshake(t *testing.T, s *testkit.Server) string {
+func failedHandshake(t *testing.T, s *testkit.Server, reason endpoint.Reason) string {
 	t.Helper()
 	if s.Dialed {
 		err := s.DialError()
 		require.ErrorIs(t, err, endpoint.ErrTLS)
 		return err.Error()
 	}
-	testkit.Until(t, "a TLS failure", func() bool { return s.Reactor.Stats().Closed[endpoint.ReasonTLS] == 1 })
+	testkit.Until(t, "a TLS failure", func() bool { return s.Reactor.Stats().Closed[reason] == 1 })
 	require.Contains(t, s.Log.String(), endpoint.ErrTLS.Error())
 	return s.Log.String()
 }
@@ -88,7 +88,7 @@ func TestUntrustedCertificateFailsTheHandshake(t *testing.T) {
 			_, err = peer.Rest()
 		}
 		require.ErrorContains(t, err, "remote error", "the alert reaches the peer")
-		assert.Contains(t, failedHandshake(t, s), "certificate")
+		assert.Contains(t, failedHandshake(t, s, endpoint.ReasonTLS), "certificate")
 	})
 }
 
@@ -226,9 +226,9 @@ func TestBadHandshakeGivesACauseThatNamesTLS(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
-				limit := time.Hour
+				limit, reason := time.Hour, endpoint.ReasonTLS
 				if c.cause == "timeout" {
-					limit = brief
+					limit, reason = brief, endpoint.ReasonTimeout
 				}
 				s := k.Serve(t, Script{Protocol: endpoint.Protocol{HandshakeTimeout: limit}, Open: func(*Conn) error {
 					t.Error("Open was called")
@@ -240,7 +240,7 @@ func TestBadHandshakeGivesACauseThatNamesTLS(t *testing.T) {
 				_, _ = peer.Rest()
 				assert.True(t, limit != brief || time.Since(start) >= brief, "the timeout was early")
 				peer.Reset()
-				assert.Contains(t, failedHandshake(t, s), c.cause)
+				assert.Contains(t, failedHandshake(t, s, reason), c.cause)
 			}, overTLS)
 		})
 	}
@@ -256,7 +256,6 @@ func TestStalledHandshakesCostNoWorkerAndLockNobodyOut(t *testing.T) {
 				}
 				testkit.Until(t, "the hellos", func() bool { return s.Reactor.Stats().Received == uint64(stalled*len(partOfAHello)) })
 				s.Peer().Exchange("served")
-				require.NoError(t, s.Shutdown())
 			}, overTLS, testkit.Accepted)
 		})
 	}

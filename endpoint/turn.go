@@ -1,238 +1,165 @@
 package endpoint
 
 import (
-	"errors"
 	"fmt"
-	"log/slog"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/state"
 )
 
 const (
-	// A turn goes to the back when it has read turnBudget bytes. Each read and each
-	// task counts as stepCost more, so that a stream of small ones ends too.
+	// A turn goes to the back of the queue when it has read turnBudget bytes. Each read and
+	// each task counts as some more, so that a stream of small ones ends too.
 	turnBudget = 256 << 10
-	stepCost   = 32 << 10
+	readCost   = 32 << 10
+	taskCost   = 1 << 10
 )
 
-// turn is what a Conn has only while a worker serves it.
+// A turn is one visit of a worker to a connection: it reads, decodes and runs callbacks until
+// nothing is left to do. This struct is what a Conn has only meanwhile.
 type turn struct {
-	// Worker only.
-	spare *buffer.Buffer // an empty one for input, kept from turn to turn
+	// The worker only.
+	spare       *buffer.Buffer // an empty input buffer, kept from one turn to the next
+	budget      int
+	intercepted intercepted
+	finished    bool // this is the connection's last turn
 
 	// Under the Conn's lock.
-	worker   goroutine.Worker // nil on another kind of executor
-	outside  bool             // the lock is released around the user's code
-	aside    bool             // a Read waits, and has taken the worker out of its place
-	began    time.Duration
-	budget   int
-	received bool           // input was read or handled in this turn
-	held     *buffer.Buffer // the current message's buffer, if Read has moved on from it
-	gatherer
+	worker     goroutine.Worker // nil in Run
+	began      time.Duration
+	inCallback bool           // the lock is released around the user's code
+	waiting    int            // goroutines that began to wait during this callback
+	received   bool           // input has arrived in this turn
+	held       *buffer.Buffer // has the current message, if Read has moved on from it
+	gathering  gathering
 
-	pipelined atomic.Bool // several messages arrived together
-
-	scratch [joinSize]byte // under the Conn's lock: where a small write is put together
+	// Written between messages, without the lock.
+	pipelined  atomic.Bool  // several messages arrived together
+	messageKiB atomic.Int32 // the size of the current one, rounded up
 }
 
-// onWorker is a Conn as the pool sees it: its own job.
+// onWorker is a Conn as the pool sees it. Being its own job, it needs no allocation to get there.
 type onWorker Conn
 
-// Run is a turn on an executor that does not name its worker.
+// Run is a last turn, on a goroutine of its own.
 func (w *onWorker) Run() { w.RunOn(nil) }
 
 // RunOn is one turn. It holds the lock except while the user's code runs.
 //
-// A system call leaves the CPU unable to predict returns, so every frame between here
-// and the socket costs a request about 20 ns. That is why these calls are so shallow.
+// After a system call the CPU mispredicts each return, so every frame between here and the
+// socket costs a request about 20 ns. That is why the calls on that path are so shallow.
 func (w *onWorker) RunOn(worker goroutine.Worker) {
 	c := (*Conn)(w)
-	t := c.site.host.turns.Get().(*turn)
+	loop := c.loop()
+	t := loop.conns.spareTurns.Get().(*turn)
 	c.mu.Lock()
-	c.turn, t.worker = t, worker
-	t.began, t.budget = time.Duration(c.site.handedOver.Load()), turnBudget
-	if c.in == nil && c.hint == 0 {
-		c.in, t.spare = t.spare, nil
-	}
+	c.turn, t.worker, t.began, t.budget = t, worker, loop.turns.Left(), turnBudget
+	c.borrowBuffer(t)
 
 	returned := false
 	defer func() {
 		if !returned {
 			c.crashed(t, recover())
-			c.endTurn(t, stepNone)
 		}
 	}()
-	next := stepNone
-	for more := true; more; {
-		switch next = c.nextStep(next == stepTask || c.timerYields(next)); {
-		case next == stepDecode:
-			c.decode(t)
-		case next == stepRead && t.budget > 0:
-			t.budget -= stepCost + c.fill()
-		default:
-			more = next != stepNone && c.runStep(t, next)
+	for step := c.state.Next(c.loadSignals(), false); step != state.NoStep; {
+		task := step == state.RunTask || step == state.CallWritable
+		if t.budget <= 0 && (task || step == state.Read) {
+			break // The next turn is asked for through the loop, which so keeps polling under a flood.
 		}
+		switch step {
+		case state.Read:
+			t.budget -= readCost + c.fill()
+		case state.Decode:
+			var d decoding
+			c.beginDecoding(t, &d)
+			t.inCallback = true
+			c.unlock()
+			d.run(c, t)
+			c.mu.Lock()
+			c.callbackReturned(t)
+			c.endDecoding(&d)
+		default:
+			t.budget -= taskCost
+			if e, due := c.beginStep(t, step); due {
+				t.inCallback = true
+				c.unlock()
+				err := e.start()
+				c.mu.Lock()
+				c.callbackReturned(t)
+				c.endStep(step, e.Kind, err)
+			}
+		}
+		step = c.state.Next(c.loadSignals(), task)
 	}
 	returned = true
-	c.endTurn(t, next)
+	c.endTurn(t)
+	c.unlock()
+	loop.conns.spareTurns.Put(t)
 }
 
-// runStep takes the rarer steps, and reports whether the turn goes on.
-func (c *Conn) runStep(t *turn, s step) bool {
-	switch s {
-	case stepTask:
-		if t.budget <= 0 {
-			return false
-		}
-		t.budget -= stepCost
-		c.runTask(t)
-	case stepPreamble:
-		c.readPreamble(t)
-	case stepOpen:
-		c.open(t)
-	case stepReject:
-		c.handleRejection(t)
-	case stepEOF:
-		c.handleEOF(t)
-	case stepTimeout:
-		c.handleTimeout(t)
-	case stepShutdown:
-		c.handleShutdown(t)
-	case stepClose:
-		c.close(ReasonOrderly, nil)
-	case stepFinish:
-		c.finish(t)
-		return false
-	default:
-		return false
+func (c *Conn) callbackReturned(t *turn) {
+	t.inCallback = false
+	if t.waiting > 0 {
+		c.rare.waiters.callbackReturned()
 	}
-	return true
+	c.releaseMessage(t)
 }
 
-// endTurn releases the lock. If work is left, the next turn is asked for through
-// the loop, which thus keeps polling however busy the workers are.
-func (c *Conn) endTurn(t *turn, next step) {
-	if t.conn.Load() != nil || t.pipelined.Load() {
-		c.stopGathering(t)
-	}
-	c.turn, t.writes = nil, 0
-	if t.spare == nil && c.in.Reuse(minRead) {
-		t.spare, c.in = c.in, nil
-	} else if c.in != nil {
-		c.in = c.buffers().Shrink(c.in)
-	}
-	if t.received && !c.flags.has(closing) {
-		if c.insideFrame() {
-			c.timing()
-		}
-		c.progressed()
-	}
-	t.received = false
-	if c.x != nil {
-		c.x.overfilledBy = 0
-	}
-	if c.flags.has(finished) {
-		c.mu.Unlock()
+func (c *Conn) endTurn(t *turn) {
+	c.stopGathering(t)
+	c.turn, t.received = nil, false
+	c.returnBuffer(t)
+	c.unwatch()
+	if t.finished {
+		t.finished = false
 		c.retire()
-	} else {
-		if next == stepHandshake {
-			c.site.host.handshakes.start(c)
-		} else {
-			c.unschedule()
-		}
-		c.mu.Unlock()
 	}
-	c.site.host.turns.Put(t)
+	c.lower(state.Scheduled)
 }
 
-func (c *Conn) unschedule() {
-	c.signals.And(^scheduled)
-	if c.nextStep(false) != stepNone || c.alarmIsLate() || c.flags.has(refused) {
-		c.post()
-	}
-}
-
-// leave releases the lock for the user's code, and enter takes it again.
-func (c *Conn) leave(t *turn) {
-	if c.signals.Load()&interrupted != 0 {
-		c.signals.And(^interrupted)
-	}
-	t.outside = true
-	c.mu.Unlock()
-}
-
-func (c *Conn) enter(t *turn) {
-	c.mu.Lock()
-	t.outside = false
-	if t.held != nil {
-		c.buffers().Put(t.held)
-		t.held = nil
-	}
-	if x := c.x; x != nil {
-		x.calls++
-		t.comeBack()
-		if c.signals.Load()&(wantRead|stopped) == wantRead {
-			c.signals.And(^wantRead) // A Read on another goroutine has outlived the callback.
-		}
-		if x.overfilledBy != 0 && c.overLimit() && x.overfilledBy == t.goroutine() {
-			c.flags |= outputFull
-		}
-		x.overfilledBy = 0
-		c.notify()
-	}
-}
-
-func (t *turn) goroutine() goroutine.ID {
-	if t.worker != nil {
-		return t.worker.ID()
-	}
-	return goroutine.Current()
-}
-
-// call runs one callback. Its error closes the connection.
-func (c *Conn) call(t *turn, callback func() error) {
-	c.leave(t)
-	err := callback()
-	c.enter(t)
-	if err != nil {
-		c.failed(err)
-	}
-}
-
-// failed takes a callback's error. A timeout that it passes on from Read is still
-// one, and goes to OnError.
-func (c *Conn) failed(err error) {
-	if errors.Is(err, ErrFrameTimeout) && !c.flags.has(closing) {
-		c.reject(ReasonTimeout, err)
-	} else {
-		c.close(ReasonHandler, err)
-	}
-}
-
+// crashed ends a turn whose callback panicked or called runtime.Goexit. The value is nil for the latter.
 func (c *Conn) crashed(t *turn, value any) {
-	if t.outside {
-		c.enter(t)
+	if !t.inCallback {
+		panic(value) // The fault is wharf's, and the lock is held.
 	}
-	c.mu.Unlock()
 	cause := c.reportPanic(value)
 	c.mu.Lock()
-	if !c.flags.has(opened) {
-		c.handler = nil
+	defer c.unlock()
+	c.callbackReturned(t)
+	if c.state.Life.Phase() == state.Opening {
+		c.dropHandler()
 	}
 	c.close(ReasonPanic, cause)
+	c.endTurn(t)
 }
 
-// reportPanic logs a recovered value, nil after Goexit, and returns it as a cause.
+// reportPanic logs a recovered value, and returns it as a cause. It must be called without the lock.
 func (c *Conn) reportPanic(value any) error {
-	if value == nil {
-		value = "runtime.Goexit"
+	c.loop().panics.Add(1)
+	return fmt.Errorf("%w: %s", ErrPanic, c.engine().ReportPanic("wharf: panic in a callback", c.RemoteAddr(), value))
+}
+
+// standAside frees the worker's place in the pool while a goroutine waits for its callback.
+func (t *turn) standAside() {
+	if t.waiting++; t.waiting == 1 && t.worker != nil {
+		t.worker.StandAside()
 	}
-	c.site.panics.Add(1)
-	c.site.host.engine.Log.Log(slog.LevelError, "wharf: panic in a callback", slog.String("peer", c.RemoteAddr().String()),
-		slog.Any("panic", value), slog.String("stack", string(debug.Stack())))
-	return fmt.Errorf("%w: %v", ErrPanic, value)
+}
+
+func (t *turn) comeBack() {
+	if t.waiting--; t.waiting == 0 && t.worker != nil {
+		t.worker.ComeBack()
+	}
+}
+
+// calledByCallback reports whether the caller is the connection's own callback. Go tells
+// goroutines apart only by a stack trace, which costs as much as a request, so only a write
+// to a full output asks.
+func (c *Conn) calledByCallback() bool {
+	t := c.turn
+	return t != nil && t.inCallback && t.worker != nil && t.worker.ID() == goroutine.Current()
 }

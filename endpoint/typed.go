@@ -9,6 +9,7 @@ import (
 )
 
 // ErrBadMessage is part of the cause when a [Typed] or [JSON] handler could not parse a message.
+// Any handler may return an error that wraps it, to have a message treated as a bad frame.
 var ErrBadMessage = errors.New("endpoint: bad message")
 
 // Typed makes a Handler of a function that takes parsed messages. A message that
@@ -21,7 +22,7 @@ func Typed[T any](parse func(msg []byte) (T, error), handle func(c *Conn, msg T)
 	return HandlerFunc(func(c *Conn, msg []byte) error {
 		value, err := parse(msg)
 		if err != nil {
-			return c.rejectMessage(fmt.Errorf("%w: %w", ErrBadMessage, err))
+			return fmt.Errorf("%w: %w", ErrBadMessage, err)
 		}
 		return handle(c, value)
 	})
@@ -56,17 +57,4 @@ func parseJSON[T any](msg []byte) (value T, err error) {
 	}
 	err = json.Unmarshal(msg, &value)
 	return value, err
-}
-
-// rejectMessage is reject from inside OnMessage, which closes by returning err.
-func (c *Conn) rejectMessage(err error) error {
-	c.mu.Lock()
-	c.blame(ReasonBadInput, err)
-	h, ok := c.handler.(ErrorHandler)
-	ok = ok && !c.flags.has(closing)
-	c.mu.Unlock()
-	if ok {
-		h.OnError(c, err)
-	}
-	return err
 }

@@ -48,7 +48,7 @@ type session struct {
 	blankLines uint8
 	used       bool // a request has arrived
 	upgraded   bool // the connection speaks another protocol now
-	draining   bool // OnShutdown has run, so the next response is the last
+	draining   bool // OnDrain has run, so the next response is the last
 }
 
 func (srv *server) open(c *endpoint.Conn) (endpoint.Handler, error) {
@@ -178,8 +178,8 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 	}
 }
 
-// OnShutdown closes the connection unless a request is on its way, in which case its response does.
-func (s *session) OnShutdown(c *endpoint.Conn) error {
+// OnDrain closes the connection unless a request is on its way, in which case its response does.
+func (s *session) OnDrain(c *endpoint.Conn) error {
 	s.draining = true
 	if s.used && c.Available() == 0 {
 		return s.end()
@@ -207,7 +207,7 @@ func (s *session) end() error {
 }
 
 // lastBeforeShutdown reports whether a shutdown makes the current response the connection's last.
-// Requests pipelined behind it are served first, until OnShutdown marks the end of those that came in time.
+// Requests pipelined behind it are served first, until OnDrain marks the end of those that came in time.
 func (s *session) lastBeforeShutdown() bool {
 	return s.conn.ShuttingDown() && (s.draining || s.conn.Available() == 0)
 }

@@ -22,6 +22,9 @@ func Blocking(wait func(), pools ...*Pool) {
 	wait()
 }
 
+// InJob reports whether the caller is one of p's jobs. Like Blocking, it takes microseconds.
+func (p *Pool) InJob() bool { return p.worker(goroutine.Current()) != nil }
+
 // placeHolder is worker, but nil for a leader, which has no place to give up.
 func (p *Pool) placeHolder(id goroutine.ID) *worker {
 	p.mu.Lock()

@@ -30,7 +30,7 @@ func TestPoolAtRestHasNoTimerAndNoLargeQueue(t *testing.T) {
 
 		time.Sleep(time.Minute)
 		assert.Equal(t, []bool{false, false}, timers())
-		assert.LessOrEqual(t, len(p.shards[0].ready.items)+len(p.shards[0].inbox.items), keptEntries)
+		assert.LessOrEqual(t, p.shards[0].ready.Cap()+p.shards[0].inbox.Cap(), keptEntries)
 	})
 }
 

@@ -60,7 +60,7 @@ func (w *worker) lead(o order) {
 			p.appoint(o) // only now: the next step may overwrite jobs
 		}
 		if call {
-			p.calls.push(s)
+			p.calls.Push(s)
 		}
 		p.settle()
 

@@ -38,9 +38,9 @@ func (p *Pool) lookLater(now time.Duration) {
 func (p *Pool) look() {
 	p.mu.Lock()
 	// A call that is no longer needed would keep the monitor running.
-	for range p.calls.len {
-		if s := p.calls.pop(); !s.withdraw() {
-			p.calls.push(s)
+	for range p.calls.Len() {
+		if s := p.calls.Pop(); !s.withdraw() {
+			p.calls.Push(s)
 		}
 	}
 	m, now, stats, limit := &p.monitor, p.now(), p.stats(), p.cfg.Max

@@ -12,6 +12,7 @@ import (
 	"github.com/panjf2000/ants/v2"
 
 	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/ring"
 )
 
 var (
@@ -51,12 +52,12 @@ type Pool struct {
 
 	// Under mu. Each worker is in exactly one of idle, active, waiting and leaders.
 	mu       sync.Mutex
-	idle     []*worker    // a stack: the most recently idle is last
-	active   int          // hold one of the Max places: running a job, on the way to one, or standing by
-	waiting  int          // inside Blocking
-	leaders  int          // calling a step
-	calls    ring[*shard] // shards that want a worker, while Max allows none
-	ordered  *worker      // a list of those to wake once mu is released
+	idle     []*worker         // a stack: the most recently idle is last
+	active   int               // hold one of the Max places: running a job, on the way to one, or standing by
+	waiting  int               // inside Blocking
+	leaders  int               // calling a step
+	calls    ring.Ring[*shard] // shards that want a worker, while Max allows none
+	ordered  *worker           // a list of those to wake once mu is released
 	byID     map[goroutine.ID]*worker
 	live     int // goroutines, including those still starting or ending
 	state    state

@@ -88,7 +88,7 @@ func (t *Timer) fire() {
 	s := &p.shards[0]
 	// The pool is open, or t would be over.
 	if call, _ := s.push([]Job{funcJob(t.run)}, entry{at: p.stamp()}, open); call {
-		p.calls.push(s)
+		p.calls.Push(s)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/wharf/wharf/internal/ring"
 )
 
 // keptEntries is the largest queue storage that outlives the burst that needed it.
@@ -28,7 +30,7 @@ type shard struct {
 	_    cacheLine
 
 	putMu    sync.Mutex
-	inbox    ring[entry]
+	inbox    ring.Ring[entry]
 	called   bool
 	standing []*worker // in posts, so that shards share no cache line
 	posts    [standbys]*worker
@@ -36,7 +38,7 @@ type shard struct {
 	_        cacheLine
 
 	takeMu  sync.Mutex
-	ready   ring[entry]
+	ready   ring.Ring[entry]
 	started uint64
 	wait    Timing
 	run     Timing
@@ -54,7 +56,7 @@ func (s *shard) push(jobs []Job, like entry, until state) (call bool, err error)
 		return false, ErrClosed
 	}
 	for _, like.job = range jobs {
-		s.inbox.push(like)
+		s.inbox.Push(like)
 	}
 	if len(jobs) > 0 && !s.busy.Load() {
 		s.busy.Store(true)
@@ -67,18 +69,18 @@ func (s *shard) push(jobs []Job, like entry, until state) (call bool, err error)
 // pop takes the oldest job, and releases takeMu, which the caller holds. A worker
 // that is answering the shard's call must call in turn if it leaves jobs behind.
 func (s *shard) pop(answering bool) (e entry, ok, call bool) {
-	if s.ready.len > 1 {
-		e = s.ready.pop()
+	if s.ready.Len() > 1 {
+		e = s.ready.Pop()
 		s.started++
 		s.takeMu.Unlock()
 		return e, true, answering
 	}
 	s.putMu.Lock()
-	if s.ready.len == 0 {
+	if s.ready.Len() == 0 {
 		s.ready, s.inbox = s.inbox, s.ready
 	}
-	if ok = s.ready.len > 0; ok {
-		e = s.ready.pop()
+	if ok = s.ready.Len() > 0; ok {
+		e = s.ready.Pop()
 		s.started++
 		if s.len() == 0 {
 			s.busy.Store(false)
@@ -103,14 +105,14 @@ func (s *shard) unlock() {
 }
 
 // len needs both locks.
-func (s *shard) len() int { return s.ready.len + s.inbox.len }
+func (s *shard) len() int { return s.ready.Len() + s.inbox.Len() }
 
 // oldest needs both locks, and a job.
 func (s *shard) oldest() entry {
-	if s.ready.len > 0 {
-		return s.ready.first()
+	if s.ready.Len() > 0 {
+		return *s.ready.At(0)
 	}
-	return s.inbox.first()
+	return *s.inbox.At(0)
 }
 
 // nextBusy returns the first of the n shards after s that has jobs, or nil.
@@ -141,8 +143,8 @@ func (s *shard) isCalled() bool {
 func (s *shard) trim() {
 	s.lock()
 	defer s.unlock()
-	if s.len() == 0 && max(len(s.ready.items), len(s.inbox.items)) > keptEntries {
-		s.ready, s.inbox = ring[entry]{}, ring[entry]{}
+	if s.len() == 0 && max(s.ready.Cap(), s.inbox.Cap()) > keptEntries {
+		s.ready, s.inbox = ring.Ring[entry]{}, ring.Ring[entry]{}
 	}
 }
 
@@ -153,7 +155,7 @@ func (s *shard) stop(to state) (dropped int) {
 	s.state = to
 	if to == closed {
 		dropped = s.len()
-		s.ready, s.inbox = ring[entry]{}, ring[entry]{}
+		s.ready, s.inbox = ring.Ring[entry]{}, ring.Ring[entry]{}
 		s.busy.Store(false)
 	}
 	return dropped

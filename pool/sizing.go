@@ -20,7 +20,7 @@ func (p *Pool) call(s *shard) {
 		return
 	}
 	p.mu.Lock()
-	p.calls.push(s)
+	p.calls.Push(s)
 	p.settle()
 }
 
@@ -31,9 +31,9 @@ func (p *Pool) settle() {
 		p.calm.Store(false) // first, so that no worker stands by behind the recall
 		p.recall()
 	}
-	for p.calls.len > 0 && p.active < p.cfg.Max {
+	for p.calls.Len() > 0 && p.active < p.cfg.Max {
 		p.active++
-		p.assign(order{shard: p.calls.pop()})
+		p.assign(order{shard: p.calls.Pop()})
 	}
 	if !p.calm.Load() && p.hasSlack(len(p.shards)) { // which pays for the next recall
 		p.calm.Store(true)
@@ -61,7 +61,7 @@ func (p *Pool) notePressure() {
 	if p.active > p.crowd {
 		pressure = crowded
 	}
-	if p.calls.len > 0 {
+	if p.calls.Len() > 0 {
 		pressure = saturated
 		p.watch()
 	}

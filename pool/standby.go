@@ -48,5 +48,5 @@ func (p *Pool) recall() {
 // hasSlack reports whether some places are free, and nothing else depends on knowing
 // which active workers are idle.
 func (p *Pool) hasSlack(places int) bool {
-	return p.state == open && p.active+p.calls.len <= p.cfg.Max-places && p.cfg.MinSpare == 0 && p.cfg.MaxSpare == math.MaxInt
+	return p.state == open && p.active+p.calls.Len() <= p.cfg.Max-places && p.cfg.MinSpare == 0 && p.cfg.MaxSpare == math.MaxInt
 }

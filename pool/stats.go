@@ -90,7 +90,7 @@ func (p *Pool) stats() Stats {
 		}
 		s.unlock()
 	}
-	st.Saturated = p.calls.len > 0 && st.Queued > 0
+	st.Saturated = p.calls.Len() > 0 && st.Queued > 0
 	if p.gate.reserved.Load() {
 		st.Saturated, oldest = true, min(oldest, p.monitor.submitter)
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-
-	"github.com/wharf/wharf/internal/goroutine"
 )
 
 // state is a step in the life of a pool. It only moves forward.
@@ -26,7 +24,7 @@ var errShutdownFromJob = errors.New("pool: Shutdown has begun, but cannot wait f
 // up. Called from a job of p, it returns an error instead of waiting for itself.
 func (p *Pool) Shutdown(ctx context.Context) error {
 	p.stop(draining)
-	if p.worker(goroutine.Current()) != nil {
+	if p.InJob() {
 		return errShutdownFromJob
 	}
 	select {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"runtime"
 	"time"
-
-	"github.com/wharf/wharf/internal/goroutine"
 )
 
 // Submit queues job. Submitted jobs leave the queue in the order they entered it.
@@ -76,7 +74,7 @@ func (p *Pool) overloaded(ctx context.Context) error {
 	if g.tryEnter() {
 		return nil
 	}
-	if p.worker(goroutine.Current()) != nil {
+	if p.InJob() {
 		g.force()
 		return nil
 	}

@@ -38,6 +38,10 @@ func whoAmI() endpoint.Protocol {
 }
 
 func connect(t *testing.T, network string, preamble proxyproto.Preamble, p endpoint.Protocol) net.Conn {
+	return connectWith(t, network, reactor.ConnectorConfig{Preamble: preamble}, p)
+}
+
+func connectWith(t *testing.T, network string, cfg reactor.ConnectorConfig, p endpoint.Protocol) net.Conn {
 	r, err := reactor.New(reactor.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() { r.Close() })
@@ -45,7 +49,7 @@ func connect(t *testing.T, network string, preamble proxyproto.Preamble, p endpo
 	if network == "unix" {
 		addr = filepath.Join(t.TempDir(), "s")
 	}
-	connector, err := r.ListenWith(network, addr, p, reactor.ConnectorConfig{Preamble: preamble})
+	connector, err := r.ListenWith(network, addr, p, cfg)
 	require.NoError(t, err)
 	conn, err := net.Dial(network, connector.Addr().String())
 	require.NoError(t, err)
@@ -109,8 +113,16 @@ func TestTLSFollowsTheHeader(t *testing.T) {
 	}
 }
 
-func TestAnUntrustedPeerKeepsItsAddress(t *testing.T) {
+func TestAnUntrustedPeerIsRefused(t *testing.T) {
 	conn := connect(t, "tcp", trust("192.0.2.0/24"), whoAmI())
+	_, _ = io.WriteString(conn, v1Header+"hi\n")
+	replies, err := io.ReadAll(conn)
+	assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	assert.Empty(t, replies)
+}
+
+func TestADirectClientKeepsItsAddressWhereMixingIsAskedFor(t *testing.T) {
+	conn := connectWith(t, "tcp", reactor.ConnectorConfig{Preamble: trust("192.0.2.0/24"), AllowDirect: true}, whoAmI())
 	want := fmt.Sprintln(conn.LocalAddr(), conn.RemoteAddr(), v1Header[:len(v1Header)-2])
 	assert.Equal(t, want, exchange(t, conn, v1Header))
 }
@@ -119,7 +131,7 @@ func TestUnixPeersAreTrustedByChoice(t *testing.T) {
 	conn := connect(t, "unix", proxyproto.Preamble{TrustUnix: true}, whoAmI())
 	assert.Equal(t, ipv4Wanted+" hi\n", exchange(t, conn, v1Header+"hi\n"))
 
-	conn = connect(t, "unix", trust("0.0.0.0/0"), whoAmI())
+	conn = connectWith(t, "unix", reactor.ConnectorConfig{Preamble: trust("0.0.0.0/0"), AllowDirect: true}, whoAmI())
 	assert.Contains(t, exchange(t, conn, v1Header), "PROXY TCP4")
 }
 

@@ -1,7 +1,9 @@
 package reactor
 
 import (
+	"errors"
 	"log/slog"
+	"net"
 	"os"
 	"runtime"
 	"syscall"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/transport"
 )
 
 const (
@@ -16,127 +19,206 @@ const (
 	acceptBatch = 64
 	// maxBacklog bounds the last accepts of a shutdown, against clients that keep coming.
 	maxBacklog = 1 << 16
+	// backlogTime is how long those go on where the backlog cannot be asked whether it is empty.
+	backlogTime = 20 * time.Millisecond
 	// A failed accept leaves the connection in the backlog, and no new event will
 	// announce it. So it is retried, at intervals that grow between these.
 	minRetry, maxRetry = 2 * time.Millisecond, 200 * time.Millisecond
 )
 
-// acceptor is the mainReactor's loop for one listener. It waits in Go's poller.
-type acceptor struct {
-	connector *Connector
-	file      *os.File
-	raw       syscall.RawConn
-	onReady   func(uintptr) bool // a.ready, bound once
-
-	// Whoever is running step.
-	tune   bool // the backlog may hold connections older than the listener's options
-	claim  bool
-	turns  []engine.Job
-	failed syscall.Errno
-	retry  time.Duration
+// An acceptor takes connections from a listener, and hands them to its Connector.
+type acceptor interface {
+	// accept waits for connections, and takes one or more.
+	accept() error
+	// interrupt makes accept fail, now and from now on.
+	interrupt()
+	// takeBacklog accepts the connections that closing the listener would reset. Their clients
+	// may have sent requests already. It follows the last accept.
+	takeBacklog()
+	close()
 }
 
-func newAcceptor(c *Connector, listener syscall.Conn, tune bool) (*acceptor, error) {
+func (c *Connector) newAcceptors(l net.Listener, n int, adopted bool) (acceptors []acceptor, err error) {
+	_, tcp := l.(*net.TCPListener)
+	_, unix := l.(*net.UnixListener)
+	if unix && l.Addr().Network() != "unix" {
+		return nil, errors.New("it is not a stream listener")
+	}
+	for range n {
+		if !tcp && !unix || c.reactor.engine.Streams.Always {
+			acceptors = append(acceptors, &netAcceptor{connector: c, listener: l, bare: tcp || unix})
+			continue
+		}
+		a, err := newSocketAcceptor(c, l.(syscall.Conn), unix, adopted)
+		if err != nil {
+			for _, a := range acceptors {
+				a.close()
+			}
+			return nil, err
+		}
+		acceptors = append(acceptors, a)
+	}
+	return acceptors, nil
+}
+
+// acceptAll is the mainReactor's loop for one acceptor.
+func (c *Connector) acceptAll(a acceptor) {
+	for retry := time.Duration(0); ; {
+		err := a.accept()
+		select {
+		case <-c.stop:
+			return
+		default:
+		}
+		if err == nil {
+			retry = 0
+			continue
+		}
+		if errors.Is(err, net.ErrClosed) {
+			c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: the listener has been closed", slog.String("addr", c.addr.String()))
+			return
+		}
+		c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
+			slog.String("addr", c.addr.String()), slog.Any("err", err))
+		retry = min(max(2*retry, minRetry), maxRetry)
+		select {
+		case <-time.After(retry):
+		case <-c.stop:
+		}
+	}
+}
+
+// socketAcceptor calls accept4 itself, on a descriptor of its own. It waits in Go's poller.
+type socketAcceptor struct {
+	// Fixed.
+	connector              *Connector
+	file                   *os.File
+	raw                    syscall.RawConn
+	onReady                func(uintptr) bool // a.ready, bound once
+	unix, shared, wildcard bool
+	inherits               bool // accepted sockets get our options from the listener
+
+	// The accepting goroutine only.
+	tune   bool // the backlog may hold connections without those options
+	failed error
+}
+
+func newSocketAcceptor(c *Connector, listener syscall.Conn, unix, adopted bool) (*socketAcceptor, error) {
 	fd, err := socket.Dup(listener)
 	if err != nil {
 		return nil, err
 	}
-	a := &acceptor{connector: c, file: fd.File(), tune: tune}
+	tcp, _ := c.addr.(*net.TCPAddr)
+	a := &socketAcceptor{connector: c, file: fd.File(), unix: unix, shared: adopted, wildcard: tcp != nil && tcp.IP.IsUnspecified()}
 	a.onReady = a.ready
+	// A Multipath TCP listener, which net.Listen makes, refuses the options on older kernels.
+	a.tune = adopted && !unix
+	a.inherits = !a.tune || fd.Tune() == nil
 	// The deadline fails on a file that Go's poller did not take.
 	if err = a.file.SetReadDeadline(time.Time{}); err == nil {
 		a.raw, err = a.file.SyscallConn()
 	}
-	if err == nil && tune {
-		err = fd.Tune()
-	}
 	if err != nil {
-		_ = a.file.Close()
+		a.close()
 		return nil, err
 	}
 	return a, nil
 }
 
-func (a *acceptor) start(index int) {
-	a.claim = a.connector.claims
-	if a.claim && a.connector.reactor.pool.Lead(index, a.step) == nil {
-		return
+func (a *socketAcceptor) accept() error {
+	a.failed = nil
+	if err := a.raw.Read(a.onReady); err != nil {
+		return err
 	}
-	a.claim = false
-	go func() {
-		for more := true; more; runtime.Gosched() {
-			_, more = a.step()
-		}
-	}()
-}
-
-// step waits for connections and accepts some. In leader/follower dispatch it
-// returns their first turns.
-func (a *acceptor) step() (turns []engine.Job, more bool) {
-	c := a.connector
-	if a.failed != 0 {
-		c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
-			slog.String("addr", c.addr.String()), slog.Any("err", a.failed))
-		a.failed, a.retry = 0, min(max(2*a.retry, minRetry), maxRetry)
-		select {
-		case <-time.After(a.retry):
-		case <-c.stop:
-		}
-	}
-	clear(a.turns)
-	a.turns = a.turns[:0]
-	if a.raw.Read(a.onReady) != nil { // Only interrupt causes that.
-		c.accepting.Done()
-		return nil, false
-	}
-	return a.turns, true
+	runtime.Gosched()
+	return a.failed
 }
 
 // ready returns false to wait for the next connection.
-func (a *acceptor) ready(listener uintptr) bool {
-	emptied := a.accept(socket.FD(listener), acceptBatch)
-	return !emptied || len(a.turns) > 0
+func (a *socketAcceptor) ready(listener uintptr) bool {
+	return !a.take(socket.FD(listener), acceptBatch)
 }
 
-func (a *acceptor) accept(listener socket.FD, most int) (emptied bool) {
+func (a *socketAcceptor) take(listener socket.FD, most int) (emptied bool) {
 	for range most {
-		fd, peer, err := listener.Accept(a.connector.adopted)
-		if err != 0 && err != syscall.EAGAIN {
-			a.failed = err
+		fd, peer, errno := listener.Accept(a.shared)
+		if errno != 0 && errno != syscall.EAGAIN {
+			a.failed = errno
 			return false
 		}
-		last := err != 0 || !listener.Backlogged()
-		if err == 0 {
-			a.handOver(fd, peer, last)
+		if errno == 0 {
+			a.handOver(fd, peer)
 		}
-		if last {
-			a.tune = false
+		if errno != 0 || !listener.Readable() {
+			a.tune = !a.inherits
 			return true
 		}
 	}
 	return false
 }
 
-func (a *acceptor) handOver(fd socket.FD, peer socket.Addr, last bool) {
-	if a.retry = 0; a.tune {
-		_ = fd.Tune() // It fails only on a connection that has gone.
+func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr) {
+	c, at := a.connector, engine.Addresses{Peer: peer}
+	if a.tune {
+		_ = fd.Tune() // The connection works without, and package net ignores this error too.
 	}
-	how := engine.Queue
-	if a.claim {
-		how = engine.Claim
-	} else if last {
-		how = engine.Lend
+	if a.wildcard {
+		at.Bound = fd.LocalAddr()
+	} else if a.unix {
+		if name := fd.PeerName(); name != "" {
+			at.Local, at.Remote = c.addr, &net.UnixAddr{Net: "unix", Name: name}
+		}
 	}
-	if turn := a.connector.accepted(fd, peer, how); turn != nil {
-		a.turns = append(a.turns, turn)
+	c.conns.Accept(c.reactor.place(peer), transport.OfSocket(fd, a.unix), at)
+}
+
+func (a *socketAcceptor) interrupt() { _ = a.file.SetReadDeadline(time.Unix(1, 0)) }
+
+func (a *socketAcceptor) takeBacklog() {
+	_ = a.raw.Control(func(listener uintptr) { a.take(socket.FD(listener), maxBacklog) })
+}
+
+func (a *socketAcceptor) close() { _ = a.file.Close() }
+
+// netAcceptor calls a listener's own Accept.
+type netAcceptor struct {
+	connector *Connector
+	listener  net.Listener
+	bare      bool // it is package net's own, so a deadline interrupts it and leaves it open
+}
+
+type deadlineSetter interface{ SetDeadline(time.Time) error }
+
+func (a *netAcceptor) accept() error {
+	conn, err := a.listener.Accept()
+	if err != nil {
+		return err
+	}
+	r := a.connector.reactor
+	t, at, err := r.take(conn)
+	if err != nil {
+		return err
+	}
+	tcp, _ := at.Remote.(*net.TCPAddr)
+	peer, _ := socket.AddrFrom(tcp.AddrPort()) // It is zero for any other kind of address.
+	a.connector.conns.Accept(r.place(peer), t, at)
+	return nil
+}
+
+func (a *netAcceptor) interrupt() {
+	if a.bare {
+		_ = a.listener.(deadlineSetter).SetDeadline(time.Unix(1, 0))
+	} else {
+		_ = a.listener.Close()
 	}
 }
 
-func (a *acceptor) interrupt() { _ = a.file.SetReadDeadline(time.Unix(1, 0)) }
-
-// takeBacklog accepts the connections that closing the listener would reset. Their
-// clients may have sent requests already. It must follow the last step.
-func (a *acceptor) takeBacklog() {
-	a.claim = false
-	_ = a.raw.Control(func(listener uintptr) { a.accept(socket.FD(listener), maxBacklog) })
+func (a *netAcceptor) takeBacklog() {
+	for last := time.Now().Add(10 * backlogTime); a.bare && time.Now().Before(last); {
+		if a.listener.(deadlineSetter).SetDeadline(time.Now().Add(backlogTime)) != nil || a.accept() != nil {
+			return
+		}
+	}
 }
+
+func (*netAcceptor) close() {}

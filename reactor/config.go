@@ -13,19 +13,28 @@ import (
 
 // Config describes a Reactor. The zero value is right for production.
 type Config struct {
-	// SelectSets is the number of epoll loops. 0 means GOMAXPROCS.
+	// SelectSets is the number of event loops. 0 means one for every four of GOMAXPROCS.
 	SelectSets int
 	// Balance chooses each connection's SelectSet.
 	Balance Balance
 	// Dispatch says how work gets from the loops to the workers.
 	Dispatch Dispatch
-	// Pool sizes the worker pool that all connectors share.
+	// Pool sizes the worker pool that all connectors share. Here a Max of 0 means no limit
+	// but the number of connections, so handlers that wait never keep out others.
 	Pool pool.Config
 	// Executor, if set, runs the callbacks in place of that pool. The Reactor does not stop it.
 	Executor Executor
 	// MaxConns limits the accepted connections of all connectors together. With or
 	// without it, connections are refused just under RLIMIT_NOFILE.
 	MaxConns int
+	// MaxBuffered limits the memory held on behalf of all peers together: input, output,
+	// handshakes, the messages of Go calls in flight, and what protocols charge. Near it, the
+	// connections that hold most are paused, and then aborted with [endpoint.ErrMemoryLimit].
+	// 0 means half of GOMEMLIMIT if that is set, and otherwise 1 GiB.
+	MaxBuffered int64
+	// Portable serves every connection as on a system without epoll: through its net.Conn, with
+	// a goroutine that blocks in Read. A Reactor inside testing/synctest needs it.
+	Portable bool
 	// BusyPoll is how long a loop keeps polling after its last event before it
 	// sleeps. That burns CPU to shorten round trips.
 	BusyPoll time.Duration
@@ -49,14 +58,14 @@ const (
 type Dispatch int
 
 const (
-	// Queued runs acceptors and loops on goroutines of their own, which queue turns for the pool.
+	// Queued runs the loops on goroutines of their own, which queue turns for the pool.
 	Queued Dispatch = iota
 	// LeaderFollower runs them as jobs of the pool, outside its Max. The worker that
-	// accepts or polls appoints a successor, and serves what it found.
+	// polls appoints a successor, and serves what it found.
 	LeaderFollower
 )
 
-// An Executor runs connections' turns. Submit is called on an epoll loop, so it must
+// An Executor runs connections' turns. Submit is called on an event loop, so it must
 // neither block nor run the job itself. If it returns an error, that connection is
 // aborted. A [*pool.Pool] is recognized: turns reach it in batches, and bypass its queue limit.
 //
@@ -81,6 +90,9 @@ type ConnectorConfig struct {
 	BusyReply []byte
 	// Preamble reads a proxy's header ahead of each connection. See package proxyproto.
 	Preamble endpoint.Preamble
+	// AllowDirect serves the peers that the Preamble does not expect, as direct clients. Without
+	// it they are refused, so that a balancer missing from the list cannot pass for one.
+	AllowDirect bool
 	// Control sets socket options before the listener is bound, as in
 	// [net.ListenConfig]. Accepted connections inherit most of them.
 	Control func(network, address string, c syscall.RawConn) error
@@ -101,6 +113,7 @@ func (cfg Config) validate() error {
 	return errors.Join(
 		notNegative("Config.SelectSets", cfg.SelectSets),
 		notNegative("Config.MaxConns", cfg.MaxConns),
+		notNegative("Config.MaxBuffered", cfg.MaxBuffered),
 		notNegative("Config.BusyPoll", cfg.BusyPoll),
 	)
 }
@@ -113,7 +126,7 @@ func (cfg ConnectorConfig) validate() error {
 	)
 }
 
-func notNegative[T int | time.Duration](field string, value T) error {
+func notNegative[T int | int64 | time.Duration](field string, value T) error {
 	if value < 0 {
 		return fmt.Errorf("reactor: %s is %v, and must not be negative", field, value)
 	}

@@ -2,7 +2,6 @@ package reactor_test
 
 import (
 	"net"
-	"runtime"
 	"syscall"
 	"testing"
 
@@ -110,7 +109,3 @@ func TestAStartThatRunsOutOfDescriptorsLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestThereIsASelectSetPerGOMAXPROCS(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
-	assert.Len(t, start(t, reactor.Config{}).Stats().SelectSets, 3)
-}

@@ -8,22 +8,18 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
-	"github.com/wharf/wharf/internal/socket"
 )
 
 // Connector is one listening socket, its acceptors, and the connections that came of it.
 type Connector struct {
 	reactor   *Reactor
 	addr      net.Addr
-	host      streamHost
-	acceptors []*acceptor
-	adopted   bool   // others may share the listener
-	claims    bool   // acceptors are leaders, and run first turns
-	release   func() // what the listener holds besides the acceptors' descriptors
+	conns     connSet
+	acceptors []acceptor
+	release   func() // closes the listener, and removes its file if that is ours
 
 	stop      chan struct{}
 	accepting sync.WaitGroup
@@ -49,19 +45,24 @@ func (r *Reactor) ListenWith(network, addr string, p endpoint.Protocol, cfg Conn
 	if err != nil {
 		return nil, err
 	}
-	defer l.Close()
-	c.release = remove
-	if err := c.start(l, cfg); err != nil {
+	c.release = func() {
 		remove()
+		_ = l.Close()
+	}
+	if err := c.start(l, cfg, false); err != nil {
+		c.release()
 		return nil, err
 	}
 	return c, nil
 }
 
-// Adopt serves p on a TCP or Unix listener that is already open, such as one
-// inherited from systemd or from the last process. Once it has succeeded, the
-// Connector closes l at shutdown, which leaves another process that shares the
-// socket undisturbed. For that, a Unix socket's file is left in place.
+// Adopt serves p on a listener that is already open, such as one inherited from systemd or
+// from the last process. Once it has succeeded, the Connector closes l at shutdown, which
+// leaves another process that shares the socket undisturbed. For that, a Unix socket's file
+// is left in place.
+//
+// A listener of any type but *net.TCPListener and *net.UnixListener, such as tls.NewListener's,
+// is served through its own Accept, and its connections as [Reactor.AdoptConn] says.
 func (r *Reactor) Adopt(l net.Listener, p endpoint.Protocol) (*Connector, error) {
 	return r.AdoptWith(l, p, ConnectorConfig{})
 }
@@ -75,13 +76,13 @@ func (r *Reactor) AdoptWith(l net.Listener, p endpoint.Protocol, cfg ConnectorCo
 	if err != nil {
 		return nil, err
 	}
-	c.adopted, c.release = true, func() {
+	c.release = func() {
 		if unix, ok := l.(*net.UnixListener); ok {
 			unix.SetUnlinkOnClose(false)
 		}
 		_ = l.Close()
 	}
-	if err := c.start(l, cfg); err != nil {
+	if err := c.start(l, cfg, true); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -93,27 +94,17 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 	}
 	dispatch := r.dispatch
 	if cfg.Executor != nil {
-		r.mu.Lock()
-		dispatch = r.dispatchTo(cfg.Executor)
-		r.mu.Unlock()
+		dispatch = r.workers.dispatchTo(cfg.Executor)
 	}
-	c := &Connector{
-		reactor: r, host: endpoint.NewHost(&r.engine, dispatch), stop: make(chan struct{}),
-		claims: r.cfg.Dispatch == LeaderFollower && cfg.Executor == nil,
-	}
-	limits := engine.Limits{MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply)}
-	return c, c.host.Configure(p, cfg.Preamble, limits)
+	c := &Connector{reactor: r, conns: r.newConnSet(dispatch), stop: make(chan struct{})}
+	return c, c.conns.Configure(p, cfg.Preamble, engine.Admission{
+		MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply), AllowDirect: cfg.AllowDirect,
+	})
 }
 
-// start gives each acceptor a descriptor of its own for l, and sets them going.
-func (c *Connector) start(l net.Listener, cfg ConnectorConfig) error {
+func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) error {
 	c.addr = l.Addr()
-	owner, ok := l.(syscall.Conn)
-	_, tcp := c.addr.(*net.TCPAddr)
-	if !ok || !tcp && c.addr.Network() != "unix" {
-		return fmt.Errorf("reactor: a %T is not a TCP or Unix stream listener with a descriptor", l)
-	}
-	c.host.Bind(c.addr)
+	c.conns.Bind(c.addr)
 
 	r := c.reactor
 	r.mu.Lock()
@@ -121,19 +112,12 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig) error {
 	if r.closed {
 		return errStopped
 	}
-	for range cmp.Or(cfg.Acceptors, 1) {
-		a, err := newAcceptor(c, owner, c.adopted && tcp)
-		if err != nil {
-			for _, a := range c.acceptors {
-				_ = a.file.Close()
-			}
-			return fmt.Errorf("reactor: listening on %s: %w", c.addr, err)
-		}
-		c.acceptors = append(c.acceptors, a)
+	var err error
+	if c.acceptors, err = c.newAcceptors(l, cmp.Or(cfg.Acceptors, 1), adopted); err != nil {
+		return fmt.Errorf("reactor: listening on %s: %w", c.addr, err)
 	}
-	for i, a := range c.acceptors {
-		c.accepting.Add(1)
-		a.start(i)
+	for _, a := range c.acceptors {
+		c.accepting.Go(func() { c.acceptAll(a) })
 	}
 	r.services = append(r.services, c)
 	return nil
@@ -143,27 +127,14 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig) error {
 func (c *Connector) Addr() net.Addr { return c.addr }
 
 // Stats counts the Connector's connections.
-func (c *Connector) Stats() endpoint.Stats { return c.host.Stats() }
+func (c *Connector) Stats() endpoint.Stats { return c.conns.Stats() }
 
 // Shutdown is [Reactor.Shutdown] for this Connector's connections alone.
-func (c *Connector) Shutdown(ctx context.Context) error {
-	settle(ctx, c)
-	return c.reactor.shutdownService(ctx, c)
-}
+func (c *Connector) Shutdown(ctx context.Context) error { return c.reactor.shutdownService(ctx, c) }
 
-func (c *Connector) drain() <-chan struct{} {
-	c.stopAccepting()
-	return c.host.Drain()
-}
-
-func (c *Connector) abort(cause error) int {
-	c.stopAccepting()
-	return c.host.Abort(cause)
-}
-
-func (c *Connector) stopAccepting() {
+func (c *Connector) stopIntake() drainer {
 	c.stopping.Do(func() {
-		c.host.Announce()
+		c.conns.Announce()
 		close(c.stop)
 		for _, a := range c.acceptors {
 			a.interrupt()
@@ -172,12 +143,8 @@ func (c *Connector) stopAccepting() {
 		c.acceptors[0].takeBacklog()
 		c.release()
 		for _, a := range c.acceptors {
-			_ = a.file.Close()
+			a.close()
 		}
 	})
-}
-
-// accepted hands a new socket to a SelectSet. It may return the first turn.
-func (c *Connector) accepted(fd socket.FD, peer socket.Addr, how engine.Handover) engine.Job {
-	return c.host.Accept(c.reactor.place(peer), fd, peer, how)
+	return c.conns
 }

@@ -1,20 +1,23 @@
 package reactor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
-	"syscall"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/transport"
 )
 
 // Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address, and serves p on the
 // connection. It returns after any TLS handshake and Open, with their errors; ctx
-// bounds only that. A handler may dial, even if its pool has no other worker.
+// bounds only that. A dialed connection's callbacks need no place under a pool's Max, so they
+// run even while every handler is waiting for them.
 //
 // p may have neither Handler nor Open. Input then waits for SetHandler or
 // [endpoint.Pipe], and the caller must close the connection.
@@ -27,10 +30,6 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 	if err := checkStream(network); err != nil {
 		return nil, err
 	}
-	if host, _, err := net.SplitHostPort(addr); err == nil && p.TLS != nil && p.TLS.ServerName == "" {
-		p.TLS = p.TLS.Clone()
-		p.TLS.ServerName = host
-	}
 	conn, err := d.DialContext(ctx, network, addr)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		// The socket's deadline and the context's race, and callers test for the context's.
@@ -38,14 +37,45 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 	} else if err != nil {
 		return nil, err
 	}
-	fd, err := socket.Dup(conn.(syscall.Conn))
-	_ = conn.Close()
-	var c *endpoint.Conn
-	if err == nil {
-		c, err = r.dialed.Attach(ctx, r.place(socket.Addr{}), fd, conn.LocalAddr(), conn.RemoteAddr(), p)
-	}
+	host, _, _ := net.SplitHostPort(addr) // A Unix socket has none.
+	c, err := r.attach(ctx, r.dialed, conn, p, host)
 	if err != nil {
 		return nil, fmt.Errorf("reactor: dial %s %s: %w", network, addr, err)
 	}
 	return c, nil
 }
+
+// AdoptConn serves p on a connection that is already open, such as an SSH channel or a yamux
+// stream, as if it had been accepted. It takes conn over, and closes it even if it fails. It
+// returns after any TLS handshake and Open, with their errors; ctx bounds only that.
+//
+// On Linux a *net.TCPConn or *net.UnixConn is watched with epoll. Any other is read and
+// written through its own methods, by goroutines.
+func (r *Reactor) AdoptConn(ctx context.Context, conn net.Conn, p endpoint.Protocol) (*endpoint.Conn, error) {
+	c, err := r.attach(ctx, r.adopted, conn, p, "")
+	if err != nil {
+		return nil, fmt.Errorf("reactor: AdoptConn: %w", err)
+	}
+	return c, nil
+}
+
+func (r *Reactor) attach(ctx context.Context, to connSet, conn net.Conn, p endpoint.Protocol, host string) (*endpoint.Conn, error) {
+	t, at, err := r.take(conn)
+	if err != nil {
+		return nil, err
+	}
+	return to.Attach(ctx, r.place(socket.Addr{}), t, at, p, to == r.dialed, host)
+}
+
+// take makes a transport of conn, or closes it.
+func (r *Reactor) take(conn net.Conn) (transport.Transport, engine.Addresses, error) {
+	at := engine.Addresses{Local: cmp.Or[net.Addr](conn.LocalAddr(), noAddr{}), Remote: cmp.Or[net.Addr](conn.RemoteAddr(), noAddr{})}
+	t, err := transport.Take(conn, &r.engine.Streams)
+	return t, at, err
+}
+
+// noAddr stands in where a net.Conn gives no address.
+type noAddr struct{}
+
+func (noAddr) Network() string { return "unknown" }
+func (noAddr) String() string  { return "unknown" }

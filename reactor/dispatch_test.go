@@ -118,7 +118,7 @@ func TestLeadersKeepAcceptingAndPollingWhileTheOnlyWorkerBlocks(t *testing.T) {
 	peers := block(t, addr, 20)
 	testkit.Until(t, "the other turns to wait", func() bool { return s.Stats().Pool.Queued == 19 })
 	b.await(t, 1)
-	assert.Equal(t, 3, s.Stats().Pool.Leaders, "an acceptor and two loops")
+	assert.Equal(t, 2, s.Stats().Pool.Leaders, "the two loops")
 	assert.Len(t, s.Conns(), 20)
 	b.release(peers)
 }

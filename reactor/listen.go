@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -25,8 +26,13 @@ func listen(network, addr string, custom control) (l net.Listener, remove func()
 		return listenUnix(net.ListenConfig{Control: custom}, addr)
 	}
 	cfg := net.ListenConfig{Control: func(network, address string, raw syscall.RawConn) error {
-		if err := socket.Control(raw, socket.FD.Tune); err != nil || custom == nil {
-			return err
+		if epoll.Supported { // Elsewhere package net accepts, and sets the same options.
+			if err := socket.Control(raw, socket.FD.Tune); err != nil {
+				return err
+			}
+		}
+		if custom == nil {
+			return nil
 		}
 		return custom(network, address, raw)
 	}}

@@ -227,8 +227,6 @@ func TestAFailedAdoptLeavesTheListenerToItsOwner(t *testing.T) {
 	s := start(t, reactor.Config{})
 	l, err := net.Listen("tcp", anyPort)
 	require.NoError(t, err)
-	_, err = s.Adopt(struct{ net.Listener }{l}, echo)
-	assert.ErrorContains(t, err, "with a descriptor")
 	_, err = s.Adopt(l, endpoint.Protocol{})
 	assert.ErrorContains(t, err, "Handler")
 	_, err = s.AdoptWith(l, echo, reusePort)

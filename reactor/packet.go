@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -30,7 +31,7 @@ type PacketConfig struct {
 type PacketConnector struct {
 	reactor *Reactor
 	addr    net.Addr
-	host    packetHost
+	server  packetServer
 }
 
 // PacketStats counts one PacketConnector's datagrams.
@@ -93,15 +94,15 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	}
 	dispatch := r.dispatch
 	if executor != nil {
-		dispatch = r.dispatchTo(executor)
+		dispatch = r.workers.dispatchTo(executor)
 	}
 	// In turn whatever the Balance, so that sockets that share a port get a loop each.
 	set := len(r.services) % len(r.engine.Sets)
-	host, err := datagram.NewHost(&r.engine, set, dispatch, owner, release, p)
-	if err != nil {
+	server := engine.NewPacketServer(&r.engine, set, dispatch).(packetServer)
+	if err := server.Serve(owner, release, p); err != nil {
 		return nil, err
 	}
-	c := &PacketConnector{reactor: r, addr: conn.LocalAddr(), host: host}
+	c := &PacketConnector{reactor: r, addr: conn.LocalAddr(), server: server}
 	r.services = append(r.services, c)
 	return c, nil
 }
@@ -110,11 +111,11 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 func (c *PacketConnector) Addr() net.Addr { return c.addr }
 
 // Stats counts the PacketConnector's datagrams.
-func (c *PacketConnector) Stats() datagram.Stats { return c.host.Stats() }
+func (c *PacketConnector) Stats() datagram.Stats { return c.server.Stats() }
 
 // Send is [datagram.Peer.Send] to any address. On a wildcard socket, the kernel
 // chooses the address that the datagram leaves from.
-func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.host.Send(data, to) }
+func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.server.Send(data, to) }
 
 // Shutdown handles the datagrams that have arrived, read or not, sends their replies
 // and closes the socket. If ctx ends first, it closes the socket at once, drops what
@@ -123,9 +124,7 @@ func (c *PacketConnector) Shutdown(ctx context.Context) error {
 	return c.reactor.shutdownService(ctx, c)
 }
 
-func (c *PacketConnector) drain() <-chan struct{} { return c.host.Drain() }
-
-func (c *PacketConnector) abort(error) int { return c.host.Abort() }
+func (c *PacketConnector) stopIntake() drainer { return c.server }
 
 // packetStats needs mu.
 func (r *Reactor) packetStats() (found []PacketStats) {

@@ -1,12 +1,13 @@
 // Package reactor is the server. A [Reactor] accepts connections on its
-// [Connector]s, spreads them over an array of epoll loops, and runs their
+// [Connector]s, spreads them over an array of event loops, and runs their
 // callbacks on a worker pool, where they may block.
 //
 // [Run] is a whole server in one call. [New] and [Reactor.Listen] are the same in
 // steps, for more connectors or other settings. What happens on a connection is
 // up to its [endpoint.Protocol].
 //
-// It needs Linux.
+// On Linux, sockets are watched with epoll. On other systems, and for any other net.Conn, a
+// goroutine blocks in each connection's Read. All else is the same.
 package reactor
 
 import (
@@ -16,21 +17,28 @@ import (
 	"fmt"
 	"hash/maphash"
 	"log/slog"
+	"math"
 	"net"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/socket"
-	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/selector"
 )
 
 // errStopped is what a Reactor answers once it has begun to stop.
 var errStopped = fmt.Errorf("reactor: shut down: %w", net.ErrClosed)
+
+// defaultMaxBuffered applies when GOMEMLIMIT is not set.
+const defaultMaxBuffered = 1 << 30
 
 // Reactor is a server. Any goroutine may call any method.
 type Reactor struct {
@@ -38,13 +46,13 @@ type Reactor struct {
 	cfg      Config
 	engine   engine.Engine
 	manager  *selector.Manager
-	pool     *pool.Pool // the shared one; nil with another kind of Executor
-	dispatch engine.Dispatch
-	dialed   streamHost
+	workers  workers
+	dispatch engine.Dispatch // to the shared pool
+	dialed   connSet
+	adopted  connSet // through AdoptConn
 	seed     maphash.Seed
 	stopped  chan struct{} // closed when nothing is left
 
-	pools    atomic.Pointer[[]*pool.Pool] // every pool that runs callbacks
 	placed   atomic.Uint32
 	stopping sync.Once
 
@@ -80,21 +88,41 @@ func New(cfg Config) (*Reactor, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), stopped: make(chan struct{})}
 	r.engine.Log = ratelog.New(cfg.Logger)
-	r.engine.Blocking = func(wait func()) { pool.Blocking(wait, *r.pools.Load()...) }
-	r.pools.Store(new([]*pool.Pool))
-	if err := r.startWorkers(); err != nil {
+	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
+	r.engine.Memory = ceiling.New(cfg.maxBuffered(), cfg.sets(), r.holdings)
+	r.engine.Go, r.engine.Blocking = r.workers.runUnlimited, r.workers.blocking
+	if err := r.workers.start(cfg); err != nil {
 		return nil, err
 	}
+	r.dispatch = r.workers.dispatchTo(r.workers.shared)
 	if err := r.startLoops(); err != nil {
-		r.stopWorkers()
+		r.workers.stop()
 		return nil, fmt.Errorf("reactor: %w", err)
 	}
 	// The rest is for the loops, the listeners, and the files that handlers open.
 	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-2*len(r.engine.Sets), 1)
 	r.engine.Admitted.Limit = cfg.MaxConns
 	r.past = make([]endpoint.Stats, len(r.engine.Sets))
-	r.dialed = endpoint.NewHost(&r.engine, r.dispatch)
+	r.dialed, r.adopted = r.newConnSet(r.dispatchForDialed()), r.newConnSet(r.dispatch)
 	return r, nil
+}
+
+// sets follows from measurement. A loop spends far less on a request than a worker does, and
+// fewer loops make larger batches. But a loop also flushes what connections write to each other.
+func (cfg Config) sets() int { return cmp.Or(cfg.SelectSets, (runtime.GOMAXPROCS(0)+3)/4) }
+
+func (cfg Config) maxBuffered() int64 {
+	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 { // A negative limit only asks.
+		return cmp.Or(cfg.MaxBuffered, max(limit/2, 1))
+	}
+	return cmp.Or(cfg.MaxBuffered, defaultMaxBuffered)
+}
+
+func (r *Reactor) holdings() (all []ceiling.Holding) {
+	for _, conns := range r.connSets() {
+		all = append(all, conns.Holdings()...)
+	}
+	return all
 }
 
 // place chooses a SelectSet for a connection from peer, which is zero unless it was

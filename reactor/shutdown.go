@@ -2,6 +2,7 @@ package reactor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,17 +15,16 @@ const (
 	drainTime = 30 * time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
-	// settleTime is how long idle connections stay open for what busy ones may send them.
-	settleTime = 250 * time.Millisecond
+	// maxBusyPoll is the longest pause between two looks at whether anything is still busy.
+	maxBusyPoll = 8 * time.Millisecond
 )
 
-// A service is a socket that the Reactor serves, with all that came of it. Both
-// methods stop its intake, and may be repeated.
+var errShutdownInCallback = errors.New("reactor: Shutdown has begun, but cannot wait for the callback that called it")
+
+// A service is a socket that the Reactor serves.
 type service interface {
-	// drain lets what has arrived be handled. The result is closed when it has been.
-	drain() <-chan struct{}
-	// abort closes the descriptors now, and returns how many connections that cut off.
-	abort(cause error) int
+	// stopIntake takes no more connections, and returns those that there are. It may be repeated.
+	stopIntake() drainer
 }
 
 // Serve waits until ctx ends, then shuts down, allowing 30 seconds for that. It also
@@ -39,22 +39,28 @@ func (r *Reactor) Serve(ctx context.Context) error {
 	return r.Shutdown(ctx)
 }
 
-// Shutdown stops accepting, delivers the whole messages that have arrived, and
-// closes each connection without losing output: the dialed ones last, since handlers
-// may need them. Idle ones stay open for up to 250 ms while others are still handling
-// messages, which may be meant for them. A handler with OnShutdown closes its own.
+// Shutdown stops accepting, finishes what has begun, and closes each connection without
+// losing output. The messages that have arrived are delivered, and so is one that is half
+// there. Handshakes are completed, and a Pipe flows until its peers end it. Idle connections
+// stay open while any callback is running, since it may write to them, for up to three
+// quarters of the time allowed. A handler with OnShutdown or OnDrain closes its own
+// connection. Dialed connections close last, since handlers may need them.
 // Shutdown returns nil once no goroutine or descriptor is left.
 //
-// If ctx ends first, it aborts the remaining connections and returns an error that
-// says how many, without waiting for blocked callbacks. Their OnClose still follows.
+// If ctx ends first, it resets the remaining connections and returns an error that says how
+// many, without waiting for blocked callbacks. Their OnClose still follows.
+//
+// Called from a callback, it begins the shutdown, with ctx's deadline, and returns an error
+// instead of waiting for itself.
 func (r *Reactor) Shutdown(ctx context.Context) error {
-	r.seal()
-	r.mu.Lock()
-	connectors := r.connectors()
-	r.mu.Unlock()
-	settle(ctx, connectors...)
-	r.stopping.Do(r.beginStop)
-	return await(ctx, r.stopped, r.abort)
+	return r.outsideCallbacks(ctx, func(ctx context.Context) error {
+		accepted := r.stopIntake()
+		r.dialed.Watch()
+		if drain(ctx, accepted, r.dialed) && drain(ctx, []drainer{r.dialed}) && await(ctx, r.stopped) {
+			return nil
+		}
+		return cutOff(ctx, r.stopped, r.abort)
+	})
 }
 
 // Close aborts every connection and frees every descriptor. It does not wait for
@@ -65,93 +71,103 @@ func (r *Reactor) Close() error {
 	return nil
 }
 
-func (r *Reactor) beginStop() {
-	var drained []<-chan struct{}
-	for _, s := range r.seal() {
-		drained = append(drained, s.drain())
+func (r *Reactor) shutdownService(ctx context.Context, s service) error {
+	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
+		d := s.stopIntake()
+		if !drain(ctx, []drainer{d}) {
+			err = cutOff(ctx, d.Done(), d.Abort)
+		}
+		select {
+		case <-d.Done():
+			r.forget(s)
+		default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
+		}
+		return err
+	})
+}
+
+// outsideCallbacks calls shutdown, in the background if the caller is one of those that it would wait for.
+func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Context) error) error {
+	if !r.workers.includeCaller() {
+		return shutdown(ctx)
+	}
+	// The callback's context may end when that returns, or when its connection closes.
+	background, cancel := context.WithoutCancel(ctx), func() {}
+	if deadline, ok := ctx.Deadline(); ok {
+		background, cancel = context.WithDeadline(background, deadline)
 	}
 	go func() {
-		for _, done := range drained {
-			<-done
-		}
-		<-r.dialed.Drain()
-		r.stopLoops()
-		r.stopWorkers()
-		close(r.stopped)
+		defer cancel()
+		_ = shutdown(background) // The connections that it cuts off have the error as their cause.
 	}()
+	return errShutdownInCallback
+}
+
+// stopIntake refuses new services and connections, and returns all but the dialed ones.
+func (r *Reactor) stopIntake() []drainer {
+	r.mu.Lock()
+	r.closed = true
+	services := slices.Clone(r.services)
+	r.mu.Unlock()
+
+	all := []drainer{r.adopted}
+	for _, s := range services {
+		all = append(all, s.stopIntake())
+	}
+	r.stopping.Do(func() { go r.stopWhenDone(append(slices.Clone(all), r.dialed)) })
+	return all
+}
+
+func (r *Reactor) stopWhenDone(all []drainer) {
+	for _, d := range all {
+		<-d.Done()
+	}
+	r.stopLoops()
+	r.engine.Streams.Running.Wait()
+	r.workers.stop()
+	close(r.stopped)
 }
 
 func (r *Reactor) abort(cause error) (n int) {
-	for _, s := range r.seal() {
-		n += s.abort(cause)
+	for _, d := range append(r.stopIntake(), r.dialed) {
+		n += d.Abort(cause)
 	}
-	n += r.dialed.Abort(cause)
-	r.stopping.Do(r.beginStop)
 	r.stopLoops()
 	return n
 }
 
 func (r *Reactor) stopLoops() {
 	r.manager.Close()
+	r.engine.Memory.Close()
 	r.engine.Buffers.Close()
 	r.engine.Log.Flush()
 }
 
-// seal refuses new services, and returns those that there are.
-func (r *Reactor) seal() []service {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closed = true
-	return slices.Clone(r.services)
-}
-
-func (r *Reactor) shutdownService(ctx context.Context, s service) error {
-	done := s.drain()
-	err := await(ctx, done, s.abort)
-	select {
-	case <-done:
-		r.forget(s)
-	default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
+// drain takes some drainers through a shutdown together, and reports whether they finished in
+// time. None closes anything until all, and those that are only watched, have stopped being
+// busy. That wait leaves a quarter of the time for closing.
+func drain(ctx context.Context, all []drainer, watched ...drainer) bool {
+	for _, d := range all {
+		d.Drain()
 	}
-	return err
-}
-
-// settle lets the connectors handle what has arrived before any of their connections
-// closes, since a message on one may be meant for another. A handler that blocks for
-// long must not keep them all open, so it gives up early.
-func settle(ctx context.Context, connectors ...*Connector) {
-	limit := settleTime
+	hold := ctx
 	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/4)
+		var cancel context.CancelFunc
+		hold, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
+		defer cancel()
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for _, c := range connectors {
-		c.stopAccepting()
+	watched = append(watched, all...)
+	for pause := time.Millisecond; hold.Err() == nil && slices.ContainsFunc(watched, drainer.Busy); pause = min(2*pause, maxBusyPoll) {
+		await(hold, time.After(pause))
 	}
-	for pause := time.Millisecond; ; pause *= 2 {
-		settled := true
-		for _, c := range connectors {
-			settled = c.host.Settle() && settled
-		}
-		if settled {
-			return
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for _, d := range all {
+		d.Release()
 	}
+	return !slices.ContainsFunc(all, func(d drainer) bool { return !await(ctx, d.Done()) })
 }
 
-// await waits for done, or aborts when ctx ends.
-func await(ctx context.Context, done <-chan struct{}, abort func(cause error) int) error {
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-	}
+// cutOff aborts what is left when ctx has ended.
+func cutOff(ctx context.Context, done <-chan struct{}, abort func(cause error) int) error {
 	n := abort(fmt.Errorf("%w: shutdown ran out of time: %w", endpoint.ErrAborted, context.Cause(ctx)))
 	if finished := awaitBriefly(done); finished && n == 0 {
 		return nil
@@ -159,11 +175,18 @@ func await(ctx context.Context, done <-chan struct{}, abort func(cause error) in
 	return fmt.Errorf("reactor: shutdown aborted %d connection(s): %w", n, ctx.Err())
 }
 
-func awaitBriefly(done <-chan struct{}) bool {
+// await reports whether event came before ctx ended.
+func await[T any](ctx context.Context, event <-chan T) bool {
 	select {
-	case <-done:
+	case <-event:
 		return true
-	case <-time.After(abortGrace):
+	case <-ctx.Done():
 		return false
 	}
+}
+
+func awaitBriefly(done <-chan struct{}) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
+	defer cancel()
+	return await(ctx, done)
 }

@@ -16,7 +16,7 @@ import (
 
 // Stats is a snapshot of a Reactor. The counters behind it are always on.
 type Stats struct {
-	// Stats covers every connection since New, accepted or dialed.
+	// Stats covers every connection since New: accepted, dialed or adopted.
 	endpoint.Stats
 	// Connectors leaves out those that were shut down on their own.
 	Connectors []ConnectorStats
@@ -24,6 +24,8 @@ type Stats struct {
 	Packets    []PacketStats
 	Dialed     endpoint.Stats
 	SelectSets []SelectSetStats
+	// Buffered is the memory held on behalf of peers, in bytes, and MaxBuffered its limit.
+	Buffered, MaxBuffered int64
 	// Pool is the shared pool's. It is zero with an Executor that is not a [*pool.Pool].
 	Pool pool.Stats
 }
@@ -44,8 +46,8 @@ type SelectSetStats struct {
 func (r *Reactor) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets))}
-	count := func(h streamHost) (sum endpoint.Stats) {
+	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets)), Buffered: r.engine.Memory.Total(), MaxBuffered: r.engine.Memory.Limit()}
+	count := func(h connSet) (sum endpoint.Stats) {
 		for i := range s.SelectSets {
 			part := h.SetStats(i)
 			s.SelectSets[i].Add(part)
@@ -54,16 +56,17 @@ func (r *Reactor) Stats() Stats {
 		return sum
 	}
 	for _, c := range r.connectors() {
-		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.host)})
+		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.conns)})
 	}
+	count(r.adopted)
 	s.Dialed, s.Packets = count(r.dialed), r.packetStats()
 	for i, set := range r.engine.Sets {
 		s.SelectSets[i].Add(r.past[i])
 		s.SelectSets[i].Loop = set.Stats()
 		s.Add(s.SelectSets[i].Stats)
 	}
-	if r.pool != nil {
-		s.Pool = r.pool.Stats()
+	if shared, ok := r.workers.shared.(*pool.Pool); ok {
+		s.Pool = shared.Stats()
 	}
 	return s
 }
@@ -71,12 +74,9 @@ func (r *Reactor) Stats() Stats {
 // Conns describes every live connection, those longest in a callback first, then
 // those with the most pending output. It visits each one on its loop.
 func (r *Reactor) Conns() []endpoint.ConnInfo {
-	r.mu.Lock()
-	connectors := r.connectors()
-	r.mu.Unlock()
-	conns := r.dialed.Conns()
-	for _, c := range connectors {
-		conns = append(conns, c.host.Conns()...)
+	var conns []endpoint.ConnInfo
+	for _, set := range r.connSets() {
+		conns = append(conns, set.Conns()...)
 	}
 	slices.SortFunc(conns, func(a, b endpoint.ConnInfo) int {
 		return cmp.Or(cmp.Compare(b.Handling, a.Handling), cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Age, a.Age))
@@ -87,12 +87,22 @@ func (r *Reactor) Conns() []endpoint.ConnInfo {
 // Dump writes Conns as a table, to answer "why is it stuck?".
 func (r *Reactor) Dump(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "PEER\tLOCAL\tAGE\tPENDING\tHANDLING\tSTATE")
+	fmt.Fprintln(table, "PEER\tLOCAL\tAGE\tPENDING\tBUFFERED\tHANDLING\tSTATE")
 	for _, c := range r.Conns() {
 		// Quoted, because a Unix peer chooses its own name.
-		fmt.Fprintf(table, "%q\t%q\t%v\t%d\t%v\t%s\n", c.Remote, c.Local, c.Age, c.Pending, c.Handling.Round(time.Millisecond), c.State)
+		fmt.Fprintf(table, "%q\t%q\t%v\t%d\t%d\t%v\t%s\n", c.Remote, c.Local, c.Age, c.Pending, c.Buffered, c.Handling.Round(time.Millisecond), c.State)
 	}
 	return table.Flush()
+}
+
+func (r *Reactor) connSets() []connSet {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	sets := []connSet{r.dialed, r.adopted}
+	for _, c := range r.connectors() {
+		sets = append(sets, c.conns)
+	}
+	return sets
 }
 
 // connectors needs mu.
@@ -116,7 +126,7 @@ func (r *Reactor) forget(s service) {
 	r.services = slices.Delete(r.services, i, i+1)
 	if c, ok := s.(*Connector); ok {
 		for set := range r.past {
-			r.past[set].Add(c.host.SetStats(set))
+			r.past[set].Add(c.conns.SetStats(set))
 		}
 	}
 }

@@ -36,14 +36,6 @@ func (l loop) do(f func()) {
 	testkit.Receive(l.t, done, "a change")
 }
 
-// offer lends the loop two changes of every three, and submits the third.
-func (l loop) offer(i int, c selector.Change) bool {
-	if i%3 == 0 {
-		return l.Submit(c)
-	}
-	return l.Lend(c)
-}
-
 // settle returns once a cycle that began after the call has handled its events.
 func (l loop) settle() {
 	l.do(func() {})

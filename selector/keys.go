@@ -2,6 +2,7 @@ package selector
 
 import (
 	"iter"
+	"math"
 
 	"github.com/wharf/wharf/internal/epoll"
 )
@@ -31,13 +32,18 @@ func (f HandlerFunc) Ready(e Events) { f(e) }
 // Key names a registration until it is unregistered. It is never 0.
 type Key uint32
 
+// NoDescriptor registers a Handler that gets no events, so that [SelectSet.Handlers] lists it.
+const NoDescriptor = math.MinInt32
+
 // Register watches fd for every condition. Loop only.
 func (s *SelectSet) Register(fd int, h Handler) (Key, error) {
 	key := s.keys.take()
 	slot := s.keys.slot(key)
-	if err := s.poller.Add(fd, epoll.Token{Slot: uint32(key), Generation: slot.generation}); err != nil {
-		s.keys.release(key)
-		return 0, err
+	if fd != NoDescriptor {
+		if err := s.poller.Add(fd, epoll.Token{Slot: uint32(key), Generation: slot.generation}); err != nil {
+			s.keys.release(key)
+			return 0, err
+		}
 	}
 	slot.handler, slot.fd = h, int32(fd)
 	return key, nil
@@ -47,7 +53,9 @@ func (s *SelectSet) Register(fd int, h Handler) (Key, error) {
 // closing the descriptor. Loop only.
 func (s *SelectSet) Unregister(key Key) error {
 	fd := s.keys.slot(key).fd
-	s.keys.release(key)
+	if s.keys.release(key); fd == NoDescriptor {
+		return nil
+	}
 	return s.poller.Delete(int(fd))
 }
 

@@ -14,6 +14,9 @@
 // Unregister, even if its number has been reused.
 //
 // An idle loop sleeps until an event, a change or its next timer.
+//
+// Where there is no epoll, a SelectSet has its changes queue and its timers, and
+// refuses to watch a descriptor.
 package selector
 
 import (
@@ -29,6 +32,8 @@ type Config struct {
 	// BusyPoll is how long a loop keeps polling after its last event before it
 	// sleeps. That burns CPU to save the time that waking takes.
 	BusyPoll time.Duration
+	// Portable makes the loops do without epoll, as they do on systems that have none.
+	Portable bool
 	// Drive, if set, runs the loops in place of a goroutine each. It is called once
 	// per set, and must see to it that Select is called until it returns false,
 	// or else return an error, which New fails with.

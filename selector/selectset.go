@@ -23,19 +23,18 @@ type ChangeFunc func()
 // Apply calls f.
 func (f ChangeFunc) Apply() { f() }
 
-// SelectSet is one epoll loop.
+// SelectSet is one event loop.
 type SelectSet struct {
 	// Fixed.
 	index    int
 	epoch    time.Time
 	busyPoll time.Duration
-	poller   *epoll.Poller
+	poller   poller
 	poll     func(uintptr) bool // s.cycles, bound once
 	driven   bool               // by Select
 	done     chan struct{}
 
-	// Loop only. Whoever is the loop holds running, except to sleep.
-	running   sync.Mutex
+	// Loop only.
 	events    []epoll.Event
 	keys      keyTable
 	timers    timerHeap
@@ -65,7 +64,7 @@ type Stats struct {
 }
 
 func startSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
-	poller, err := epoll.Open()
+	poller, err := openPoller(cfg.Portable)
 	if err != nil {
 		return nil, err
 	}
@@ -95,37 +94,17 @@ func (s *SelectSet) Stats() Stats {
 
 // Submit queues a change from any goroutine, and never blocks. Changes are
 // applied once each, in order, and those that arrive together share one wake-up.
-// It returns false, and drops the change, once the Manager is closed.
-func (s *SelectSet) Submit(c Change) bool { return s.enqueue(c, true) }
-
-// Lend is Submit for a caller that holds no lock and has time to spare. If the loop is
-// asleep it stays so, and the caller is the loop for one cycle. That costs less than
-// waking it.
-func (s *SelectSet) Lend(c Change) bool {
-	if s.driven || s.awake.Load() || !s.running.TryLock() {
-		return s.Submit(c)
-	}
-	defer s.running.Unlock()
-	if !s.enqueue(c, false) {
-		return false
-	}
-	s.applyChanges() // ahead of the poll, which then finds what c has registered
-	if _, more := s.cycle(); more || s.ended {
-		s.poller.Wake()
-	}
-	s.setDeadline(s.timers.next())
-	return true
-}
-
-func (s *SelectSet) enqueue(c Change, wake bool) bool {
+// A sleeping loop is woken through Go's network poller, so on a busy core it runs
+// after the goroutines that are runnable now.
+// Submit returns false, and drops the change, once the Manager is closed.
+func (s *SelectSet) Submit(c Change) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return false
 	}
-	if s.changes = append(s.changes, c); wake {
-		s.wake()
-	}
+	s.changes = append(s.changes, c)
+	s.wake()
 	return true
 }
 
@@ -138,12 +117,8 @@ func (s *SelectSet) Defer(c Change) { s.deferred = append(s.deferred, c) }
 // but only one at a time.
 func (s *SelectSet) Select() bool {
 	for s.poller.Wait(s.poll) {
-		s.running.Lock()
 		s.setDeadline(0) // A timer is due. The next cycle fires it.
-		s.running.Unlock()
 	}
-	s.running.Lock()
-	defer s.running.Unlock()
 	if s.ended {
 		_ = s.poller.Close()
 		close(s.done)
@@ -179,8 +154,6 @@ func (s *SelectSet) refuseChanges() {
 // workers that it woke then get its P, and when they finish, Go polls the network
 // for every goroutine, this one among them.
 func (s *SelectSet) cycles(uintptr) bool {
-	s.running.Lock()
-	defer s.running.Unlock()
 	for {
 		found, more := s.cycle()
 		if s.ended || found && s.driven {

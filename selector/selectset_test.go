@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/selector"
 )
@@ -71,7 +70,7 @@ func TestChangesAreAppliedOnceAndInOrder(t *testing.T) {
 		for who := range next {
 			submitters.Go(func() {
 				for i := range each {
-					l.offer(i, selector.ChangeFunc(func() {
+					l.Submit(selector.ChangeFunc(func() {
 						if next[who] == i {
 							next[who]++
 						} else {
@@ -106,44 +105,6 @@ func TestChangesThatArriveTogetherShareAWakeUp(t *testing.T) {
 	release()
 	assert.Equal(t, before+1, testkit.Receive(t, cycles, "the changes"))
 	assert.Equal(t, 200, applied)
-}
-
-// lend runs f on this goroutine, in the place of the sleeping loop.
-func (l loop) lend(f func()) {
-	self := goroutine.Current()
-	testkit.Until(l.t, "the loop to sleep", func() (lent bool) {
-		applied := make(chan bool, 1)
-		l.Lend(selector.ChangeFunc(func() {
-			here := goroutine.Current() == self
-			if here {
-				f()
-			}
-			applied <- here
-		}))
-		return <-applied
-	})
-}
-
-func TestALenderPollsForWhatItRegistered(t *testing.T) {
-	l, heard := start(t, selector.Config{}), false
-	fd := eventfd(t)
-	l.lend(func() { l.register(fd, func(selector.Events) { heard = true }) })
-	assert.True(t, heard)
-}
-
-func TestTheLoopTakesOverWhatALenderLeaves(t *testing.T) {
-	l := start(t, selector.Config{})
-	done := make(chan struct{}, 1)
-	signal := selector.ChangeFunc(func() { done <- struct{}{} })
-	l.lend(func() { l.Schedule(&selector.Timer{Change: signal}, l.Now()+5*time.Millisecond) })
-	testkit.Receive(t, done, "the timer")
-	l.lend(func() {
-		for range 1000 {
-			l.Submit(selector.ChangeFunc(func() {}))
-		}
-		l.Submit(signal)
-	})
-	testkit.Receive(t, done, "more changes than one cycle takes")
 }
 
 func TestAChangeThatRenewsItselfStarvesNothing(t *testing.T) {
@@ -182,7 +143,7 @@ func TestCloseAppliesExactlyTheChangesThatWereAccepted(t *testing.T) {
 			var applied atomic.Int64
 			count := selector.ChangeFunc(func() { applied.Add(1) })
 			accepted := testkit.Async(func() (n int64) {
-				for n < 100_000 && l.offer(int(n), count) {
+				for n < 100_000 && l.Submit(count) {
 					n++
 				}
 				return n
@@ -192,7 +153,6 @@ func TestCloseAppliesExactlyTheChangesThatWereAccepted(t *testing.T) {
 			closedAt := applied.Load()
 			assert.Equal(t, <-accepted, closedAt)
 			assert.False(t, l.Submit(count))
-			assert.False(t, l.Lend(count))
 		})
 	}
 }

@@ -1,6 +1,8 @@
 package endpointtest
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -95,9 +97,10 @@ type feeder struct {
 	codec   endpoint.Codec
 	buf     []byte
 	scanned int
+	final   bool
 }
 
-func (f *feeder) ended() bool { return f.err != nil || f.fault != nil }
+func (f *feeder) ended() bool { return f.err != nil || f.fault != nil || f.final }
 
 func (f *feeder) offer(piece string, eof bool) {
 	if f.ended() {
@@ -118,6 +121,8 @@ func (f *feeder) decode(eof bool) bool {
 	size := len(f.buf)
 	msg, n, err := f.codec.Decode(f.buf[:size:size], f.scanned, eof)
 	switch {
+	case msg != nil && errors.Is(err, bufio.ErrFinalToken):
+		f.msgs, f.buf, f.final = append(f.msgs, string(msg)), nil, true
 	case err != nil:
 		f.err = err
 	case n < 0 || n > size:

@@ -5,8 +5,6 @@ package buffer
 import (
 	"math/bits"
 	"runtime"
-	"runtime/debug"
-	"runtime/metrics"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,6 +52,14 @@ func (b *Buffer) Len() int {
 	return len(b.B) - b.Off
 }
 
+// Cap returns the size of the array.
+func (b *Buffer) Cap() int {
+	if b == nil {
+		return 0
+	}
+	return cap(b.B)
+}
+
 // Spare returns the room after the bytes.
 func (b *Buffer) Spare() []byte { return b.B[len(b.B):cap(b.B)] }
 
@@ -80,7 +86,6 @@ type Pool struct {
 
 	epoch    atomic.Uint32
 	trimming atomic.Bool
-	dropped  atomic.Int64 // bytes that trim has left to the collector
 
 	mu sync.Mutex
 	// Each P keeps one item of a sync.Pool where trim cannot reach it, which for these
@@ -166,6 +171,13 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 	return p.move(b, size+max(n, size/2))
 }
 
+// Append returns b, or a buffer that has taken its place, with a copy of data at its end. b may be nil.
+func (p *Pool) Append(b *Buffer, data []byte) *Buffer {
+	b = p.Reserve(b, len(data))
+	b.B = append(b.B, data...)
+	return b
+}
+
 // Shrink returns nil for an empty b, and moves a few bytes out of a large one.
 func (p *Pool) Shrink(b *Buffer) *Buffer {
 	switch size := b.Len(); {
@@ -225,20 +237,6 @@ func (p *Pool) trim() {
 		for _, b := range cold {
 			socket.ReleasePages(b.B[:cap(b.B)])
 			b.cleanup.Stop() // It would keep the array through one more collection.
-			p.dropped.Add(int64(cap(b.B)))
 		}
-	}
-	p.collect()
-}
-
-// collect runs the collector if dropped buffers make up much of the heap. They have
-// raised its goal, and until it runs, any garbage up to that goal stays resident.
-func (p *Pool) collect() {
-	const least, share = 32 << 20, 8
-	goal := []metrics.Sample{{Name: "/gc/heap/goal:bytes"}}
-	metrics.Read(goal)
-	if p.dropped.Load() >= max(least, int64(goal[0].Value.Uint64()/share)) {
-		p.dropped.Store(0)
-		debug.FreeOSMemory()
 	}
 }

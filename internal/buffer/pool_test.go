@@ -41,7 +41,7 @@ func TestAHugeBufferIsExactAndNotKept(t *testing.T) {
 
 func TestReserveCopiesEachByteABoundedNumberOfTimes(t *testing.T) {
 	const total, piece = 1 << 20, 100
-	data, _ := source(t)
+	data := source()
 	// How much stays unread. Just under a class is the worst case for sliding.
 	for _, backlog := range []int{0, 1000, 64<<10 - 2*piece, total} {
 		p := newPool(t)

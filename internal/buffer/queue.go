@@ -1,150 +1,204 @@
 package buffer
 
-import "github.com/wharf/wharf/internal/socket"
-
-// A Queue's own buffers grow from minChunk to maxChunk, so that a little output
-// takes little memory, and a lot is given back piece by piece as it leaves.
-const (
-	minChunk = 2 << 10
-	maxChunk = 128 << 10
-	// A Queue keeps one used buffer up to this size, through Release too.
-	keptChunk = 8 << 10
+import (
+	"slices"
+	"sync/atomic"
 )
 
-// File is a range of a file, with a descriptor that the Queue closes.
+// A Queue's own buffers grow from minChunk to maxChunk, so that a little output takes
+// little memory, and a lot is given back piece by piece as it leaves.
+const (
+	minChunk, maxChunk = 2 << 10, 64 << 10
+	// An empty Queue keeps its last buffer, up to this size, and room for this many segments.
+	keptChunk, keptSegments = 16 << 10, 64
+	// BlockSize is the size of a Block that holds many small frames.
+	BlockSize = 8 << 10
+)
+
+// File stands for a range of a file. Whoever queued it sends it when it is at the front.
 type File struct {
-	FD           socket.FD
 	Offset, Size int64
-
-	holds int
+	// Gone says that the range has left the Queue, and Dropped that it was not sent.
+	Gone, Dropped bool
 }
 
-// Hold keeps the descriptor open until Release, even if the Queue drops the File.
-// Both need the Queue's lock.
-func (f *File) Hold() { f.holds++ }
+// Block is an array whose bytes several Queues share. Nobody changes bytes that are queued.
+type Block struct {
+	// B is the bytes so far. Its owner may append within the capacity.
+	B []byte
 
-// Release closes the descriptor, if neither the Queue nor a holder is left.
-func (f *File) Release() {
-	if f.holds--; f.holds < 0 {
-		f.FD.CloseFile()
-	}
+	size  int64
+	meter Meter
+	users atomic.Int32
 }
 
-// A segment is bytes in a buffer of the queue's (owner), bytes that several
-// queues share (neither), or a file.
+// Meter counts memory. A negative size gives it back.
+type Meter interface{ Add(bytes int64) }
+
+// NewBlock makes a Block of b's array. It counts in meter, once, while any Queue holds it.
+func NewBlock(b []byte, meter Meter) *Block { return &Block{B: b, size: int64(cap(b)), meter: meter} }
+
+// A segment is a file, or bytes: in a shared block, or else in a buffer of the Queue's.
 type segment struct {
 	data  []byte
-	owner *Buffer
+	block *Block
 	file  *File
+	// spent is a buffer that no later segment points into. It is given back with this one.
+	spent *Buffer
 }
 
-// Queue is output in order. A nil Queue is empty. It needs its owner's lock.
+// Queue is output in order. It needs its owner's lock, and must not be copied.
 type Queue struct {
-	pool     *Pool
+	// Pool supplies the buffers. Set it first.
+	Pool *Pool
+
 	segments []segment
 	head     int
-	size     int64
-	files    int
-	tail     *segment // the last one, if it has an owner
-	kept     *Buffer
+	open     *Buffer // being filled; own bytes go on in it even behind a shared segment
+	joins    bool    // the last segment ends where open's spare room begins
+
+	size, fileBytes int64
+	files           int
+	owned, pinned   int64 // the capacity of own buffers, and of shared blocks
 }
 
-// Queue returns an empty Queue, to be given back with Release.
+// Queue returns an empty Queue, to be given back with PutQueue.
 func (p *Pool) Queue() *Queue {
 	if q, ok := p.queues.Get().(*Queue); ok {
 		return q
 	}
-	return &Queue{pool: p}
+	return &Queue{Pool: p}
 }
 
-// Release drops what is left and recycles q.
-func (q *Queue) Release() {
-	if q == nil {
-		return
-	}
-	for q.head < len(q.segments) {
-		q.pop()
-	}
-	q.size = 0
-	if cap(q.segments) <= socket.MaxPieces {
-		q.pool.queues.Put(q)
+// PutQueue drops what is in q, and takes it back. It may be nil.
+func (p *Pool) PutQueue(q *Queue) {
+	if q != nil {
+		q.Clear()
+		p.queues.Put(q)
 	}
 }
 
-// Len returns the number of bytes queued.
-func (q *Queue) Len() int64 {
-	if q == nil {
-		return 0
+// Len returns the number of bytes queued, those of files included.
+func (q *Queue) Len() int64 { return q.size }
+
+// FileBytes returns how many of them are in files.
+func (q *Queue) FileBytes() int64 { return q.fileBytes }
+
+// Files returns the number of file ranges queued.
+func (q *Queue) Files() int { return q.files }
+
+// Footprint returns the memory that the queued bytes keep in use: the Queue's own, and the
+// blocks that it shares with others.
+func (q *Queue) Footprint() (owned, shared int64) {
+	if q.size == 0 {
+		return 0, 0
 	}
-	return q.size
+	return q.owned, q.pinned
 }
 
 // Spare returns room for at least n bytes at the end, for Extend to take in.
 func (q *Queue) Spare(n int) []byte {
-	if room := q.Room(); len(room) >= n {
-		return room
+	if b := q.open; b != nil && cap(b.B)-len(b.B) >= n {
+		return b.Spare()
 	}
-	b := q.kept
-	if b != nil && cap(b.B) >= n {
-		q.kept = nil
-	} else {
-		b = q.pool.Get(max(n, minChunk, int(min(4*q.size, maxChunk/2))))
-	}
-	q.push(segment{data: b.B, owner: b})
-	return b.Spare()
+	return q.grow(n)
 }
 
-// Room returns the room that the end has already, which may be none.
-func (q *Queue) Room() []byte {
-	if q == nil || q.tail == nil {
-		return nil
+func (q *Queue) grow(n int) []byte {
+	size := max(n, minChunk, int(min(4*q.owned, maxChunk)))
+	if q.size == 0 {
+		size = max(n, minChunk)
+		q.free(q.open)
+	} else if last := q.last(); last.spent == nil {
+		last.spent = q.open
+	} else {
+		q.push(segment{spent: q.open})
 	}
-	return q.tail.data[len(q.tail.data):cap(q.tail.data)]
+	q.open, q.joins = q.Pool.Get(size), false
+	q.owned += int64(cap(q.open.B))
+	return q.open.Spare()
 }
 
 // Extend takes in n bytes that were written to what Spare returned.
 func (q *Queue) Extend(n int) {
-	q.tail.data = q.tail.data[:len(q.tail.data)+n]
+	if q.joins {
+		last := q.last()
+		last.data = last.data[:len(last.data)+n]
+	} else if n > 0 {
+		q.push(segment{data: q.open.Spare()[:n]})
+		q.joins = true
+	}
+	q.open.Extend(n)
 	q.size += int64(n)
 }
 
 // Append copies p to the end.
 func (q *Queue) Append(p []byte) {
 	for len(p) > 0 {
-		room := q.Room()
-		if len(room) == 0 {
-			room = q.Spare(min(len(p), maxChunk))
+		if q.open == nil || len(q.open.Spare()) == 0 || q.size == 0 {
+			q.Spare(min(len(p), maxChunk))
 		}
-		n := copy(room, p)
+		n := copy(q.open.Spare(), p)
 		q.Extend(n)
 		p = p[n:]
 	}
 }
 
-// Share adds p, which nobody may change, without copying it. Bytes that follow
-// the last shared ones in their array only lengthen that segment.
-func (q *Queue) Share(p []byte) {
-	q.size += int64(len(p))
-	if last := q.last(); last != nil && last.owner == nil {
-		if n := len(last.data); cap(last.data)-n >= len(p) && &last.data[:n+1][n] == &p[0] {
+// Share adds p, which lies in block and is not empty, without copying it. But a few bytes
+// must not keep a whole block in memory, so p is copied if the Queue would then pin much
+// more than it holds.
+func (q *Queue) Share(p []byte, block *Block) {
+	if q.size > 0 {
+		last := q.last()
+		if n := len(last.data); last.block == block && cap(last.data)-n >= len(p) && &last.data[:n+1][n] == &p[0] {
 			last.data = last.data[:n+len(p)]
+			q.size += int64(len(p))
 			return
 		}
 	}
-	q.push(segment{data: p})
+	if q.pinned+block.size > 2*(q.size-q.fileBytes+int64(len(p))+BlockSize) {
+		q.Append(p)
+		return
+	}
+	if block.users.Add(1) == 1 {
+		block.meter.Add(block.size)
+	}
+	q.pinned += block.size
+	q.size += int64(len(p))
+	q.push(segment{data: p, block: block})
 }
 
 // AppendFile adds a file range that is not empty.
 func (q *Queue) AppendFile(f *File) {
 	q.size += f.Size
+	q.fileBytes += f.Size
 	q.files++
 	q.push(segment{file: f})
 }
 
-// HasFile reports whether sending the Queue may wait for a disk.
-func (q *Queue) HasFile() bool { return q != nil && q.files > 0 }
+// FrontFile returns the file that the Queue begins with, or nil.
+func (q *Queue) FrontFile() *File {
+	if q.files == 0 {
+		return nil
+	}
+	return q.segments[q.head].file
+}
 
-// Only returns the bytes of a Queue that is not empty if they are one run, and else nil.
+// Load puts b in the place of the first bytes of the front file, which b holds. The Queue takes b.
+func (q *Queue) Load(b *Buffer) {
+	n := len(b.B)
+	q.owned += int64(cap(b.B))
+	q.segments = slices.Insert(q.segments, q.head+1, q.segments[q.head])
+	q.segments[q.head] = segment{data: b.B, spent: b}
+	rest := &q.segments[q.head+1]
+	rest.file.Offset, rest.file.Size, q.fileBytes = rest.file.Offset+int64(n), rest.file.Size-int64(n), q.fileBytes-int64(n)
+	if rest.file.Size == 0 {
+		rest.file.Gone, rest.file = true, nil
+		q.files--
+	}
+}
+
+// Only returns the bytes of a Queue that is not empty if they are one run, and otherwise nil.
 func (q *Queue) Only() []byte {
 	if q.head != len(q.segments)-1 {
 		return nil
@@ -152,53 +206,76 @@ func (q *Queue) Only() []byte {
 	return q.segments[q.head].data
 }
 
-// Front returns what a Queue that is not empty begins with: a file, or else as
-// many runs of bytes as fit in pieces.
-func (q *Queue) Front(pieces [][]byte) ([][]byte, *File) {
+// Front fills pieces with the runs of bytes that the Queue begins with, up to the first
+// file and at most limit bytes.
+func (q *Queue) Front(pieces [][]byte, limit int64) [][]byte {
 	n := 0
-	for i := q.head; i < len(q.segments) && n < len(pieces); i++ {
-		s := &q.segments[i]
-		if s.file != nil && n == 0 {
-			return nil, s.file
-		} else if s.file != nil {
-			break
-		}
-		if len(s.data) > 0 {
-			pieces[n] = s.data
+	for i := q.head; i < len(q.segments) && n < len(pieces) && limit > 0 && q.segments[i].file == nil; i++ {
+		if data := q.segments[i].data; len(data) > 0 {
+			pieces[n] = data[:min(int64(len(data)), limit)]
+			limit -= int64(len(data))
 			n++
 		}
 	}
-	return pieces[:n], nil
+	return pieces[:n]
 }
 
 // Discard removes the first n bytes.
-func (q *Queue) Discard(n int) {
-	q.size -= int64(n)
-	for n > 0 {
+func (q *Queue) Discard(n int64) {
+	for q.head < len(q.segments) {
 		s := &q.segments[q.head]
-		switch {
-		case s.file != nil && int64(n) < s.file.Size:
-			s.file.Offset += int64(n)
-			s.file.Size -= int64(n)
-			return
-		case s.file != nil:
-			n -= int(s.file.Size)
-		case n < len(s.data):
-			s.data = s.data[n:]
-			return
-		default:
-			n -= len(s.data)
+		if f := s.file; f != nil {
+			taken := min(n, f.Size)
+			f.Offset, f.Size, n = f.Offset+taken, f.Size-taken, n-taken
+			if q.size, q.fileBytes = q.size-taken, q.fileBytes-taken; f.Size > 0 {
+				return
+			}
+			f.Gone = true
+		} else {
+			taken := min(n, int64(len(s.data)))
+			if q.size, n = q.size-taken, n-taken; taken < int64(len(s.data)) {
+				s.data = s.data[taken:]
+				return
+			}
 		}
 		q.pop()
 	}
 }
 
-func (q *Queue) last() *segment {
-	if len(q.segments) == 0 {
-		return nil
+// MoveTo moves the first n bytes to the end of another Queue. They must not end inside a file.
+func (q *Queue) MoveTo(to *Queue, n int64) {
+	for n > 0 {
+		s := &q.segments[q.head]
+		if f := s.file; f != nil {
+			to.AppendFile(f)
+			n, q.size, q.fileBytes = n-f.Size, q.size-f.Size, q.fileBytes-f.Size
+			q.pop()
+			q.Discard(0)
+			continue
+		}
+		data := s.data[:min(int64(len(s.data)), n)]
+		if s.block != nil {
+			to.Share(data, s.block)
+		} else {
+			to.Append(data)
+		}
+		n -= int64(len(data))
+		q.Discard(int64(len(data)))
 	}
-	return &q.segments[len(q.segments)-1]
 }
+
+// Clear drops all that is queued.
+func (q *Queue) Clear() {
+	for i := q.head; q.files > 0 && i < len(q.segments); i++ {
+		if f := q.segments[i].file; f != nil {
+			f.Dropped = true
+		}
+	}
+	q.Discard(q.size)
+	q.rewind()
+}
+
+func (q *Queue) last() *segment { return &q.segments[len(q.segments)-1] }
 
 func (q *Queue) push(s segment) {
 	if len(q.segments) == cap(q.segments) && q.head > len(q.segments)/2 {
@@ -206,23 +283,41 @@ func (q *Queue) push(s segment) {
 		clear(q.segments[n:])
 		q.segments, q.head = q.segments[:n], 0
 	}
-	if q.segments, q.tail = append(q.segments, s), nil; s.owner != nil {
-		q.tail = q.last()
-	}
+	q.segments, q.joins = append(q.segments, s), false
 }
 
 func (q *Queue) pop() {
 	s := &q.segments[q.head]
-	if b := s.owner; b != nil && cap(b.B) <= keptChunk && (q.kept == nil || cap(q.kept.B) < cap(b.B)) {
-		s.owner, q.kept = q.kept, b
-	}
-	q.pool.Put(s.owner)
+	q.free(s.spent)
 	if s.file != nil {
-		s.file.Release()
 		q.files--
+	} else if b := s.block; b != nil {
+		if q.pinned -= b.size; b.users.Add(-1) == 0 {
+			b.meter.Add(-b.size)
+		}
 	}
 	*s = segment{}
 	if q.head++; q.head == len(q.segments) {
-		q.segments, q.head, q.tail = q.segments[:0], 0, nil
+		q.rewind()
+	}
+}
+
+// rewind makes an empty Queue ready for use again, and small.
+func (q *Queue) rewind() {
+	if q.segments, q.head, q.joins = q.segments[:0], 0, false; cap(q.segments) > keptSegments {
+		q.segments = nil
+	}
+	if b := q.open; b != nil && cap(b.B) <= keptChunk {
+		b.B = b.B[:0]
+	} else {
+		q.free(b)
+		q.open = nil
+	}
+}
+
+func (q *Queue) free(b *Buffer) {
+	if b != nil {
+		q.owned -= int64(cap(b.B))
+		q.Pool.Put(b)
 	}
 }

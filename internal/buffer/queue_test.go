@@ -2,46 +2,37 @@ package buffer
 
 import (
 	"bytes"
+	"math"
 	"math/rand/v2"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
-
-	"github.com/wharf/wharf/internal/socket"
 )
 
-// source is bytes that never repeat, and a file that holds them.
-func source(t *testing.T) ([]byte, *os.File) {
+type meter int64
+
+func (m *meter) Add(bytes int64) { *m += meter(bytes) }
+
+// source returns bytes that never repeat.
+func source() []byte {
 	data := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	file, err := os.Create(t.TempDir() + "/source")
-	require.NoError(t, err)
-	t.Cleanup(func() { file.Close() })
-	_, err = file.Write(data)
-	require.NoError(t, err)
-	return data, file
-}
-
-func openDescriptors(t *testing.T) int {
-	entries, err := os.ReadDir("/proc/self/fd")
-	require.NoError(t, err)
-	return len(entries)
+	return data
 }
 
 func TestQueueAgreesWithAPlainSlice(t *testing.T) {
-	data, file := source(t)
-	pristine, descriptors, p := bytes.Clone(data), openDescriptors(t), newPool(t)
+	data := source() // It stands for a file's content too.
+	pristine, p := bytes.Clone(data), newPool(t)
 	for seed := range uint64(30) {
+		var counted meter
 		random := rand.New(rand.NewPCG(seed, 0))
-		size := func() int { return 1 + random.IntN(1<<random.IntN(19)) }
-		q, model, shared := p.Queue(), []byte(nil), 0
+		q, model := p.Queue(), []byte(nil)
+		block, blockAt, shared := NewBlock(data[:0:BlockSize], &counted), 0, 0
 		for step := range 300 {
-			n := size()
-			at := random.IntN(len(data) - n)
-			switch op := random.IntN(9); {
+			n := 1 + random.IntN(1<<random.IntN(18))
+			at := random.IntN(len(data) - n - BlockSize)
+			switch op := random.IntN(11); {
 			case op == 0:
 				q.Append(data[at : at+n])
 			case op == 1:
@@ -50,77 +41,90 @@ func TestQueueAgreesWithAPlainSlice(t *testing.T) {
 				n = random.IntN(n + 1) // An encoder may use less than it asked for, or nothing.
 				q.Extend(copy(room, data[at:at+n]))
 			case op <= 3:
-				if op == 3 && shared+n <= len(data) {
-					at = shared
+				if op == 2 || shared+n > blockAt+cap(block.B) {
+					block, blockAt, shared = NewBlock(data[at:at:at+max(n, BlockSize)], &counted), at, at
 				}
-				q.Share(data[at : at+n])
-				shared = at + n
+				at, shared = shared, shared+n
+				q.Share(block.B[at-blockAt:at-blockAt+n], block)
 			case op == 4:
-				fd, err := socket.Dup(file)
-				require.NoError(t, err)
-				q.AppendFile(&File{FD: fd, Offset: int64(at), Size: int64(n)})
+				q.AppendFile(&File{Offset: int64(at), Size: int64(n)})
+			case op == 5:
+				if f := q.FrontFile(); f != nil {
+					q.Load(p.Append(nil, data[f.Offset:][:min(f.Size, int64(n))]))
+				}
+				n = 0
+			case op == 6:
+				moved := p.Queue()
+				q.MoveTo(moved, q.Len())
+				p.PutQueue(q)
+				q, n = moved, 0
 			default:
 				if len(model) > 0 {
-					front := frontOf(q, data, 1+random.IntN(socket.MaxPieces))
+					front := frontOf(q, data, 1+random.IntN(64))
 					require.True(t, len(front) > 0 && bytes.HasPrefix(model, front), "seed %d, step %d", seed, step)
 					n = min(len(front), n*op)
-					q.Discard(n)
+					q.Discard(int64(n))
 					model = model[n:]
 				}
 				n = 0
 			}
 			model = append(model, data[at:at+n]...)
 			require.EqualValues(t, len(model), q.Len(), "seed %d, step %d", seed, step)
+			owned, pinned := q.Footprint()
+			require.GreaterOrEqual(t, owned+pinned, q.Len()-q.FileBytes(), "seed %d, step %d", seed, step)
 		}
-		q.Release()
+		p.PutQueue(q)
+		assert.Zero(t, counted, "shared blocks are still counted")
+		assert.EqualValues(t, q.open.Cap(), q.owned+q.pinned+q.fileBytes+int64(q.files))
 	}
 	assert.True(t, bytes.Equal(pristine, data), "shared bytes were written to")
-	assert.Equal(t, descriptors, openDescriptors(t))
 }
 
 func frontOf(q *Queue, fileData []byte, most int) []byte {
-	pieces, file := q.Front(make([][]byte, most))
-	if file != nil {
-		return fileData[file.Offset:][:file.Size]
+	if f := q.FrontFile(); f != nil {
+		return fileData[f.Offset:][:f.Size]
 	}
-	return bytes.Join(pieces, nil)
-}
-
-func TestANilQueueIsEmpty(t *testing.T) {
-	var q *Queue
-	q.Release()
-	assert.Zero(t, q.Len())
+	return bytes.Join(q.Front(make([][]byte, most), math.MaxInt64), nil)
 }
 
 func TestSharedBytesAreNotCopiedAndNeighboursMerge(t *testing.T) {
-	q, data := newPool(t).Queue(), make([]byte, 1000)
-	for i := 0; i < len(data); i += 10 {
-		q.Share(data[i : i+10])
+	q, block := newPool(t).Queue(), NewBlock(make([]byte, 1000), new(meter))
+	for i := 0; i < len(block.B); i += 10 {
+		q.Share(block.B[i:i+10], block)
 	}
-	pieces, _ := q.Front(make([][]byte, 2))
-	require.Len(t, pieces, 1)
-	assert.Len(t, pieces[0], len(data))
-	assert.Same(t, &data[0], &pieces[0][0])
+	require.Len(t, q.Only(), len(block.B))
+	assert.Same(t, &block.B[0], &q.Only()[0])
 }
 
-func TestAFileIsClosedWithItsLastByte(t *testing.T) {
-	_, file := source(t)
-	fd, err := socket.Dup(file)
-	require.NoError(t, err)
-	isOpen := func() bool { _, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); return err == nil }
-	q := newPool(t).Queue()
-	q.AppendFile(&File{FD: fd, Size: 10})
+func TestABlockCountsOnceWhileAnyQueueHoldsIt(t *testing.T) {
+	var counted meter
+	p, block := newPool(t), NewBlock(make([]byte, 5000), &counted)
+	a, b := p.Queue(), p.Queue()
+	a.Share(block.B, block)
+	b.Share(block.B, block)
+	a.Clear()
+	assert.EqualValues(t, 5000, counted)
+	b.Discard(5000)
+	assert.Zero(t, counted)
+}
+
+func TestAFileSaysWhetherItWasSentOrDropped(t *testing.T) {
+	q, sent, dropped := newPool(t).Queue(), &File{Size: 10}, &File{Size: 10}
+	q.AppendFile(sent)
+	q.AppendFile(dropped)
 	q.Discard(9)
-	assert.True(t, isOpen())
-	q.Discard(1)
-	assert.False(t, isOpen())
+	assert.False(t, sent.Gone)
+	q.Discard(2)
+	q.Clear()
+	assert.Equal(t, File{Offset: 10, Gone: true}, *sent)
+	assert.True(t, dropped.Gone && dropped.Dropped)
 }
 
 func TestAQueueThatNeverEmptiesStaysSmall(t *testing.T) {
-	q, piece := newPool(t).Queue(), make([]byte, 100)
+	q, block := newPool(t).Queue(), NewBlock(make([]byte, 100), new(meter))
 	for range 10_000 {
-		q.Share(piece)
-		q.Append(piece)
+		q.Share(block.B, block)
+		q.Append(block.B)
 		if q.Len() > 2000 {
 			q.Discard(200)
 		}
@@ -129,15 +133,17 @@ func TestAQueueThatNeverEmptiesStaysSmall(t *testing.T) {
 }
 
 func TestOutputTakesMemoryInProportion(t *testing.T) {
-	q, piece := newPool(t).Queue(), make([]byte, 100)
-	for q.Len() < 1<<20 {
-		q.Append(piece)
-		held := 0
-		for _, s := range q.segments {
-			held += cap(s.owner.B)
-		}
-		if waste := int64(held) - q.Len(); waste > min(maxChunk, minChunk+8*q.Len()) {
-			t.Fatalf("%d bytes take %d", q.Len(), held)
+	piece := make([]byte, 100)
+	for name, add := range map[string]func(*Queue){
+		"own bytes":                        func(q *Queue) { q.Append(piece) },
+		"a few bytes of many blocks":       func(q *Queue) { b := NewBlock(make([]byte, BlockSize), new(meter)); q.Share(b.B[:6], b) },
+		"replies between large broadcasts": func(q *Queue) { b := NewBlock(make([]byte, 2048), new(meter)); q.Share(b.B, b); q.Append(piece[:3]) },
+	} {
+		for q := newPool(t).Queue(); q.Len() < 200<<10; {
+			add(q)
+			if owned, shared := q.Footprint(); owned+shared > 3*q.Len()+maxChunk+2*BlockSize {
+				t.Fatalf("%s: %d bytes take %d", name, q.Len(), owned+shared)
+			}
 		}
 	}
 }

@@ -1,26 +1,39 @@
-// Package engine is what a Reactor lends to the packages that serve its sockets.
+// Package engine is what a Reactor lends to the packages that serve its sockets, so that
+// they import neither reactor nor pool.
 package engine
 
 import (
+	"fmt"
+	"log/slog"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/ratelog"
+	"github.com/wharf/wharf/internal/transport"
 	"github.com/wharf/wharf/selector"
 )
 
 // Job is work for a pool worker.
 type Job = interface{ Run() }
 
-// Dispatch hands the jobs that one cycle of a set found to the workers, on that
-// set's loop. It returns how many it placed, and why it refused the next.
-type Dispatch func(set int, jobs []Job) (int, error)
+// JobFunc makes a function a Job.
+type JobFunc func()
+
+// Run calls f.
+func (f JobFunc) Run() { f() }
 
 // Engine is shared by all of a Reactor's connections.
 type Engine struct {
 	Sets    []*Set
 	Buffers buffer.Pool
+	Streams transport.Streams
+	Memory  *ceiling.Meter
 	Log     *ratelog.Logger
+
+	// Go runs job on a worker that needs no place under any pool's Max. It never waits.
+	Go func(set int, job Job)
 	// Blocking runs wait. A pool worker does not count against Max meanwhile.
 	Blocking func(wait func())
 
@@ -30,22 +43,14 @@ type Engine struct {
 	Descriptors Quota
 }
 
-// Handover is how an accepted connection reaches its loop.
-type Handover uint8
-
-const (
-	// Queue wakes the loop, which takes a whole burst at once.
-	Queue Handover = iota
-	// Lend has the acceptor stand in for a sleeping loop, when nobody else is waiting.
-	Lend
-	// Claim is Queue, but leaves the first turn to the acceptor.
-	Claim
-)
-
-// Limits is a Connector's limits on connections, and its reply to those over them.
-type Limits struct {
-	MaxConns, MaxConnsPerSource int
-	BusyReply                   []byte
+// ReportPanic logs a recovered value, which is nil after runtime.Goexit, with the caller's
+// stack. It returns the value as text.
+func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
+	if value == nil {
+		value = "runtime.Goexit"
+	}
+	e.Log.Log(slog.LevelError, msg, slog.String("peer", peer.String()), slog.Any("panic", value), slog.String("stack", string(debug.Stack())))
+	return fmt.Sprint(value)
 }
 
 // Set is a SelectSet and its load.

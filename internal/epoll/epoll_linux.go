@@ -1,8 +1,3 @@
-// Package epoll is an edge-triggered epoll instance that waits inside Go's own poller.
-//
-// A goroutine blocked in epoll_wait would keep its P from the workers that it
-// has just woken. So Poll never blocks, and Wait parks the goroutine on the
-// epoll descriptor as on any other file.
 package epoll
 
 import (
@@ -18,23 +13,13 @@ import (
 	"github.com/wharf/wharf/internal/fault"
 )
 
-// The conditions that an Event reports.
-const (
-	In     = unix.EPOLLIN
-	Out    = unix.EPOLLOUT
-	Pri    = unix.EPOLLPRI
-	RdHup  = unix.EPOLLRDHUP
-	Hup    = unix.EPOLLHUP
-	Err    = unix.EPOLLERR
-	allSet = In | Out | Pri | RdHup | unix.EPOLLET
-)
+// Supported says whether this system has epoll.
+const Supported = true
+
+const allSet = In | Out | Pri | RdHup | unix.EPOLLET
 
 // Event is one descriptor's readiness. Its layout differs between architectures.
 type Event unix.EpollEvent
-
-// Token comes back with every event of the descriptor that it was added with.
-// The zero Token marks the events that Wake causes.
-type Token struct{ Slot, Generation uint32 }
 
 // Token says whose event this is.
 func (e *Event) Token() Token { return Token{uint32(e.Fd), uint32(e.Pad)} }

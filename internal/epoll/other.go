@@ -2,5 +2,11 @@
 
 package epoll
 
-// The compiler prints the text, and stops before the packages that need this one.
-const _ int = "wharf requires Linux: only its packages pool and codec build for other systems"
+// Supported says whether this system has epoll.
+const Supported = false
+
+// Event is one descriptor's readiness. This system reports none.
+type Event struct{ Events uint32 }
+
+// Token says whose event this is.
+func (*Event) Token() Token { return Token{} }

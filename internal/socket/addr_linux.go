@@ -2,24 +2,12 @@ package socket
 
 import (
 	"encoding/binary"
-	"net"
 	"net/netip"
-	"strconv"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
-
-// Addr is an IP address and port in 24 bytes with no pointer. Each connection
-// keeps its peer's, because getpeername fails after a reset. The zero Addr
-// stands for an address of any other family.
-type Addr struct {
-	IP    [16]byte // IPv4 in its mapped form
-	zone  uint32
-	port  uint16
-	valid bool
-}
 
 func fromKernel(raw *unix.RawSockaddrAny) Addr {
 	v4, v6 := (*unix.RawSockaddrInet4)(unsafe.Pointer(raw)), (*unix.RawSockaddrInet6)(unsafe.Pointer(raw))
@@ -31,22 +19,6 @@ func fromKernel(raw *unix.RawSockaddrAny) Addr {
 		return Addr{IP: v6.Addr, zone: v6.Scope_id, port: port, valid: true}
 	}
 	return Addr{}
-}
-
-// AddrPort returns the address with IPv4 unmapped and the zone named.
-func (a Addr) AddrPort() netip.AddrPort {
-	if !a.valid {
-		return netip.AddrPort{}
-	}
-	ip := netip.AddrFrom16(a.IP).Unmap()
-	if a.zone != 0 {
-		zone := strconv.FormatUint(uint64(a.zone), 10)
-		if link, err := net.InterfaceByIndex(int(a.zone)); err == nil {
-			zone = link.Name
-		}
-		ip = ip.WithZone(zone)
-	}
-	return netip.AddrPortFrom(ip, a.port)
 }
 
 // LocalAddr returns the address that the socket is bound to.

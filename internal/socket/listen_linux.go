@@ -43,15 +43,6 @@ func (fd FD) Accept(shared bool) (FD, Addr, syscall.Errno) {
 	}
 }
 
-// Backlogged reports whether a listener may have a connection waiting. An Accept
-// that finds none costs several times more, since it first makes a socket.
-func (fd FD) Backlogged() bool {
-	var now unix.Timespec
-	listener := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
-	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&listener)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
-	return n != 0
-}
-
 // File hands fd over to Go's poller, which takes only a non-blocking descriptor.
 func (fd FD) File() *os.File {
 	_ = unix.SetNonblock(int(fd), true) // If it fails, so do the file's deadlines.

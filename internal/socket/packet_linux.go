@@ -2,11 +2,8 @@ package socket
 
 import (
 	"encoding/binary"
-	"fmt"
-	"net"
 	"net/netip"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -25,29 +22,6 @@ const PacketBatch = 32
 // Path is a datagram's two ends. A zero Local leaves the choice to the kernel, and
 // its port is never set.
 type Path struct{ Remote, Local Addr }
-
-// AddrFrom is the reverse of [Addr.AddrPort].
-func AddrFrom(from netip.AddrPort) (Addr, error) {
-	if !from.IsValid() {
-		return Addr{}, &net.AddrError{Err: "missing address"}
-	}
-	a := Addr{IP: from.Addr().As16(), port: from.Port(), valid: true}
-	if zone := from.Addr().Zone(); zone != "" {
-		index, err := strconv.ParseUint(zone, 10, 32)
-		if err != nil {
-			link, err := net.InterfaceByName(zone)
-			if err != nil {
-				return Addr{}, fmt.Errorf("zone %q: %w", zone, err)
-			}
-			index = uint64(link.Index)
-		}
-		a.zone = uint32(index)
-	}
-	return a, nil
-}
-
-// Is4 reports whether a is an IPv4 address.
-func (a Addr) Is4() bool { return [12]byte(a.IP[:]) == [12]byte{10: 0xff, 11: 0xff} }
 
 // toKernel fills raw, and returns its length. IPv4 has its own form, which an IPv6
 // socket takes too, unless that is IPv6-only.

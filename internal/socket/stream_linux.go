@@ -1,8 +1,3 @@
-// Package socket makes wharf's system calls on sockets.
-//
-// Every descriptor is non-blocking, so the calls skip the scheduler's
-// bookkeeping for calls that may block. EINTR is retried here; other errors
-// come back as a bare syscall.Errno, 0 for none, so that EAGAIN costs nothing.
 package socket
 
 import (
@@ -15,12 +10,6 @@ import (
 
 	"github.com/wharf/wharf/internal/fault"
 )
-
-// FD is a socket's descriptor. Its owner must keep calls from racing with Close.
-type FD int32
-
-// MaxPieces is how many slices one Sendv takes.
-const MaxPieces = 64
 
 // Recv reads into p. It returns 0 and no error at the end of the stream, and
 // reports whether the socket may hold more.
@@ -96,22 +85,13 @@ func (fd FD) sendmsg(pieces [][]byte) (int, syscall.Errno) {
 }
 
 // SendFile writes up to size bytes of file from offset. It may wait for the disk.
-func (fd FD) SendFile(file FD, offset int64, size int) (int, syscall.Errno) {
+func (fd FD) SendFile(file uintptr, offset int64, size int) (int, syscall.Errno) {
 	for {
 		n, err := fault.Inject(fault.SendFile, size)
 		if err == 0 {
 			n, err = result(unix.Sendfile(int(fd), int(file), &offset, n))
 		}
 		if err != unix.EINTR {
-			return n, err
-		}
-	}
-}
-
-// ReadAt reads from a file. It may wait for the disk.
-func (fd FD) ReadAt(p []byte, offset int64) (int, syscall.Errno) {
-	for {
-		if n, err := result(unix.Pread(int(fd), p, offset)); err != unix.EINTR {
 			return n, err
 		}
 	}
@@ -128,9 +108,6 @@ func (fd FD) CloseWrite() syscall.Errno {
 
 // Close releases the descriptor, which Linux does even when it reports an error.
 func (fd FD) Close() { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
-
-// CloseFile is Close for a file, which may wait for its file system.
-func (fd FD) CloseFile() { _ = unix.Close(int(fd)) }
 
 // Reset closes the socket so that the peer sees a reset, not an end of stream.
 func (fd FD) Reset() {
@@ -150,6 +127,33 @@ func (fd FD) Error() syscall.Errno {
 // Available returns how many bytes have arrived and wait to be read.
 func (fd FD) Available() int {
 	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
+	return int(n)
+}
+
+// Arrived is at least Available. That count stops at urgent data, so then this is the most
+// that the socket can hold.
+func (fd FD) Arrived() int {
+	if !fd.poll(unix.POLLPRI) {
+		return fd.Available()
+	}
+	most, _ := fd.ReceiveQueue()
+	return most
+}
+
+// Readable reports whether a read would not wait. For a listener, that is an Accept, which
+// costs several times more than this if it finds no connection.
+func (fd FD) Readable() bool { return fd.poll(unix.POLLIN) }
+
+func (fd FD) poll(events int16) bool {
+	var now unix.Timespec
+	watched := unix.PollFd{Fd: int32(fd), Events: events}
+	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	return n != 0 // A call that a signal has interrupted counts as yes.
+}
+
+// Unsent returns how many bytes of a TCP socket have not been sent even once.
+func (fd FD) Unsent() int {
+	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQNSD)
 	return int(n)
 }
 
@@ -177,14 +181,6 @@ func Dup(owner syscall.Conn) (dup FD, err error) {
 		return err
 	})
 	return dup, err
-}
-
-// Control calls f with raw's descriptor, which stays open meanwhile.
-func Control(raw syscall.RawConn, f func(FD) error) (err error) {
-	if closed := raw.Control(func(fd uintptr) { err = f(FD(fd)) }); closed != nil {
-		return closed
-	}
-	return err
 }
 
 func count(r uintptr, err syscall.Errno) int {

@@ -204,9 +204,9 @@ func TestSignalsCostNoDataAndDelayNoTimeout(t *testing.T) {
 }
 
 func TestTheLoopCountFollowsGOMAXPROCS(t *testing.T) {
-	for _, procs := range []int{1, 2, 5} {
+	for procs, loops := range map[int]int{1: 1, 4: 1, 9: 3} {
 		c := startChild(t, testkit.Case{Transport: testkit.TCP}, childSettings{}, fmt.Sprint("GOMAXPROCS=", procs))
-		require.Equal(t, procs, c.Loops)
+		require.Equal(t, loops, c.Loops)
 		for range procs {
 			c.dial(c.Addr).Exchange("hello")
 		}

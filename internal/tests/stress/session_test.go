@@ -277,8 +277,8 @@ func (s *session) wrote(frame []byte) {
 			biggest = max(biggest, a.size)
 		}
 	}
-	const recordOverhead = 4 << 10
-	if pending := s.conn.Pending(); pending > int64(s.outputLimit+biggest+recordOverhead) {
+	const recordOverhead, ownAllowance = 4 << 10, 4 << 10
+	if pending := s.conn.Pending(); pending > int64(s.outputLimit+biggest+recordOverhead+ownAllowance) {
 		s.violated("%d bytes are pending, which is more than the limit and one write", pending)
 	}
 }

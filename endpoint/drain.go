@@ -1,0 +1,141 @@
+package endpoint
+
+import (
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
+)
+
+// This file takes a connection through the stages of a graceful shutdown, in state.Drain.
+
+// ShuttingDown reports whether Shutdown has begun for this connection. A handler
+// that is running sees it before OnShutdown can be called.
+func (c *Conn) ShuttingDown() bool { return c.loop().conns.draining.Load() }
+
+// ShutdownStarted returns a channel that is closed when ShuttingDown becomes true. A handler
+// that streams for a long time can wait on it.
+func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.drainStarted }
+
+// beginDrain holds the connection open, and has it deliver what has begun to arrive.
+func (c *Conn) beginDrain() {
+	d := &c.state.Drain
+	if d.Stage() != state.NotDraining {
+		return
+	}
+	d.Add(state.Held)
+	if c.state.Life.Phase() == state.Preamble || c.state.Transport.Has(state.Handshaking) {
+		d.Enter(state.Greeting)
+	} else {
+		c.measureArrived()
+	}
+}
+
+// endHold lets the connection close once it has delivered that.
+func (c *Conn) endHold() {
+	if c.state.Drain.Remove(state.Held); c.state.Timeout(c.loadSignals()) == state.ForGreeting {
+		c.endGreeting()
+	}
+}
+
+// endGreeting gives up on a new peer that has said nothing.
+func (c *Conn) endGreeting() {
+	if c.state.Drain.Enter(state.Buffered); c.state.Life.Phase() != state.Open {
+		c.close(ReasonOrderly, nil)
+	}
+}
+
+func (c *Conn) measureArrived() {
+	unread := 0
+	if c.state.Input.End() == state.NotEnded && !c.state.Closing() {
+		unread = c.transport.Arrived()
+		// One more read finds a FIN, which makes a last line without a terminator whole, or
+		// the records that came with a handshake.
+		if c.state.Input.Has(state.PeerFinished) || c.transport.HasRecord() {
+			unread++
+		}
+	}
+	c.state.Drain.Enter(state.Arrived)
+	if c.setUnread(unread); unread > 0 {
+		c.raise(state.Readable)
+	}
+}
+
+// setUnread notes how much of what had arrived is left to read, and moves on if that is nothing.
+func (c *Conn) setUnread(unread int) {
+	d := &c.state.Drain
+	if missing := c.transport.MissingOfRecord(); unread <= 0 && missing > 0 && d.Stage() == state.Arrived {
+		d.Enter(state.LastRecord)
+		unread = missing
+	}
+	if unread > 0 && c.state.Input.End() == state.NotEnded {
+		c.makeExtras().unread = unread
+	} else {
+		d.Enter(state.Buffered)
+	}
+}
+
+func (c *Conn) readWhileDraining(r transport.Received) {
+	switch stage := c.state.Drain.Stage(); {
+	case stage == state.Arrived && !r.More:
+		c.setUnread(0)
+	case stage == state.Arrived || stage == state.LastRecord:
+		c.setUnread(c.extras().unread - r.Wire)
+	case stage == state.Buffered && r.Added:
+		c.state.Drain.Enter(state.LastFrame)
+	}
+}
+
+func (c *Conn) lastFrameDelivered() { c.state.Drain.Enter(state.Settled) }
+func (c *Conn) toldShutdown()       { c.state.Drain.Enter(state.Told) }
+
+// retellShutdown is for a new receiver, which has not been told.
+func (c *Conn) retellShutdown() {
+	if c.state.Drain.Stage() == state.Told {
+		c.state.Drain.Enter(state.Settled)
+	}
+}
+
+func (c *Conn) callShutdown(h Handler) error {
+	switch h := h.(type) {
+	case DrainHandler:
+		return h.OnDrain(c)
+	case ShutdownHandler:
+		return h.OnShutdown(c)
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if !c.state.Receiver.Has(state.Piped) {
+		c.close(ReasonOrderly, nil)
+	}
+	return nil
+}
+
+// watch is for a dialed connection, which drains after the accepted ones. They wait for the
+// callback that it is running, or is about to.
+func (c *Conn) watch() {
+	c.state.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled) && !c.state.Receiver.Has(state.Piped))
+}
+
+func (c *Conn) unwatch() { c.state.Drain.Remove(state.Watched) }
+
+// countHold keeps the count of the connections that hold the idle ones open.
+func (c *Conn) countHold(signals state.Signals) {
+	d, busy := &c.state.Drain, &c.loop().conns.busy
+	switch holds := c.state.HoldsOthers(signals); {
+	case holds && !d.Has(state.Holding):
+		d.Add(state.Holding)
+		busy.Add(1)
+	case !holds && d.Has(state.Holding):
+		d.Remove(state.Holding)
+		busy.Add(-1)
+	}
+}
+
+// cutOff ends a connection when a shutdown is out of time, and reports whether that lost anything.
+func (c *Conn) cutOff(cause error) bool {
+	if c.state.Life.Phase() == state.Lingering && c.untaken() == 0 {
+		c.stop(ReasonOrderly)
+	}
+	cut := c.state.Life.Phase() < state.Closed
+	c.abort(ReasonAborted, cause)
+	return cut || c.turn != nil && c.state.Life.Phase() != state.Finished || c.state.Tasks.Has(state.Working)
+}

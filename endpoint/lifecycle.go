@@ -1,0 +1,211 @@
+package endpoint
+
+import (
+	"errors"
+	"net"
+
+	"github.com/wharf/wharf/internal/state"
+)
+
+// This file makes every move of the life cycle. Package state says which moves are legal.
+
+// start takes a new connection to its first phase.
+func (c *Conn) start(expectPreamble bool) {
+	if !expectPreamble {
+		c.beginProtocol()
+	}
+}
+
+// beginProtocol ends the preamble, if there was one. From here on the bytes are the protocol's.
+func (c *Conn) beginProtocol() {
+	set := c.settings()
+	c.state.Life.Move(state.Opening)
+	if set.TLS != nil {
+		c.startTLS(set.TLS)
+	} else if c.transport.BringsTLS() {
+		c.awaitStreamTLS()
+	}
+	switch {
+	case c.state.Life.Has(state.Refused):
+		c.sayBusy()
+	case set.Open == nil && len(set.Middleware) == 0 && !c.state.Transport.Has(state.Handshaking):
+		c.beginOpen()
+		c.endOpen(nil) // There is nothing to call, so it needs no worker.
+	}
+}
+
+// reopen has the current protocol's Open called next, after a Switch.
+func (c *Conn) reopen() {
+	if c.state.Life.Phase() == state.Open {
+		c.state.Life.Move(state.Opening)
+	}
+	c.state.Life.Remove(state.OpenCalled)
+}
+
+func (c *Conn) beginOpen() { c.state.Life.Add(state.OpenCalled) }
+
+func (c *Conn) endOpen(err error) {
+	life := &c.state.Life
+	if err == nil && !life.Has(state.OpenCalled) {
+		return // Open has switched to another protocol, whose Open is next.
+	}
+	if err == nil && c.state.Unhandled() && !c.settings().dialed && !c.state.Closing() {
+		err = errNoHandler
+	}
+	switch {
+	case err != nil:
+		c.dropHandler()
+		c.callbackFailed(err)
+	case life.Phase() == state.Opening:
+		life.Move(state.Open)
+	default:
+		life.Add(state.Opened) // An Open that closes the connection has not failed.
+	}
+}
+
+// Close closes the connection without losing output, and returns at once. From the
+// call on, input is discarded and no message is delivered. Pending output and reserved
+// replies are sent, within WriteTimeout, and then the peer sees the end of the stream.
+// It always returns nil.
+func (c *Conn) Close() error {
+	c.CloseWithCause(ReasonOrderly, nil)
+	return nil
+}
+
+// CloseWithCause is Close for a failure that a protocol has found by itself, such as a
+// timeout of its own. The connection is counted under reason, and cause goes to OnClose or the log.
+func (c *Conn) CloseWithCause(reason Reason, cause error) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.close(min(reason, reasonCount-1), cause)
+}
+
+// CloseWrite ends the output, after what is pending. Messages still arrive, and the
+// connection closes when the peer has finished too.
+func (c *Conn) CloseWrite() error {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.state.Ending() {
+		return c.closedError()
+	}
+	c.endOutput(state.CleanEnd)
+	return nil
+}
+
+// Abort drops pending output and resets the connection, with no need of a worker.
+// A nil cause means [ErrAborted].
+func (c *Conn) Abort(cause error) {
+	if cause == nil {
+		cause = ErrAborted
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	c.abort(ReasonAborted, cause)
+}
+
+// reject ends the input for a bad frame or a timeout. Once the replies to earlier messages
+// are written, or have had WriteTimeout for that, OnError may answer, and the connection
+// closes. If answer is not nil, it is called in place of OnError.
+func (c *Conn) reject(reason Reason, err error, answer func() error) {
+	if c.state.Life.Has(state.Rejected) || c.state.Closing() {
+		return
+	}
+	c.setCause(reason, err)
+	c.rare.ending.rejection, c.rare.ending.answer = err, answer
+	c.state.Life.Add(state.Rejected)
+	c.forgetExpiry()
+}
+
+// close begins the orderly way to close: flush, send the end, and linger.
+func (c *Conn) close(reason Reason, cause error) {
+	// A callback that returns a closed connection's own error adds nothing.
+	if cause != nil && (c.state.TakesWrites() || !errors.Is(cause, net.ErrClosed)) {
+		c.setCause(reason, cause)
+	}
+	if c.state.Closing() {
+		return
+	}
+	if c.state.Transport.Has(state.Broken) {
+		c.stop(reason)
+		return
+	}
+	if c.state.Receiver.Has(state.Piped) && c.hasUnreadInput() {
+		c.markCut()
+	}
+	c.state.Life.Move(state.Flushing)
+	if c.out.pending() <= c.transport.Unprotected() && !c.state.Output.Has(state.Reserved) {
+		c.callOffHandshake() // It would go on only to deliver what was written for it.
+	}
+	c.endOutput(state.CleanEnd)
+	c.linger()
+}
+
+// markCut records that the other end of a Pipe must not take this one's end for a clean one.
+func (c *Conn) markCut() { c.state.Life.Add(state.Cut) }
+
+func (c *Conn) markRefused() { c.state.Life.Add(state.Refused) }
+
+// linger keeps the transport of a closing connection until the peer has taken all output, so
+// that the cause can say if it has not. Closing sooner could also cost the peer replies: a
+// socket that is closed with input unread sends a reset. The alarm ends a wait that is too long.
+func (c *Conn) linger() {
+	if c.state.Life.Phase() == state.Flushing && c.state.Output.Has(state.EndSent) {
+		c.state.Life.Move(state.Lingering)
+	}
+	if c.state.Life.Phase() == state.Lingering && c.peerNeedsNothingMore() {
+		c.stop(ReasonOrderly)
+	}
+}
+
+func (c *Conn) peerNeedsNothingMore() bool {
+	return (c.state.Transport.Has(state.SocketEnded) || c.state.EndsWithReset()) && c.untaken() == 0
+}
+
+// abort resets the connection now.
+func (c *Conn) abort(reason Reason, cause error) {
+	if c.state.Life.Phase() >= state.Closed {
+		return
+	}
+	// The reset also drops what the kernel holds. After a Close or an earlier cause, nothing
+	// else would say so, and bytes that are not acknowledged count as lost too.
+	lost := c.unsent()
+	if c.state.Closing() || c.cause() != nil {
+		lost = c.untaken()
+	}
+	c.setCause(reason, cause)
+	c.dropOutput(reason, lost)
+	c.resetOutput()
+	c.stop(reason)
+}
+
+// stop ends all I/O. The loop then releases the transport.
+func (c *Conn) stop(reason Reason) {
+	if c.state.Life.Phase() < state.Closed {
+		c.callOffHandshake()
+		c.dropOutput(reason, 0)
+		c.state.Life.Move(state.Closed)
+	}
+}
+
+// release closes the transport, once the loop has stopped watching it.
+func (c *Conn) release() {
+	if c.state.Transport.Has(state.ReadingFile) {
+		return // Its descriptor is in use. The loop is asked again afterwards.
+	}
+	c.transport.Close(c.state.EndsWithReset() && !c.state.Transport.Has(state.Broken))
+	c.state.Life.Move(state.Released)
+	c.loop().released(c)
+}
+
+// finish comes just before OnClose.
+func (c *Conn) finish() { c.state.Life.Move(state.Finished) }
+
+// retire lets go of what a finished Conn holds, since users may keep it for long.
+func (c *Conn) retire() {
+	c.dropInput()
+	c.dropTasks()
+	c.dropHandler()
+	c.dropCharge()
+	c.countMemory()
+	c.loop().retired(c)
+}

@@ -1,0 +1,154 @@
+package endpoint
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Middleware sees everything that happens on a connection, whichever handler it has, and
+// passes each event on by calling e.Next. It may change e.Msg first, or not call Next at all.
+// Its error is treated as the callback's, or is returned to the caller of a write.
+//
+// EventGo, EventSend and EventWrite run on the goroutines that cause them, so they may overlap
+// any other event. A broadcast holds its Group's lock meanwhile.
+type Middleware func(c *Conn, e Event) error
+
+// EventKind says what an Event is.
+type EventKind uint8
+
+// The kinds of event. A callback is seen even if the handler lacks its method. Next then does
+// what happens without it.
+const (
+	EventOpen     EventKind = iota // the first; Protocol.Open, if there is one
+	EventMessage                   // OnMessage, with Msg
+	EventTask                      // a function given to Do or AfterFunc
+	EventGo                        // a function given to Go
+	EventWritable                  // OnWritable
+	EventIdle                      // OnIdle
+	EventSilence                   // OnSilence
+	EventError                     // OnError, with Err
+	EventEOF                       // OnEOF
+	EventShutdown                  // OnShutdown or OnDrain
+	EventClose                     // the last; OnClose, with the cause in Err. It follows every EventOpen, even one that failed.
+	EventSend                      // a message for the codec, in Msg: Send, TrySend, a Reply's Send, or a broadcast
+	EventWrite                     // bytes that go past the codec, in Msg. Those of SendFile and Pipe are not seen.
+)
+
+// String returns a name fit for a log or a metric's label.
+func (k EventKind) String() string {
+	return nameOf(k, "open", "message", "task", "go", "writable", "idle", "silence", "error", "eof", "shutdown", "close", "send", "write")
+}
+
+func nameOf[K ~uint8](k K, names ...string) string {
+	if int(k) < len(names) {
+		return names[k]
+	}
+	return fmt.Sprintf("%T(%d)", k, uint8(k))
+}
+
+// Event is one callback or one write, on its way through the [Middleware].
+type Event struct {
+	Kind EventKind
+	// Msg is valid until the Middleware returns. To change a message that is being sent, put
+	// another slice here: the bytes are the sender's.
+	Msg []byte
+	Err error
+
+	conn    *Conn
+	chain   []Middleware // those that have yet to see it
+	handler Handler
+	task    func() error       // if set, what Next ends in
+	send    func([]byte) error // the same, for a write
+}
+
+// Next passes the event to the next Middleware, or else to the handler or the connection.
+// Callbacks go through Protocol.Middleware from first to last, and writes from last to first.
+func (e Event) Next() error {
+	var next Middleware
+	switch last := len(e.chain) - 1; {
+	case last < 0:
+		return e.call()
+	case e.send != nil:
+		next, e.chain = e.chain[last], e.chain[:last]
+	default:
+		next, e.chain = e.chain[0], e.chain[1:]
+	}
+	return next(e.conn, e)
+}
+
+// intercepted is a handler behind its middleware.
+type intercepted struct {
+	handler Handler
+	chain   []Middleware
+}
+
+func (i *intercepted) OnMessage(c *Conn, msg []byte) error {
+	return Event{Kind: EventMessage, Msg: msg, conn: c, chain: i.chain, handler: i.handler}.Next()
+}
+
+// interceptWrite shows a write to the middleware. Pieces are copied to one slice, which also
+// keeps the callers' buffers off the heap where there is no middleware.
+func (c *Conn) interceptWrite(mode writeMode, msg []byte, pieces [][]byte, write func(writeMode, []byte, [][]byte) error) error {
+	e := Event{Kind: EventSend, Msg: msg, conn: c, chain: c.settings().Middleware, send: func(msg []byte) error {
+		if mode&framed == 0 {
+			return write(mode|inner, nil, [][]byte{msg})
+		}
+		return write(mode|inner, msg, nil)
+	}}
+	if mode&framed == 0 {
+		joined := c.buffers().Get(0)
+		for _, p := range pieces {
+			joined = c.buffers().Append(joined, p)
+		}
+		defer c.buffers().Put(joined)
+		e.Kind, e.Msg = EventWrite, joined.Bytes()
+	}
+	return e.Next()
+}
+
+// Local is a variable of which every connection has its own, for middleware to keep state in or
+// to pass a value to the handler. Declare it once, and do not copy it. Any goroutine may use it.
+type Local[T any] struct {
+	_ byte // gives each Local an address of its own
+}
+
+// local is a *localValue of any type.
+type local interface{ isLocal() }
+
+type localValue[T any] struct {
+	key   *Local[T]
+	value T
+}
+
+func (*localValue[T]) isLocal() {}
+
+// Get returns c's value, which is the zero value until Set.
+func (l *Local[T]) Get(c *Conn) (value T) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v := l.find(c); v != nil {
+		value = v.value
+	}
+	return value
+}
+
+// Set changes c's value.
+func (l *Local[T]) Set(c *Conn, value T) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v := l.find(c); v != nil {
+		v.value = value
+	} else {
+		x := c.makeExtras()
+		x.locals = append(slices.Clip(x.locals), &localValue[T]{l, value})
+	}
+}
+
+func (l *Local[T]) find(c *Conn) *localValue[T] {
+	for _, v := range c.extras().locals {
+		if v, ok := v.(*localValue[T]); ok && v.key == l {
+			return v
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package endpoint
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/wharf/wharf/internal/state"
+)
+
+// Switch serves the rest of the connection with another Protocol, as if it had begun with that:
+// its TLS handshake follows if it has TLS, and then its Open. It works while a callback runs,
+// usually an Open that has looked at the first bytes with Peek. No buffered byte is lost.
+//
+// The last handler gets no more callbacks, and an Open that calls Switch returns no Handler.
+// The last Protocol's middleware stays, outside the new one's.
+func (c *Conn) Switch(p Protocol) error {
+	old := c.settings()
+	resolved, err := resolve(p, old.dialed)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	switch {
+	case c.state.Ending():
+		return c.closedError()
+	case !c.inCallback():
+		return errNoCallback
+	case c.state.Receiver.Has(state.Piped):
+		return errors.New("endpoint: a connection in a Pipe cannot switch protocols")
+	case p.TLS != nil:
+		if err := c.checkStartTLS(); err != nil {
+			return err
+		}
+	}
+	outer := c.openedMiddleware()
+	resolved.Middleware = slices.Concat(outer, resolved.Middleware)
+	set := *c.settings()
+	set.protocol, set.opened = resolved, len(outer)
+	c.setup.Store(&set)
+	c.useProtocol(&set)
+	c.receiverChanged()
+	c.retellEOF()
+	if c.reopen(); p.TLS != nil {
+		c.startTLS(p.TLS)
+	}
+	return nil
+}
+
+func (c *Conn) useProtocol(set *settings) {
+	c.receiver.codec = set.Codec
+	c.useHandler(set.Handler)
+	c.state.Receiver.Put(state.Intercepted, len(set.Middleware) > 0)
+	c.useProtocolLimits()
+}
+
+// ByALPN returns a Protocol that makes a TLS handshake with config, and then switches to the
+// Protocol whose name the client has agreed to. The server prefers names in the order of
+// config.NextProtos, which may be left empty. A client that offers none gets the Protocol
+// named "", if there is one. The TLS fields of the protocols are not used.
+func ByALPN(config *tls.Config, protocols map[string]Protocol) Protocol {
+	config = config.Clone()
+	byName := make(map[string]Protocol, len(protocols))
+	var unlisted []string
+	for name, p := range protocols {
+		p.TLS = nil
+		if byName[name] = p; name != "" && !slices.Contains(config.NextProtos, name) {
+			unlisted = append(unlisted, name)
+		}
+	}
+	slices.Sort(unlisted)
+	config.NextProtos = slices.Concat(config.NextProtos, unlisted)
+	return Protocol{TLS: config, Open: func(c *Conn) (Handler, error) {
+		session, _ := c.TLSState()
+		p, ok := byName[session.NegotiatedProtocol]
+		if !ok {
+			return nil, fmt.Errorf("%w: the client chose the protocol %q, and there are %q", ErrBadMessage, session.NegotiatedProtocol, config.NextProtos)
+		}
+		return nil, c.Switch(p)
+	}}
+}
+
+// maxHello bounds the records of a ClientHello. crypto/tls takes messages of up to 64 KiB.
+const maxHello = 128 << 10
+
+// ClientHello waits for the TLS ClientHello that the input begins with, and returns it without
+// taking it. So a server can choose by name whether to Switch to a Protocol with TLS, or to Pipe
+// the stream to a backend undecrypted. It works as Peek does. If the input is not a ClientHello,
+// the error matches [ErrBadMessage].
+func ClientHello(c *Conn) (*tls.ClientHelloInfo, error) {
+	var hello *tls.ClientHelloInfo
+	from := &peekingConn{conn: c}
+	err := tls.Server(from, &tls.Config{GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
+		hello = info
+		return nil, errors.New("only the ClientHello is wanted")
+	}}).Handshake()
+	switch {
+	case hello != nil:
+		hello.Conn = nil
+		return hello, nil
+	case from.err != nil:
+		return nil, from.err
+	}
+	return nil, fmt.Errorf("%w: not a TLS ClientHello: %w", ErrBadMessage, err)
+}
+
+// peekingConn lets crypto/tls read a connection's input without taking it, and drops what that writes.
+type peekingConn struct {
+	net.Conn // nil: a handshake that ends at the ClientHello only reads and writes
+	conn     *Conn
+	seen     int
+	err      error
+}
+
+func (p *peekingConn) Read(b []byte) (int, error) {
+	if p.seen >= maxHello {
+		return 0, fmt.Errorf("it is longer than %d bytes", maxHello)
+	}
+	var input []byte
+	if input, p.err = p.conn.Peek(p.seen + min(max(p.conn.Available()-p.seen, 1), len(b))); p.err != nil {
+		return 0, p.err
+	}
+	n := copy(b, input[p.seen:])
+	p.seen += n
+	return n, nil
+}
+
+func (*peekingConn) Write(b []byte) (int, error) { return len(b), nil }

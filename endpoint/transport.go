@@ -1,0 +1,80 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/internal/transport"
+)
+
+// This file, tls.go and handshake.go keep state.Transport. Package transport does the I/O.
+
+// register has the loop watch the transport. Loop only.
+func (c *Conn) register() {
+	if err := c.transport.Register(c.loop().set.SelectSet, (*onLoop)(c)); err != nil {
+		c.abort(ReasonAborted, fmt.Errorf("endpoint: watching the connection: %w", err))
+		return
+	}
+	c.state.Transport.Add(state.Registered)
+}
+
+// unregister is for the loop only.
+func (c *Conn) unregister() {
+	if c.state.Transport.Has(state.Registered) {
+		c.transport.Unregister(c.loop().set.SelectSet)
+		c.state.Transport.Remove(state.Registered)
+	}
+}
+
+func (c *Conn) markBroken()      { c.state.Transport.Add(state.Broken) }
+func (c *Conn) markSocketEnded() { c.state.Transport.Add(state.SocketEnded) }
+func (c *Conn) markFINSent()     { c.state.Transport.Add(state.FINSent) }
+
+func (c *Conn) markReadingFile(on bool) {
+	if c.state.Transport.Put(state.ReadingFile, on); !on && c.loadSignals().Has(state.ReadToEnd) {
+		c.raise(state.Readable) // An end that was read meanwhile has been ignored.
+	}
+}
+
+// noteRecords follows a read under TLS.
+func (c *Conn) noteRecords(r transport.Received) {
+	flags := &c.state.Transport
+	flags.Put(state.PartialRecord, c.transport.MissingOfRecord() > 0)
+	switch {
+	case c.state.Output.Has(state.EndSent) || flags.Has(state.Broken):
+		c.transport.DropOutput()
+	case c.transport.Buffered() > 0:
+		c.flush() // Reading can write: an alert, or new keys.
+	}
+	if flags.Has(state.Handshaking) && r.Wire > 0 {
+		flags.Add(state.PeerSpoke)
+	}
+}
+
+// SyscallConn gives access to the socket, for options, TCP_INFO or a Unix peer's credentials.
+// Only Control works on the result, since wharf does the reading and the writing.
+func (c *Conn) SyscallConn() (syscall.RawConn, error) { return rawConn{c}, nil }
+
+type rawConn struct{ c *Conn }
+
+func (r rawConn) Control(f func(fd uintptr)) error {
+	call, err := r.prepare(f)
+	if err != nil {
+		return fmt.Errorf("endpoint: SyscallConn: %w", err)
+	}
+	return call()
+}
+
+func (r rawConn) prepare(f func(fd uintptr)) (func() error, error) {
+	r.c.mu.Lock()
+	defer r.c.mu.Unlock()
+	if r.c.state.Life.Phase() >= state.Closed {
+		return nil, r.c.closedError()
+	}
+	return r.c.transport.Control(f)
+}
+
+func (rawConn) Read(func(uintptr) bool) error  { return errors.ErrUnsupported }
+func (rawConn) Write(func(uintptr) bool) error { return errors.ErrUnsupported }

@@ -1,0 +1,322 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
+)
+
+// A system call costs as much as fifty messages do, so speed is the number of messages in
+// each. Every write ends in sendQueued, and is sent at once only if nothing can join it.
+const (
+	// From largeWrite on, a system call of its own costs a write less than a copy does.
+	largeWrite = 32 << 10
+	// gatherLimit is a batch that is large enough to leave without waiting for more.
+	gatherLimit = 64 << 10
+	// gatherTime is how long a callback that blocks can hold back its own writes.
+	gatherTime = time.Millisecond
+	// frameOverhead is the room that a codec gets beyond the message's length.
+	frameOverhead = 32
+)
+
+// writeMode says how a write differs from Writev.
+type writeMode uint8
+
+const (
+	framed  writeMode = 1 << iota // it is one message, for the codec
+	noWait                        // a full output refuses it
+	relayed                       // it comes from a Pipe: it ignores the limit, and nothing can join it
+	inner                         // the middleware has seen it, or is not to
+)
+
+// Write sends p as it is, past the codec. It takes all of p or none, and the
+// caller keeps p. If the pending output is over the limit it first waits, in order
+// of arrival, for room or for the connection to close.
+func (c *Conn) Write(p []byte) (n int, err error) {
+	if err = c.Writev(p); err == nil {
+		n = len(p)
+	}
+	return n, err
+}
+
+// WriteString is Write for a string.
+func (c *Conn) WriteString(s string) (int, error) {
+	return c.Write(unsafe.Slice(unsafe.StringData(s), len(s))) // Write only reads it.
+}
+
+// Writev is one Write of several pieces, with nothing between them.
+func (c *Conn) Writev(pieces ...[]byte) error { return c.write(0, nil, pieces) }
+
+// TryWrite is Writev, but returns [ErrFull] where Writev would wait.
+func (c *Conn) TryWrite(pieces ...[]byte) error { return c.write(noWait, nil, pieces) }
+
+// Send writes msg as one frame of the connection's codec, and waits as Write does.
+// If the codec refuses msg, nothing is sent and the connection stays open.
+func (c *Conn) Send(msg []byte) error { return c.write(framed, msg, nil) }
+
+// TrySend is Send, but returns [ErrFull] where Send would wait.
+func (c *Conn) TrySend(msg []byte) error { return c.write(framed|noWait, msg, nil) }
+
+// write takes a message or pieces. They are separate arguments because a message goes to the
+// codec, an interface, which would make the pieces escape to the heap with it.
+func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
+	if mode&inner == 0 && len(c.settings().Middleware) > 0 {
+		return c.interceptWrite(mode, msg, pieces, c.write)
+	}
+	c.mu.Lock()
+	before := c.state
+	defer c.unlockIfChanged(&before)
+	size, own := len(msg), false
+	for _, p := range pieces {
+		size += len(p)
+	}
+	if !before.HasRoom() {
+		var err error
+		if own, err = c.awaitRoom(mode, size); err != nil {
+			return err
+		}
+	}
+	if mode&framed != 0 {
+		if c.receiver.codec != nil {
+			size, err := c.putFrame(c.tail(), msg)
+			if err != nil {
+				return err
+			}
+			return c.wrote(size, c.leavesAlone(size, mode), own)
+		}
+		pieces = [][]byte{msg}
+	}
+	alone, sent := c.leavesAlone(size, mode), 0
+	if alone && size > 0 && (len(pieces) == 1 || size >= largeWrite) && c.clearAhead() {
+		// From the caller's memory, so that only what the socket refuses is copied.
+		if sent = c.noteSent(c.transport.WriteRaw(pieces)); sent == size {
+			return nil
+		} else if !c.state.TakesWrites() {
+			return c.closedError()
+		}
+	}
+	put(c.tail(), pieces, sent)
+	return c.wrote(size-sent, alone, own)
+}
+
+// tail returns the queue that a new write joins: behind the reserved replies, if there are any.
+func (c *Conn) tail() *buffer.Queue {
+	if c.state.Output.Has(state.Reserved) {
+		return &c.out.replies.behind
+	}
+	return &c.outbox().queue
+}
+
+// put copies pieces to q, less their first skip bytes.
+func put(q *buffer.Queue, pieces [][]byte, skip int) {
+	for _, p := range pieces {
+		n := min(skip, len(p))
+		skip -= n
+		q.Append(p[n:])
+	}
+}
+
+// putFrame has the codec encode msg at the end of q, and returns the frame's size.
+func (c *Conn) putFrame(q *buffer.Queue, msg []byte) (int, error) {
+	room := q.Spare(len(msg) + frameOverhead)
+	frame, err := c.receiver.codec.Encode(room[:0], msg)
+	switch {
+	case err != nil:
+		c.measureOutput()
+		return 0, err
+	case unsafe.SliceData(frame) == &room[0]:
+		q.Extend(len(frame))
+	default:
+		q.Append(frame)
+	}
+	return len(frame), nil
+}
+
+// putBroadcast is write for a frame of a Group's, which has a limit of its own.
+func (c *Conn) putBroadcast(frame []byte, shared *buffer.Block) {
+	if shared != nil {
+		c.tail().Share(frame, shared)
+	} else {
+		c.tail().Append(frame)
+	}
+	c.noteTail(len(frame))
+	c.sendQueued(false)
+}
+
+// noteTail follows each addition to the tail.
+func (c *Conn) noteTail(size int) {
+	if c.state.Output.Has(state.Reserved) {
+		c.out.replies.wroteBehind(int64(size))
+	}
+}
+
+// leavesAlone reports whether a write is to be sent at once, because nothing is likely to join
+// it. That is so for a large one, and for the first in a turn that has no more to deliver.
+func (c *Conn) leavesAlone(size int, mode writeMode) bool {
+	if t := c.turn; t != nil && !t.gathering.wrote && size > 0 {
+		if t.gathering.wrote = true; !t.pipelined.Load() {
+			return true
+		}
+	}
+	return size >= largeWrite || mode&relayed != 0
+}
+
+// clearAhead flushes, and reports whether a write may now go straight to the socket.
+func (c *Conn) clearAhead() bool {
+	if !c.transport.Direct() {
+		return false
+	}
+	if c.out.outbox != nil {
+		c.flush()
+	}
+	return c.out.outbox == nil && c.state.CanSend()
+}
+
+// wrote follows every write that has queued size bytes at the tail, and sees to it that they
+// leave. own says that the write is known to be the connection's own reply.
+func (c *Conn) wrote(size int, now, own bool) error {
+	c.noteTail(size)
+	if c.sendQueued(now); c.state.Output.Has(state.Full) && (own || c.calledByCallback()) {
+		c.countOwnReply(size)
+	}
+	if !c.state.TakesWrites() {
+		return c.closedError()
+	}
+	return nil
+}
+
+// sendQueued flushes now, or asks once for a flush after the work that is runnable now: by the
+// connection's turn when that ends, or else by the loop.
+func (c *Conn) sendQueued(now bool) {
+	out, t := &c.state.Output, c.turn
+	switch pending := c.out.pending(); {
+	case now || pending == 0 || pending >= c.settings().gatherLimit || out.Has(state.Blocked|state.Full) || c.out.queue.Files() > 0:
+		c.flush()
+	case t != nil && !t.gathering.overdue:
+		if out.Add(state.Pending); !t.gathering.holding {
+			t.gathering.hold(c)
+		}
+	default:
+		out.Add(state.Pending | state.FlushDue)
+	}
+}
+
+// gathering holds back the writes that are made during a turn, so that they leave together
+// when it ends. Its timer sends them if a callback blocks.
+type gathering struct {
+	wrote   bool
+	holding bool // the timer runs
+	overdue bool // it has fired, so later writes are left to the loop
+	timer   *time.Timer
+	conn    atomic.Pointer[Conn] // for the timer, which may fire after the turn
+}
+
+func (g *gathering) hold(c *Conn) {
+	g.holding = true
+	g.conn.Store(c)
+	if g.timer == nil {
+		g.timer = time.AfterFunc(gatherTime, g.expire)
+	} else {
+		g.timer.Reset(gatherTime)
+	}
+}
+
+func (g *gathering) expire() {
+	c := g.conn.Load()
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if c.turn != nil && &c.turn.gathering == g && g.holding {
+		g.holding, g.overdue = false, true
+		c.flush()
+	}
+}
+
+// stopGathering sends what a turn has held back.
+func (c *Conn) stopGathering(t *turn) {
+	g := &t.gathering
+	if g.holding || g.overdue {
+		g.timer.Stop()
+		g.conn.Store(nil)
+		c.flush()
+	}
+	if g.wrote, g.holding, g.overdue = false, false, false; t.pipelined.Load() {
+		t.pipelined.Store(false)
+	}
+}
+
+// awaitRoom is for a write that finds no room. It returns nil when the write may go ahead, and
+// reports whether it is the connection's own reply, which does not wait behind others.
+func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
+	out := &c.state.Output
+	switch {
+	case !c.state.TakesWrites():
+		return false, c.closedError()
+	case mode&relayed != 0:
+		return false, nil
+	case c.isWithinAllowance(mode, size) && c.calledByCallback():
+		return true, nil
+	case mode&noWait != 0:
+		out.Put(state.WriteRefused, c.state.Receiver.Has(state.HasOnWritable))
+		return false, ErrFull
+	}
+	out.Add(state.WritersWait)
+	c.wait(context.Background(), forWriter, c.newWaiter(isFirstWithRoom))
+	if line := c.rare.waiters; line == nil || len(line.writers) == 0 {
+		out.Remove(state.WritersWait)
+	}
+	if !c.state.TakesWrites() {
+		return false, c.closedError()
+	}
+	return false, nil
+}
+
+// isWithinAllowance reports whether the connection's own callback may write to its full output.
+// A small write may. So may any that finds the output only just full, so that a handler which
+// writes once for each message is paused before it would have to wait.
+func (c *Conn) isWithinAllowance(mode writeMode, size int) bool {
+	if c.out.outbox != nil {
+		size += c.out.excess
+	}
+	return size <= ownAllowance || mode&noWait == 0 && c.pending() < int64(c.settings().OutputLimit+ownAllowance)
+}
+
+func isFirstWithRoom(c *Conn, w *waiter) bool {
+	return c.rare.waiters.writers[0] == w && (!c.state.Output.Has(state.Full) || !c.state.TakesWrites())
+}
+
+func (c *Conn) forgetRefusal() { c.state.Output.Remove(state.WriteRefused) }
+
+// Flush sends what has been gathered, and waits until the kernel has all pending
+// output. It fails if that output was lost, or when ctx ends.
+func (c *Conn) Flush(ctx context.Context) error {
+	c.mu.Lock()
+	err := c.awaitFlushed(ctx)
+	awaitStream := c.transport.AwaitWritten()
+	c.unlock()
+	if err == nil && awaitStream != nil {
+		c.engine().Blocking(func() { err = awaitStream(ctx) })
+	}
+	return err
+}
+
+func (c *Conn) awaitFlushed(ctx context.Context) error {
+	if c.flush(); c.state.Output.Has(state.Pending) {
+		c.wait(ctx, forCaller, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Output.Has(state.Pending) }))
+	}
+	switch {
+	case c.state.Output.Has(state.Pending):
+		return ctx.Err()
+	case c.state.Transport.Has(state.Broken), c.state.Life.Phase() >= state.Closed && c.state.Output.End() == state.CutEnd,
+		errors.Is(c.cause(), ErrUndelivered):
+		return c.closedError()
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"time"
+)
+
+// Owner is the connection, as a handshake sees it. A handshake cannot resume after an
+// error, so it runs without the owner's lock and waits for its peer.
+type Owner interface {
+	Lock()
+	// Unlock also sends what the handshake has written.
+	Unlock()
+	// AwaitRecord needs the lock, and returns nil once [Transport.HasRecord] is true.
+	AwaitRecord() error
+}
+
+// securedConn is a net.Conn that brings its own TLS, as those of tls.NewListener do.
+type securedConn interface {
+	HandshakeContext(context.Context) error
+	ConnectionState() tls.ConnectionState
+}
+
+// BringsTLS reports whether the stream has TLS of its own, whose handshake is still to be made.
+func (t *Transport) BringsTLS() bool {
+	s := t.stream()
+	if s == nil {
+		return false
+	}
+	_, secured := s.conn.(securedConn)
+	return secured && !s.established
+}
+
+// BeginHandshake returns the handshake, which is to be called without the lock.
+// EndHandshake must follow that call.
+func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(context.Context) error {
+	l := t.tls()
+	if l == nil {
+		return t.stream().conn.(securedConn).HandshakeContext
+	}
+	l.under.owner, l.under.local, l.under.remote = owner, local, remote
+	if l.handshakeBytes = handshakeMemory; l.client {
+		l.conn = tls.Client(&l.under, l.config)
+	} else {
+		l.conn = tls.Server(&l.under, l.config)
+	}
+	return l.conn.HandshakeContext
+}
+
+// EndHandshake records whether TLS is established.
+func (t *Transport) EndHandshake(established bool) {
+	if l := t.tls(); l != nil {
+		l.under.owner, l.handshakeBytes, l.established = nil, 0, established
+		l.raw = l.buffers.Shrink(l.raw)
+	} else {
+		t.stream().established = established
+	}
+}
+
+// underTLS is the net.Conn beneath crypto/tls. Its fields belong to whoever is calling into that.
+type underTLS struct {
+	layer         *tlsLayer
+	owner         Owner    // during the handshake
+	detached      net.Conn // after Detach, the real one
+	local, remote net.Addr
+}
+
+// wouldBlock is the one kind of error that tls.Conn.Read survives.
+type wouldBlock struct{}
+
+func (wouldBlock) Error() string   { return "no whole record has arrived" }
+func (wouldBlock) Timeout() bool   { return false }
+func (wouldBlock) Temporary() bool { return true }
+
+func (u *underTLS) Read(p []byte) (int, error) {
+	if u.detached != nil {
+		return u.detached.Read(p)
+	}
+	l := u.layer
+	if u.owner != nil {
+		u.owner.Lock()
+		defer u.owner.Unlock()
+		if err := u.owner.AwaitRecord(); err != nil {
+			return 0, err
+		}
+		l.handshakeBytes += min(len(p), l.recordSize())
+	}
+	size := l.recordSize()
+	if size == 0 {
+		return 0, wouldBlock{}
+	}
+	n := copy(p, l.raw.Bytes()[:size])
+	l.raw.Off += n
+	l.recordLeft = size - n
+	return n, nil
+}
+
+// Write takes every byte, because crypto/tls does not survive a failed write.
+func (u *underTLS) Write(p []byte) (int, error) {
+	if u.detached != nil {
+		return u.detached.Write(p)
+	}
+	l := u.layer
+	if u.owner != nil {
+		u.owner.Lock()
+		defer u.owner.Unlock()
+	}
+	if l.wire == nil {
+		l.wire = l.buffers.Queue()
+	}
+	l.wire.Append(p)
+	return len(p), nil
+}
+
+func (u *underTLS) LocalAddr() net.Addr  { return u.local }
+func (u *underTLS) RemoteAddr() net.Addr { return u.remote }
+
+// Until Detach the owner has the socket and its timeouts, and these do nothing.
+
+func (u *underTLS) Close() error { return u.ifDetached(net.Conn.Close) }
+
+func (u *underTLS) SetDeadline(t time.Time) error {
+	return u.ifDetached(func(c net.Conn) error { return c.SetDeadline(t) })
+}
+
+func (u *underTLS) SetReadDeadline(t time.Time) error {
+	return u.ifDetached(func(c net.Conn) error { return c.SetReadDeadline(t) })
+}
+
+func (u *underTLS) SetWriteDeadline(t time.Time) error {
+	return u.ifDetached(func(c net.Conn) error { return c.SetWriteDeadline(t) })
+}
+
+func (u *underTLS) ifDetached(f func(net.Conn) error) error {
+	if u.detached == nil {
+		return nil
+	}
+	return f(u.detached)
+}

@@ -1,0 +1,89 @@
+package transport
+
+import (
+	"syscall"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
+)
+
+// ReadMode is what the caller knows before a read.
+type ReadMode uint8
+
+// The modes.
+const (
+	Usual        ReadMode = iota
+	ToEnd                 // an event has said that a short read proves nothing
+	AfterFailure          // the transport has failed, so no more will arrive
+)
+
+// Received is the outcome of one read.
+type Received struct {
+	Wire   int       // bytes that the socket gave
+	Added  bool      // the caller has new input
+	Filled bool      // the read took as much as it asked for
+	More   bool      // another read may find input, and no event will say so
+	EOF    bool      // the socket has no more
+	End    state.End // how the input has ended, if it has
+	Err    *Error
+}
+
+// Read reads about size bytes, once, and adds the input that they hold to *in.
+func (t *Transport) Read(buffers *buffer.Pool, in **buffer.Buffer, size int, mode ReadMode) Received {
+	if l := t.tls(); l != nil {
+		return l.read(t, in, size, mode)
+	}
+	r := t.ReadRaw(reserve(buffers, in, size), mode)
+	(*in).Extend(r.Wire)
+	return r
+}
+
+// ReadRaw reads once into p, past any TLS.
+func (t *Transport) ReadRaw(p []byte, mode ReadMode) Received {
+	var (
+		n     int
+		more  bool
+		errno syscall.Errno
+	)
+	switch l := t.layers; {
+	case l != nil && l.stream != nil:
+		return l.stream.read(p)
+	case l != nil && l.unix:
+		n, more, errno = t.fd.RecvUnix(p)
+	default:
+		n, more, errno = t.fd.Recv(p)
+	}
+	switch {
+	case n > 0:
+		return Received{Wire: n, Added: true, Filled: n == len(p), More: more || mode != Usual}
+	case errno == syscall.EAGAIN && mode != AfterFailure:
+		// At urgent data, a pending signal makes recv fail like this although input is there.
+		return Received{More: mode == ToEnd && t.fd.Readable()}
+	case errno == syscall.EAGAIN, errno == 0 && mode == AfterFailure:
+		// A reset is reported once. After a send has taken it, recv returns 0 as for FIN.
+		return Received{EOF: true, End: state.CutEnd}
+	case errno == 0:
+		return Received{EOF: true, End: state.CleanEnd}
+	}
+	return Received{EOF: true, End: state.CutEnd, Err: socketError("recv", errno)}
+}
+
+// Available returns how many bytes have arrived and have not become input yet. Under TLS
+// they count at their size on the wire.
+func (t *Transport) Available() (n int) {
+	if l := t.tls(); l != nil {
+		n = l.raw.Len()
+	}
+	if s := t.stream(); s != nil {
+		return n + s.available()
+	}
+	return n + t.fd.Available()
+}
+
+// Arrived returns at least how many bytes reads can take from the socket without waiting.
+func (t *Transport) Arrived() int {
+	if s := t.stream(); s != nil {
+		return s.available()
+	}
+	return t.fd.Arrived()
+}

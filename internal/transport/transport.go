@@ -1,0 +1,168 @@
+// Package transport moves a connection's bytes. It alone knows descriptors, errno, TLS
+// and the kernel's quirks. Package endpoint sees bytes, "would block", and how the stream ended.
+//
+// There are two back ends: a Linux socket that epoll watches, and a stream over any
+// net.Conn. TLS is a layer on top of either. A back end must provide:
+//
+//   - a read and a write that never wait, and say when they would have to;
+//   - an event, on the loop, whenever it may have become readable or writable, or has ended;
+//     events may be spurious, but one must follow each "would block";
+//   - the input that arrived before a failure, and then an end;
+//   - a half-close, a close and a reset, none of which waits;
+//   - how much input it holds, and how much output the peer has not taken.
+//
+// Transport is a concrete type that branches, because a call through an interface would
+// make every caller's buffer escape to the heap. It needs its owner's lock, except where a
+// method says otherwise.
+package transport
+
+import (
+	"errors"
+	"net"
+	"syscall"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/state"
+	"github.com/wharf/wharf/selector"
+)
+
+// Transport is one connection's socket or stream. A plain TCP socket needs only these 16 bytes.
+type Transport struct {
+	fd     socket.FD // selector.NoDescriptor for a stream, and once closed
+	key    selector.Key
+	layers *layers
+}
+
+type layers struct {
+	unix   bool
+	stream *stream
+	tls    *tlsLayer
+}
+
+// OfSocket takes over a non-blocking TCP or Unix socket.
+func OfSocket(fd socket.FD, unix bool) Transport {
+	if unix {
+		return Transport{fd: fd, layers: &layers{unix: true}}
+	}
+	return Transport{fd: fd}
+}
+
+// Take takes over conn. A bare TCP or Unix stream socket is moved to a descriptor of our own
+// unless streams are to be used for everything. Anything else may do more than its socket
+// does, so it is served through its own methods. If Take fails, it closes conn.
+func Take(conn net.Conn, streams *Streams) (Transport, error) {
+	_, tcp := conn.(*net.TCPConn)
+	_, unix := conn.(*net.UnixConn)
+	if streams.Always || !tcp && (!unix || conn.LocalAddr().Network() != "unix") {
+		return Transport{fd: selector.NoDescriptor, layers: &layers{stream: newStream(conn, streams)}}, nil
+	}
+	defer conn.Close()
+	fd, err := socket.Dup(conn.(syscall.Conn))
+	return OfSocket(fd, unix), err
+}
+
+func (t *Transport) stream() *stream {
+	if t.layers == nil {
+		return nil
+	}
+	return t.layers.stream
+}
+
+func (t *Transport) unix() bool { return t.layers != nil && t.layers.unix }
+
+// Register has set report the transport's events to h. Loop only.
+func (t *Transport) Register(set *selector.SelectSet, h selector.Handler) (err error) {
+	if t.key, err = set.Register(int(t.fd), h); err == nil && t.stream() != nil {
+		t.stream().start(set, h)
+	}
+	return err
+}
+
+// Unregister ends the events. Loop only.
+func (t *Transport) Unregister(set *selector.SelectSet) {
+	_ = set.Unregister(t.key) // If epoll refuses, the key's generation still stops the events.
+}
+
+// Signals translates an event, and reports whether it tells of the peer's end or of a failure.
+// It needs no lock.
+func Signals(events selector.Events) (signals state.Signals, ended bool) {
+	ended = events&(selector.PeerClosed|selector.Hangup|selector.Failed) != 0
+	if ended {
+		return state.Readable | state.ReadToEnd | state.Writable, true
+	}
+	if events&selector.Urgent != 0 {
+		signals = state.Readable | state.ReadToEnd // A read stops short at urgent data.
+	} else if events&selector.Readable != 0 {
+		signals = state.Readable
+	}
+	if events&selector.Writable != 0 {
+		signals |= state.Writable
+	}
+	return signals, false
+}
+
+// Failure returns the error that events tell of, if they do and no call has reported it yet.
+func (t *Transport) Failure(events selector.Events) *Error {
+	if events&selector.Failed == 0 {
+		return nil
+	}
+	if s := t.stream(); s != nil {
+		return s.failure()
+	}
+	return socketError("connection", t.fd.Error())
+}
+
+// Close lets go of the socket or the stream. With reset, the peer sees that in place of an end.
+func (t *Transport) Close(reset bool) {
+	switch s := t.stream(); {
+	case s != nil:
+		s.close(reset)
+	case reset:
+		t.fd.Reset()
+	default:
+		t.fd.Close()
+	}
+	t.fd = selector.NoDescriptor
+	if l := t.tls(); l != nil {
+		l.dropBuffers()
+	}
+}
+
+// Footprint returns the memory that TLS holds for input, output and a handshake.
+func (t *Transport) Footprint() int64 {
+	if l := t.tls(); l != nil {
+		return l.footprint()
+	}
+	return 0
+}
+
+// Control returns a call that runs f with a descriptor of the socket. The call needs no lock.
+func (t *Transport) Control(f func(fd uintptr)) (func() error, error) {
+	if s := t.stream(); s != nil {
+		owner, ok := s.innermost().(syscall.Conn)
+		if !ok {
+			return nil, errNoSocket
+		}
+		raw, err := owner.SyscallConn()
+		return func() error { return raw.Control(f) }, err
+	}
+	// A duplicate, since the connection may close meanwhile and its number be used again.
+	dup, err := t.fd.Dup()
+	return func() error {
+		defer dup.Close()
+		f(uintptr(dup))
+		return nil
+	}, err
+}
+
+var errNoSocket = errors.Join(errors.New("the connection does not show a socket"), errors.ErrUnsupported)
+
+// reserve makes room in *b for a read of about size bytes, and returns that room.
+func reserve(buffers *buffer.Pool, b **buffer.Buffer, size int) []byte {
+	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
+		*b = buffers.Reserve(*b, need)
+	}
+	room := (*b).Spare()
+	return room[:min(len(room), state.MaxRead)]
+}
