@@ -152,12 +152,15 @@ func (l *loopState) attached(c *Conn, expectPreamble bool) {
 	}
 }
 
-// released frees a connection's places with its transport. The loop's registrations no longer
-// list it, so one with callbacks to come is listed here.
+// released frees a connection's places with its transport.
 func (l *loopState) released(c *Conn) {
 	c.discharge()
 	l.set.Conns.Add(-1)
-	if signals := c.loadSignals(); signals.Has(state.Scheduled) || c.state.Next(signals, false) != state.Finish || c.finishNeedsTurn() {
+}
+
+// keepTrackOf lists a connection that has left the loop's registrations, and has not finished.
+func (l *loopState) keepTrackOf(c *Conn) {
+	if !c.admission.Has(inUnfinished) {
 		c.admission.Add(inUnfinished)
 		l.mu.Lock()
 		l.unfinished[c] = struct{}{}

@@ -136,8 +136,11 @@ func (c *Conn) close(reason Reason, cause error) {
 	if c.out.pending() <= c.transport.Unprotected() && !c.state.Output.Has(state.Reserved) {
 		c.callOffHandshake() // It would go on only to deliver what was written for it.
 	}
-	c.endOutput(state.CleanEnd)
-	c.linger()
+	if c.state.Output.Has(state.EndSent) {
+		c.linger()
+	} else {
+		c.endOutput(state.CleanEnd)
+	}
 }
 
 // markCut records that the other end of a Pipe must not take this one's end for a clean one.

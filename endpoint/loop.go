@@ -87,6 +87,9 @@ func (c *Conn) serveOnLoop() {
 	}
 	for c.takeStepOnLoop() {
 	}
+	if phase := s.Life.Phase(); phase == state.Closed || phase == state.Released {
+		c.loop().keepTrackOf(c)
+	}
 	c.setAlarm()
 }
 

@@ -187,15 +187,15 @@ func (c *Conn) sendEnd() {
 			return
 		}
 	}
-	c.state.Output.Add(state.EndSent)
-	if c.linger(); end == state.CutEnd || c.state.Life.Phase() == state.Closed {
-		return // A reset follows the output, or closing the socket sends the FIN.
-	}
-	if err := c.transport.CloseWrite(); err != nil {
-		c.transportFailed(err)
-	} else {
+	if end != state.CutEnd { // Otherwise a reset follows the output.
+		if err := c.transport.CloseWrite(); err != nil {
+			c.transportFailed(err)
+			return
+		}
 		c.markFINSent()
 	}
+	c.state.Output.Add(state.EndSent)
+	c.linger()
 }
 
 // dropOutput forgets pending output, and adds that loss to the cause, with what the kernel held.

@@ -3,6 +3,7 @@
 package stress
 
 import (
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -16,6 +17,9 @@ import (
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
+
+// largeFile is large enough to go through sendfile. A small one is copied.
+var largeFile = strings.Repeat("file", 16<<10)
 
 // The socket may drain, and the loop hear of it, between a send's EAGAIN and the
 // writer asking to be told. No other edge will come.
@@ -43,9 +47,9 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 			return 0, syscall.EAGAIN
 		})()
 		// Unlike bytes, a file is not first offered straight to the socket.
-		require.NoError(t, sendAsFile(conn.Conn, []byte("after")))
+		require.NoError(t, sendAsFile(conn.Conn, []byte(largeFile)))
 		require.True(t, refused.Load())
-		peer.Expect("after")
+		peer.Expect(largeFile)
 	})
 }
 
@@ -63,7 +67,7 @@ func onSlowDisk(t *testing.T, test func(t *testing.T, server *testkit.Server, pe
 			}
 			return size, 0
 		})()
-		sent := testkit.Async(func() error { return sendAsFile(conn.Conn, []byte("file")) })
+		sent := testkit.Async(func() error { return sendAsFile(conn.Conn, []byte(largeFile)) })
 		testkit.Receive(t, reading, "a read of the disk")
 		test(t, server, peer, conn, disk.Open)
 		require.Equal(t, conn.Cause() == nil, testkit.Receive(t, sent, "SendFile") == nil)
@@ -79,7 +83,7 @@ func TestASlowDiskDelaysNoOtherConnection(t *testing.T) {
 		other.Send("meanwhile\n")
 		otherConn.Await("message meanwhile")
 		resume()
-		peer.Expect("file")
+		peer.Expect(largeFile)
 		peer.ExpectEOF()
 		require.NoError(t, conn.Cause())
 	})
@@ -105,7 +109,7 @@ func TestTheEndOfTheStreamWaitsForTheDisk(t *testing.T) {
 		require.NotContains(t, conn.Events(), "message last", "sendfile may be holding a reset's error")
 		resume()
 		conn.Await("message last")
-		peer.Expect("file")
+		peer.Expect(largeFile)
 		peer.ExpectEOF()
 	})
 }
