@@ -24,6 +24,7 @@ const (
 	inRefusals                         // maxRefusals
 	inAccepted                         // Stats.Accepted
 	inUnfinished                       // its loop's list of closed connections with callbacks to come
+	inClosed                           // Stats.Closed
 )
 
 // admit applies the limits to a new connection. It returns why that is refused, and whether
@@ -160,7 +161,9 @@ func (l *loopState) released(c *Conn) {
 
 // keepTrackOf lists a connection that has left the loop's registrations, and has not finished.
 func (l *loopState) keepTrackOf(c *Conn) {
-	if !c.admission.Has(inUnfinished) {
+	if life := c.state.Life; life.Has(state.Disowned) && life.Phase() == state.Released {
+		l.retired(c)
+	} else if !c.admission.Has(inUnfinished) {
 		c.admission.Add(inUnfinished)
 		l.mu.Lock()
 		l.unfinished[c] = struct{}{}
@@ -168,8 +171,12 @@ func (l *loopState) keepTrackOf(c *Conn) {
 	}
 }
 
+// retired stops counting a connection as open. That comes early for one that is disowned.
 func (l *loopState) retired(c *Conn) {
-	if c.admission.Has(inUnfinished) {
+	if c.admission.Has(inClosed) {
+		return
+	}
+	if c.admission.Add(inClosed); c.admission.Has(inUnfinished) {
 		l.mu.Lock()
 		delete(l.unfinished, c)
 		l.mu.Unlock()

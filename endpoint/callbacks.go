@@ -52,6 +52,7 @@ func (c *Conn) useHandler(h Handler) {
 	r.Put(state.HasOnShutdown, implements[ShutdownHandler](h))
 	r.Put(state.HasOnDrain, implements[DrainHandler](h))
 	r.Put(state.HasOnClose, implements[CloseHandler](h))
+	r.Put(state.HasOnInputEnd, implements[InputEndHandler](h))
 	r.Put(state.HasOnWritable, implements[WritableHandler](h))
 }
 
@@ -84,6 +85,9 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 	case state.CallWritable:
 		c.forgetRefusal()
 		e.Kind = EventWritable
+	case state.CallInputEnd:
+		c.announcedEnd()
+		e.Kind = EventInputEnd
 	case state.CallError:
 		e.Kind, e.Err, e.task = EventError, c.rare.ending.rejection, c.rare.ending.answer
 	case state.CallEOF:
@@ -159,6 +163,10 @@ func (e *Event) call() error {
 	case EventWritable:
 		if h, ok := e.handler.(WritableHandler); ok {
 			return h.OnWritable(c)
+		}
+	case EventInputEnd:
+		if h, ok := e.handler.(InputEndHandler); ok {
+			return h.OnInputEnd(c)
 		}
 	case EventError:
 		if h, ok := e.handler.(ErrorHandler); ok {

@@ -35,6 +35,27 @@ func (c *Conn) DetachBuffered() (net.Conn, []byte, error) {
 	return conn, buffered, err
 }
 
+// Disown is for a callback that has detached its connection, and goes on to serve that itself for
+// a long time. The callback no longer counts against the pool's Max, and Shutdown waits neither
+// for it nor for the OnClose that follows it.
+func (c *Conn) Disown() error {
+	c.mu.Lock()
+	defer c.unlock()
+	switch t := c.turn; {
+	case t == nil || !t.inCallback || c.state.Life.Phase() == state.Finished:
+		return errNoCallback
+	case !errors.Is(c.cause(), ErrDetached):
+		return errors.New("endpoint: Disown of a connection that has not been detached")
+	case !c.state.Life.Has(state.Disowned):
+		t.disowned = true
+		t.standAside()
+		c.markDisowned()
+		c.engine().Disowned.Add(1)
+		c.loop().keepTrackOf(c)
+	}
+	return nil
+}
+
 // detach also reports whether nothing can have been read from the result.
 func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err error) {
 	c.mu.Lock()

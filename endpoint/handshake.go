@@ -2,6 +2,8 @@ package endpoint
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -108,6 +110,9 @@ func (h *inHandshake) Run() {
 	}()
 	err = handshake(ctx)
 	reason = ReasonTLS
+	if stray, ok := errors.AsType[tls.RecordHeaderError](err); ok && stray.Conn != nil && len(c.settings().NotTLSReply) > 0 {
+		_, _ = stray.Conn.Write(c.settings().NotTLSReply) // The connection closes either way.
+	}
 }
 
 func (c *Conn) passHandshakePlace() {

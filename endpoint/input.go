@@ -174,5 +174,6 @@ func (c *Conn) awaitMoreInput() {
 }
 
 func (c *Conn) notePeerFinished() { c.state.Input.Add(state.PeerFinished) }
+func (c *Conn) announcedEnd()     { c.state.Input.Add(state.EndAnnounced) }
 func (c *Conn) handledEOF()       { c.state.Input.Add(state.EOFHandled) }
-func (c *Conn) retellEOF()        { c.state.Input.Remove(state.EOFHandled) }
+func (c *Conn) retellEOF()        { c.state.Input.Remove(state.EOFHandled | state.EndAnnounced) }

@@ -7,8 +7,8 @@ import (
 	"errors"
 	"net"
 	"os"
-	"syscall"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 

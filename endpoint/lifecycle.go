@@ -146,6 +146,8 @@ func (c *Conn) close(reason Reason, cause error) {
 // markCut records that the other end of a Pipe must not take this one's end for a clean one.
 func (c *Conn) markCut() { c.state.Life.Add(state.Cut) }
 
+func (c *Conn) markDisowned() { c.state.Life.Add(state.Disowned) }
+
 func (c *Conn) markRefused() { c.state.Life.Add(state.Refused) }
 
 // linger keeps the transport of a closing connection until the peer has taken all output, so
@@ -210,5 +212,7 @@ func (c *Conn) retire() {
 	c.dropHandler()
 	c.dropCharge()
 	c.countMemory()
-	c.loop().retired(c)
+	if c.loop().retired(c); c.state.Life.Has(state.Disowned) {
+		c.engine().Disowned.Add(-1)
+	}
 }

@@ -26,6 +26,7 @@ const (
 	EventWritable                  // OnWritable
 	EventIdle                      // OnIdle
 	EventSilence                   // OnSilence
+	EventInputEnd                  // OnInputEnd, only if the handler has it
 	EventError                     // OnError, with Err
 	EventEOF                       // OnEOF
 	EventShutdown                  // OnShutdown or OnDrain
@@ -36,7 +37,7 @@ const (
 
 // String returns a name fit for a log or a metric's label.
 func (k EventKind) String() string {
-	return nameOf(k, "open", "message", "task", "go", "writable", "idle", "silence", "error", "eof", "shutdown", "close", "send", "write")
+	return nameOf(k, "open", "message", "task", "go", "writable", "idle", "silence", "input-end", "error", "eof", "shutdown", "close", "send", "write")
 }
 
 func nameOf[K ~uint8](k K, names ...string) string {

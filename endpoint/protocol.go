@@ -41,6 +41,8 @@ type Protocol struct {
 	// TLS, if set, protects the connection: as a server if it was accepted, as a
 	// client if it was dialed.
 	TLS *tls.Config
+	// NotTLSReply is sent, in the clear, to a client whose first bytes are not TLS at all.
+	NotTLSReply []byte
 	// Middleware sees every callback and every write, the first outermost.
 	Middleware []Middleware
 
@@ -114,6 +116,7 @@ func (p *Protocol) check(dialed bool) error {
 var signatures = signature.For(
 	reflect.TypeFor[EOFHandler](), reflect.TypeFor[ErrorHandler](), reflect.TypeFor[IdleHandler](), reflect.TypeFor[SilenceHandler](),
 	reflect.TypeFor[WritableHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[DrainHandler](), reflect.TypeFor[CloseHandler](),
+	reflect.TypeFor[InputEndHandler](),
 )
 
 func checkHandler(h Handler) error {
@@ -132,8 +135,8 @@ func hasCertificate(cfg *tls.Config) bool {
 
 // A Handler receives a connection's messages. It gets the other callbacks by having the methods
 // of [EOFHandler], [ErrorHandler], [IdleHandler], [SilenceHandler], [WritableHandler],
-// [ShutdownHandler], [DrainHandler] and [CloseHandler]. A method with one of their names and
-// another signature is an error. An error from any callback closes the connection as Close
+// [InputEndHandler], [ShutdownHandler], [DrainHandler] and [CloseHandler]. A method with one of
+// their names and another signature is an error. An error from any callback closes the connection as Close
 // does, and is the cause.
 type Handler interface {
 	// OnMessage handles one message, which is valid until it returns.
@@ -151,6 +154,14 @@ type EOFHandler interface {
 	// OnEOF is called once, after the last message. The handler must see to it that
 	// the connection is closed, by Close or CloseWrite.
 	OnEOF(c *Conn) error
+}
+
+// An InputEndHandler has work started with Go that waits for later messages. OnEOF and OnError
+// wait for that work, so they cannot be what tells it to stop.
+type InputEndHandler interface {
+	// OnInputEnd is called once, after the last message, when the peer has finished or a bad frame
+	// or a timeout has ended the input. A close or a reset may forestall it: see [Conn.Context].
+	OnInputEnd(c *Conn) error
 }
 
 // An ErrorHandler can answer a bad frame or a timeout before it closes the connection.

@@ -32,6 +32,7 @@ type turn struct {
 	began      time.Duration
 	inCallback bool           // the lock is released around the user's code
 	waiting    int            // goroutines that began to wait during this callback
+	disowned   bool           // the callback has given up its place for good
 	received   bool           // input has arrived in this turn
 	held       *buffer.Buffer // has the current message, if Read has moved on from it
 	gathering  gathering
@@ -102,7 +103,10 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 }
 
 func (c *Conn) callbackReturned(t *turn) {
-	t.inCallback = false
+	if t.inCallback = false; t.disowned {
+		t.disowned = false
+		t.comeBack()
+	}
 	if t.waiting > 0 {
 		c.rare.waiters.callbackReturned()
 	}
@@ -136,6 +140,11 @@ func (c *Conn) crashed(t *turn, value any) {
 	c.close(ReasonPanic, cause)
 	c.endTurn(t)
 }
+
+// ReportPanic logs and counts a value that a protocol has recovered, as if a callback had
+// panicked with it, but leaves the connection open. Call it from the deferred function, so that
+// the log has the stack.
+func (c *Conn) ReportPanic(value any) { _ = c.reportPanic(value) }
 
 // reportPanic logs a recovered value, and returns it as a cause. It must be called without the lock.
 func (c *Conn) reportPanic(value any) error {

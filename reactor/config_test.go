@@ -108,4 +108,3 @@ func TestAStartThatRunsOutOfDescriptorsLeavesNothing(t *testing.T) {
 		}
 	})
 }
-

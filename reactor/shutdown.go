@@ -124,7 +124,11 @@ func (r *Reactor) stopWhenDone(all []drainer) {
 	}
 	r.stopLoops()
 	r.engine.Streams.Running.Wait()
-	r.workers.stop()
+	if r.engine.Disowned.Load() > 0 {
+		go r.workers.stop() // It waits for those.
+	} else {
+		r.workers.stop()
+	}
 	close(r.stopped)
 }
 

@@ -41,6 +41,8 @@ type Engine struct {
 	Admitted Quota
 	// Descriptors is every connection, refused and dialed ones too.
 	Descriptors Quota
+	// Disowned counts the callbacks that keep a worker, and that a shutdown does not wait for.
+	Disowned atomic.Int64
 }
 
 // ReportPanic logs a recovered value, which is nil after runtime.Goexit, with the caller's

@@ -75,6 +75,8 @@ func (s *State) shutdownIsDue() bool {
 // write to other connections. A shutdown keeps the idle ones open while any does.
 func (s *State) HoldsOthers(signals Signals) bool {
 	switch {
+	case s.Life.Has(Disowned):
+		return false
 	case s.Drain.stage == NotDraining:
 		return s.Drain.Has(Watched)
 	case s.Life.phase == Finished || s.Receiver.Has(Piped):

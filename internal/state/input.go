@@ -19,6 +19,7 @@ const (
 	Awaited                            // Read or Peek is waiting
 	PeerFinished                       // the peer's FIN has arrived, perhaps behind unread input
 	EOFHandled                         // the receiver knows that the input has ended
+	EndAnnounced                       // OnInputEnd has been called
 )
 
 // Pause is a reason to stop reading.

@@ -49,6 +49,7 @@ const (
 	Refused                         // it is over a limit on connections, and gets only the busy reply
 	Rejected                        // bad input or a timeout has ended the input; OnError is due, and then the close
 	Cut                             // it ends before its peer's stream did, or with a cause
+	Disowned                        // it has been detached, and nobody waits for the callback that still runs
 )
 
 // Phase returns the current phase.

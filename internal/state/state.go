@@ -123,9 +123,10 @@ const (
 	HasOnDrain
 	HasOnClose
 	HasOnWritable
+	HasOnInputEnd
 
 	// HandlerFlags are those that a new handler replaces.
-	HandlerFlags = HasHandler | HasOnEOF | HasOnShutdown | HasOnDrain | HasOnClose | HasOnWritable
+	HandlerFlags = HasHandler | HasOnEOF | HasOnShutdown | HasOnDrain | HasOnClose | HasOnWritable | HasOnInputEnd
 )
 
 // Unhandled reports whether input has nowhere to go, as after a Dial with no Handler.

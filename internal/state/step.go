@@ -12,6 +12,7 @@ const (
 	ParseHeader       // parse the preamble
 	CallOpen          // call Open
 	CallWritable      // call OnWritable
+	CallInputEnd      // call OnInputEnd
 	CallError         // call OnError, and close
 	CallEOF           // call OnEOF, or pass the end through a Pipe
 	CallTimeout       // deal with a timeout that has expired
@@ -83,6 +84,8 @@ func (s *State) endingStep() Step {
 	switch {
 	case !delivered && !broken && !expired && !s.Life.Has(Rejected) && s.Drain.stage == NotDraining:
 		return NoStep
+	case (delivered || s.Life.Has(Rejected)) && s.Receiver.Has(HasOnInputEnd) && !s.Input.Has(EndAnnounced):
+		return CallInputEnd
 	case s.Life.Has(Rejected):
 		return stepIf(!s.busy() || expired || broken, CallError)
 	case broken && (delivered || expired || s.Input.Pauses.Has(ByUser) || s.drainStopsInput()):
