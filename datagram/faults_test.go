@@ -1,4 +1,4 @@
-//go:build faults
+//go:build faults && linux
 
 package datagram_test
 
@@ -45,13 +45,13 @@ func TestInjectedShortAndFailedCallsLoseNothing(t *testing.T) {
 func TestInjectedRefusalOfAReplyCostsNoOther(t *testing.T) {
 	gate := testkit.NewGate(t)
 	s := serve(t, reactor.Config{}, blockingOn("0", gate))
-	failing(t, fault.Send, func(nth int64) syscall.Errno { return map[int64]syscall.Errno{2: syscall.EPERM}[nth] })
+	failing(t, fault.Send, func(nth int64) syscall.Errno { return map[int64]syscall.Errno{1: syscall.EPERM}[nth] })
 	client := s.client()
 	client.send(numbered(20)...)
 	s.awaitReceived(20)
 	gate.Open()
-	client.expect("0")
-	client.expect(numbered(20)[2:]...)
+	client.expect(numbered(20)[1:]...)
+	testkit.Until(t, "the count", func() bool { return s.Stats().Sent == 19 })
 	assert.EqualValues(t, 1, s.Stats().Unsent)
 	assert.Contains(t, s.log.String(), syscall.EPERM.Error())
 }
@@ -60,7 +60,7 @@ func TestInjectedFullSendBufferIsGivenUpOn(t *testing.T) {
 	s := serve(t, reactor.Config{}, handling(echo))
 	failing(t, fault.Send, func(int64) syscall.Errno { return syscall.EAGAIN })
 	began := time.Now()
-	require.ErrorIs(t, s.Send(nil, s.client().addr()), syscall.EAGAIN)
+	require.ErrorIs(t, s.Send(make([]byte, 10<<10), s.client().addr()), syscall.EAGAIN)
 	assert.GreaterOrEqual(t, time.Since(began), time.Second)
 }
 

@@ -4,146 +4,95 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"sync/atomic"
-	"syscall"
-	"time"
 
 	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/internal/transport"
 )
 
-const (
-	// holdTime bounds how long a reply waits for others.
-	holdTime = time.Millisecond
-	// maxGathered is the largest reply that is worth a copy to save a call.
-	maxGathered = 9 << 10
-	// A flush waits for room for at most sendTimeout, and looks for an abort every sendPoll.
-	sendTimeout, sendPoll = time.Second, 10 * time.Millisecond
-)
-
-// outbox gathers the replies to some of the senders. It holds them only while more
-// are in sight: the last handler in line flushes before it starts, since it may block.
+// outbox gathers the datagrams to some of the peers, so that they share a system call.
+//
+// A datagram leaves at once only if nothing can join it. Any other is copied, and asks once
+// for a flush. That comes on a goroutine of its own, after those that are runnable now, so
+// it waits for no handler and needs no worker.
 type outbox struct {
-	host *host
+	// Fixed.
+	server    *server
+	flushSoon func() // o.yieldAndFlush, bound once so that starting it does not allocate
 
-	coming          atomic.Int32 // turns of its senders that have not started
-	due             atomic.Int64 // when what it holds must leave; 0 if it is empty
+	unhandled       atomic.Int32 // datagrams from its peers whose handlers have yet to start
 	sent, sentBytes atomic.Uint64
 
-	mu     sync.Mutex // never taken on the loop
-	batch  socket.Outbox
-	bytes  uint64 // in batch
-	copies []byte // never grows, since batch points into it
-	// timer flushes when no handler comes to do it. It is left to run out, since
-	// setting it for every batch costs more than a flush too many.
-	timer  *time.Timer
-	timing bool
-	closed bool
+	mu       sync.Mutex // never taken on the loop, since a flush may wait for room
+	writer   transport.PacketWriter
+	batch    []socket.Datagram
+	copies   []byte // what batch points into
+	flushDue bool
+	closed   bool
 }
 
-// beforeHandler sends what must not wait for the handler that is about to run.
-func (o *outbox) beforeHandler(followed bool) {
-	due := time.Duration(o.due.Load())
-	if due != 0 && (!o.expects(followed) || o.host.set.Now() >= due) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		_ = o.flush(false)
-	}
+func newOutbox(s *server) *outbox {
+	o := &outbox{server: s, writer: s.socket.NewWriter(), batch: make([]socket.Datagram, 0, socket.PacketBatch)}
+	o.flushSoon = o.yieldAndFlush
+	return o
 }
 
-func (o *outbox) expects(followed bool) bool { return followed || o.coming.Load() > 0 }
-
-func (o *outbox) reply(data []byte, path socket.Path, followed bool) error {
-	if len(data) > maxGathered || !o.expects(followed) {
-		return o.send(data, path)
-	}
+// send is every write. alone says that no other is likely to follow.
+func (o *outbox) send(data []byte, path socket.Path, alone bool) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
 		return sendError(path.Remote.AddrPort(), net.ErrClosed)
 	}
-	if o.batch.Len() == 0 {
-		o.startHolding()
-	}
-	start := len(o.copies)
-	o.copies = append(o.copies, data...)
-	o.add(o.copies[start:], path)
-	if o.batch.Len() == socket.PacketBatch {
+	if alone || len(o.batch) == cap(o.batch)-1 || !o.server.socket.Batches(len(data), path.Remote) {
+		o.batch = append(o.batch, socket.Datagram{Data: data, Path: path})
 		return o.flush(true)
+	}
+	// If copies moves as it grows, the earlier datagrams keep the old array.
+	o.copies = append(o.copies, data...)
+	o.batch = append(o.batch, socket.Datagram{Data: o.copies[len(o.copies)-len(data):], Path: path})
+	if !o.flushDue {
+		o.flushDue = true
+		go o.flushSoon()
 	}
 	return nil
 }
 
-func (o *outbox) startHolding() {
-	o.due.Store(int64(o.host.set.Now() + holdTime))
-	if o.timer == nil {
-		o.copies = make([]byte, 0, socket.PacketBatch*maxGathered)
-		o.timer = time.AfterFunc(holdTime, o.expire)
-	} else if !o.timing {
-		o.timer.Reset(holdTime)
-	}
-	o.timing = true
-}
-
-func (o *outbox) expire() {
+func (o *outbox) yieldAndFlush() {
+	runtime.Gosched() // A new goroutine would run ahead of those that are waiting.
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.timing = false
+	o.flushDue = false
 	_ = o.flush(false)
-}
-
-func (o *outbox) send(data []byte, path socket.Path) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.closed {
-		return sendError(path.Remote.AddrPort(), net.ErrClosed)
-	}
-	o.add(data, path)
-	return o.flush(true)
-}
-
-func (o *outbox) add(data []byte, path socket.Path) {
-	o.batch.Add(data, path)
-	o.bytes += uint64(len(data))
 }
 
 // flush empties the batch. A datagram that fails costs no other. Its error is
 // logged, or returned if it is the last and that is the caller's own.
 func (o *outbox) flush(ownsLast bool) (lastErr error) {
-	h := o.host
-	var deadline time.Duration
-	for retriedAt := 0; o.batch.Len() > 0; {
-		n, errno := o.batch.Send(h.fd)
-		if errno == 0 {
-			o.sent.Add(uint64(n))
-			continue
-		}
-		if errno == syscall.EAGAIN && !h.aborted.Load() {
-			if deadline == 0 {
-				deadline = h.set.Now() + sendTimeout
-			}
-			if h.set.Now() < deadline {
-				h.fd.AwaitRoom(sendPoll)
-				continue
-			}
-		}
-		// With IP_RECVERR, or on a connected socket, this is news of an earlier datagram.
-		if (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH) && retriedAt != o.batch.Len() {
-			retriedAt = o.batch.Len()
-			continue
-		}
-		to, size := o.batch.Skip()
-		o.bytes -= uint64(size)
-		h.failed.unsent.Add(1)
-		if ownsLast && o.batch.Len() == 0 {
-			lastErr = sendError(to.AddrPort(), errno)
-		} else {
-			h.warn("wharf: a reply could not be sent", to, errno)
+	if len(o.batch) == 0 {
+		return nil
+	}
+	o.writer.Send(o.batch)
+	var sent, bytes uint64
+	for i := range o.batch {
+		switch d := &o.batch[i]; {
+		case d.Err == nil:
+			sent, bytes = sent+1, bytes+uint64(len(d.Data))
+		case ownsLast && i == len(o.batch)-1:
+			lastErr = sendError(d.Remote.AddrPort(), d.Err)
+		default:
+			o.server.warnOfPeer("wharf: a datagram could not be sent", d.Remote, d.Err)
 		}
 	}
-	o.sentBytes.Add(o.bytes)
-	o.bytes, o.copies = 0, o.copies[:0]
-	o.due.Store(0)
+	o.sent.Add(sent)
+	o.sentBytes.Add(bytes)
+	if unsent := uint64(len(o.batch)) - sent; unsent > 0 {
+		o.server.failed.unsent.Add(unsent)
+	}
+	clear(o.batch)
+	o.batch, o.copies = o.batch[:0], o.copies[:0]
 	return lastErr
 }
 
@@ -152,9 +101,6 @@ func (o *outbox) close() {
 	defer o.mu.Unlock()
 	_ = o.flush(false)
 	o.closed = true
-	if o.timer != nil {
-		o.timer.Stop()
-	}
 }
 
 func sendError(to netip.AddrPort, cause error) error {

@@ -2,6 +2,7 @@ package datagram
 
 import (
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/socket"
@@ -17,8 +18,9 @@ type Packet struct {
 	size   int // before any truncation
 	buffer *buffer.Buffer
 
-	next     *Packet // from the same sender; under the backlog's lock
-	followed bool    // worker only: next is known to be there
+	replied atomic.Bool // with nothing else waiting
+
+	next *Packet // from the same sender; under the server's lock
 }
 
 // RemoteAddr returns the sender's address. IPv4 is never in its mapped form.
@@ -27,18 +29,18 @@ func (p *Packet) RemoteAddr() netip.AddrPort { return p.peer.Addr() }
 // LocalAddr returns the address that replies leave from. That is the one that was
 // asked, unless it was a broadcast or multicast address.
 func (p *Packet) LocalAddr() netip.AddrPort {
-	bound := p.peer.out.host.addr
+	bound := p.peer.out.server.addr
 	if asked := p.peer.path.Local.AddrPort(); asked.IsValid() {
 		return netip.AddrPortFrom(asked.Addr(), bound.Port())
 	}
 	return bound
 }
 
-// Reply sends data to the sender as one datagram, and does not keep the slice. It is
-// [Peer.Send], except that it may gather data with other replies. If sending fails
-// after Reply has returned, that is counted and logged.
+// Reply is [Peer.Send] to the sender. The first reply leaves at once if no other datagram
+// is waiting to be handled.
 func (p *Packet) Reply(data []byte) error {
-	return p.peer.out.reply(data, p.peer.path, p.followed)
+	out := p.peer.out
+	return out.send(data, p.peer.path, out.unhandled.Load() == 0 && !p.replied.Swap(true))
 }
 
 // Peer returns the way back to the sender, which stays valid after the handler returns.
@@ -54,7 +56,11 @@ type Peer struct {
 // Addr returns the sender's address.
 func (p Peer) Addr() netip.AddrPort { return p.path.Remote.AddrPort() }
 
-// Send sends data as one datagram, at once and behind any earlier replies. If the
-// socket's send buffer is full, it waits up to a second for room. The error wraps
-// [syscall.EMSGSIZE] if UDP cannot carry that much, and [net.ErrClosed] after shutdown.
-func (p Peer) Send(data []byte) error { return p.out.send(data, p.path) }
+// Send sends data as one datagram, behind any earlier ones to that peer, and does not keep the
+// slice. It leaves as soon as the goroutines that are runnable now have had their turn, in one
+// system call with what they send. If the socket's send buffer is full, Send waits up to a
+// second for room.
+//
+// The error wraps [syscall.EMSGSIZE] if UDP cannot carry that much, and [net.ErrClosed] after
+// shutdown. A failure after Send has returned, such as a missing route, is counted and logged.
+func (p Peer) Send(data []byte) error { return p.out.send(data, p.path, false) }

@@ -7,8 +7,8 @@
 //     handled one at a time, in the order they arrived. A blocked handler delays no
 //     other sender. A sender is an IP address and a port.
 //   - A reply leaves from the address that was asked, even on a wildcard socket.
-//   - Replies are gathered into one system call while more datagrams are about to
-//     be handled, yet none waits more than about 2 ms behind a handler that blocks.
+//   - On Linux, datagrams that are sent in a burst share a system call, whichever
+//     goroutines send them. None waits for a handler that blocks.
 //   - A datagram reaches OnPacket whole, or not at all.
 //   - Memory is bounded by Protocol.Backlog. What is dropped is counted in [Stats].
 //   - An error, a panic or runtime.Goexit costs one datagram, and is logged.

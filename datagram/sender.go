@@ -2,168 +2,164 @@ package datagram
 
 import (
 	"fmt"
-	"log/slog"
 	"math/bits"
 
 	"github.com/wharf/wharf/internal/socket"
 )
 
 const (
-	// turnBudget is how many datagrams a sender's turn handles before it goes to the back.
+	// turnBudget is how many datagrams a sender's turn handles before it goes to the back of the queue.
 	turnBudget = 64
 	// bookkeeping covers a Packet, its Buffer, and a sender with its entry in the map.
 	bookkeeping = 384
 )
 
-// sender is the backlog of one address, and its own job. It exists only while it
-// holds a datagram, and all that time has exactly one turn queued or running.
+// sender is the queue of datagrams from one address, and the job that handles them. It exists
+// only while it holds a datagram, and all that time has exactly one turn queued or running.
 type sender struct {
-	host *host
-	out  *outbox
+	server *server
+	out    *outbox
 
-	// Under the backlog's lock. first stays in place while it is handled.
+	// Under the server's lock. first stays in the queue while it is handled.
 	first, last *Packet
-	held        int
+	charged     int // its part of Stats.Backlog
 }
 
 // cost is the memory that a datagram takes, in a buffer whose size is a power of two.
 func cost(size int) int { return bookkeeping + 1<<bits.Len(uint(max(size, 1)-1)) }
 
-// enqueue copies a datagram to the backlog, or drops it. It returns the sender if
-// that is new, and so needs a turn. It needs mu.
-func (h *host) enqueue(data []byte, size int, path socket.Path, force bool) (fresh *sender) {
-	s, charge := h.senders[path.Remote], cost(len(data))
-	wanted := charge
-	if s != nil {
-		wanted += s.held
+// enqueue copies a datagram to the backlog. If that is full it drops the datagram, unless
+// overLimit allows it. It needs mu.
+func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
+	from, charge := s.senders[d.Remote], cost(len(d.Data))
+	charged := charge
+	if from != nil {
+		charged += from.charged
 	}
 	// An empty backlog takes any datagram, so that no setting shuts large ones out.
-	if wanted > h.protocol.Backlog-h.counts.Backlog && h.counts.Backlog > 0 && !force {
-		h.counts.Dropped++
-		return nil
+	if charged > s.protocol.Backlog-s.counts.Backlog && s.counts.Backlog > 0 && !overLimit {
+		s.counts.Dropped++
+		return
 	}
-	p := h.sparePackets.Get().(*Packet)
-	if s == nil {
-		s = h.spareSenders.Get().(*sender)
-		s.out, s.first = h.outboxFor(path.Remote), p
-		h.senders[path.Remote], fresh = s, s
+	p, isNew := s.sparePackets.Get().(*Packet), from == nil
+	if isNew {
+		from = s.spareSenders.Get().(*sender)
+		from.out, from.first = s.outboxFor(d.Remote), p
+		s.senders[d.Remote] = from
 	} else {
-		s.last.next = p
+		from.last.next = p
 	}
-	s.last, s.held = p, wanted
-	h.counts.Backlog += charge
+	from.last, from.charged = p, charged
+	from.out.unhandled.Add(1)
+	s.counts.Backlog += charge
 
-	p.buffer = h.engine.Buffers.Get(len(data))
-	p.buffer.B = append(p.buffer.B, data...)
-	p.Data, p.size, p.peer = p.buffer.Bytes(), size, Peer{s.out, path}
-	return fresh
+	p.buffer = s.engine.Buffers.Append(nil, d.Data)
+	p.Data, p.size, p.peer = p.buffer.Bytes(), d.Size, Peer{from.out, d.Path}
+	if isNew {
+		s.set.Submit(from) // It cannot fail: the reading ends before the loop does.
+	}
 }
 
 // pop removes the first datagram, and reports whether there is another. If not, the
-// sender is gone. It needs the backlog's lock.
-func (s *sender) pop() (more bool) {
-	h, p := s.host, s.first
+// sender is gone. It needs the server's lock.
+func (from *sender) pop() (more bool) {
+	s, p := from.server, from.first
 	charge := cost(len(p.buffer.B))
-	s.first, s.held = p.next, s.held-charge
-	h.counts.Backlog -= charge
-	if more = s.first != nil; more {
-		s.first.followed = s.first.next != nil
-	} else {
-		delete(h.senders, p.peer.path.Remote)
-		s.last = nil
-		h.spareSenders.Put(s)
-		h.finishIfIdle()
+	from.first, from.charged = p.next, from.charged-charge
+	s.counts.Backlog -= charge
+	if more = from.first != nil; !more {
+		delete(s.senders, p.peer.path.Remote)
+		from.last = nil
+		s.spareSenders.Put(from)
+		s.finishIfIdle()
 	}
-	h.engine.Buffers.Put(p.buffer)
-	p.Data, p.buffer, p.next, p.followed = nil, nil, nil, false
-	h.sparePackets.Put(p)
+	s.engine.Buffers.Put(p.buffer)
+	p.Data, p.buffer, p.next = nil, nil, nil
+	p.replied.Store(false)
+	s.sparePackets.Put(p)
 	return more
 }
 
 // advance is pop after a handler has returned.
-func (s *sender) advance() (more bool) {
-	s.host.mu.Lock()
-	defer s.host.mu.Unlock()
-	return s.pop()
+func (from *sender) advance() (more bool) {
+	from.server.mu.Lock()
+	defer from.server.mu.Unlock()
+	return from.pop()
 }
 
 // drop discards all that the sender holds, in place of a turn.
-func (s *sender) drop() {
-	h := s.host
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for more := true; more; more = s.pop() {
-		h.counts.Dropped++
+func (from *sender) drop() {
+	s := from.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for more := true; more; more = from.pop() {
+		from.out.unhandled.Add(-1)
+		s.counts.Dropped++
 	}
 }
 
+// Apply queues the sender's turn. It runs on the loop.
+func (from *sender) Apply() { from.server.turns.Add(from) }
+
 // Run is one turn.
-func (s *sender) Run() {
-	s.out.coming.Add(-1)
+func (from *sender) Run() {
 	returned := false
 	defer func() {
 		if !returned {
-			s.crashed(recover())
+			from.crashed(recover())
 		}
 	}()
-	more := s.handleSome()
+	more := from.handleSome()
 	returned = true
 	if more {
-		s.requeue()
+		from.requeue()
 	}
 }
 
-func (s *sender) handleSome() (more bool) {
+func (from *sender) handleSome() (more bool) {
 	for range turnBudget {
-		if s.host.aborted.Load() {
-			s.drop()
+		if from.server.aborted.Load() {
+			from.drop()
 			return false
 		}
-		s.out.beforeHandler(s.first.followed)
-		s.host.handle(s.first)
-		if !s.advance() {
+		from.out.unhandled.Add(-1)
+		from.server.handle(from.first)
+		if !from.advance() {
 			return false
 		}
 	}
 	return true
 }
 
-// requeue asks for the next turn through the loop, which thus keeps polling however
+// requeue asks for the next turn through the loop, so that the loop keeps polling however
 // busy the workers are.
-func (s *sender) requeue() {
-	if !s.host.set.Submit(s) {
-		s.drop()
+func (from *sender) requeue() {
+	if !from.server.set.Submit(from) {
+		from.drop()
 	}
 }
-
-// Apply answers requeue.
-func (s *sender) Apply() { s.host.intake.schedule(s) }
 
 // crashed takes a recovered value, which is nil after Goexit.
-func (s *sender) crashed(value any) {
-	s.host.failed.panics.Add(1)
-	s.host.engine.ReportPanic("wharf: panic in a datagram handler", s.first.RemoteAddr(), value)
-	if s.advance() {
-		s.requeue()
+func (from *sender) crashed(value any) {
+	from.server.failed.panics.Add(1)
+	from.server.engine.ReportPanic("wharf: panic in a datagram handler", from.first.RemoteAddr(), value)
+	if from.advance() {
+		from.requeue()
 	}
 }
 
-func (h *host) handle(p *Packet) {
+func (s *server) handle(p *Packet) {
 	var err error
 	if p.size == len(p.Data) {
-		err = h.protocol.Handler.OnPacket(p)
-	} else if handler, ok := h.protocol.Handler.(TruncatedHandler); ok {
+		err = s.protocol.Handler.OnPacket(p)
+	} else if handler, ok := s.protocol.Handler.(TruncatedHandler); ok {
 		err = handler.OnTruncated(p, p.size)
 	} else {
-		h.warn("wharf: datagram discarded", p.peer.path.Remote,
+		s.warnOfPeer("wharf: datagram discarded", p.peer.path.Remote,
 			fmt.Errorf("its %d bytes are over Protocol.MaxSize, which is %d", p.size, len(p.Data)))
 	}
 	if err != nil {
-		h.failed.errors.Add(1)
-		h.warn("wharf: datagram handler failed", p.peer.path.Remote, err)
+		s.failed.errors.Add(1)
+		s.warnOfPeer("wharf: datagram handler failed", p.peer.path.Remote, err)
 	}
-}
-
-func (h *host) warn(msg string, peer socket.Addr, err error) {
-	h.engine.Log.Log(slog.LevelWarn, msg, slog.String("peer", peer.AddrPort().String()), slog.Any("err", err))
 }

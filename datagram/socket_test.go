@@ -185,8 +185,6 @@ func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
 	s := start(t, reactor.Config{})
 	_, err = s.reactor.AdoptPacketWith(conn, handling(echo), option(unix.SO_REUSEPORT, 1))
 	require.ErrorContains(t, err, "PacketConfig.Control")
-	_, err = s.reactor.AdoptPacket(struct{ net.PacketConn }{conn}, handling(echo))
-	require.ErrorContains(t, err, "not a UDP socket with a descriptor")
 
 	s.of(s.reactor.AdoptPacket(conn, handling(echo)))
 	client.expect("early")

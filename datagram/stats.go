@@ -12,7 +12,7 @@ type Stats struct {
 	// Dropped were read and never handled: the backlog was full, the Executor
 	// refused them, or shutdown ran out of time.
 	Dropped uint64
-	// KernelDropped were never read, mostly because the receive buffer was full.
+	// KernelDropped were never read, mostly because the receive buffer was full. Only Linux says.
 	KernelDropped uint64
 	Truncated     uint64 // over Protocol.MaxSize
 	Unsent        uint64 // refused by the kernel
@@ -28,23 +28,22 @@ type failures struct {
 }
 
 // Stats returns the current counts.
-func (h *host) Stats() Stats {
-	h.mu.Lock()
-	h.countKernelDrops()
-	s := h.counts
-	h.mu.Unlock()
-	for _, out := range h.outboxes {
-		s.Sent += out.sent.Load()
-		s.SentBytes += out.sentBytes.Load()
+func (s *server) Stats() Stats {
+	s.mu.Lock()
+	s.countKernelDrops()
+	stats := s.counts
+	s.mu.Unlock()
+	for _, out := range s.outboxes {
+		stats.Sent += out.sent.Load()
+		stats.SentBytes += out.sentBytes.Load()
 	}
-	s.Unsent, s.Errors, s.Panics = h.failed.unsent.Load(), h.failed.errors.Load(), h.failed.panics.Load()
-	return s
+	stats.Unsent, stats.Errors, stats.Panics = s.failed.unsent.Load(), s.failed.errors.Load(), s.failed.panics.Load()
+	return stats
 }
 
 // countKernelDrops needs mu. The kernel's counter wraps at 32 bits.
-func (h *host) countKernelDrops() {
-	if !h.closed {
-		_, drops := h.fd.ReceiveQueue()
-		h.counts.KernelDropped += uint64(drops - uint32(h.counts.KernelDropped))
+func (s *server) countKernelDrops() {
+	if !s.closed {
+		s.counts.KernelDropped += uint64(s.socket.Dropped() - uint32(s.counts.KernelDropped))
 	}
 }

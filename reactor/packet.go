@@ -42,7 +42,7 @@ type PacketStats struct {
 
 // ListenPacket serves p on a "udp", "udp4" or "udp6" address, written as for
 // [net.ListenPacket]. It is serving when it returns. It asks for a receive buffer of
-// 4 MiB, which the kernel cuts to net.core.rmem_max.
+// 4 MiB, which the system may cut: Linux, to net.core.rmem_max.
 func (r *Reactor) ListenPacket(network, addr string, p datagram.Protocol) (*PacketConnector, error) {
 	return r.ListenPacketWith(network, addr, p, PacketConfig{})
 }
@@ -52,9 +52,8 @@ func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cf
 	if network != "udp" && network != "udp4" && network != "udp6" {
 		return nil, fmt.Errorf("reactor: want udp, udp4 or udp6: %w", net.UnknownNetworkError(network))
 	}
-	grow := func(fd socket.FD) error { return fd.GrowReceiveBuffer(receiveBuffer) }
 	listener := net.ListenConfig{Control: func(network, address string, raw syscall.RawConn) error {
-		if err := socket.Control(raw, grow); err != nil || cfg.Control == nil {
+		if err := socket.GrowPacketBuffers(raw, receiveBuffer); err != nil || cfg.Control == nil {
 			return err
 		}
 		return cfg.Control(network, address, raw)
@@ -63,13 +62,19 @@ func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cf
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close() // Left open, it would wake Go's poller for every datagram.
-	return r.servePackets(conn, p, cfg.Executor, func() {})
+	c, err := r.servePackets(conn, p, cfg.Executor, false)
+	if err != nil {
+		_ = conn.Close()
+	}
+	return c, err
 }
 
-// AdoptPacket serves p on a [*net.UDPConn] that is already open, such as one inherited
+// AdoptPacket serves p on a socket that is already open, such as one inherited
 // from systemd or joined to a multicast group. Once it has succeeded, the
 // PacketConnector closes conn at shutdown, and nobody else in the process may read it.
+//
+// On Linux a [*net.UDPConn] is watched with epoll. Any other conn is read and written through
+// its own methods. Its addresses must be of the type [*net.UDPAddr].
 func (r *Reactor) AdoptPacket(conn net.PacketConn, p datagram.Protocol) (*PacketConnector, error) {
 	return r.AdoptPacketWith(conn, p, PacketConfig{})
 }
@@ -79,14 +84,10 @@ func (r *Reactor) AdoptPacketWith(conn net.PacketConn, p datagram.Protocol, cfg 
 	if cfg.Control != nil {
 		return nil, errors.New("reactor: PacketConfig.Control is for ListenPacket: an adopted socket is bound already")
 	}
-	return r.servePackets(conn, p, cfg.Executor, func() { _ = conn.Close() })
+	return r.servePackets(conn, p, cfg.Executor, true)
 }
 
-func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executor Executor, release func()) (*PacketConnector, error) {
-	owner, ok := conn.(syscall.Conn)
-	if !ok || conn.LocalAddr().Network() != "udp" {
-		return nil, fmt.Errorf("reactor: a %T is not a UDP socket with a descriptor", conn)
-	}
+func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executor Executor, adopted bool) (*PacketConnector, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -99,7 +100,7 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	// In turn whatever the Balance, so that sockets that share a port get a loop each.
 	set := len(r.services) % len(r.engine.Sets)
 	server := engine.NewPacketServer(&r.engine, set, dispatch).(packetServer)
-	if err := server.Serve(owner, release, p); err != nil {
+	if err := server.Serve(conn, adopted, p); err != nil {
 		return nil, err
 	}
 	c := &PacketConnector{reactor: r, addr: conn.LocalAddr(), server: server}

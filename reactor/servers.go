@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"syscall"
 
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
@@ -47,7 +46,7 @@ type connSet interface {
 
 type packetServer interface {
 	drainer
-	Serve(conn syscall.Conn, release func(), p datagram.Protocol) error
+	Serve(conn net.PacketConn, adopted bool, p datagram.Protocol) error
 	Send(data []byte, to netip.AddrPort) error
 	Stats() datagram.Stats
 }

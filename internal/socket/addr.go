@@ -45,3 +45,6 @@ func AddrFrom(from netip.AddrPort) (Addr, error) {
 
 // Is4 reports whether a is an IPv4 address.
 func (a Addr) Is4() bool { return [12]byte(a.IP[:]) == [12]byte{10: 0xff, 11: 0xff} }
+
+// Port returns the port.
+func (a Addr) Port() uint16 { return a.port }

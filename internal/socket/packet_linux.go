@@ -2,8 +2,6 @@ package socket
 
 import (
 	"encoding/binary"
-	"net/netip"
-	"os"
 	"syscall"
 	"time"
 	"unsafe"
@@ -12,16 +10,6 @@ import (
 
 	"github.com/wharf/wharf/internal/fault"
 )
-
-// MaxPayload is the most that a UDP datagram carries, which it does over IPv6.
-const MaxPayload = 65527
-
-// PacketBatch is how many datagrams one call moves.
-const PacketBatch = 32
-
-// Path is a datagram's two ends. A zero Local leaves the choice to the kernel, and
-// its port is never set.
-type Path struct{ Remote, Local Addr }
 
 // toKernel fills raw, and returns its length. IPv4 has its own form, which an IPv6
 // socket takes too, unless that is IPv6-only.
@@ -37,24 +25,6 @@ func (a Addr) toKernel(raw *unix.RawSockaddrAny) uint32 {
 	return unix.SizeofSockaddrInet6
 }
 
-// ReportDestinations makes each datagram say which local address it was sent to.
-func (fd FD) ReportDestinations() error {
-	// On a dual-stack socket too: only IP_PKTINFO says how to answer a broadcast.
-	err := unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
-	if err == nil && !fd.LocalAddr().Is4() {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1)
-	}
-	return os.NewSyscallError("setsockopt", err)
-}
-
-// GrowReceiveBuffer asks for size bytes, of which net.core.rmem_max may allow fewer.
-func (fd FD) GrowReceiveBuffer(size int) error {
-	if limit, _ := fd.ReceiveQueue(); limit >= size {
-		return nil
-	}
-	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, size))
-}
-
 // ReceiveQueue returns how much memory waiting datagrams may take, and how many the
 // kernel has dropped, or 0 if it does not say.
 func (fd FD) ReceiveQueue() (limit int, drops uint32) {
@@ -64,6 +34,14 @@ func (fd FD) ReceiveQueue() (limit int, drops uint32) {
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 	limit, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF)
 	return limit, info[unix.SK_MEMINFO_DROPS]
+}
+
+// MayFragment reports whether the socket sends a datagram that is larger than its route's MTU.
+func (fd FD) MayFragment() bool {
+	v4, _ := unix.GetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_MTU_DISCOVER)
+	v6, _ := unix.GetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER)
+	whole, _ := unix.GetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_DONTFRAG)
+	return v4 < unix.IP_PMTUDISC_DO && v6 < unix.IPV6_PMTUDISC_DO && whole == 0
 }
 
 // AwaitRoom blocks its thread until the socket is writable, for at most limit.
@@ -77,15 +55,12 @@ type message struct {
 	size uint32
 }
 
-// control is room for both kinds of PKTINFO, and for what other options may add.
-type control [24]uint64
-
 // batch is the argument of recvmmsg or sendmmsg, with all that it points to.
 type batch struct {
 	messages [PacketBatch]message
 	pieces   [PacketBatch]unix.Iovec
 	names    [PacketBatch]unix.RawSockaddrAny
-	controls [PacketBatch]control
+	controls [PacketBatch]ControlSpace
 }
 
 // point makes message i carry p.
@@ -98,13 +73,13 @@ func (b *batch) point(i int, p []byte) *message {
 	return m
 }
 
-// move makes the call on messages[from:to]. An error is the first message's.
-func (b *batch) move(call fault.Call, trap uintptr, fd FD, from, to, flags int) (int, syscall.Errno) {
+// move makes the call on the first size messages. An error is the first message's.
+func (b *batch) move(call fault.Call, trap uintptr, fd FD, size, flags int) (int, syscall.Errno) {
 	for {
 		var r uintptr
-		n, err := fault.Inject(call, to-from)
+		n, err := fault.Inject(call, size)
 		if err == 0 {
-			r, _, err = unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&b.messages[from])), uintptr(n), uintptr(flags), 0, 0)
+			r, _, err = unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&b.messages[0])), uintptr(n), uintptr(flags), 0, 0)
 		}
 		if err != unix.EINTR {
 			return count(r, err), err
@@ -115,8 +90,9 @@ func (b *batch) move(call fault.Call, trap uintptr, fd FD, from, to, flags int) 
 // Inbox receives datagrams in batches.
 type Inbox struct {
 	batch
-	slots [PacketBatch][]byte
-	used  int // messages whose lengths the kernel has overwritten
+	slots     [PacketBatch][]byte
+	datagrams [PacketBatch]Datagram
+	used      int // messages whose lengths the kernel has overwritten
 }
 
 // NewInbox returns an Inbox for datagrams of up to size bytes. Only the pages that
@@ -132,101 +108,33 @@ func NewInbox(size int) *Inbox {
 	return in
 }
 
-// Receive replaces the last batch, and returns how many datagrams the new one holds.
-func (in *Inbox) Receive(fd FD) (n int, err syscall.Errno) {
+// Receive returns a batch, which is valid until the next call.
+func (in *Inbox) Receive(fd FD) (received []Datagram, err syscall.Errno) {
 	for i := range in.used {
 		in.messages[i].Namelen = unix.SizeofSockaddrAny
-		in.messages[i].SetControllen(int(unsafe.Sizeof(control{})))
+		in.messages[i].SetControllen(len(in.controls[i].Bytes()))
 	}
-	in.used, err = in.move(fault.Recv, unix.SYS_RECVMMSG, fd, 0, PacketBatch, unix.MSG_TRUNC|unix.MSG_DONTWAIT)
-	return in.used, err
-}
-
-// Datagram returns one of the batch. It was cut short if size is more than len(data).
-func (in *Inbox) Datagram(i int) (data []byte, size int, path Path) {
-	m := &in.messages[i]
-	path.Remote = fromKernel(&in.names[i])
-	if m.Controllen > 0 {
-		path.Local = destination(unsafe.Slice(m.Control, m.Controllen))
+	in.used, err = in.move(fault.Recv, unix.SYS_RECVMMSG, fd, PacketBatch, unix.MSG_TRUNC|unix.MSG_DONTWAIT)
+	for i := range in.used {
+		m, d := &in.messages[i], &in.datagrams[i]
+		d.Data, d.Size = in.slots[i][:min(int(m.size), len(in.slots[i]))], int(m.size)
+		d.Path = Path{Remote: fromKernel(&in.names[i]), Local: Destination(in.controls[i].Bytes()[:m.Controllen])}
 	}
-	return in.slots[i][:min(int(m.size), len(in.slots[i]))], int(m.size), path
+	return in.datagrams[:in.used], err
 }
 
-// destination finds the address that a reply must leave from.
-func destination(controls []byte) (local Addr) {
-	for len(controls) >= unix.CmsgLen(0) {
-		header := (*unix.Cmsghdr)(unsafe.Pointer(&controls[0]))
-		body := controls[unix.CmsgLen(0):min(int(header.Len), len(controls))]
-		switch {
-		case header.Level == unix.IPPROTO_IP && header.Type == unix.IP_PKTINFO && len(body) >= unix.SizeofInet4Pktinfo:
-			info := (*unix.Inet4Pktinfo)(unsafe.Pointer(&body[0]))
-			ip := netip.AddrFrom4(info.Spec_dst)
-			// It is unset on a datagram that was queued before the option was.
-			if to := netip.AddrFrom4(info.Addr); ip.IsUnspecified() && (to.IsGlobalUnicast() || to.IsLoopback()) {
-				ip = to
-			}
-			return Addr{IP: ip.As16(), valid: !ip.IsUnspecified()}
-		case header.Level == unix.IPPROTO_IPV6 && header.Type == unix.IPV6_PKTINFO && len(body) >= unix.SizeofInet6Pktinfo:
-			info := (*unix.Inet6Pktinfo)(unsafe.Pointer(&body[0]))
-			ip := netip.AddrFrom16(info.Addr)
-			if local = (Addr{IP: info.Addr, valid: !ip.IsMulticast()}); ip.IsLinkLocalUnicast() {
-				local.zone = info.Ifindex
-			}
-		}
-		controls = controls[min(unix.CmsgSpace(len(body)), len(controls)):]
+// Outbox is the room for the arguments of one sendmmsg. Its zero value is ready.
+type Outbox struct{ batch }
+
+// Send sends some of at most PacketBatch datagrams, from the front, and returns how many.
+// An error is the first one's.
+func (out *Outbox) Send(fd FD, datagrams []Datagram) (int, syscall.Errno) {
+	for i := range datagrams {
+		d := &datagrams[i]
+		m := out.point(i, d.Data)
+		m.Namelen = d.Remote.toKernel(&out.names[i])
+		m.SetControllen(len(out.controls[i].Source(d.Local, false)))
 	}
-	return local
-}
-
-// Outbox sends datagrams in batches. Its zero value is ready.
-type Outbox struct {
-	batch
-	head, tail int
-}
-
-// Len returns how many datagrams wait.
-func (out *Outbox) Len() int { return out.tail - out.head }
-
-// Add puts p, without copying it, in a batch that is neither full nor partly sent.
-func (out *Outbox) Add(p []byte, path Path) {
-	m := out.point(out.tail, p)
-	m.Namelen = path.Remote.toKernel(&out.names[out.tail])
-	out.tail++
-	if !path.Local.valid {
-		m.Controllen = 0
-		return
-	}
-	header := (*unix.Cmsghdr)(unsafe.Pointer(m.Control))
-	body, size := unsafe.Add(unsafe.Pointer(header), unix.CmsgLen(0)), unix.SizeofInet6Pktinfo
-	if path.Local.Is4() {
-		header.Level, header.Type, size = unix.IPPROTO_IP, unix.IP_PKTINFO, unix.SizeofInet4Pktinfo
-		*(*unix.Inet4Pktinfo)(body) = unix.Inet4Pktinfo{Spec_dst: [4]byte(path.Local.IP[12:])}
-	} else {
-		header.Level, header.Type = unix.IPPROTO_IPV6, unix.IPV6_PKTINFO
-		*(*unix.Inet6Pktinfo)(body) = unix.Inet6Pktinfo{Addr: path.Local.IP, Ifindex: path.Local.zone}
-	}
-	header.SetLen(unix.CmsgLen(size))
-	m.SetControllen(unix.CmsgSpace(size))
-}
-
-// Send sends datagrams from the front of an Outbox that is not empty, and returns
-// how many. An error is the first one's, which stays.
-func (out *Outbox) Send(fd FD) (int, syscall.Errno) {
-	n, err := out.move(fault.Send, unix.SYS_SENDMMSG, fd, out.head, out.tail, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
-	out.discard(n)
-	return n, err
-}
-
-// Skip removes the first datagram, and returns whom it was for and its size.
-func (out *Outbox) Skip() (to Addr, size int) {
-	to, size = fromKernel(&out.names[out.head]), int(out.pieces[out.head].Len)
-	out.discard(1)
-	return to, size
-}
-
-func (out *Outbox) discard(n int) {
-	clear(out.pieces[out.head : out.head+n])
-	if out.head += n; out.head == out.tail {
-		out.head, out.tail = 0, 0
-	}
+	defer clear(out.pieces[:len(datagrams)]) // They would keep the caller's memory alive.
+	return out.move(fault.Send, unix.SYS_SENDMMSG, fd, len(datagrams), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
@@ -30,9 +29,9 @@ func TestRepliesNeverLeaveFromAGroupAddress(t *testing.T) {
 		{"behind another option", "2001:db8::1", slices.Concat(unix.UnixRights(1), v6("2001:db8::1"))},
 		{"cut short", "invalid IP", v6("2001:db8::1")[:unix.CmsgLen(4)]},
 	} {
-		var aligned control
-		controls := unsafe.Slice((*byte)(unsafe.Pointer(&aligned)), len(c.controls))
+		var aligned ControlSpace
+		controls := aligned.Bytes()[:len(c.controls)]
 		copy(controls, c.controls)
-		assert.Equal(t, c.want, destination(controls).AddrPort().Addr().String(), c.name)
+		assert.Equal(t, c.want, Destination(controls).AddrPort().Addr().String(), c.name)
 	}
 }

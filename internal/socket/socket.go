@@ -1,6 +1,7 @@
-// Package socket makes wharf's system calls on Linux sockets.
+// Package socket makes wharf's system calls on sockets. [FD] is for Linux. On other systems
+// package net does the I/O, and only the options and control messages of UDP are here.
 //
-// Every descriptor is non-blocking, so the calls skip the scheduler's
+// Every FD is non-blocking, so the calls skip the scheduler's
 // bookkeeping for calls that may block. EINTR is retried here; other errors
 // come back as a bare syscall.Errno, 0 for none, so that EAGAIN costs nothing.
 package socket

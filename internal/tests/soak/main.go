@@ -1,3 +1,5 @@
+//go:build linux
+
 // Soak runs a real server process under mixed, byte-checked traffic and hostile
 // conditions, prints each figure beside its limit, and fails if one is missed.
 //

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -25,8 +26,8 @@ const KernelHolds = 1 << 20
 
 func fixBuffers(_, _ string, c syscall.RawConn) (err error) {
 	if failed := c.Control(func(fd uintptr) {
-		if err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_SNDBUF, KernelHolds/8); err == nil {
-			err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, KernelHolds/8)
+		if err = socket.SetOption(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, KernelHolds/8); err == nil {
+			err = socket.SetOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVBUF, KernelHolds/8)
 		}
 	}); failed != nil {
 		return failed
