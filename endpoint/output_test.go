@@ -211,6 +211,18 @@ func TestOutputFromElsewhereDoesNotPauseReading(t *testing.T) {
 	})
 }
 
+func TestRepliesThatCannotWaitNeverPauseReadingBehindOthersOutput(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			_ = c.TryWrite(bulk(kiB)) // Four of them use up the allowance exactly.
+			return nil
+		}}).Connect()
+		jam(t, conn)
+		peer.Send("1\n2\n3\n4\n5\nlast\n")
+		conn.Await("message last")
+	})
+}
+
 func TestOwnOutputPausesReadingThoughOthersWriteToo(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		var group endpoint.Group

@@ -285,7 +285,10 @@ func (c *Conn) isWithinAllowance(mode writeMode, size int) bool {
 	if c.out.outbox != nil {
 		size += c.out.excess
 	}
-	return size <= ownAllowance || mode&noWait == 0 && c.pending() < int64(c.settings().OutputLimit+ownAllowance)
+	if mode&noWait != 0 {
+		return size < ownAllowance // Using all of it would pause the reading.
+	}
+	return size <= ownAllowance || c.pending() < int64(c.settings().OutputLimit+ownAllowance)
 }
 
 func isFirstWithRoom(c *Conn, w *waiter) bool {
