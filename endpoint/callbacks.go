@@ -63,6 +63,12 @@ func implements[I any](h Handler) bool {
 
 func (c *Conn) dropHandler() { c.useHandler(nil) }
 
+// dropReceiver also lets go of the codec, which may have state of this connection's.
+func (c *Conn) dropReceiver() {
+	c.dropHandler()
+	c.receiver.codec = nil
+}
+
 // receiverChanged makes a new handler, or a Pipe, hear what the last receiver was told.
 func (c *Conn) receiverChanged() {
 	c.rescan()

@@ -3,10 +3,12 @@ package endpoint_test
 import (
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -240,6 +242,18 @@ func TestEveryCallAfterCloseSaysClosed(t *testing.T) {
 }
 
 // The kernel hands out the lowest free number, so a new connection mostly gets the old one's.
+func TestConnThatIsKeptLetsGoOfItsCodec(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		_, conn := k.Serve(t, Script{}).Connect()
+		stateful := &struct{ endpoint.Codec }{lines.Codec}
+		conn.SetCodec(stateful)
+		held := weak.Make(stateful)
+		conn.Abort(nil)
+		testkit.Until(t, "the codec is collected", func() bool { runtime.GC(); return held.Value() == nil })
+		runtime.KeepAlive(conn)
+	}, testkit.Accepted)
+}
+
 func TestStaleConnReachesNobodyWhenItsDescriptorIsReused(t *testing.T) {
 	testkit.EachInTurn(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Config: reactor.Config{SelectSets: 1}, Message: testkit.Echo})

@@ -209,7 +209,7 @@ func (c *Conn) finish() { c.state.Life.Move(state.Finished) }
 func (c *Conn) retire() {
 	c.dropInput()
 	c.dropTasks()
-	c.dropHandler()
+	c.dropReceiver()
 	c.dropCharge()
 	c.countMemory()
 	if c.loop().retired(c); c.state.Life.Has(state.Disowned) {
