@@ -30,6 +30,7 @@ type broadcast struct {
 // frame is the message as one codec frames it.
 type frame struct {
 	codec Codec
+	msg   []byte // differs between frames only in BroadcastFunc
 	bytes []byte
 	err   error
 
@@ -39,14 +40,15 @@ type frame struct {
 
 func (b *broadcast) frameFor(codec Codec, c *Conn) *frame {
 	for i := range b.frames[:b.known] {
-		if b.group.Codec != nil || b.frames[i].codec == codec {
-			return &b.frames[i]
+		f := &b.frames[i]
+		if (b.group.Codec != nil || f.codec == codec) && len(f.msg) == len(b.msg) && unsafe.SliceData(f.msg) == unsafe.SliceData(b.msg) {
+			return f
 		}
 	}
 	f := &b.frames[b.known] // The last entry serves every codec that is not remembered.
 	b.buffers = c.buffers()
 	b.buffers.Put(f.scratch)
-	*f = frame{codec: codec, bytes: b.msg}
+	*f = frame{codec: codec, msg: b.msg, bytes: b.msg}
 	members := len(b.group.members)
 	if b.single || members == 1 || b.known == len(b.frames)-1 || b.group.Codec == nil && !isComparable(codec) {
 		members = 1

@@ -173,7 +173,7 @@ func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 		case len(c.settings().Middleware) > 0:
 			refusal = g.intercept(c, msg)
 		default:
-			refusal = b.deliver(c)
+			refusal = b.deliver(c, nil)
 		}
 		if refusal != nil {
 			err = refusal
@@ -182,16 +182,57 @@ func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 	return err
 }
 
+// BroadcastFunc is a broadcast for a protocol whose members need different bytes, such as a
+// message that only some take compressed. bytesFor is given each member's codec, and returns
+// what to write, past any codec, or nothing to skip the member. Members that get the same
+// slice share one copy, so no slice may change until BroadcastFunc returns.
+//
+// bytesFor runs under the member's lock, so no other write comes between the call and its bytes.
+// It must be quick, and must not call the Conn or the Group. If the member has Middleware, it is
+// called once more when that has seen the bytes, and may then still skip the member.
+//
+// The error is a Middleware's.
+func (g *Group) BroadcastFunc(bytesFor func(member Codec) []byte) (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	b := broadcast{group: g}
+	for _, m := range g.members {
+		if len(m.conn.settings().Middleware) == 0 {
+			_ = b.deliver(m.conn, bytesFor) // There is no codec to refuse.
+		} else if refusal := g.interceptFunc(m.conn, bytesFor); refusal != nil {
+			err = refusal
+		}
+	}
+	return err
+}
+
+func (g *Group) interceptFunc(c *Conn, bytesFor func(Codec) []byte) error {
+	var p []byte
+	b := broadcast{group: g, single: true}
+	if _ = b.deliver(c, func(codec Codec) []byte { p = bytesFor(codec); return nil }); len(p) == 0 {
+		return nil
+	}
+	return c.interceptWrite(0, nil, [][]byte{p}, func(_ writeMode, _ []byte, changed [][]byte) error {
+		return b.deliver(c, func(codec Codec) []byte {
+			if len(bytesFor(codec)) == 0 {
+				return nil
+			}
+			return changed[0]
+		})
+	})
+}
+
 // intercept makes a broadcast of its own for a member whose middleware may change the message.
 func (g *Group) intercept(c *Conn, msg []byte) error {
 	return c.interceptWrite(framed, msg, nil, func(_ writeMode, msg []byte, _ [][]byte) error {
 		b := broadcast{group: g, msg: msg, single: true}
 		defer b.release()
-		return b.deliver(c)
+		return b.deliver(c, nil)
 	})
 }
 
-func (b *broadcast) deliver(c *Conn) error {
+// deliver writes the message to c, or else what bytesFor returns, if that is not nil.
+func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) error {
 	g := b.group
 	c.mu.Lock()
 	before := c.state
@@ -200,7 +241,11 @@ func (b *broadcast) deliver(c *Conn) error {
 		return nil
 	}
 	codec := g.Codec
-	if codec == nil {
+	if bytesFor != nil {
+		if codec, b.msg = nil, bytesFor(c.receiver.codec); len(b.msg) == 0 {
+			return nil
+		}
+	} else if codec == nil {
 		codec = c.receiver.codec
 	}
 	f := b.frameFor(codec, c)

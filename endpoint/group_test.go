@@ -135,3 +135,52 @@ func TestBurstOverTheOutputLimitIsWithinAGroupsOwn(t *testing.T) {
 		peer.ExpectBytes(bulk(backlog))
 	})
 }
+
+// dialect is a codec that only tells members apart.
+type dialect struct {
+	endpoint.Codec
+	word []byte
+}
+
+func wordOf(member endpoint.Codec) []byte { return member.(dialect).word }
+
+func TestBroadcastFuncGivesEachMemberItsOwnBytes(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		group := endpoint.Group{Codec: codec.Lines(8)} // which is passed over
+		s := k.Serve(t, Script{Open: group.Join})
+		// More slices than a broadcast remembers: large ones, which are shared, and some that begin alike.
+		large := bulk(10 * kiB)
+		words := [][]byte{large, large[:9*kiB], nil, large, large[1:], []byte("a"), []byte("b"), large[1:]}
+		var peers []*Peer
+		for _, word := range words {
+			peer, conn := s.Connect()
+			conn.SetCodec(dialect{codec.Lines(8), word})
+			peers = append(peers, peer)
+		}
+		require.NoError(t, group.BroadcastFunc(wordOf))
+		require.NoError(t, group.Broadcast([]byte("end")))
+		for i, peer := range peers {
+			peer.Expect(string(words[i]) + "end\n")
+		}
+	})
+}
+
+func TestMiddlewareSeesBroadcastFuncAsAWrite(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var group endpoint.Group
+		upper := func(_ *Conn, e endpoint.Event) error {
+			if e.Kind == endpoint.EventWrite {
+				e.Msg = bytes.ToUpper(e.Msg)
+			}
+			return e.Next()
+		}
+		peer, _ := k.Serve(t, Script{Protocol: endpoint.Protocol{Middleware: []endpoint.Middleware{upper}}, Open: group.Join}).Connect()
+		for _, answers := range [][]string{{""}, {"withdrawn", ""}, {"sent", "sent"}} {
+			require.NoError(t, group.BroadcastFunc(func(endpoint.Codec) []byte {
+				defer func() { answers = answers[1:] }()
+				return []byte(answers[0])
+			}))
+		}
+		peer.Expect("SENT")
+	})
+}
