@@ -18,6 +18,7 @@ const (
 	defaultQueueLimit  = 4096
 	defaultIdleTimeout = 10 * time.Second
 	defaultStallTime   = 5 * time.Second
+	minKeepRetired     = 100 * time.Millisecond // ants wakes this often
 	maxShards          = 1 << 16
 )
 
@@ -77,6 +78,14 @@ func (c Config) resolve() (Config, error) {
 	c.StallTime = cmp.Or(c.StallTime, defaultStallTime)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, c.check()
+}
+
+// keepRetired is how long ants keeps the goroutine of a retired worker for the next one.
+func (c Config) keepRetired() time.Duration {
+	if c.IdleTimeout < 0 {
+		return defaultIdleTimeout
+	}
+	return max(c.IdleTimeout, minKeepRetired)
 }
 
 func countOr(n, fallback int) int {

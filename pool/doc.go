@@ -25,7 +25,8 @@
 // worker, while a job that blocks already has a successor on its way. Calls that
 // Max forbids wait in line for the next free place.
 //
-// The goroutines come from github.com/panjf2000/ants, which keeps one more for
-// each open Pool. Importing ants also starts two for its own default pool, which
+// The goroutines come from github.com/panjf2000/ants, which keeps those of retired workers
+// for another IdleTimeout, to start new workers on. It runs two more for each open Pool.
+// Importing ants also starts two for its own default pool, which
 // this package neither uses nor stops.
 package pool

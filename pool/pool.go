@@ -76,9 +76,9 @@ func New(cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Admission and expiry are ours. With a limit of its own, ants would refuse
-	// the successor of a worker that has left us but is not yet back with it.
-	goroutines, err := ants.NewPool(-1, ants.WithDisablePurge(true))
+	// Admission is ours. With a limit of its own, ants would refuse the successor of a
+	// worker that has left us but is not yet back with it.
+	goroutines, err := ants.NewPool(-1, ants.WithExpiryDuration(cfg.keepRetired()))
 	if err != nil {
 		return nil, fmt.Errorf("pool: starting ants: %w", err)
 	}

@@ -41,7 +41,21 @@ func TestDefaultShrinksByHalfTheExcess(t *testing.T) {
 	bubble(t, pool.Config{}, func(t *testing.T, p *fixture) {
 		// The first period begins while all are busy, so none is idle throughout it.
 		assert.Equal(t, []int{40, 24, 16, 12, 10, 9, 8}, p.sizesAfterBurst(40, 7, 10*time.Second))
+		time.Sleep(30 * time.Second)
+		synctest.Wait()
 		assert.Equal(t, 8, workerGoroutines(), "retired workers really end")
+	})
+}
+
+func TestANewWorkerReusesTheGoroutineOfARetiredOne(t *testing.T) {
+	bubble(t, pool.Config{Min: pool.None, MaxSpare: 1}, func(t *testing.T, p *fixture) {
+		for range 3 {
+			p.occupy(20)
+			assert.Equal(t, 20, workerGoroutines())
+			p.release()
+			assert.Equal(t, 1, p.rest().Workers)
+			assert.Equal(t, 20, workerGoroutines(), "ants keeps them")
+		}
 	})
 }
 

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"runtime"
 	"runtime/debug"
 
 	"github.com/wharf/wharf/internal/goroutine"
@@ -34,20 +33,22 @@ type worker struct {
 	admitted bool // its job holds a place at the gate
 }
 
-// startWorker adds an idle worker, which may be given an order before it runs.
+// startWorker adds an idle worker, which may be given an order before it runs. Its goroutine
+// comes from ants, which keeps those of retired workers for a while, with their grown stacks.
 func (p *Pool) startWorker() {
 	w := &worker{pool: p, wake: make(chan struct{}, 1)}
 	p.idle = append(p.idle, w)
+	kept := p.ants.Running() > p.live
 	p.live++
-	// On one CPU, ants waits for the new goroutine to run. If our caller did, a batch
-	// of quick jobs would start one worker each, before any of them had run.
-	go func() {
-		// ants has no limit and is released only when live is 0, so it cannot refuse.
-		_ = p.ants.Submit(func() {
-			w.live()
-			runtime.Goexit() // or ants would keep the goroutine, and need a ticker to end it
-		})
-	}()
+	// ants has no limit and is released only when live is 0, so it cannot refuse.
+	submit := func() { _ = p.ants.Submit(w.live) }
+	if kept {
+		submit()
+	} else {
+		// On one CPU, ants waits for a new goroutine to run. If our caller did, a batch of
+		// quick jobs would start one worker each, before any of them had run.
+		go submit()
+	}
 }
 
 func (w *worker) live() {
