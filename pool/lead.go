@@ -84,3 +84,26 @@ func (w *worker) stepDown() bool {
 	p.ledJobs++
 	return true
 }
+
+// Lead and Serve are for an event loop that is a job of a pool with no Max, and so needs no step.
+
+func (w *worker) Lead(loop func()) {
+	w.moveTo(&w.pool.leaders, 0)
+	loop()
+	w.moveTo(&w.pool.active, 0)
+}
+
+func (w *worker) Serve(job Job) {
+	p := w.pool
+	w.moveTo(&p.active, 1)
+	w.run(&p.shards[0], entry{job: job, at: p.stamp()})
+	w.moveTo(&p.leaders, 0)
+}
+
+func (w *worker) moveTo(count *int, jobs uint64) {
+	p := w.pool
+	p.mu.Lock()
+	w.countAs(count)
+	p.ledJobs += jobs
+	p.settle()
+}

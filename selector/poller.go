@@ -20,6 +20,15 @@ type poller interface {
 	Close() error
 }
 
+// watcher is where a loop's standby sleeps. There is none without epoll.
+type watcher interface {
+	Arm(on bool)
+	Wait() (open bool)
+	SetDeadline(t time.Time)
+	WakeRuntimeMonitor()
+	Close() error
+}
+
 var errNoEpoll = fmt.Errorf("selector: watching a descriptor needs epoll: %w", errors.ErrUnsupported)
 
 // portablePoller has no events. It sleeps on a channel and a timer, which also lets a

@@ -1,10 +1,22 @@
 package selector
 
-import "github.com/wharf/wharf/internal/epoll"
+import (
+	"errors"
 
-func openPoller(portable bool) (poller, error) {
+	"github.com/wharf/wharf/internal/epoll"
+)
+
+func openPoller(portable bool) (poller, watcher, error) {
 	if portable {
-		return newPortablePoller(), nil
+		return newPortablePoller(), nil, nil
 	}
-	return epoll.Open()
+	p, err := epoll.Open()
+	if err != nil {
+		return nil, nil, err
+	}
+	w, err := p.Watch()
+	if err != nil {
+		return nil, nil, errors.Join(err, p.Close())
+	}
+	return p, w, nil
 }

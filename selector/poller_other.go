@@ -2,4 +2,4 @@
 
 package selector
 
-func openPoller(bool) (poller, error) { return newPortablePoller(), nil }
+func openPoller(bool) (poller, watcher, error) { return newPortablePoller(), nil, nil }

@@ -32,6 +32,9 @@ type SelectSet struct {
 	poller   poller
 	poll     func(uintptr) bool // s.cycles, bound once
 	driven   bool               // by Select
+	spawn    func(set int, loop func())
+	standby  *standby // nil without epoll
+	runsHere bool     // RunHere can pay off
 	done     chan struct{}
 
 	// Loop only.
@@ -44,6 +47,10 @@ type SelectSet struct {
 	deferred  []Change
 	lastFound time.Duration
 	ended     bool
+
+	here       Change // given to RunHere
+	mayRunHere bool   // in this cycle
+	ranHere    bool   // since the last cycle
 
 	cycleCount, eventCount atomic.Uint64
 
@@ -64,21 +71,42 @@ type Stats struct {
 }
 
 func startSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) {
-	poller, err := openPoller(cfg.Portable)
+	poller, watcher, err := openPoller(cfg.Portable)
 	if err != nil {
 		return nil, err
 	}
 	s := &SelectSet{
-		index: index, epoch: epoch, busyPoll: cfg.BusyPoll, poller: poller, driven: cfg.Drive != nil,
+		index: index, epoch: epoch, busyPoll: cfg.BusyPoll, poller: poller, driven: cfg.Drive != nil, spawn: cfg.Go,
 		done: make(chan struct{}), events: make([]epoll.Event, cycleSize),
 	}
 	s.poll = s.cycles
+	if watcher != nil {
+		s.standby = &standby{set: s, watcher: watcher, done: make(chan struct{})}
+		go s.standby.run()
+		// With one P there is no other thread to wake, and a hand-off costs less than the standby does.
+		s.runsHere = !s.driven && runtime.GOMAXPROCS(0) > 1
+	}
 	if cfg.Drive == nil {
-		go s.run()
+		s.startLoop()
 	} else if err := cfg.Drive(s); err != nil {
-		return nil, errors.Join(err, poller.Close())
+		return nil, errors.Join(err, s.closePoller())
 	}
 	return s, nil
+}
+
+func (s *SelectSet) startLoop() {
+	if s.spawn != nil {
+		s.spawn(s.index, s.run)
+	} else {
+		go s.run()
+	}
+}
+
+func (s *SelectSet) closePoller() error {
+	if s.standby != nil {
+		s.standby.stop()
+	}
+	return s.poller.Close()
 }
 
 // Index returns the set's place in its Manager.
@@ -120,15 +148,14 @@ func (s *SelectSet) Select() bool {
 		s.setDeadline(0) // A timer is due. The next cycle fires it.
 	}
 	if s.ended {
-		_ = s.poller.Close()
+		_ = s.closePoller()
 		close(s.done)
 	}
 	return !s.ended
 }
 
 func (s *SelectSet) run() {
-	for s.Select() {
-		runtime.Gosched()
+	for s.Select() && s.runHere() {
 	}
 }
 
@@ -156,7 +183,7 @@ func (s *SelectSet) refuseChanges() {
 func (s *SelectSet) cycles(uintptr) bool {
 	for {
 		found, more := s.cycle()
-		if s.ended || found && s.driven {
+		if s.ended || s.here != nil || found && s.driven {
 			return true
 		}
 		if !more && !s.spinning(found) {
@@ -191,14 +218,21 @@ func (s *SelectSet) cycle() (found, more bool) {
 	}
 	timers := s.fireTimers()
 	changes := s.applyChanges()
+	more = max(events, timers, changes) == cycleSize
+	// Work that came while the last was running here shows that there is enough for two threads.
+	s.mayRunHere, s.ranHere = s.runsHere && !more && !s.ended && !s.ranHere, false
 	for i := 0; i < len(s.deferred); i++ {
 		s.deferred[i].Apply()
 		s.deferred[i] = nil
 	}
 	s.deferred = s.deferred[:0]
 	s.cycleCount.Add(1)
-	s.eventCount.Add(uint64(handled))
-	return handled+timers+changes > 0, max(events, timers, changes) == cycleSize
+	if s.mayRunHere = false; handled > 0 {
+		if s.eventCount.Add(uint64(handled)); s.standby != nil {
+			s.standby.startTicking()
+		}
+	}
+	return handled+timers+changes > 0, more
 }
 
 // applyChanges returns cycleSize whenever it leaves the queue without a wake-up due.
@@ -232,12 +266,16 @@ func (s *SelectSet) swapChanges() bool {
 }
 
 func (s *SelectSet) setDeadline(when time.Duration) {
-	if when == s.deadline {
-		return
+	if when != s.deadline {
+		s.deadline = when
+		s.poller.SetDeadline(s.timeOf(when))
 	}
-	if s.deadline = when; when == 0 {
-		s.poller.SetDeadline(time.Time{})
-	} else {
-		s.poller.SetDeadline(s.epoch.Add(when))
+}
+
+// timeOf turns a reading of the set's clock into a deadline, and 0 into none.
+func (s *SelectSet) timeOf(when time.Duration) time.Time {
+	if when == 0 {
+		return time.Time{}
 	}
+	return s.epoch.Add(when)
 }

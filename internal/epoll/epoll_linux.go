@@ -32,7 +32,9 @@ type Poller struct {
 }
 
 // Open creates a Poller, or leaves nothing behind.
-func Open() (*Poller, error) {
+func Open() (*Poller, error) { return create((*Poller).addWake) }
+
+func create(setUp func(*Poller) error) (*Poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
@@ -42,6 +44,9 @@ func Open() (*Poller, error) {
 	p := &Poller{fd: fd, wake: -1, file: os.NewFile(uintptr(fd), "epoll")}
 	if err == nil {
 		err = p.nest()
+	}
+	if err == nil {
+		err = setUp(p)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -53,9 +58,11 @@ func (p *Poller) nest() (err error) {
 	if err = p.file.SetReadDeadline(time.Time{}); err != nil {
 		return fmt.Errorf("the runtime's poller refused an epoll descriptor: %w", err)
 	}
-	if p.raw, err = p.file.SyscallConn(); err != nil {
-		return err
-	}
+	p.raw, err = p.file.SyscallConn()
+	return err
+}
+
+func (p *Poller) addWake() (err error) {
 	if p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}

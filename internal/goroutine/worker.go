@@ -11,3 +11,11 @@ type Worker interface {
 
 // Job is a job that a pool starts with RunOn, in place of Run.
 type Job interface{ RunOn(Worker) }
+
+// Leader is a Worker whose job is an event loop.
+type Leader interface {
+	// Lead calls loop. The worker counts as a leader meanwhile, and not as running a job.
+	Lead(loop func())
+	// Serve, called inside loop, runs a job that the loop has found, as if it had been queued.
+	Serve(job interface{ Run() })
+}

@@ -1,0 +1,151 @@
+package selector
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// tick is how often the standby wakes while its loop has events. Go's monitor thread sleeps
+	// until the next timer, so this also bounds how long a goroutine that computes goes unnoticed.
+	tick = 10 * time.Millisecond
+
+	// While work that computes runs in the loop's place, no thread may be left to wake the
+	// standby before the next tick. So time beyond quickWork costs slowWorkPenalty times as long
+	// without RunHere, after a credit that covers the odd stall of the machine.
+	quickWork       = 50 * time.Microsecond
+	slowWorkPenalty = 200
+	slowWorkCredit  = time.Second
+)
+
+// RunHere asks the loop's own goroutine to apply c after this cycle, although c may block. It
+// reports false if the caller should give c to another goroutine instead. Call it from a
+// change given to [SelectSet.Defer], when the cycle has shown how much work there is.
+//
+// Waking another goroutine also wakes another thread, which doubles the cost of a request on a
+// lightly loaded server. So a loop that has just woken up for a little work may do it itself.
+// Meanwhile a standby watches the set, and starts a new loop if any event, change or timer
+// comes before c returns.
+func (s *SelectSet) RunHere(c Change) bool {
+	if s.here != nil || !s.mayRunHere || s.Now() < s.noRunHereUntil() {
+		return false
+	}
+	s.here = c
+	return true
+}
+
+func (s *SelectSet) noRunHereUntil() time.Duration { return time.Duration(s.standby.penalty.Load()) }
+
+// runHere reports whether the caller is still the loop afterwards.
+func (s *SelectSet) runHere() bool {
+	c, began := s.here, s.Now()
+	s.here, s.ranHere = nil, true
+	absence := s.standby.cover(s.timers.next())
+	c.Apply()
+	back := s.standby.uncover(absence)
+
+	if now := s.Now(); now-began > quickWork {
+		from := max(s.noRunHereUntil(), now-slowWorkCredit)
+		s.standby.penalty.Store(int64(from + slowWorkPenalty*min(now-began-quickWork, 2*tick)))
+	}
+	return back
+}
+
+// standby is the goroutine that takes over a loop whose own goroutine is away in RunHere.
+type standby struct {
+	// Fixed.
+	set     *SelectSet
+	watcher watcher
+	done    chan struct{}
+
+	ticking atomic.Bool
+	penalty atomic.Int64 // until when RunHere refuses, by the set's clock
+
+	mu       sync.Mutex
+	absences uint64
+	away     bool
+	deadline time.Duration // the watcher's; 0 for none
+	events   uint64        // the set's count at the last tick
+}
+
+func (b *standby) run() {
+	defer close(b.done)
+	for b.watcher.Wait() {
+		if b.look() {
+			b.set.startLoop()
+		}
+	}
+}
+
+// look sets the next tick, and reports whether the loop needs a new goroutine.
+func (b *standby) look() (takeOver bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if takeOver = b.away; takeOver {
+		b.away = false
+		b.watcher.Arm(false)
+	}
+	if now, events := b.set.Now(), b.set.eventCount.Load(); b.deadline == 0 || now < b.deadline {
+		return takeOver
+	} else if takeOver || events != b.events {
+		b.events = events
+		b.setDeadline(now + tick)
+	} else {
+		b.ticking.Store(false)
+		b.setDeadline(0)
+	}
+	return takeOver
+}
+
+func (b *standby) setDeadline(when time.Duration) {
+	b.deadline = when
+	b.watcher.SetDeadline(b.set.timeOf(when))
+}
+
+// startTicking follows each cycle that had events.
+func (b *standby) startTicking() {
+	if !b.ticking.Load() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.tickIfIdle()
+	}
+}
+
+func (b *standby) tickIfIdle() {
+	if !b.ticking.Swap(true) {
+		b.setDeadline(b.set.Now() + tick)
+		b.watcher.WakeRuntimeMonitor()
+	}
+}
+
+// cover has the standby take over at the next event, or when the next timer is due.
+func (b *standby) cover(nextTimer time.Duration) (absence uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.tickIfIdle()
+	if nextTimer != 0 && nextTimer < b.deadline {
+		b.setDeadline(nextTimer)
+	}
+	b.absences++
+	b.away = true
+	b.watcher.Arm(true)
+	return b.absences
+}
+
+// uncover reports whether the standby has not taken over.
+func (b *standby) uncover(absence uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	back := b.away && b.absences == absence
+	if back {
+		b.away = false
+		b.watcher.Arm(false)
+	}
+	return back
+}
+
+func (b *standby) stop() {
+	_ = b.watcher.Close()
+	<-b.done
+}
