@@ -69,7 +69,7 @@ func (d *decoding) run(c *Conn, t *turn) {
 		last := n == len(buf)
 		if msg != nil && !c.loadSignals().Has(state.Closing) {
 			if !last && !t.pipelined.Load() {
-				t.pipelined.Store(true)
+				c.expectMore(t)
 			}
 			if size := int32(len(msg)>>10) + 1; size != t.messageKiB.Load() {
 				t.messageKiB.Store(size)

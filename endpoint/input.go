@@ -64,7 +64,13 @@ func (c *Conn) fill() int {
 	if size == state.MaxRead && c.loop().pending.Load() > stalledOutput {
 		size /= 4
 	}
-	r := c.transport.Read(c.buffers(), &c.in.buf, size, c.beginRead())
+	var r transport.Received
+	if c.transport.Direct() {
+		r = c.transport.ReadRaw(c.buffers().Room(&c.in.buf, size), c.beginRead())
+		c.in.buf.Extend(r.Wire)
+	} else {
+		r = c.transport.ReadRecords(&c.in.buf, size, c.beginRead())
+	}
 	c.state.Input.Size.Note(r.Wire, r.Filled)
 	if r.Added {
 		c.state.Input.Add(state.Undecoded)

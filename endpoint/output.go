@@ -26,10 +26,11 @@ type output struct {
 
 // An outbox is pooled, and lent to a connection while it has output.
 type outbox struct {
-	queue    buffer.Queue // in order, and not yet encrypted
-	replies  replies      // the reserved places, and what waits behind them
-	excess   int          // what own replies have added since the output became full
-	reported int64        // this connection's part of Stats.Pending
+	queue     buffer.Queue // in order, and not yet encrypted
+	replies   replies      // the reserved places, and what waits behind them
+	batchRoom int          // see measureBatch
+	excess    int          // what own replies have added since the output became full
+	reported  int64        // this connection's part of Stats.Pending
 }
 
 func (o output) pending() int64 {
@@ -93,6 +94,7 @@ func (c *Conn) measureOutput() {
 		return
 	}
 	box := c.outbox()
+	box.batchRoom = 0
 	full := pending >= int64(c.settings().OutputLimit) || box.queue.Files()+box.replies.behind.Files() >= maxFiles
 	out.Put(state.Pending, pending > 0)
 	if out.Put(state.Full, full); !full {
@@ -109,7 +111,7 @@ func (c *Conn) returnOutbox() {
 	if box := c.out.outbox; box != nil {
 		c.reportPending(0)
 		box.queue.Clear()
-		c.out.outbox, box.excess = nil, 0
+		c.out.outbox, box.excess, box.batchRoom = nil, 0, 0
 		c.loop().conns.spareOutboxes.Put(box)
 		c.state.Output.Remove(state.Pending | state.Full)
 		c.pause(state.ByOutput, false)

@@ -391,3 +391,38 @@ func TestSendRefusesWhatTheCodecCannotCarry(t *testing.T) {
 		peer.Expect("one line\n")
 	})
 }
+
+func TestAReplyWrittenInPartsLeavesWholeUntilItsHandlerBlocksBetweenThem(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		seen, held := make(chan struct{}, 1), make(chan int64, 1)
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			err := say(c, "head ")
+			held <- c.Pending()
+			if string(msg) == "block" {
+				select {
+				case <-seen:
+				case <-t.Context().Done():
+				}
+			}
+			return errors.Join(err, c.Send(msg))
+		}})
+		var peer *Peer
+		firstPartHeld := func() bool {
+			peer.Send("body\n")
+			peer.Expect("head body\n")
+			return <-held > 0
+		}
+		// A busy machine can let the gathering time run out, but not every time.
+		testkit.Until(t, "a connection whose second reply is held whole", func() bool {
+			peer = s.Peer()
+			require.False(t, firstPartHeld())
+			return firstPartHeld()
+		})
+		peer.Send("block\n")
+		peer.Expect("head ")
+		<-held
+		seen <- struct{}{}
+		peer.Expect("block\n")
+		testkit.Until(t, "a first part to leave at once again", func() bool { return !firstPartHeld() })
+	})
+}

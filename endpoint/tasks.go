@@ -110,7 +110,7 @@ func (c *Conn) nextTask(t *turn) func() error {
 	queue := &c.rare.tasks.queue
 	next := queue.Pop()
 	if queue.Len() > 0 && !t.pipelined.Load() {
-		t.pipelined.Store(true)
+		c.expectMore(t)
 	}
 	c.noteFirstTask()
 	c.measureTasks()

@@ -12,6 +12,9 @@ import (
 func (c *Conn) unlock() {
 	s := &c.state
 	c.countMemory()
+	if c.out.outbox != nil {
+		c.measureBatch()
+	}
 	signals := c.publish()
 	if c.rare != nil {
 		c.wakeWaiters()
@@ -33,9 +36,8 @@ func (c *Conn) unlock() {
 	c.mu.Unlock()
 }
 
-// unlockIfChanged is unlock for the calls that are made for every message, most of which
-// only add to a queue that is already due to be served. Skipping the rest of unlock saves a
-// third of the time of a pipelined message.
+// unlockIfChanged is unlock for the calls that are made for every message, most of which only
+// add to a queue that is already due to be served, and so concern nobody.
 func (c *Conn) unlockIfChanged(before *state.State) {
 	if c.state == *before && !before.Output.Has(state.Full|state.Blocked|state.WritersWait) && c.parts().waiters == nil {
 		c.mu.Unlock()

@@ -3,23 +3,15 @@ package endpoint
 import (
 	"context"
 	"errors"
-	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/state"
 )
 
-// A system call costs as much as fifty messages do, so speed is the number of messages in
-// each. Every write ends in sendQueued, and is sent at once only if nothing can join it.
 const (
 	// From largeWrite on, a system call of its own costs a write less than a copy does.
 	largeWrite = 32 << 10
-	// gatherLimit is a batch that is large enough to leave without waiting for more.
-	gatherLimit = 64 << 10
-	// gatherTime is how long a callback that blocks can hold back its own writes.
-	gatherTime = time.Millisecond
 	// frameOverhead is the room that a codec gets beyond the message's length.
 	frameOverhead = 32
 )
@@ -69,27 +61,45 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		return c.interceptWrite(mode, msg, pieces, c.write)
 	}
 	c.mu.Lock()
-	before := c.state
-	defer c.unlockIfChanged(&before)
+	joined := false
+	defer func() {
+		if joined {
+			c.mu.Unlock()
+		} else {
+			c.unlock()
+		}
+	}()
 	size, own := len(msg), false
 	for _, p := range pieces {
 		size += len(p)
 	}
-	if !before.HasRoom() {
+	// Most writes of a burst only join a batch that is due to leave, and change no state.
+	joins := c.out.canJoin(size+frameOverhead) && mode&relayed == 0
+	if !joins && !c.state.HasRoom() {
 		var err error
 		if own, err = c.awaitRoom(mode, size); err != nil {
 			return err
 		}
 	}
-	if mode&framed != 0 {
-		if c.receiver.codec != nil {
-			size, err := c.putFrame(c.tail(), msg)
-			if err != nil {
-				return err
-			}
-			return c.wrote(size, c.leavesAlone(size, mode), own)
-		}
+	if mode&framed != 0 && c.receiver.codec == nil {
 		pieces = [][]byte{msg}
+	} else if mode&framed != 0 {
+		var q *buffer.Queue
+		if joins {
+			q = &c.out.queue
+		} else {
+			q = c.tail()
+		}
+		size, err := c.putFrame(q, msg)
+		if joined = joins && err == nil && c.out.join(size); joined || err != nil {
+			return err
+		}
+		return c.wrote(size, c.leavesAlone(size, mode), own)
+	}
+	if joins {
+		put(&c.out.queue, pieces, 0)
+		joined = c.out.join(size)
+		return nil
 	}
 	alone, sent := c.leavesAlone(size, mode), 0
 	if alone && size > 0 && (len(pieces) == 1 || size >= largeWrite) && c.clearAhead() {
@@ -144,8 +154,10 @@ func (c *Conn) putBroadcast(frame []byte, shared *buffer.Block) {
 	} else {
 		c.tail().Append(frame)
 	}
-	c.noteTail(len(frame))
-	c.sendQueued(false)
+	if !c.out.join(len(frame)) {
+		c.noteTail(len(frame))
+		c.sendQueued(false)
+	}
 }
 
 // noteTail follows each addition to the tail.
@@ -153,17 +165,6 @@ func (c *Conn) noteTail(size int) {
 	if c.state.Output.Has(state.Reserved) {
 		c.out.replies.wroteBehind(int64(size))
 	}
-}
-
-// leavesAlone reports whether a write is to be sent at once, because nothing is likely to join
-// it. That is so for a large one, and for the first in a turn that has no more to deliver.
-func (c *Conn) leavesAlone(size int, mode writeMode) bool {
-	if t := c.turn; t != nil && !t.gathering.wrote && size > 0 {
-		if t.gathering.wrote = true; !t.pipelined.Load() {
-			return true
-		}
-	}
-	return size >= largeWrite || mode&relayed != 0
 }
 
 // clearAhead flushes, and reports whether a write may now go straight to the socket.
@@ -188,68 +189,6 @@ func (c *Conn) wrote(size int, now, own bool) error {
 		return c.closedError()
 	}
 	return nil
-}
-
-// sendQueued flushes now, or asks once for a flush after the work that is runnable now: by the
-// connection's turn when that ends, or else by the loop.
-func (c *Conn) sendQueued(now bool) {
-	out, t := &c.state.Output, c.turn
-	switch pending := c.out.pending(); {
-	case now || pending == 0 || pending >= c.settings().gatherLimit || out.Has(state.Blocked|state.Full) || c.out.queue.Files() > 0:
-		c.flush()
-	case t != nil && !t.gathering.overdue:
-		if out.Add(state.Pending); !t.gathering.holding {
-			t.gathering.hold(c)
-		}
-	default:
-		out.Add(state.Pending | state.FlushDue)
-	}
-}
-
-// gathering holds back the writes that are made during a turn, so that they leave together
-// when it ends. Its timer sends them if a callback blocks.
-type gathering struct {
-	wrote   bool
-	holding bool // the timer runs
-	overdue bool // it has fired, so later writes are left to the loop
-	timer   *time.Timer
-	conn    atomic.Pointer[Conn] // for the timer, which may fire after the turn
-}
-
-func (g *gathering) hold(c *Conn) {
-	g.holding = true
-	g.conn.Store(c)
-	if g.timer == nil {
-		g.timer = time.AfterFunc(gatherTime, g.expire)
-	} else {
-		g.timer.Reset(gatherTime)
-	}
-}
-
-func (g *gathering) expire() {
-	c := g.conn.Load()
-	if c == nil {
-		return
-	}
-	c.mu.Lock()
-	defer c.unlock()
-	if c.turn != nil && &c.turn.gathering == g && g.holding {
-		g.holding, g.overdue = false, true
-		c.flush()
-	}
-}
-
-// stopGathering sends what a turn has held back.
-func (c *Conn) stopGathering(t *turn) {
-	g := &t.gathering
-	if g.holding || g.overdue {
-		g.timer.Stop()
-		g.conn.Store(nil)
-		c.flush()
-	}
-	if g.wrote, g.holding, g.overdue = false, false, false; t.pipelined.Load() {
-		t.pipelined.Store(false)
-	}
 }
 
 // awaitRoom is for a write that finds no room. It returns nil when the write may go ahead, and

@@ -100,7 +100,7 @@ func New(cfg Config) (*Reactor, error) {
 		return nil, fmt.Errorf("reactor: %w", err)
 	}
 	// The rest is for the loops, the listeners, and the files that handlers open.
-	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-2*len(r.engine.Sets), 1)
+	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-3*len(r.engine.Sets), 1)
 	r.engine.Admitted.Limit = cfg.MaxConns
 	r.past = make([]endpoint.Stats, len(r.engine.Sets))
 	r.dialed, r.adopted = r.newConnSet(r.dispatchForDialed()), r.newConnSet(r.dispatch)

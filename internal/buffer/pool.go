@@ -17,6 +17,9 @@ const (
 	minShift = 6  // the smallest class holds 64 B
 	maxShift = 27 // the largest 128 MiB; a larger buffer is not kept
 
+	// maxRoom keeps one read into a large buffer from taking long.
+	maxRoom = 256 << 10
+
 	// trimShift is the smallest class whose idle buffers give their pages back.
 	trimShift = 14
 	// hugeShift is the smallest class that is kept in a list, not a sync.Pool.
@@ -169,6 +172,16 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 		return b
 	}
 	return p.move(b, size+max(n, size/2))
+}
+
+// Room makes room in *b, which may be nil, for a read that is to bring it to about size bytes.
+// It returns at most maxRoom of that room.
+func (p *Pool) Room(b **Buffer, size int) []byte {
+	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
+		*b = p.Reserve(*b, need)
+	}
+	room := (*b).Spare()
+	return room[:min(len(room), maxRoom)]
 }
 
 // Append returns b, or a buffer that has taken its place, with a copy of data at its end. b may be nil.

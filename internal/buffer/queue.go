@@ -55,7 +55,11 @@ type Queue struct {
 	segments []segment
 	head     int
 	open     *Buffer // being filled; own bytes go on in it even behind a shared segment
-	joins    bool    // the last segment ends where open's spare room begins
+	room     []byte  // what is left of it
+	joins    bool    // the last segment ends where room begins
+
+	// A burst that took several buffers is likely to come again, and then fits one.
+	used, lastUsed int
 
 	size, fileBytes int64
 	files           int
@@ -98,47 +102,47 @@ func (q *Queue) Footprint() (owned, shared int64) {
 
 // Spare returns room for at least n bytes at the end, for Extend to take in.
 func (q *Queue) Spare(n int) []byte {
-	if b := q.open; b != nil && cap(b.B)-len(b.B) >= n {
-		return b.Spare()
+	if len(q.room) < n {
+		q.grow(n)
 	}
-	return q.grow(n)
+	return q.room
 }
 
-func (q *Queue) grow(n int) []byte {
+func (q *Queue) grow(n int) {
 	size := max(n, minChunk, int(min(4*q.owned, maxChunk)))
 	if q.size == 0 {
-		size = max(n, minChunk)
+		size = max(n, minChunk, q.lastUsed)
 		q.free(q.open)
-	} else if last := q.last(); last.spent == nil {
-		last.spent = q.open
+	} else if q.used += q.open.Cap() - len(q.room); q.last().spent == nil {
+		q.last().spent = q.open
 	} else {
 		q.push(segment{spent: q.open})
 	}
 	q.open, q.joins = q.Pool.Get(size), false
-	q.owned += int64(cap(q.open.B))
-	return q.open.Spare()
+	q.room = q.open.Spare()
+	q.owned += int64(len(q.room))
 }
 
 // Extend takes in n bytes that were written to what Spare returned.
 func (q *Queue) Extend(n int) {
 	if q.joins {
-		last := q.last()
-		last.data = last.data[:len(last.data)+n]
+		last := &q.segments[len(q.segments)-1].data
+		*last = (*last)[:len(*last)+n]
 	} else if n > 0 {
-		q.push(segment{data: q.open.Spare()[:n]})
+		q.push(segment{data: q.room[:n]})
 		q.joins = true
 	}
-	q.open.Extend(n)
+	q.room = q.room[n:]
 	q.size += int64(n)
 }
 
 // Append copies p to the end.
 func (q *Queue) Append(p []byte) {
 	for len(p) > 0 {
-		if q.open == nil || len(q.open.Spare()) == 0 || q.size == 0 {
+		if len(q.room) == 0 || q.size == 0 {
 			q.Spare(min(len(p), maxChunk))
 		}
-		n := copy(q.open.Spare(), p)
+		n := copy(q.room, p)
 		q.Extend(n)
 		p = p[n:]
 	}
@@ -307,11 +311,15 @@ func (q *Queue) rewind() {
 	if q.segments, q.head, q.joins = q.segments[:0], 0, false; cap(q.segments) > keptSegments {
 		q.segments = nil
 	}
-	if b := q.open; b != nil && cap(b.B) <= keptChunk {
-		b.B = b.B[:0]
+	b := q.open
+	if used := q.used + b.Cap() - len(q.room); used > 0 {
+		q.used, q.lastUsed = 0, min(used+used/8, maxChunk)
+	}
+	if b != nil && q.lastUsed <= cap(b.B) && cap(b.B) <= keptChunk {
+		q.room = b.Spare()
 	} else {
 		q.free(b)
-		q.open = nil
+		q.open, q.room = nil, nil
 	}
 }
 

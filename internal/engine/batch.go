@@ -36,6 +36,7 @@ func (b *Batch) Left() time.Duration { return time.Duration(b.left.Load()) }
 
 // Apply dispatches the jobs.
 func (b *Batch) Apply() {
+	b.Set.Lone.Set(len(b.jobs) == 1)
 	b.left.Store(int64(b.Set.Now()))
 	for next := 0; next < len(b.jobs); next++ {
 		n, err := b.Dispatch(b.Set.Index(), b.jobs[next:])
@@ -48,3 +49,17 @@ func (b *Batch) Apply() {
 	clear(b.jobs)
 	b.jobs = b.jobs[:0]
 }
+
+// Lone says that a loop has woken for a single turn, which has one message to deliver and
+// has written nothing yet. On a busy server it is always false, and so costs only a read.
+type Lone struct{ is atomic.Bool }
+
+// Set changes it.
+func (l *Lone) Set(is bool) {
+	if l.is.Load() != is {
+		l.is.Store(is)
+	}
+}
+
+// Take makes it false, and reports whether it was true.
+func (l *Lone) Take() bool { return l.is.Load() && l.is.Swap(false) }

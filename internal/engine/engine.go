@@ -31,6 +31,7 @@ type Engine struct {
 	Streams transport.Streams
 	Memory  *ceiling.Meter
 	Log     *ratelog.Logger
+	Lone    Lone
 
 	// Go runs job on a worker that needs no place under any pool's Max. It never waits.
 	Go func(set int, job Job)
@@ -59,6 +60,7 @@ func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
 type Set struct {
 	*selector.SelectSet
 	Conns atomic.Int64
+	Lone  *Lone // the Engine's
 }
 
 // Quota counts things in use, up to Limit if that is not 0.

@@ -3,7 +3,8 @@ package state
 // Output is the state of what we send.
 type Output struct {
 	Set[OutputFlag]
-	end End
+	Style ReplyStyle
+	end   End
 }
 
 // OutputFlag is a fact about the output.
@@ -19,6 +20,16 @@ const (
 	WriteRefused                        // a write that cannot wait was refused, and OnWritable is owed
 	Reserved                            // a reply's place is reserved, and holds up what was written after it
 	EndSent                             // the transport has all output, and its end
+)
+
+// ReplyStyle is how a connection's handler has written its replies.
+type ReplyStyle uint8
+
+// The styles.
+const (
+	Whole              ReplyStyle = iota // in one write
+	InParts                              // in several, with no wait between them
+	BlocksBetweenParts                   // with a wait, once; this style is final
 )
 
 // End returns how the output is to end.

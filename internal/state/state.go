@@ -9,12 +9,12 @@ package state
 
 // State is all that the decisions depend on. Each field is written by one part of the Conn.
 type State struct {
+	Transport Set[TransportFlag]
+	Receiver  Set[ReceiverFlag]
 	Life      Life
 	Input     Input
 	Output    Output
 	Tasks     Set[TaskFlag]
-	Transport Set[TransportFlag]
-	Receiver  Set[ReceiverFlag]
 	Timeouts  Set[TimeoutFlag]
 	Drain     Drain
 }

@@ -3,7 +3,6 @@ package transport
 import (
 	"syscall"
 
-	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -26,16 +25,6 @@ type Received struct {
 	EOF    bool      // the socket has no more
 	End    state.End // how the input has ended, if it has
 	Err    *Error
-}
-
-// Read reads about size bytes, once, and adds the input that they hold to *in.
-func (t *Transport) Read(buffers *buffer.Pool, in **buffer.Buffer, size int, mode ReadMode) Received {
-	if l := t.tls(); l != nil {
-		return l.read(t, in, size, mode)
-	}
-	r := t.ReadRaw(reserve(buffers, in, size), mode)
-	(*in).Extend(r.Wire)
-	return r
 }
 
 // ReadRaw reads once into p, past any TLS.

@@ -120,11 +120,13 @@ func (l *tlsLayer) recordSize() int {
 	return recordHeader + size
 }
 
-func (l *tlsLayer) read(t *Transport, in **buffer.Buffer, size int, mode ReadMode) (r Received) {
+// ReadRecords reads about size bytes under TLS, once, and adds the input that they hold to *in.
+func (t *Transport) ReadRecords(in **buffer.Buffer, size int, mode ReadMode) (r Received) {
+	l := t.tls()
 	if l.established && l.recordSize() > 0 {
 		r.More = true // These records came with the handshake.
 	} else {
-		r = t.ReadRaw(reserve(l.buffers, &l.raw, size), mode)
+		r = t.ReadRaw(l.buffers.Room(&l.raw, size), mode)
 		l.raw.Extend(r.Wire)
 	}
 	r.Added = false

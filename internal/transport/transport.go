@@ -21,7 +21,6 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/selector"
@@ -157,12 +156,3 @@ func (t *Transport) Control(f func(fd uintptr)) (func() error, error) {
 }
 
 var errNoSocket = errors.Join(errors.New("the connection does not show a socket"), errors.ErrUnsupported)
-
-// reserve makes room in *b for a read of about size bytes, and returns that room.
-func reserve(buffers *buffer.Pool, b **buffer.Buffer, size int) []byte {
-	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
-		*b = buffers.Reserve(*b, need)
-	}
-	room := (*b).Spare()
-	return room[:min(len(room), state.MaxRead)]
-}

@@ -15,7 +15,7 @@ type Sent struct {
 	Err     *Error
 }
 
-// Direct reports whether output may go to the socket as it is, with WriteRaw.
+// Direct reports whether bytes pass the socket as they are, so that ReadRaw and WriteRaw serve.
 func (t *Transport) Direct() bool { return t.tls() == nil }
 
 // WriteRaw offers pieces to the socket once, past any TLS.
