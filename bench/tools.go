@@ -20,6 +20,8 @@ import (
 // tools are the outside programs: how each tells its version, and where to get it.
 var tools = map[string]struct{ versionFlag, source string }{
 	"wrk":             {"--version", "apt install wrk"},
+	"h2load":          {"--version", "apt install nghttp2-client"},
+	"nghttpd":         {"--version", "apt install nghttp2-server, which puts it in /usr/sbin"},
 	"tcpkali":         {"--version", "build it from https://github.com/satori-com/tcpkali"},
 	"redis-benchmark": {"--version", "apt install redis-tools"},
 	"redis-server":    {"--version", "apt install redis-server"},

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"crypto/tls"
 	"math"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h2"
 )
 
-// A Handler answers requests, one at a time and in order for each connection. It may block.
-// The Response, the Request and every slice that they return are valid only until it returns.
+// A Handler answers requests, and may block. Those of one connection come one at a time and in order in HTTP/1, and
+// side by side in HTTP/2. The Response, the Request and every slice that they return are valid only until it returns.
 type Handler interface {
 	ServeHTTP1(w *Response, r *Request)
 }
@@ -24,12 +26,13 @@ func (f HandlerFunc) ServeHTTP1(w *Response, r *Request) { f(w, r) }
 
 // Config holds a server's limits. In every field zero means the default, and a negative value means no limit.
 type Config struct {
-	// MaxRequestLine bounds the request line with its line ending. Beyond it: 414. Default 8 KiB.
+	// MaxRequestLine bounds the request line with its line ending. Beyond it: 414. Default MaxHeaderBytes.
 	MaxRequestLine int
 	// MaxHeaderBytes bounds the request line and header together, and the trailer by itself.
-	// Beyond it: 431. Default 64 KiB.
+	// Beyond it: 431. Default 1 MiB and 4 KiB, as in net/http.
 	MaxHeaderBytes int
-	// MaxHeaderFields bounds the number of fields in a header or a trailer. Beyond it: 431. Default 256.
+	// MaxHeaderFields bounds the number of fields in a header or a trailer. Beyond it: 431.
+	// Default none but MaxHeaderBytes.
 	MaxHeaderFields int
 	// MaxBodyBytes bounds a request's body however it is read. Beyond it: 413.
 	// Default none, since a streamed body costs no memory.
@@ -48,8 +51,14 @@ type Config struct {
 	// IdleTimeout bounds the silence between requests. Default 2 minutes.
 	IdleTimeout time.Duration
 
-	// TLS, if set, makes the server speak HTTPS. It is copied, and "h2" is left out of the copy's NextProtos.
+	// TLS, if set, makes the server speak HTTPS. It is copied, and the copy's NextProtos follow Protocols.
 	TLS *tls.Config
+	// Protocols says which versions are served. Nil means all: HTTP/1, HTTP/2 by ALPN, and HTTP/2 in the clear for a
+	// client that starts with its preface.
+	Protocols *http.Protocols
+	// HTTP2, if set, changes the limits of HTTP/2. The defaults are 250 streams, frames of 16 KiB, and 1 MiB of unread
+	// body for each stream. Its WriteByteTimeout is another name for WriteTimeout.
+	HTTP2 *http.HTTP2Config
 }
 
 // Protocol returns a protocol that serves h with the default limits.
@@ -60,32 +69,90 @@ func (cfg Config) Protocol(h Handler) endpoint.Protocol {
 	if h == nil {
 		panic("http1: nil Handler")
 	}
-	s := &server{Config: cfg.withDefaults(), handler: h}
+	return newServer(cfg, h).protocol()
+}
+
+func newServer(cfg Config, h Handler) *server {
+	cfg = cfg.withDefaults()
+	return &server{Config: cfg, handler: h, h2: &h2.Server{Config: cfg.streamLimits()}}
+}
+
+// notTLS answers a client that speaks plain HTTP to a TLS port.
+const notTLS = "HTTP/1.0 400 Bad Request\r\n" + plainType + "\r\nClient sent an HTTP request to an HTTPS server.\n"
+
+func (srv *server) protocol() endpoint.Protocol {
 	return endpoint.Protocol{
-		Open:         s.open,
-		TLS:          withoutHTTP2(cfg.TLS),
-		IdleTimeout:  s.firstByteTimeout(),
-		FrameTimeout: s.StallTimeout,
-		WriteTimeout: s.WriteTimeout,
+		Open:             srv.open,
+		TLS:              offerProtocols(srv.TLS, *srv.Protocols),
+		NotTLSReply:      []byte(notTLS),
+		IdleTimeout:      srv.firstByteTimeout(),
+		FrameTimeout:     srv.StallTimeout,
+		WriteTimeout:     srv.WriteTimeout,
+		HandshakeTimeout: srv.handshakeTimeout,
+		GoLimit:          2*srv.h2.MaxStreams + 1, // so that frames are read however many handlers run
 	}
 }
 
 func (cfg Config) withDefaults() Config {
-	cfg.MaxHeaderBytes = min(limit(cfg.MaxHeaderBytes, 64<<10, math.MaxInt32), math.MaxInt32)
-	cfg.MaxRequestLine = min(limit(cfg.MaxRequestLine, 8<<10, math.MaxInt32), cfg.MaxHeaderBytes)
-	cfg.MaxHeaderFields = limit(cfg.MaxHeaderFields, 256, math.MaxInt)
+	cfg.MaxHeaderBytes = min(limit(cfg.MaxHeaderBytes, http.DefaultMaxHeaderBytes+headerSlack, math.MaxInt32), math.MaxInt32)
+	cfg.MaxRequestLine = min(limit(cfg.MaxRequestLine, math.MaxInt32, math.MaxInt32), cfg.MaxHeaderBytes)
+	cfg.MaxHeaderFields = limit(cfg.MaxHeaderFields, math.MaxInt, math.MaxInt)
 	cfg.MaxBodyBytes = limit(cfg.MaxBodyBytes, math.MaxInt64, math.MaxInt64)
 	cfg.MaxBufferedBody = limit(cfg.MaxBufferedBody, 4<<20, math.MaxInt)
 	cfg.HeaderTimeout = cmp.Or(cfg.HeaderTimeout, 20*time.Second)
+	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 2*time.Minute)
+	cfg.HTTP2 = new(*cmp.Or(cfg.HTTP2, new(http.HTTP2Config)))
+	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, cfg.HTTP2.WriteByteTimeout, 30*time.Second)
+
+	var protocols http.Protocols
+	if cfg.Protocols != nil {
+		protocols = *cfg.Protocols
+	} else {
+		protocols.SetHTTP1(true)
+		protocols.SetHTTP2(true)
+		protocols.SetUnencryptedHTTP2(true)
+	}
+	cfg.Protocols = &protocols
 	return cfg
 }
+
+// headerSlack is what net/http allows beyond its MaxHeaderBytes.
+const headerSlack = 4 << 10
 
 func limit[T int | int64](set, standard, none T) T {
 	if set < 0 {
 		return none
 	}
 	return cmp.Or(set, standard)
+}
+
+// streamLimits gives a value that is out of range its default, as [http.HTTP2Config] says.
+func (cfg *Config) streamLimits() h2.Config {
+	within := func(set, least, most, standard int) int {
+		if set < least || set > most {
+			return standard
+		}
+		return set
+	}
+	set := cfg.HTTP2
+	return h2.Config{
+		MaxStreams:      within(set.MaxConcurrentStreams, 1, 1<<29, 250),
+		MaxHeaderBytes:  cfg.MaxHeaderBytes,
+		MaxHeaderFields: cfg.MaxHeaderFields,
+		MaxFrameSize:    within(set.MaxReadFrameSize, 16<<10, 1<<24-1, 16<<10),
+		HeaderTableSize: within(set.MaxDecoderHeaderTableSize, 1, 4<<20, 4<<10),
+		StreamBuffer:    within(set.MaxReceiveBufferPerStream, 1, math.MaxInt32, 1<<20),
+		ConnBuffer:      within(set.MaxReceiveBufferPerConnection, 1<<16-1, math.MaxInt32, math.MaxInt),
+		HeaderTimeout:   cfg.HeaderTimeout,
+		StallTimeout:    cfg.StallTimeout,
+		WriteTimeout:    cfg.WriteTimeout,
+		IdleTimeout:     cfg.IdleTimeout,
+		PingAfter:       set.SendPingTimeout,
+		PingTimeout:     cmp.Or(max(set.PingTimeout, 0), 15*time.Second),
+		AnyCipher:       set.PermitProhibitedCipherSuites,
+		CountError:      set.CountError,
+	}
 }
 
 // firstByteTimeout is the idle timeout of a connection that has yet to make a request.
@@ -96,22 +163,28 @@ func (cfg *Config) firstByteTimeout() time.Duration {
 	return cfg.IdleTimeout
 }
 
-// withoutHTTP2 keeps a configuration made for net/http from agreeing to a protocol that is not served here.
-func withoutHTTP2(cfg *tls.Config) *tls.Config {
+// offerProtocols returns a copy of cfg whose ALPN offers the versions that are served, and keeps any other names.
+func offerProtocols(cfg *tls.Config, served http.Protocols) *tls.Config {
 	if cfg == nil {
 		return nil
 	}
 	cfg = cfg.Clone()
-	cfg.NextProtos = slices.DeleteFunc(slices.Clone(cfg.NextProtos), func(p string) bool { return p == "h2" })
-	if !slices.Contains(cfg.NextProtos, "http/1.1") {
-		cfg.NextProtos = append(cfg.NextProtos, "http/1.1")
+	cfg.NextProtos = slices.Clone(cfg.NextProtos)
+	offer := func(name string, on bool) {
+		if !on {
+			cfg.NextProtos = slices.DeleteFunc(cfg.NextProtos, func(p string) bool { return p == name })
+		} else if !slices.Contains(cfg.NextProtos, name) {
+			cfg.NextProtos = append(cfg.NextProtos, name)
+		}
 	}
+	offer("h2", served.HTTP2())
+	offer("http/1.1", served.HTTP1())
 	// crypto/tls turns away a client that names only protocols missing here, and curl --http1.0 names this one.
-	cfg.NextProtos = append(cfg.NextProtos, "http/1.0")
+	offer("http/1.0", served.HTTP1())
 	if choose := cfg.GetConfigForClient; choose != nil {
 		cfg.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)
-			return withoutHTTP2(chosen), err
+			return offerProtocols(chosen, served), err
 		}
 	}
 	return cfg

@@ -1,43 +1,81 @@
 package http1
 
 import (
-	"context"
 	"io"
+	"io/fs"
 	"os"
 )
 
-// copyBuffer is larger than bufferSize, so that a full one goes to the socket without another copy.
-type copyBuffer [2 * bufferSize]byte
+const (
+	// A copy's buffer starts small and grows while reads fill it, so that one that mostly waits holds little.
+	minCopyBuffer, maxCopyBuffer = 2 * ownSize, 128 << 10
+	// From sendFileSize on, sendfile costs less than reading and writing.
+	sendFileSize = 32 << 10
+)
 
-// ReadFrom adds all of src to the body. A file behind an [io.LimitedReader], as [io.CopyN] passes it, goes through
-// sendfile if the response has a Content-Type and a Content-Length.
+// ReadFrom adds all of src to the body. What it has read is sent before it waits for more, which commits the response,
+// unless src is a regular file. A file behind an [io.LimitedReader], as [io.CopyN] passes it, goes through sendfile if
+// the response has a Content-Type and a Content-Length, and is in HTTP/1.
 func (w *Response) ReadFrom(src io.Reader) (int64, error) {
 	if part, ok := asFilePart(src); ok && w.canSendFile() {
 		return w.sendFile(part)
 	}
-	return w.session.srv.copy(w, src)
+	mayWait := !isRegularFile(src)
+	return copyPieces(w.x.account, src, func(piece []byte, more bool) (int, error) {
+		if more && mayWait {
+			return w.writeNow(piece)
+		}
+		return w.Write(piece)
+	})
 }
 
-// copy reads into a buffer that is not the Response's: src may use the Response, or wait until it is another request's.
-func (srv *server) copy(dst io.Writer, src io.Reader) (total int64, err error) {
-	buf, ok := srv.copyBuffers.Get().(*copyBuffer)
-	if !ok {
-		buf = new(copyBuffer)
+// writeNow is Write with nothing held back.
+func (w *Response) writeNow(p []byte) (int, error) {
+	if err := w.admit(int64(len(p))); err != nil {
+		return 0, err
 	}
-	defer srv.copyBuffers.Put(buf)
+	return w.writeThrough(p)
+}
+
+// copyPieces gives each piece of src to write, and tells it whether more may follow. It reads into a buffer that is not
+// the Response's: src may use the Response, or wait until that is another request's.
+func copyPieces(memory account, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
+	var buf buffer
+	defer buf.free(&memory)
+	limited, _ := src.(*io.LimitedReader)
+	size := minCopyBuffer
+	if limited != nil {
+		size = int(min(max(limited.N, minCopyBuffer), maxCopyBuffer))
+	}
 	for err == nil {
+		buf.reserve(&memory, size)
 		var n int
-		if n, err = src.Read(buf[:]); n > 0 {
-			written, writeErr := dst.Write(buf[:n])
+		if n, err = src.Read(buf.bytes[:size]); n > 0 {
+			written, writeErr := write(buf.bytes[:n], err == nil && (limited == nil || limited.N > 0))
 			if total += int64(written); writeErr != nil {
 				return total, writeErr
 			}
+		}
+		if n == size {
+			size = min(4*size, maxCopyBuffer)
 		}
 	}
 	if err == io.EOF {
 		return total, nil
 	}
 	return total, err
+}
+
+func isRegularFile(src io.Reader) bool {
+	if limited, ok := src.(*io.LimitedReader); ok {
+		src = limited.R
+	}
+	file, ok := src.(interface{ Stat() (fs.FileInfo, error) })
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
 }
 
 // A filePart is a stretch of a regular file that is worth a sendfile.
@@ -49,7 +87,7 @@ type filePart struct {
 
 func asFilePart(src io.Reader) (filePart, bool) {
 	limited, ok := src.(*io.LimitedReader)
-	if !ok || limited.N <= bufferSize {
+	if !ok || limited.N <= sendFileSize {
 		return filePart{}, false
 	}
 	file, ok := limited.R.(*os.File)
@@ -62,7 +100,9 @@ func asFilePart(src io.Reader) (filePart, bool) {
 	return filePart{limited, file, offset}, ok
 }
 
-func (w *Response) canSendFile() bool { return w.length >= 0 && w.hasType }
+func (w *Response) canSendFile() bool {
+	return w.x.stream == nil && w.length >= 0 && w.hasType && !w.chunked && !w.needsChunks()
+}
 
 func (w *Response) sendFile(part filePart) (int64, error) {
 	n := part.src.N
@@ -70,14 +110,12 @@ func (w *Response) sendFile(part filePart) (int64, error) {
 		return 0, err
 	}
 	if w.send(nil, false) == nil && !w.silent {
-		// The connection reads the file as the client takes it, and the handler may change it once this returns.
-		if w.err = w.conn.SendFile(part.file, part.offset, n); w.err == nil {
-			w.err = w.conn.Flush(context.Background())
-		}
+		w.writeFile(part)
 	}
 	if w.err != nil {
 		return 0, w.err
 	}
+	w.passed += n
 	part.src.N = 0
 	_, err := part.file.Seek(n, io.SeekCurrent)
 	return n, err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"runtime"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/reactor"
 )
 
 func plaintext(w *http1.Response, r *http1.Request) {
@@ -103,6 +105,82 @@ func TestIdleConnectionCostsLittleMoreThanABareOne(t *testing.T) {
 	native, std := cost(http1.Protocol(http1.HandlerFunc(plaintext))), cost(http1.Protocol(http1.Std(http.HandlerFunc(stdPlaintext))))
 	t.Logf("bytes over a bare connection: native %d, std %d", native-bare, std-bare)
 	assert.Less(t, max(native, std)-bare, int64(400))
+}
+
+func TestIdleHTTP2ConnectionHoldsNoGoroutineAndNoBuffer(t *testing.T) {
+	const conns = 200
+	s := serveStd(t, stdEcho)
+	visit := func() *net.TCPConn {
+		f := dialFrames(t, s)
+		f.request(1, false, "POST", "/", "cookie", strings.Repeat("c", 20_000)).data(1, true, make([]byte, 50_000)).answer(1, "200")
+		return f.sync().conn
+	}
+	visit()
+	before, goroutines := liveHeap(), runtime.NumGoroutine()
+	for range conns {
+		visit()
+	}
+	assert.Less(t, (liveHeap()-before)/conns, int64(4000), "the client's side included")
+	assert.Less(t, runtime.NumGoroutine()-goroutines, conns/10)
+}
+
+// Each request below stays unfinished, and holds a megabyte or so.
+func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
+	const ceiling = 16 << 20
+	megabyte := strings.Repeat("a", 1<<20)
+	handler := http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		if string(r.Path()) == "/wait" {
+			<-r.Context().Done()
+		}
+		echo(w, r)
+	})
+	for name, hold := range map[string]func(*testing.T, *endpointtest.Server){
+		"bodies": func(t *testing.T, s *endpointtest.Server) {
+			_, _ = io.WriteString(s.Dial(t), post+"Content-Length: 4000000\r\n\r\n"+megabyte)
+		},
+		"trailers": func(t *testing.T, s *endpointtest.Server) {
+			_, _ = io.WriteString(s.Dial(t), chunkPost+"0\r\nX: "+megabyte)
+		},
+		"fields": func(t *testing.T, s *endpointtest.Server) {
+			_, _ = io.WriteString(s.Dial(t), "GET /wait HTTP/1.0\n"+strings.Repeat("a:\n", 10_000)+"\n")
+		},
+		"unread streams": func(t *testing.T, s *endpointtest.Server) {
+			f := dialFrames(t, s)
+			f.together(func() {
+				for id := uint32(1); id < 8; id += 2 {
+					f.request(id, false, "POST", "/wait").data(id, false, []byte(megabyte[:256<<10]))
+				}
+			})
+		},
+		"headers of streams": func(t *testing.T, s *endpointtest.Server) {
+			f := dialFrames(t, s)
+			f.together(func() { f.request(1, true, "GET", "/wait", "x", megabyte) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, _ := start(t, reactor.Config{MaxBuffered: ceiling}, http1.Protocol(handler))
+			for range 40 {
+				hold(t, s)
+			}
+			eventually(t, func() bool { return s.Reactor.Stats().Closed[endpoint.ReasonMemory] > 0 })
+			assert.Equal(t, "/ab", dial(t, s).send(post+"Content-Length: 2\r\n\r\nab").reply().text)
+		})
+	}
+}
+
+func TestFinishedRequestsLeaveNothingCounted(t *testing.T) {
+	s := serve(t, echo)
+	eachVersion(t, func(t *testing.T, client *http.Client) {
+		req, err := http.NewRequest(http.MethodPost, "http://"+s.Addr, io.LimitReader(zeros{}, 3<<20))
+		require.NoError(t, err)
+		req.Header.Set("X", strings.Repeat("a", 100_000))
+		res, err := client.Do(req)
+		require.NoError(t, err)
+		defer res.Body.Close()
+		_, err = io.Copy(io.Discard, res.Body)
+		require.NoError(t, err)
+		eventually(t, func() bool { return s.Reactor.Stats().Buffered == 0 })
+	})
 }
 
 func TestLargeBodiesStreamInLittleMemory(t *testing.T) {

@@ -1,13 +1,14 @@
-// Package http1 serves HTTP/1.0 and HTTP/1.1 on wharf's reactor. It does not speak HTTP/2.
+// Package http1 serves HTTP on wharf's reactor: HTTP/1.0, HTTP/1.1 and, despite its name, HTTP/2. One handler serves
+// every version, on one port.
 //
-// One parser and one response writer have two faces. A [Handler] sees the request where it lies in the read buffer,
-// and costs no allocation:
+// A request and its response have two faces. A [Handler] sees the request where it lies, and in HTTP/1 costs no
+// allocation:
 //
 //	reactor.Run(ctx, ":8080", http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 //		w.WriteString("Hello, World!")
 //	})))
 //
-// [Std] runs any [net/http.Handler] unchanged:
+// [Std] runs any [net/http.Handler] unchanged, and [NewServer] a whole [net/http.Server]:
 //
 //	reactor.Run(ctx, ":8080", http1.Protocol(http1.Std(mux)))
 //

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 
 	"github.com/wharf/wharf/endpoint"
 )
 
-// An Error is a fault in a request. The server answers with its Status and Reason, and closes the connection.
+// An Error is a fault in a request. The server answers with its Status and Reason, and in HTTP/1 closes the connection.
 // A handler meets one when it reads a body that is malformed, cut short, stalled or too large, and need only return.
 type Error struct {
 	Status int
@@ -26,10 +27,14 @@ func (e *Error) Unwrap() error { return e.cause }
 
 var (
 	errCommitted    = errors.New("http1: cannot upgrade after the response has begun")
-	errNoUpgrade    = errors.New("http1: cannot upgrade an HTTP/1.0 request")
+	errNoUpgrade    = errors.New("http1: only an HTTP/1.1 request can be upgraded")
 	errLongBody     = errors.New("http1: cannot upgrade with a long request body unread")
 	errHandlerEnded = errors.New("http1: response used after its handler returned")
 	errNoFraming    = errors.New("http1: Send on an HTTP connection; write to the Response")
+
+	errInvalidHost   = badRequest("invalid Host field")
+	errVersion       = &Error{Status: http.StatusHTTPVersionNotSupported, Reason: "that version is not served on this connection"}
+	errHandlerFailed = &Error{Status: http.StatusInternalServerError, Reason: "the handler failed"}
 )
 
 func badRequest(reason string) error {
@@ -48,13 +53,35 @@ func bodyTooLarge(limit int64) error {
 	}
 }
 
+func tooSlow(reason string, cause error) *Error {
+	return &Error{Status: http.StatusRequestTimeout, Reason: reason, cause: cause}
+}
+
 // blame turns a failure to read the rest of a request into an Error, if it was the client's doing.
 func blame(err error) error {
+	if _, ok := errors.AsType[*Error](err); ok {
+		return err
+	}
 	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, endpoint.ErrTruncated), errors.Is(err, endpoint.ErrTLS):
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, endpoint.ErrTruncated), errors.Is(err, endpoint.ErrTLS):
 		return &Error{Status: http.StatusBadRequest, Reason: "the request was cut short", cause: io.ErrUnexpectedEOF}
 	case errors.Is(err, endpoint.ErrFrameTimeout):
-		return &Error{Status: http.StatusRequestTimeout, Reason: "the request stalled", cause: err}
+		return tooSlow("the request stalled", err)
 	}
 	return err
+}
+
+// isClientsFault tells a bad or late request from a lost connection, and from a read that the server has called off.
+func isClientsFault(err error) bool {
+	_, ok := errors.AsType[*Error](err)
+	return ok || errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// closeFor closes a connection for a fault of its client's, which is then counted and logged as what it is.
+func closeFor(c *endpoint.Conn, cause error) {
+	reason := endpoint.ReasonBadInput
+	if errors.Is(cause, os.ErrDeadlineExceeded) {
+		reason = endpoint.ReasonTimeout
+	}
+	c.CloseWithCause(reason, cause)
 }

@@ -1,6 +1,7 @@
 package http1_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -45,6 +46,31 @@ func ExampleStd() {
 	// Output:
 	// 200 OK
 	// note 1
+}
+
+func ExampleNewServer() {
+	mux := http.NewServeMux()
+	srv := http1.NewServer(&http.Server{Addr: "127.0.0.1:0", Handler: mux, ReadHeaderTimeout: 5 * time.Second})
+
+	time.AfterFunc(10*time.Millisecond, func() { _ = srv.Shutdown(context.Background()) })
+	fmt.Println(srv.ListenAndServe())
+	// Output: http: Server closed
+}
+
+func ExampleShutdownStarted() {
+	news := make(chan string)
+	http.NewServeMux().HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
+		for http.NewResponseController(w).Flush() == nil {
+			select {
+			case text := <-news:
+				fmt.Fprintf(w, "data: %s\n\n", text)
+			case <-r.Context().Done():
+				return
+			case <-http1.ShutdownStarted(r.Context()):
+				return
+			}
+		}
+	})
 }
 
 func ExampleConfig() {

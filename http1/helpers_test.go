@@ -6,14 +6,19 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/reactor"
 )
 
 func TestMain(m *testing.M) {
@@ -149,6 +154,45 @@ func receive[T any](t testing.TB, ch <-chan T) T {
 func eventually(t testing.TB, condition func() bool) {
 	t.Helper()
 	require.Eventually(t, condition, 20*time.Second, time.Millisecond)
+}
+
+// start serves p on a reactor with those settings, and returns what that logs.
+func start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) (*endpointtest.Server, *logBuffer) {
+	t.Helper()
+	logged := new(logBuffer)
+	cfg.Logger = slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	r, err := reactor.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = r.Close() })
+	connector, err := r.Listen("tcp", "127.0.0.1:0", p)
+	require.NoError(t, err)
+	return &endpointtest.Server{Addr: connector.Addr().String(), Reactor: r}, logged
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// closedAs waits until one connection has closed for that reason, and the log has the text.
+func closedAs(t testing.TB, s *endpointtest.Server, logged *logBuffer, reason endpoint.Reason, text string) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.EqualValues(t, 1, s.Reactor.Stats().Closed[reason], s.Reactor.Stats().Closed)
+		assert.Contains(t, logged.String(), text)
+	}, 20*time.Second, time.Millisecond)
 }
 
 // zeros is an endless body.

@@ -145,17 +145,9 @@ func certified(t *testing.T) (server, client *tls.Config) {
 	return &tls.Config{Certificates: donor.TLS.Certificates, NextProtos: client.NextProtos}, client
 }
 
-func TestConfigChosenPerClientDoesNotAgreeOnHTTP2(t *testing.T) {
-	server, client := certified(t)
-	chooser := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return server, nil }}
-	s := endpointtest.Start(t, http1.Config{TLS: chooser}.Protocol(http1.HandlerFunc(echo)))
-	conn := tls.Client(s.Dial(t), client)
-	require.NoError(t, conn.Handshake())
-	assert.Equal(t, "http/1.1", conn.ConnectionState().NegotiatedProtocol)
-}
-
 func TestBodyCutShortUnderTLSGets400(t *testing.T) {
 	server, client := certified(t)
+	client.NextProtos = nil
 	s := endpointtest.Start(t, http1.Config{TLS: server}.Protocol(http1.HandlerFunc(echo)))
 	for _, halfARecord := range []string{"", "\x17\x03\x03\x00\x20abc"} {
 		raw := s.Dial(t).(*net.TCPConn)
@@ -171,18 +163,14 @@ func TestBodyCutShortUnderTLSGets400(t *testing.T) {
 
 // serveOnOneWorker returns a server whose only worker is held that long by a request for /slow, and says when it is.
 func serveOnOneWorker(t *testing.T, cfg http1.Config, hold time.Duration) (*endpointtest.Server, <-chan struct{}) {
-	r, err := reactor.New(reactor.Config{SelectSets: 1, Pool: pool.Fixed(1)})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = r.Close() })
 	entered := make(chan struct{})
-	connector, err := r.Listen("tcp", "127.0.0.1:0", cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
+	s, _ := start(t, reactor.Config{SelectSets: 1, Pool: pool.Fixed(1)}, cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/slow" {
 			close(entered)
 			time.Sleep(hold)
 		}
 	})))
-	require.NoError(t, err)
-	return &endpointtest.Server{Addr: connector.Addr().String(), Reactor: r}, entered
+	return s, entered
 }
 
 func TestHeaderThatCameInTimeIsServedHoweverLateItsWorker(t *testing.T) {

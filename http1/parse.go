@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"net/http"
 	"net/url"
-	"slices"
+
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 // worthParsing reports whether the bytes after buf[:scanned] end an unfinished head or take it to a limit.
@@ -16,7 +17,7 @@ func worthParsing(buf []byte, scanned int, cfg *Config) bool {
 }
 
 // parse fills r from the request at the start of buf. It returns the length of the head, together with the body
-// if all of that is there, or 0 if the head is unfinished. It leaves buf unchanged.
+// if all of that is there, or 0 if the head is unfinished. It changes buf only to join folded lines.
 func (r *Request) parse(buf []byte, cfg *Config) (int, error) {
 	head := buf[:min(len(buf), cfg.MaxHeaderBytes)]
 	n, err := r.parseLine(head, cfg.MaxRequestLine)
@@ -41,22 +42,22 @@ func (r *Request) parse(buf []byte, cfg *Config) (int, error) {
 
 func (r *Request) parseLine(buf []byte, limit int) (int, error) {
 	buf = buf[:min(len(buf), limit)]
-	space := skip(buf, 0, tokenByte)
+	space := syntax.Skip(buf, 0, syntax.Token)
 	if space < len(buf) && (space == 0 || buf[space] != ' ') {
 		return 0, badRequest("the request line does not start with a method and a space")
 	}
 	r.method = buf[:space:space]
 
 	start := min(space+1, len(buf))
-	plain := skip(buf, start, plainByte)
+	plain := syntax.Skip(buf, start, syntax.Plain)
 	const usualEnd = " HTTP/1.1\r\n"
 	if rest := buf[plain:]; len(rest) >= len(usualEnd) && string(rest[:len(usualEnd)]) == usualEnd && buf[start] == '/' {
 		target := buf[start:plain:plain]
-		r.target, r.path, r.plainPath, r.minor = target, target, true, 1
+		r.target, r.path, r.plainPath, r.major, r.minor = target, target, true, 1, 1
 		return plain + len(usualEnd), nil
 	}
 
-	end := skip(buf, plain, targetByte)
+	end := syntax.Skip(buf, plain, syntax.Target)
 	const versionLen = len(" HTTP/1.1")
 	const malformed = "malformed request line"
 	if len(buf) < end+versionLen && bytes.IndexByte(buf[end:], '\n') >= 0 {
@@ -71,14 +72,14 @@ func (r *Request) parseLine(buf []byte, limit int) (int, error) {
 	}
 
 	version := buf[end : end+versionLen]
-	if string(version[:6]) != " HTTP/" || !isDigit(version[6]) || version[7] != '.' || !isDigit(version[8]) {
+	if string(version[:6]) != " HTTP/" || !syntax.IsDigit(version[6]) || version[7] != '.' || !syntax.IsDigit(version[8]) {
 		return 0, badRequest(malformed)
 	}
-	if version[6] != '1' {
-		return 0, &Error{Status: http.StatusHTTPVersionNotSupported, Reason: "only HTTP/1.0 and HTTP/1.1 are served"}
-	}
-	r.minor = version[8] - '0'
+	r.major, r.minor = version[6]-'0', version[8]-'0'
 	r.target = buf[start:end:end]
+	if r.major != 1 && string(buf[:next]) != prefaceLine {
+		return 0, errVersion
+	}
 	if err := r.parseTarget(plain - start); err != nil {
 		return 0, err
 	}
@@ -93,7 +94,7 @@ func (r *Request) parseTarget(plain int) error {
 		return badRequest("empty request target")
 	case string(r.method) == http.MethodConnect && target[0] != '/':
 		return r.parseAuthority()
-	case string(target) == "*" && string(r.method) == http.MethodOptions:
+	case string(target) == "*":
 		r.path = target
 		return nil
 	case target[0] != '/':
@@ -117,10 +118,10 @@ func (r *Request) decodePath() error {
 	for i := 0; i < len(r.path); i++ {
 		c := r.path[i]
 		if c == '%' {
-			if i+2 >= len(r.path) || unhex(r.path[i+1])|unhex(r.path[i+2]) < 0 {
+			if i+2 >= len(r.path) || syntax.Unhex(r.path[i+1])|syntax.Unhex(r.path[i+2]) < 0 {
 				return badRequest("invalid percent-encoding in the path")
 			}
-			c = byte(unhex(r.path[i+1])<<4 | unhex(r.path[i+2]))
+			c = byte(syntax.Unhex(r.path[i+1])<<4 | syntax.Unhex(r.path[i+2]))
 			i += 2
 		}
 		decoded = append(decoded, c)
@@ -133,10 +134,10 @@ func (r *Request) decodePath() error {
 // so net/url reads them, at the price of a few allocations.
 func (r *Request) parseAbsolute() error {
 	u, err := url.ParseRequestURI(string(r.target))
-	if err != nil || u.Hostname() == "" || u.User != nil || !consistsOf(u.Host, hostByte) {
+	if err != nil {
 		return badRequest("invalid request target")
 	}
-	r.url, r.host, r.path, r.query = u, []byte(u.Host), []byte(u.Path), []byte(u.RawQuery)
+	r.setURL(u)
 	if u.Path == "" {
 		r.path = append(r.path, '/')
 	}
@@ -145,49 +146,58 @@ func (r *Request) parseAbsolute() error {
 
 func (r *Request) parseAuthority() error {
 	u, err := url.ParseRequestURI("http://" + string(r.target))
-	if err != nil || u.Host != string(r.target) || u.Hostname() == "" || u.Port() == "" || !consistsOf(u.Host, hostByte) {
-		return badRequest("the target of CONNECT is not a host and a port")
+	if err != nil {
+		return badRequest("the target of CONNECT is not a host")
 	}
 	u.Scheme = ""
-	r.url, r.host = u, r.target
+	r.setURL(u)
 	return nil
+}
+
+func (r *Request) setURL(u *url.URL) {
+	r.url, r.path, r.query = u, []byte(u.Path), []byte(u.RawQuery)
+	if u.Host != "" {
+		r.host = []byte(u.Host)
+	}
 }
 
 // interpret reads the fields that govern the exchange itself, by RFC 9112 sections 3.2, 6 and 9.3.
 func (r *Request) interpret() error {
 	var hosts, lengths, codings int
 	var host, coding []byte
-	var keepAlive, framingTrailer bool
+	var length []byte
+	var keepAlive, framingTrailer, lengthsDiffer bool
 	h := &r.header
 	for _, s := range h.spans {
 		switch name := h.name(s); len(name) {
 		case len("Host"):
-			if equalFold(name, "Host") {
+			if syntax.EqualFold(name, "Host") {
 				hosts, host = hosts+1, h.value(s)
 			}
 		case len("Content-Length"):
-			if equalFold(name, "Content-Length") {
-				lengths, r.length = lengths+1, parseLength(h.value(s))
+			if syntax.EqualFold(name, "Content-Length") {
+				lengthsDiffer = lengthsDiffer || lengths > 0 && !bytes.Equal(length, h.value(s))
+				lengths, length, r.length = lengths+1, h.value(s), syntax.ParseLength(h.value(s))
 			}
 		case len("Transfer-Encoding"):
-			if equalFold(name, "Transfer-Encoding") {
+			if syntax.EqualFold(name, "Transfer-Encoding") {
 				codings, coding = codings+1, h.value(s)
 			}
 		case len("Connection"):
-			if equalFold(name, "Connection") {
-				r.close = r.close || hasItem(h.value(s), "close")
-				keepAlive = keepAlive || r.minor == 0 && hasItem(h.value(s), "keep-alive")
+			if syntax.EqualFold(name, "Connection") {
+				r.close = r.close || syntax.HasItem(h.value(s), "close")
+				keepAlive = keepAlive || r.minor == 0 && syntax.HasItem(h.value(s), "keep-alive")
 			}
 		case len("Expect"):
-			if r.minor > 0 && equalFold(name, "Expect") && s.end > s.value {
-				if r.expects = equalFold(h.value(s), "100-continue"); !r.expects {
+			if r.minor > 0 && syntax.EqualFold(name, "Expect") && s.end > s.value {
+				if r.expects = r.expects || syntax.HasItem(h.value(s), "100-continue"); !r.expects {
 					return &Error{Status: http.StatusExpectationFailed, Reason: "only 100-continue can be expected"}
 				}
 			}
 		case len("Trailer"):
-			if list := h.value(s); equalFold(name, "Trailer") {
-				framingTrailer = framingTrailer || hasItem(list, "Content-Length") ||
-					hasItem(list, "Transfer-Encoding") || hasItem(list, "Trailer")
+			if list := h.value(s); syntax.EqualFold(name, "Trailer") {
+				framingTrailer = framingTrailer || syntax.HasItem(list, "Content-Length") ||
+					syntax.HasItem(list, "Transfer-Encoding") || syntax.HasItem(list, "Trailer")
 			}
 		}
 	}
@@ -195,12 +205,12 @@ func (r *Request) interpret() error {
 	switch {
 	case hosts > 1:
 		return badRequest("more than one Host field")
-	case hosts == 0 && r.minor > 0:
+	case hosts == 0 && r.minor > 0 && string(r.method) != http.MethodConnect:
 		return badRequest("no Host field")
-	case !validHost(host):
-		return badRequest("invalid Host field")
-	case lengths > 1:
-		return badRequest("more than one Content-Length field")
+	case !syntax.ConsistsOf(host, syntax.Host):
+		return errInvalidHost
+	case lengthsDiffer:
+		return badRequest("Content-Length fields that differ")
 	case r.length < 0:
 		return badRequest("invalid Content-Length")
 	case codings == 0:
@@ -210,14 +220,14 @@ func (r *Request) interpret() error {
 		return badRequest("both Content-Length and Transfer-Encoding")
 	case r.minor == 0:
 		return badRequest("Transfer-Encoding in an HTTP/1.0 request")
-	case !equalFold(coding, "chunked"):
+	case !syntax.EqualFold(coding, "chunked"):
 		return refuseCodings(coding)
 	case framingTrailer:
 		return badRequest("the Trailer field names a framing field")
 	default:
 		r.length = -1
 	}
-	if r.url == nil {
+	if r.host == nil {
 		r.host = host
 	}
 	r.close = r.close || r.minor == 0 && !keepAlive
@@ -225,23 +235,11 @@ func (r *Request) interpret() error {
 	return nil
 }
 
-// validHost accepts a name or a bracketed address, and then perhaps a port.
-func validHost(host []byte) bool {
-	name := host
-	if i := bytes.LastIndexByte(host, ':'); i >= 0 && !slices.ContainsFunc(host[i+1:], func(c byte) bool { return !isDigit(c) }) {
-		name = host[:i]
-	}
-	if n := len(name); n > 2 && name[0] == '[' && name[n-1] == ']' {
-		return consistsOf(name, hostByte) && !bytes.ContainsAny(name[1:n-1], "[]")
-	}
-	return consistsOf(name, nameByte)
-}
-
 // refuseCodings tells a body whose end cannot be found from one that is well framed but cannot be decoded here.
 func refuseCodings(list []byte) error {
-	item, rest := nextItem(list)
-	for len(item) > 0 && len(rest) > 0 && !equalFold(item, "chunked") {
-		if item, rest = nextItem(rest); len(rest) == 0 && equalFold(item, "chunked") {
+	item, rest := syntax.NextItem(list)
+	for len(item) > 0 && len(rest) > 0 && !syntax.EqualFold(item, "chunked") {
+		if item, rest = syntax.NextItem(rest); len(rest) == 0 && syntax.EqualFold(item, "chunked") {
 			return &Error{Status: http.StatusNotImplemented, Reason: "chunked is the only transfer coding served"}
 		}
 	}

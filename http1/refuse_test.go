@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/pool"
@@ -32,7 +33,11 @@ var badHeads = map[string]struct {
 	"space before the colon": {post + "Content-Length : 1\r\n\r\na", 400},
 	"no colon":               {post + "Content-Length\r\n\r\n", 400},
 	"no name":                {post + ": a\r\n\r\n", 400},
-	"folded line":            {post + "X: a\r\n b\r\n\r\n", 400},
+	"folded length":          {post + "Content-Length: 1\r\n 0\r\n\r\n", 400},
+	"length in a fold":       {post + "X: a\r\n Content-Length : 1\r\n\r\n", 400},
+	"fold of blanks alone":   {post + "X: a\r\n \r\nY: b\r\n\r\n", 400},
+	"fold of nothing":        {"GET / HTTP/1.1\r\n X: a\r\nHost: a\r\n\r\n", 400},
+	"version 2 as text":      {"GET / HTTP/2.0\r\nHost: a\r\n\r\n", 505},
 	"lone CR":                {post + "X: a\rContent-Length: 1\r\n\r\n", 400},
 	"NUL in a value":         {post + "X: a\x00b\r\n\r\n", 400},
 	"chunked twice":          {post + "Transfer-Encoding: chunked, chunked\r\n\r\n", 400},
@@ -45,24 +50,17 @@ var badHeads = map[string]struct {
 	"unknown expectation":    {post + "Expect: more\r\n\r\n", 417},
 	"no host":                {"GET / HTTP/1.1\r\n\r\n", 400},
 	"two hosts":              {post + "Host: b\r\n\r\n", 400},
-	"host with two ports":    {"GET / HTTP/1.1\r\nHost: a:1:2\r\n\r\n", 400},
-	"host with a bracket":    {"GET / HTTP/1.1\r\nHost: a]\r\n\r\n", 400},
 	"invalid host":           {"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n", 400},
 	"no version":             {"GET /\r\n\r\n", 400},
 	"no target":              {"GET  HTTP/1.1\r\nHost: a\r\n\r\n", 400},
 	"space in the target":    {getPath("/a b"), 400},
 	"relative target":        {getPath("a"), 400},
-	"star without OPTIONS":   {getPath("*"), 400},
 	"broken escape":          {getPath("/%zz"), 400},
-	"user in the target":     {getPath("http://u@a/"), 400},
-	"CONNECT without a port": {"CONNECT a HTTP/1.1\r\nHost: a\r\n\r\n", 400},
 	"lower-case version":     {"GET / http/1.1\r\nHost: a\r\n\r\n", 400},
 	"TLS hello":              {"\x16\x03\x01\x02\x00", 400},
 	"endless blank lines":    {strings.Repeat("\r\n", 17), 400},
-	"HTTP/2 preface":         {"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505},
-	"long target":            {getPath("/" + strings.Repeat("a", 8<<10)), 414},
-	"long header":            {post + "X: " + strings.Repeat("a", 64<<10) + "\r\n\r\n", 431},
-	"many fields":            {post + strings.Repeat("X: a\r\n", 256) + "\r\n", 431},
+	"long target":            {getPath("/" + strings.Repeat("a", 1<<20+4<<10)), 414},
+	"long header":            {post + "X: " + strings.Repeat("a", 1<<20+4<<10) + "\r\n\r\n", 431},
 }
 
 func TestBadHeadIsRefusedAndNothingAfterItIsServed(t *testing.T) {
@@ -80,28 +78,37 @@ func TestBadHeadIsRefusedAndNothingAfterItIsServed(t *testing.T) {
 func TestBrokenChunkIsRefusedWhetherOrNotTheHandlerReadsIt(t *testing.T) {
 	test := func(t *testing.T, s *endpointtest.Server) {
 		for _, body := range []string{
-			"x\r\n", "\r\n", "-1\r\n", "0x1\r\na\r\n", " 1\r\na\r\n", "1 \r\na\r\n", "1\na\r\n", "1\ra\r\n", "1\r\na\n",
-			"1\r\nab\r\n", "1\r\nabc\r\n", "1;\r\na\r\n", "1;a=\"\r\n\"\r\n", "1;a\nb\r\na\r\n", "10000000000000001\r\na\r\n",
+			"x\r\n", "\r\n", "-1\r\n", "0x1\r\na\r\n", " 1\r\na\r\n", "1 1\r\na\r\n", "1\na\r\n", "1\ra\r\n", "1\r\na\n",
+			"1\r\nab\r\n", "1\r\nabc\r\n", "1;a=\"\r\n\"\r\n", "1;a\nb\r\na\r\n", "10000000000000001\r\na\r\n",
 			"ffffffffffffffff\r\n", "0\r\n\n", "0\r\nX : a\r\n\r\n", "0\r\n" + get,
 			"1;" + strings.Repeat("a", 4<<10) + "\r\na\r\n",
 			strings.Repeat("1;"+strings.Repeat("a", 1000)+"\r\na\r\n", 20),
 		} {
 			dial(t, s).send(chunkPost + body + "0\r\n\r\n" + get).last(400)
 		}
-		dial(t, s).send(chunkPost + "0\r\n" + strings.Repeat("X: a\r\n", 300) + "\r\n").last(431)
+		dial(t, s).send(chunkPost + "0\r\n" + strings.Repeat("X: a\r\n", 2000) + "\r\n").last(431)
 	}
-	eachFace(t, http1.Config{}, test)
-	test(t, serve(t, func(*http1.Response, *http1.Request) {}))
+	cfg := http1.Config{MaxHeaderBytes: 10_000}
+	eachFace(t, cfg, test)
+	test(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(*http1.Response, *http1.Request) {}))))
 }
 
-func TestRequestCutShortGets400(t *testing.T) {
-	eachFace(t, http1.Config{}, func(t *testing.T, s *endpointtest.Server) {
+func TestRequestCutShortGets400UnlessTheHandlerAnswers(t *testing.T) {
+	c := dial(t, serveStd(t, stdEcho)).send(post + "Content-Length: 5\r\n\r\nab")
+	require.NoError(t, c.CloseWrite())
+	assert.Equal(t, "unexpected EOF\n", c.last(500).text)
+
+	silent := serveStd(t, func(_ http.ResponseWriter, r *http.Request) {
+		_, err := io.ReadAll(r.Body)
+		assert.True(t, err == io.ErrUnexpectedEOF, "callers compare it with ==: %v", err) //nolint:errorlint // the point of the test
+	})
+	for _, s := range []*endpointtest.Server{serve(t, echo), silent} {
 		for _, request := range []string{post, post + "Content-Length: 5\r\n\r\nab", chunkPost + "1\r\na\r\n"} {
 			c := dial(t, s).send(request)
 			require.NoError(t, c.CloseWrite())
 			assert.Contains(t, c.last(400).text, "cut short")
 		}
-	})
+	}
 }
 
 func TestRefusalFollowsTheAnswersToEarlierRequests(t *testing.T) {
@@ -175,6 +182,41 @@ func TestStalledRequestGets408(t *testing.T) {
 	})
 }
 
+func TestFailuresAreCountedAndLoggedAsWhatTheyAre(t *testing.T) {
+	const short = 50 * time.Millisecond
+	handler := http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		switch string(r.Path()) {
+		case "/flood":
+			w.SetWriteDeadline(time.Now().Add(short))
+			_, _ = io.Copy(w, zeros{})
+		case "/hurry":
+			r.SetReadDeadline(time.Now())
+		}
+		echo(w, r)
+	})
+	for _, c := range []struct {
+		cfg          http1.Config
+		request, log string
+		reason       endpoint.Reason
+	}{
+		{http1.Config{}, "nonsense\r\n\r\n", "400 Bad Request", endpoint.ReasonBadInput},
+		{http1.Config{}, chunkPost + "x\r\n", "malformed chunk line", endpoint.ReasonBadInput},
+		{http1.Config{MaxBufferedBody: 1}, post + "Content-Length: 2\r\n\r\nab", "413", endpoint.ReasonBadInput},
+		{http1.Config{HeaderTimeout: 10 * short}, post, "the header took too long", endpoint.ReasonTimeout},
+		{http1.Config{StallTimeout: short}, post + "Content-Length: 2\r\n\r\na", "stalled", endpoint.ReasonTimeout},
+		{http1.Config{}, "PUT /hurry HTTP/1.0\r\nContent-Length: 2\r\n\r\na", "the body took too long", endpoint.ReasonTimeout},
+		{http1.Config{}, getPath("/flood"), "write deadline", endpoint.ReasonTimeout},
+	} {
+		s, logged := start(t, reactor.Config{}, c.cfg.Protocol(handler))
+		conn := dial(t, s).send(c.request)
+		if c.log != "write deadline" {
+			conn.rest()
+			conn.Close()
+		}
+		closedAs(t, s, logged, c.reason, c.log)
+	}
+}
+
 func TestIdleConnectionIsClosedWithoutAWord(t *testing.T) {
 	s := endpointtest.Start(t, http1.Config{IdleTimeout: 200 * time.Millisecond}.Protocol(http1.HandlerFunc(echo)))
 	c := dial(t, s)
@@ -183,13 +225,7 @@ func TestIdleConnectionIsClosedWithoutAWord(t *testing.T) {
 }
 
 func TestTricklingClientsDoNotStarveTheRest(t *testing.T) {
-	r, err := reactor.New(reactor.Config{Pool: pool.Config{Min: 1, Max: 2}})
-	require.NoError(t, err)
-	defer r.Close()
-	connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(http1.HandlerFunc(echo)))
-	require.NoError(t, err)
-	s := &endpointtest.Server{Addr: connector.Addr().String()}
-
+	s, _ := start(t, reactor.Config{Pool: pool.Config{Min: 1, Max: 2}}, http1.Protocol(http1.HandlerFunc(echo)))
 	var slow []*client
 	for range 20 {
 		dial(t, s).send(post)

@@ -1,35 +1,39 @@
 package http1
 
 import (
+	"context"
 	"iter"
 	"net/url"
+	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
-// A Request is a view of one request in the connection's read buffer. It and the slices that it returns are valid
-// until the handler returns: copy what must last longer.
+// A Request is a view of one request, which in HTTP/1 lies in the connection's read buffer. It and the slices that it
+// returns are valid until the handler returns: copy what must last longer.
 type Request struct {
 	requestState
 
 	// Kept from one request to the next for their memory.
 	header  fields
 	body    body
-	decoded []byte
+	decoded []byte // the path
+	text    []byte // an HTTP/2 request's head
 
-	response *Response
+	x *exchange
 }
 
 // requestState is the part of a Request that is zeroed for the next.
 type requestState struct {
 	method, target, path, query, host []byte
 
-	url       *url.URL // of a target in absolute or authority form
-	length    int64
-	minor     uint8
-	plainPath bool // the target is in origin form, and its path holds only plainBytes
-	close     bool // the client wants no further request on the connection
-	expects   bool // the client waits for 100 Continue before it sends the body
+	url          *url.URL // of a target in absolute or authority form
+	length       int64
+	major, minor uint8
+	plainPath    bool // the target is in origin form, and its path holds only syntax.Plain bytes
+	close        bool // the client wants no further request on the connection
+	expects      bool // the client waits for 100 Continue before it sends the body
 }
 
 // Method returns the method, such as GET.
@@ -47,7 +51,10 @@ func (r *Request) Query() []byte { return r.query }
 // Host returns the host, with any port, that the target names, or else the Host field.
 func (r *Request) Host() []byte { return r.host }
 
-// ProtoMinor returns 0 for HTTP/1.0 and 1 for HTTP/1.1.
+// ProtoMajor returns 1 for HTTP/1 and 2 for HTTP/2.
+func (r *Request) ProtoMajor() int { return int(r.major) }
+
+// ProtoMinor returns 1 for HTTP/1.1, and 0 for HTTP/1.0 and HTTP/2.
 func (r *Request) ProtoMinor() int { return int(r.minor) }
 
 // Header returns the value of the first field with that name, in any letter case, or nil if there is none.
@@ -57,7 +64,7 @@ func (r *Request) Header(name string) []byte { return r.header.first(name) }
 func (r *Request) Values(name string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for _, s := range r.header.spans {
-			if equalFold(r.header.name(s), name) && !yield(r.header.value(s)) {
+			if syntax.EqualFold(r.header.name(s), name) && !yield(r.header.value(s)) {
 				return
 			}
 		}
@@ -67,40 +74,55 @@ func (r *Request) Values(name string) iter.Seq[[]byte] {
 // Headers yields the name and value of every header field, in order.
 func (r *Request) Headers() iter.Seq2[[]byte, []byte] { return r.header.all() }
 
-// Trailer is like [Request.Header] for the fields that follow a chunked body, once that has been read to its end.
+// Trailer is like [Request.Header] for the fields that follow the body, once that has been read to its end.
 func (r *Request) Trailer(name string) []byte { return r.body.trailer.first(name) }
 
-// ContentLength returns the length of the body, or -1 if it is chunked.
+// ContentLength returns the length of the body, or -1 if the client has not declared it.
 func (r *Request) ContentLength() int64 { return r.length }
 
 // Body returns the whole of the body that [Request.Read] has not taken, and the same again if called twice.
 // It fails beyond [Config.MaxBufferedBody]. After an error the handler need only return: see [Error].
 func (r *Request) Body() ([]byte, error) {
+	if r.length == 0 && r.body.inline {
+		return nil, nil
+	}
 	if r.body.fitsInMemory() {
 		r.invite()
 	}
-	return r.body.readAll()
+	whole, err := r.body.readAll()
+	r.x.noteRead(true)
+	return whole, err
 }
 
 // Read streams the body. The client is held back while the handler does not read.
 // The first call sends 100 Continue if the client waits for it.
 func (r *Request) Read(p []byte) (int, error) {
 	r.invite()
-	return r.body.Read(p)
+	n, err := r.body.Read(p)
+	r.x.noteRead(false)
+	return n, err
 }
 
 func (r *Request) invite() {
 	if r.expects {
-		r.response.sendContinue()
+		r.x.res.sendContinue()
 	}
 }
 
-// Conn returns the connection, for its addresses, its TLS state and [endpoint.Conn.PeerDone].
-// Reading or writing it directly corrupts the exchange: see [Response.Upgrade].
-func (r *Request) Conn() *endpoint.Conn { return r.response.conn }
+// SetReadDeadline makes reads of the body fail from t on, in place of [Config.StallTimeout]. The zero time means never.
+func (r *Request) SetReadDeadline(t time.Time) { r.x.setReadDeadline(t) }
+
+// Context returns a context that ends when the client leaves or cancels the request, or the handler returns.
+// The first call allocates.
+func (r *Request) Context() context.Context { return r.x.context() }
+
+// Conn returns the connection, for its addresses, its TLS state and [endpoint.Conn.ShutdownStarted]. In HTTP/2 other
+// requests share it. Reading or writing it directly corrupts the exchange: see [Response.Upgrade].
+func (r *Request) Conn() *endpoint.Conn { return r.x.conn }
 
 func (r *Request) reset() {
 	r.requestState = requestState{}
-	r.header.buf = nil
+	r.header.reset()
 	r.body.reset()
+	r.decoded, r.text = recycle(r.decoded), recycle(r.text)
 }

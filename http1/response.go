@@ -1,70 +1,75 @@
 package http1
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
+	"strconv"
+	"time"
 
-	"golang.org/x/net/http/httpguts"
-
-	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h2"
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 const (
-	// bufferSize is the longest body that is held back, to leave with its head and its length in one write.
-	bufferSize = 32 << 10
+	// bufferSize is the longest body that a native handler's response holds back, to leave with its head and its
+	// length in one write. Up to here, a copy costs less than a second system call.
+	bufferSize = 64 << 10
+	// Beyond largeWrite, a piece is not copied if the framing is settled, since holding it back would gain nothing.
+	largeWrite = 32 << 10
 	// maxPiece bounds what the connection may have to copy from one write, however large the handler's slice.
 	maxPiece = 256 << 10
+	// An http.Handler's output is held back only as far as net/http holds it, in HTTP/1 and in HTTP/2. Handlers rely on
+	// that to reach the client without a Flush, and to add trailers late.
+	stdBufferSize, stdStreamBufferSize = 2 << 10, 4 << 10
 )
 
 // A Response answers one request. It is valid until the handler returns, and is for one goroutine at a time.
 //
-// The status, the header and up to 32 KiB of body are held until the handler returns, and leave in one write with a
-// Content-Length. More than that, or a Flush, commits the status and header: the body then streams, chunked unless
-// the handler has added a Content-Length, and Write waits while the client is behind.
+// The status, the header and up to 64 KiB of body are held until the handler returns, and leave in one write with a
+// Content-Length. More than that, or a Flush, commits the status and header: the body then streams, and Write waits
+// while the client is behind.
 type Response struct {
 	responseState
 
 	// Kept from one response to the next for their memory.
-	header, body, trailer []byte // added by the handler, and not yet sent
-	out                   []byte // one write's framing
-	names                 []string
+	header, trailer []byte // added by the handler and not yet sent, as lines of HTTP/1
+	body            buffer
+	out             []byte // one write's framing
+	names           []string
+	encoder         h2.Encoder
+	digits          [20]byte // for the encoder
 
-	req *Request
-	// continueMu orders 100 Continue against other heads, since the body may be read from another goroutine.
-	continueMu sync.Mutex
+	x *exchange
 }
 
 // responseState is the part of a Response that is zeroed for the next.
 type responseState struct {
-	session *session
-	conn    *endpoint.Conn
-	std     *stdWriter // the other face, if the handler is an http.Handler
+	headerState
 
-	status  int
-	length  int64 // as declared by the handler, or -1
-	written int64
-	err     error // lasting: no more can be written
-
-	hasDate, hasType, hasConnection bool
-	wantsChunks                     bool // trailers or the handler call for chunking, however short the body
+	passed int64 // bytes of body that have left the buffer, or gone past it
+	limit  int   // a write that leaves the buffer shorter than this needs no other check
+	err    error // lasting: no more can be written
 
 	committed bool // the head has been sent
-	chunked   bool
+	overrun   bool // the handler has tried to write more than it declared
 	silent    bool // the head is all that is sent
-	close     bool // the connection ends with this response
+	chunked   bool
+	close     bool // the HTTP/1 connection ends with this response
 	released  bool // upgraded or hijacked: the connection is no longer HTTP's
-
-	invited, uninvited bool // under continueMu: 100 Continue was sent; or now never will be
 }
 
 // clear forgets what the handler has set.
 func (w *Response) clear() {
-	w.status, w.length, w.written = http.StatusOK, -1, 0
-	w.hasDate, w.hasType, w.hasConnection, w.wantsChunks = false, false, false, false
-	w.header, w.body, w.trailer = w.header[:0], w.body[:0], w.trailer[:0]
+	w.headerState, w.limit, w.overrun = headerState{status: http.StatusOK, length: -1}, 0, false
+	w.header, w.trailer = w.header[:0], w.trailer[:0]
+	w.body.empty()
+}
+
+func (w *Response) reset() {
+	w.responseState = responseState{}
+	w.body.free(&w.x.account)
+	w.header, w.trailer, w.out = recycle(w.header), recycle(w.trailer), recycle(w.out)
 }
 
 // SetStatus sets the status, which is 200 otherwise. It has no effect once the response is committed.
@@ -73,111 +78,84 @@ func (w *Response) clear() {
 func (w *Response) SetStatus(code int) {
 	switch {
 	case code < 100 || code > 999:
-		panic(fmt.Sprintf("http1: invalid status code %d", code))
+		panic(fmt.Sprintf("invalid WriteHeader code %d", code)) // in net/http's words
 	case w.committed:
-	case isInterim(code):
+	case w.isInterim(code):
 		w.sendInterim(code)
 	default:
-		w.status = code
+		w.status, w.limit = code, 0
 	}
 }
 
-func isInterim(code int) bool { return code < 200 && code != http.StatusSwitchingProtocols }
-
-// AddHeader adds a field to the header, unless the response is committed. Text cannot break out of the field:
-// control characters in the value become spaces, and a field whose name is not a token is left out.
-//
-// Content-Length declares the body's length, and "Connection: close" ends the connection after the response.
-// The server supplies Date, the framing, and a Content-Type of plain text unless the handler adds one.
-func (w *Response) AddHeader(name, value string) {
-	if w.committed {
-		return
-	}
-	switch len(name) {
-	case len("Content-Type"):
-		w.hasType = w.hasType || equalFold(name, "Content-Type")
-	case len("Date"):
-		w.hasDate = w.hasDate || equalFold(name, "Date")
-	case len("Trailer"):
-		w.wantsChunks = w.wantsChunks || equalFold(name, "Trailer")
-	case len("Content-Length"):
-		if equalFold(name, "Content-Length") {
-			w.length = parseLength(trim(value))
-			return
-		}
-	case len("Transfer-Encoding"):
-		if equalFold(name, "Transfer-Encoding") {
-			w.wantsChunks = w.wantsChunks || equalFold(value, "chunked")
-			return
-		}
-	case len("Connection"):
-		if equalFold(name, "Connection") {
-			// Whether the connection persists is said once, when the head is sent.
-			if hasItem(value, "close") {
-				w.close = true
-				return
-			}
-			if equalFold(value, "keep-alive") {
-				return
-			}
-			w.hasConnection = true
-		}
-	}
-	w.header = appendField(w.header, name, value)
-}
-
-// AddTrailer adds a field to follow the body, under the rules of AddHeader; fields that must come before the body
-// are left out. Trailers need chunking, so they are lost on an HTTP/1.0 client or after a Content-Length.
-func (w *Response) AddTrailer(name, value string) {
-	if httpguts.ValidTrailerHeader(name) {
-		w.wantsChunks = true
-		w.trailer = appendField(w.trailer, name, value)
-	}
-}
-
-func appendField(dst []byte, name, value string) []byte {
-	if name == "" || !consistsOf(name, tokenByte) {
-		return dst
-	}
-	dst = append(append(dst, name...), ": "...)
-	start := len(dst)
-	dst = append(append(dst, value...), "\r\n"...)
-	for end := len(dst) - 2; ; dst[start] = ' ' {
-		if start = skipValue(dst, start); start >= end {
-			return dst
-		}
-	}
-}
-
-// admit counts n more bytes of body, or says why they cannot be sent.
-func (w *Response) admit(n int64) error {
-	switch {
-	case w.err != nil:
-		return w.err
-	case n > 0 && !allowsBody(w.status):
-		return http.ErrBodyNotAllowed
-	case w.length >= 0 && n > w.length-w.written:
-		return http.ErrContentLength
-	}
-	w.written += n
-	return nil
+func (w *Response) isInterim(code int) bool {
+	return code < 200 && (code != http.StatusSwitchingProtocols || w.x.stream != nil)
 }
 
 func allowsBody(status int) bool {
 	return status >= 200 && status != http.StatusNoContent && status != http.StatusNotModified
 }
 
+// written is how much body the handler has written.
+func (w *Response) written() int64 { return w.passed + int64(len(w.body.bytes)) }
+
+// admit says why n more bytes of body cannot be sent, if they cannot.
+func (w *Response) admit(n int64) error {
+	switch {
+	case w.err != nil || n == 0:
+		return w.err
+	case !allowsBody(w.status):
+		return http.ErrBodyNotAllowed
+	case w.overrun || w.length >= 0 && n > w.length-w.written():
+		w.overrun, w.limit = true, 0 // A later, shorter write would leave a hole in a body that looks whole.
+		return http.ErrContentLength
+	}
+	return nil
+}
+
 // Write adds to the body. In answer to HEAD the bytes are counted and not sent. It returns
 // [http.ErrBodyNotAllowed] if the status has no body, and [http.ErrContentLength] beyond a declared length.
 func (w *Response) Write(p []byte) (int, error) {
-	if err := w.admit(int64(len(p))); err != nil {
-		return 0, err
-	}
-	if len(w.body)+len(p) <= w.capacity() && len(p) <= bufferSize {
-		w.body = append(w.body, p...)
+	if len(w.body.bytes)+len(p) < w.limit {
+		w.body.bytes = append(w.body.bytes, p...)
 		return len(p), nil
 	}
-	sent := 0
+	return w.write(p)
+}
+
+// WriteString is like Write.
+func (w *Response) WriteString(s string) (int, error) { return w.Write(syntax.Bytes(s)) }
+
+func (w *Response) write(p []byte) (int, error) {
+	if err := w.admit(int64(len(p))); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	held, capacity := len(w.body.bytes), w.capacity()
+	if held+len(p) > capacity || len(p) > largeWrite && (w.committed || w.length >= 0) {
+		return w.writeThrough(p)
+	}
+	if len(p) > cap(w.body.bytes)-held {
+		w.body.reserve(&w.x.account, max(len(p), min(3*held, capacity-held)))
+	}
+	w.body.bytes = append(w.body.bytes, p...)
+	if w.limit = min(capacity, cap(w.body.bytes), held+largeWrite); w.length >= 0 {
+		w.limit = int(min(int64(w.limit), w.length-w.passed))
+	}
+	return len(p), nil
+}
+
+// capacity is how much body may be held back.
+func (w *Response) capacity() int {
+	switch {
+	case w.x.std == nil:
+		return bufferSize
+	case w.x.stream == nil:
+		return stdBufferSize
+	}
+	return stdStreamBufferSize
+}
+
+// writeThrough sends what is held back, and then p, which has been admitted.
+func (w *Response) writeThrough(p []byte) (sent int, err error) {
 	for piece := range slices.Chunk(p, maxPiece) {
 		if err := w.send(piece, false); err != nil {
 			return sent, err
@@ -187,79 +165,76 @@ func (w *Response) Write(p []byte) (int, error) {
 	return sent, nil
 }
 
-// capacity is how much body may be held back. A stream leaves in larger pieces, for fewer system calls.
-func (w *Response) capacity() int {
-	if w.committed {
-		return 2 * bufferSize
-	}
-	return bufferSize
-}
-
-// WriteString is like Write.
-func (w *Response) WriteString(s string) (int, error) {
-	if err := w.admit(int64(len(s))); err != nil {
-		return 0, err
-	}
-	rest := s
-	for room := w.capacity() - len(w.body); len(rest) > room; room = w.capacity() {
-		w.body = append(w.body, rest[:room]...)
-		if err := w.send(nil, false); err != nil {
-			return len(s) - len(rest), err
-		}
-		rest = rest[room:]
-	}
-	w.body = append(w.body, rest...)
-	return len(s), nil
-}
-
 // AvailableBuffer returns an empty slice to append to and pass straight to Write, as [bufio.Writer] does.
 // It lets a handler format a body without allocating.
 func (w *Response) AvailableBuffer() []byte {
-	w.body = slices.Grow(w.body, 512)
-	return w.body[len(w.body):]
+	w.body.reserve(&w.x.account, 512)
+	return w.body.bytes[len(w.body.bytes):]
 }
 
-// Flush commits the response, and waits until the kernel has taken all that has been written.
+// Flush commits the response, and sends all that has been written. It waits while the client is behind.
 func (w *Response) Flush() error {
-	if w.send(nil, false) == nil {
-		w.err = w.conn.Flush(context.Background())
+	if w.send(nil, false) == nil && w.x.stream == nil {
+		w.awaitKernel()
 	}
 	return w.err
 }
 
-// Upgrade sends 101 Switching Protocols with the fields added so far, and gives up the connection. Before the handler
-// returns, the caller must call SetCodec and SetHandler on it; bytes already buffered go to the new codec.
-// The connection is left with no idle timeout, and [Config.StallTimeout] stays its frame timeout.
-//
-// If Upgrade fails, the exchange is still HTTP's.
-func (w *Response) Upgrade() (*endpoint.Conn, error) {
-	switch {
-	case w.committed:
-		return nil, errCommitted
-	case w.req.minor == 0:
-		return nil, errNoUpgrade
+// SetWriteDeadline sets the time by which the response must have been sent, in place of [Config.WriteTimeout]. One that
+// misses it is broken off. The zero time means never. It may be called while another goroutine writes.
+func (w *Response) SetWriteDeadline(t time.Time) { w.x.setWriteDeadline(t) }
+
+// send writes the head if it is still due, the buffered body and then more, all in one call.
+func (w *Response) send(more []byte, last bool) error {
+	if w.err != nil {
+		return w.err
 	}
-	if w.std != nil {
-		w.std.body.stop()
+	first := !w.committed
+	if first {
+		w.commit(more, last)
 	}
-	// The body is part of the request, not of the new protocol.
-	w.req.invite()
-	if body := &w.req.body; !w.discardBody() {
-		if body.err == nil {
-			return nil, errLongBody
-		}
-		return nil, body.err
+	body := w.body.bytes
+	if w.passed += int64(len(body) + len(more)); w.silent {
+		body, more = nil, nil
 	}
-	w.status = http.StatusSwitchingProtocols
-	if err := w.send(nil, true); err != nil {
-		return nil, err
+	if w.x.stream != nil {
+		w.sendFrames(first, body, more, last)
+	} else {
+		w.sendText(first, body, more, last)
 	}
-	w.release()
-	w.session.upgraded = true
-	w.conn.SetIdleTimeout(0)
-	return w.conn, nil
+	w.limit = 0
+	w.body.free(&w.x.account)
+	return w.err
 }
 
-func (w *Response) release() {
-	w.committed, w.released, w.err = true, true, http.ErrHijacked
+// complete reports whether the body is as long as the head says.
+func (w *Response) complete() bool {
+	return w.length < 0 || w.written() >= w.length || !allowsBody(w.status) || string(w.x.req.method) == http.MethodHead
+}
+
+// answerWith puts a fault in the place of the handler's response, which is not committed.
+func (w *Response) answerWith(fault *Error) {
+	w.clear()
+	w.x.std, w.status, w.close = nil, fault.Status, true
+	_, _ = w.WriteString(strconv.Itoa(fault.Status) + " " + http.StatusText(fault.Status) + ": " + fault.Reason + "\n")
+	_ = w.send(nil, true) // kept in w.err
+}
+
+// abandon gives up on the handler's response. If there is a fault and it is not too late, that is the answer.
+// Otherwise the client is left in no doubt that the response is broken. In HTTP/1 the caller closes the connection.
+func (w *Response) abandon(fault *Error) {
+	switch {
+	case w.released:
+		return
+	case !w.committed && fault != nil:
+		w.answerWith(fault)
+	case w.x.stream != nil:
+		w.x.stream.Reset(h2.InternalError, http.ErrAbortHandler)
+	case w.committed && !w.silent && !w.chunked && w.length < 0:
+		w.x.conn.Abort(http.ErrAbortHandler) // an orderly close would pass this body off as complete
+	}
+	w.committed, w.limit = true, 0
+	if w.err == nil {
+		w.err = http.ErrAbortHandler
+	}
 }

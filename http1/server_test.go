@@ -2,345 +2,267 @@ package http1_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
+	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/net/http2"
 
-	"github.com/wharf/wharf/codec"
-	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 )
 
-func TestRequestParts(t *testing.T) {
-	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		fmt.Fprintf(w, "%s|%s|%s|%s|%s|%d|%d|%s|%t", r.Method(), r.Target(), r.Path(), r.Query(), r.Host(),
-			r.ProtoMinor(), r.ContentLength(), r.Header("x-A"), r.Header("Missing") == nil)
-		for value := range r.Values("X-a") {
-			fmt.Fprintf(w, "|%s", value)
-		}
-	}))
-	c.send("PUT /a%20b?q=%20 HTTP/1.1\r\nhost: h:1\r\nX-A: \t1\t2 \r\nx-a:3\r\nContent-Length: 1\r\n\r\na")
-	assert.Equal(t, "PUT|/a%20b?q=%20|/a b|q=%20|h:1|1|1|1\t2|true|1\t2|3", c.reply().text)
-	c.send("\r\n\nGET http://other?q HTTP/1.1\nHost: h\n\n")
-	assert.Equal(t, "GET|http://other?q|/|q|other|1|0||true", c.reply().text)
+// runningServer is an http.Server or a Server that serves on a free port.
+type runningServer struct {
+	netServer
+	*endpointtest.Server
+	listener net.Listener
+	served   <-chan error
 }
 
-func TestBodiesArriveWholeInAnyPieces(t *testing.T) {
-	const stream = post + "Content-Length: 3\r\n\r\nabc" +
-		chunkPost + "1;x=\"a\\\";\" ; y = z\r\nd\r\nA\r\n0123456789\r\n0\r\nX: y\r\n\r\n" + get
-	eachFace(t, http1.Config{}, func(t *testing.T, s *endpointtest.Server) {
-		c := dial(t, s)
-		for cut := range len(stream) {
-			// The pieces cannot merge if the second waits for an answer to the first.
-			c.send(get + stream[:cut]).reply()
-			c.send(stream[cut:])
-			for _, want := range []string{"/abc", "/d0123456789", "/"} {
-				require.Equal(t, want, c.reply().text, "cut at %d", cut)
-			}
-		}
-	})
+type netServer interface {
+	Serve(net.Listener) error
+	ServeTLS(l net.Listener, certFile, keyFile string) error
+	Shutdown(context.Context) error
+	Close() error
+	RegisterOnShutdown(func())
+	SetKeepAlivesEnabled(bool)
 }
 
-func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
-	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/slow" {
-			time.Sleep(200 * time.Millisecond)
-		}
-		_, _ = w.Write(r.Path())
-	})).send(getPath("/slow") + getPath("/quick"))
-	require.NoError(t, c.CloseWrite())
-	assert.Equal(t, "/slow", c.reply().text)
-	assert.Equal(t, "/quick", c.reply().text)
-	assert.Empty(t, c.rest())
-}
-
-func TestInterimReplyDoesNotShiftLaterOnes(t *testing.T) {
-	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		_, _ = r.Body()
-		_, _ = w.WriteString("hello")
-	})).send(post + "Content-Length: 2\r\nExpect: 100-Continue\r\n\r\n")
-	assert.Equal(t, 100, c.reply().StatusCode)
-	c.send("abHEAD / HTTP/1.1\r\nHost: a\r\n\r\n" + get)
-	assert.Equal(t, "hello", c.reply().text)
-	assert.EqualValues(t, 5, c.head(http.MethodHead).ContentLength)
-	assert.Equal(t, "hello", c.reply().text)
-}
-
-func TestUnreadBody(t *testing.T) {
-	s := serve(t, func(w *http1.Response, _ *http1.Request) { w.SetStatus(403) })
-	t.Run("a short one is skipped, not taken for a request", func(t *testing.T) {
-		body := strings.Repeat(get, 4000)
-		c := dial(t, s).send(fmt.Sprintf("%sContent-Length: %d\r\n\r\n%s", post, len(body), body))
-		assert.False(t, c.reply().Close)
-		c.send(post + "Connection: close\r\n\r\n").last(403)
-	})
-	t.Run("a long one ends the connection", func(t *testing.T) {
-		dial(t, s).send(post + "Content-Length: 1000000\r\n\r\n" + get).last(403)
-	})
-	t.Run("one that awaits 100 Continue is not invited", func(t *testing.T) {
-		dial(t, s).send(post + "Content-Length: 1\r\nExpect: 100-continue\r\n\r\n").last(403)
-	})
-}
-
-func TestResponseOnTheWire(t *testing.T) {
-	const ok, plain = "HTTP/1.1 200 OK\r\nDate: d\r\n", "Content-Type: text/plain; charset=utf-8\r\n"
-	const closing, old = "GET / HTTP/1.1\r\nHost: a\r\nConnection: x, Close\r\n\r\n", "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
-	hello := func(w *http1.Response) { _, _ = w.WriteString("hello") }
-	streamed := func(w *http1.Response) {
-		_, _ = w.WriteString("he")
-		assert.NoError(t, w.Flush())
-		w.SetStatus(500)
-		w.AddHeader("Too", "late")
-		_, _ = w.WriteString("llo")
-		w.AddTrailer("Sum", "1")
-		w.AddTrailer("Content-Length", "1")
-	}
-	bodiless := func(status int) func(*http1.Response) {
-		return func(w *http1.Response) {
-			w.SetStatus(status)
-			w.AddHeader("Content-Length", "5")
-			_, err := w.WriteString("hello")
-			assert.ErrorIs(t, err, http.ErrBodyNotAllowed)
-		}
-	}
-	hints := func(w *http1.Response) { w.SetStatus(103) }
-	for name, c := range map[string]struct {
-		request string
-		handler func(*http1.Response)
-		want    string
-		closes  bool
-	}{
-		"small":               {get, hello, ok + plain + "Content-Length: 5\r\n\r\nhello", false},
-		"empty":               {get, func(*http1.Response) {}, ok + "Content-Length: 0\r\n\r\n", false},
-		"client closes":       {closing, hello, ok + plain + "Content-Length: 5\r\nConnection: close\r\n\r\nhello", true},
-		"HTTP/1.0":            {"GET / HTTP/1.0\r\n\r\n", hello, ok + plain + "Content-Length: 5\r\nConnection: close\r\n\r\nhello", true},
-		"HTTP/1.0 kept":       {old, hello, ok + plain + "Content-Length: 5\r\nConnection: keep-alive\r\n\r\nhello", false},
-		"HTTP/1.0 streamed":   {old, streamed, ok + plain + "Connection: close\r\n\r\nhello", true},
-		"HTTP/1.0 has no 1xx": {old, hints, ok + "Content-Length: 0\r\nConnection: keep-alive\r\n\r\n", false},
-		"streamed":            {get, streamed, ok + plain + "Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\nSum: 1\r\n\r\n", false},
-		"HEAD streamed":       {"HEAD" + get[3:], streamed, ok + plain + "\r\n", false},
-		"103":                 {get, hints, "HTTP/1.1 103 Early Hints\r\nDate: d\r\n\r\n" + ok + "Content-Length: 0\r\n\r\n", false},
-		"204":                 {get, bodiless(204), "HTTP/1.1 204 No Content\r\nDate: d\r\n\r\n", false},
-		"304":                 {get, bodiless(304), "HTTP/1.1 304 Not Modified\r\nDate: d\r\n\r\n", false},
-		"handler closes": {get, func(w *http1.Response) { w.AddHeader("connection", "close") },
-			ok + "Content-Length: 0\r\nConnection: close\r\n\r\n", true},
-		"shorter than declared": {get, func(w *http1.Response) {
-			w.AddHeader("Content-Length", "6")
-			hello(w)
-			_, err := w.WriteString("!!")
-			assert.ErrorIs(t, err, http.ErrContentLength)
-		}, ok + plain + "Content-Length: 6\r\n\r\nhello", true},
-		"text stays in its field": {get, func(w *http1.Response) {
-			w.AddHeader("X", "a\r\nSet-Cookie: b\x00\n")
-			w.AddHeader("Y\r\nSet-Cookie", "c")
-			w.AddHeader("Content-Length", "0\r\nSet-Cookie: d")
-			w.AddTrailer("Z", "\r\n\r\ne")
-		}, ok + "X: a  Set-Cookie: b  \r\nTransfer-Encoding: chunked\r\n\r\n0\r\nZ:     e\r\n\r\n", false},
-		"panic mid-stream": {get, func(w *http1.Response) {
-			assert.NoError(t, w.Flush())
-			panic("expected by the test")
-		}, ok + "Transfer-Encoding: chunked\r\n\r\n", true},
+// eachServer runs a test with net/http's own methods, which shows that it asks for the right thing, and with ours.
+func eachServer(t *testing.T, test func(t *testing.T, run func(*http.Server) runningServer)) {
+	for name, wrap := range map[string]func(*http.Server) netServer{
+		"reference": func(srv *http.Server) netServer { return srv },
+		"wharf":     func(srv *http.Server) netServer { return http1.NewServer(srv) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			conn := dial(t, serve(t, func(w *http1.Response, _ *http1.Request) {
-				w.AddHeader("Date", "d")
-				c.handler(w)
-			})).send(c.request + c.request)
-			want := c.want
-			if !c.closes {
-				want += want
-				require.NoError(t, conn.CloseWrite())
-			}
-			assert.Equal(t, want, conn.rest())
+			test(t, func(srv *http.Server) runningServer {
+				l, err := net.Listen("tcp", "127.0.0.1:0")
+				require.NoError(t, err)
+				s, served, secure := wrap(srv), make(chan error, 1), srv.TLSConfig != nil
+				t.Cleanup(func() { assert.NoError(t, s.Close()) })
+				go func() {
+					if secure {
+						served <- s.ServeTLS(l, "", "")
+					} else {
+						served <- s.Serve(l)
+					}
+				}()
+				return runningServer{s, &endpointtest.Server{Addr: l.Addr().String()}, l, served}
+			})
 		})
 	}
 }
 
-func TestDateFollowsTheClock(t *testing.T) {
-	c := dial(t, serve(t, echo))
-	date := func() time.Time {
-		date, err := http.ParseTime(c.send(get).reply().Header.Get("Date"))
-		require.NoError(t, err)
-		return date
-	}
-	first := date()
-	assert.WithinDuration(t, time.Now(), first, 5*time.Second)
-	eventually(t, func() bool { return date().After(first) })
+type key string
+
+func TestServerHonoursItsContextsAndReportsStates(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		base, cancel := context.WithCancel(t.Context())
+		states, srv := make(chan http.ConnState, 10), new(http.Server)
+		srv.BaseContext = func(l net.Listener) context.Context { return context.WithValue(base, key("listener"), l.Addr()) }
+		srv.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, key("peer"), c.RemoteAddr())
+		}
+		srv.ConnState = func(_ net.Conn, state http.ConnState) { states <- state }
+		srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ctx := r.Context()
+			fmt.Fprint(w, ctx.Value(key("listener")), ctx.Value(key("peer")), ctx.Value(http.ServerContextKey) == srv)
+			switch r.URL.Path {
+			case "/hijack":
+				conn, _, _ := http.NewResponseController(w).Hijack()
+				conn.Close()
+			case "/wait":
+				cancel()
+				<-ctx.Done()
+			}
+		})
+		s := run(srv)
+		expect := func(want ...http.ConnState) {
+			for _, state := range want {
+				require.Equal(t, state, receive(t, states))
+			}
+		}
+		c := dial(t, s.Server)
+		assert.Equal(t, fmt.Sprint(s.listener.Addr(), c.LocalAddr(), true), c.send(get).reply().text)
+		c.Close()
+		expect(http.StateNew, http.StateActive, http.StateIdle, http.StateClosed)
+		dial(t, s.Server).send(getPath("/hijack"))
+		expect(http.StateNew, http.StateActive, http.StateHijacked)
+		dial(t, s.Server).send("nonsense\r\n\r\n")
+		expect(http.StateNew, http.StateActive, http.StateClosed)
+		dial(t, s.Server).send("GET /wait HTTP/1.0\r\n\r\n").reply()
+		expect(http.StateNew, http.StateActive, http.StateClosed)
+	})
 }
 
-func TestPanicGets500AndCostsOneConnection(t *testing.T) {
-	s := serve(t, func(w *http1.Response, r *http1.Request) {
-		w.AddHeader("Set-Cookie", "half=done")
-		if len(r.Path()) > 1 {
-			panic("expected by the test")
+func TestConnContextIsGivenTheRealConnection(t *testing.T) {
+	serverTLS, clientTLS := certified(t)
+	clientTLS.NextProtos = nil
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		for want, secure := range map[string]*tls.Config{"*net.TCPConn": nil, "*tls.Conn": serverTLS} {
+			conn := run(&http.Server{
+				TLSConfig:   secure,
+				ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, key("conn"), c) },
+				Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					kept := r.Context().Value(key("conn")).(net.Conn)
+					hijacked, _, err := http.NewResponseController(w).Hijack()
+					assert.True(t, err == nil && hijacked == kept && (r.TLS != nil) == (secure != nil))
+					fmt.Fprintf(kept, "%T", kept)
+					kept.Close()
+				}),
+			}).Dial(t)
+			if secure != nil {
+				conn = tls.Client(conn, clientTLS)
+			}
+			_, err := io.WriteString(conn, get)
+			require.NoError(t, err)
+			expectRead(t, conn, want)
 		}
 	})
-	other := dial(t, s)
-	assert.Empty(t, dial(t, s).send(getPath("/panic")+get).last(500).Cookies())
-	assert.Equal(t, 200, other.send(get).reply().StatusCode)
 }
 
-func TestRequestTrailer(t *testing.T) {
-	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		_, _ = r.Body()
-		fmt.Fprintf(w, "%s|%s", r.Trailer("sum"), r.Header("sum"))
-	}))
-	assert.Equal(t, "7|", c.send(chunkPost+"1\r\na\r\n0\r\nSum: 7\r\n\r\n").reply().text)
-	assert.Equal(t, "|", c.send(get).reply().text)
+func TestServerHonoursItsTimeoutsAndLimits(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		const short = 200 * time.Millisecond
+		failed := make(chan error, 1)
+		s := run(&http.Server{ReadTimeout: short, WriteTimeout: 3 * short, MaxHeaderBytes: 100, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, err := io.ReadAll(r.Body)
+			if r.URL.Path == "/flood" {
+				_, err = io.Copy(w, zeros{})
+			}
+			failed <- err
+		})})
+		c := dial(t, s.Server).send(post + "Content-Length: 1000\r\n\r\n")
+		for len(failed) == 0 { // however steadily the body comes
+			_, _ = io.WriteString(c, "a")
+			time.Sleep(short / 10)
+		}
+		assert.ErrorIs(t, receive(t, failed), os.ErrDeadlineExceeded)
+		dial(t, s.Server).send(getPath("/flood"))
+		assert.ErrorIs(t, receive(t, failed), os.ErrDeadlineExceeded)
+		idle := dial(t, s.Server).send(post + "X: " + strings.Repeat("a", 4000) + "\r\n\r\n")
+		assert.Equal(t, 200, idle.reply().StatusCode)
+		assert.Empty(t, idle.rest())
+		dial(t, s.Server).send(post + "X: " + strings.Repeat("a", 4200) + "\r\n\r\n").last(431)
+	})
 }
 
-// speakLines upgrades to a protocol that echoes lines.
-func speakLines(w *http1.Response, _ *http1.Request) {
-	w.AddHeader("Upgrade", "lines")
-	c, err := w.Upgrade()
-	if err != nil {
-		w.SetStatus(http.StatusUpgradeRequired)
-		return
-	}
-	c.SetCodec(codec.Lines(100))
-	c.SetHandler(endpoint.HandlerFunc(func(c *endpoint.Conn, line []byte) error { return c.Send(line) }))
+func TestServerHonoursProtocols(t *testing.T) {
+	serverTLS, clientTLS := certified(t)
+	serverTLS.NextProtos = nil
+	proto := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Method, " ", r.Proto) })
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		for want, srv := range map[string]*http.Server{
+			"h2":       {TLSConfig: serverTLS.Clone()},
+			"http/1.1": {TLSConfig: serverTLS.Clone(), TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){}},
+		} {
+			conn := tls.Client(run(srv).Dial(t), clientTLS)
+			require.NoError(t, conn.Handshake())
+			assert.Equal(t, want, conn.ConnectionState().NegotiatedProtocol)
+		}
+		assert.Equal(t, "PRI HTTP/2.0", dial(t, run(&http.Server{Handler: proto}).Server).send(http2.ClientPreface).reply().text)
+		srv := &http.Server{Handler: proto, Protocols: new(http.Protocols)}
+		srv.Protocols.SetUnencryptedHTTP2(true)
+		assert.Equal(t, "GET HTTP/2.0", dialFrames(t, run(srv).Server).request(1, true, "GET", "/").answer(1, "200"))
+	})
 }
 
-func TestUpgradeKeepsBufferedBytesAndOnlyTheStallTimeout(t *testing.T) {
-	const short = 150 * time.Millisecond
-	cfg := http1.Config{IdleTimeout: short, HeaderTimeout: short, StallTimeout: short}
-	s := endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(speakLines)))
-	c, midLine := dial(t, s).send(chunkPost+"1\r\na\r\n0\r\n\r\nearly\n"), dial(t, s).send(get+"ha")
-	res := c.head(http.MethodPost)
-	assert.Equal(t, 101, res.StatusCode)
-	assert.Equal(t, []string{"lines", "Upgrade"}, []string{res.Header.Get("Upgrade"), res.Header.Get("Connection")})
-	c.expect("early\n")
-	midLine.head(http.MethodGet)
-
-	time.Sleep(2 * short)
-	c.send("late\n").expect("late\n")
-	assert.Empty(t, midLine.rest())
-	dial(t, s).send("GET / HTTP/1.0\r\n\r\n").last(http.StatusUpgradeRequired)
-}
-
-// shutDown starts a shutdown, and returns once the server has stopped accepting.
-func shutDown(t *testing.T, s *endpointtest.Server) <-chan error {
-	done := make(chan error, 1)
-	go func() {
-		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+func TestServerShutsDownAsNetHTTPDoes(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		told, release := make(chan struct{}, 2), make(chan struct{})
+		s := run(&http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			<-release
+			_, _ = io.WriteString(w, "finished")
+		})})
+		s.RegisterOnShutdown(func() { told <- struct{}{} })
+		res := dial(t, s.Server).send(get).head(http.MethodGet)
+		soon, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
-		done <- s.Reactor.Shutdown(ctx)
-	}()
-	eventually(t, func() bool {
-		conn, err := net.Dial("tcp", s.Addr)
-		if err == nil {
-			conn.Close()
-		}
-		return err != nil
-	})
-	return done
-}
-
-func TestShutdownFinishesWhatHadBegun(t *testing.T) {
-	entered := make(chan struct{}, 2)
-	s := serve(t, func(w *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/slow" {
-			entered <- struct{}{}
-			assert.Eventually(t, r.Conn().ShuttingDown, 10*time.Second, time.Millisecond)
-		}
-		echo(w, r)
-	})
-	fresh, silent, idle, midHead := dial(t, s), dial(t, s), dial(t, s), dial(t, s)
-	idle.send(get).reply()
-	midHead.send(get + post).reply()
-	running, pipelined := dial(t, s).send(getPath("/slow")), dial(t, s).send(getPath("/slow")+getPath("/1"))
-	receive(t, entered)
-	receive(t, entered)
-	pipelined.send(getPath("/2"))
-
-	done := shutDown(t, s)
-	assert.Empty(t, idle.rest())
-	idle.Close()
-	fresh.send(get).last(200)
-	midHead.send("\r\n").last(200)
-	assert.Equal(t, "/slow", running.last(200).text)
-	assert.Equal(t, "/slow", pipelined.reply().text)
-	assert.Equal(t, "/1", pipelined.reply().text)
-	assert.Equal(t, "/2", pipelined.last(200).text)
-	assert.Empty(t, silent.rest())
-	silent.Close()
-	assert.NoError(t, receive(t, done))
-}
-
-func TestShutdownAnnouncesTheCloseAfterABodyStillArriving(t *testing.T) {
-	eachFace(t, http1.Config{}, func(t *testing.T, s *endpointtest.Server) {
-		c := dial(t, s).send(post + "Content-Length: 2\r\nExpect: 100-continue\r\n\r\n")
-		c.reply()
-		done := shutDown(t, s)
-		assert.Equal(t, "/ab", c.send("ab").last(200).text)
-		assert.NoError(t, receive(t, done))
+		assert.Equal(t, context.DeadlineExceeded, s.Shutdown(soon))
+		assert.Equal(t, http.ErrServerClosed, receive(t, s.served))
+		receive(t, told)
+		close(release)
+		expectRead(t, res.Body, "finished")
+		assert.NoError(t, s.Shutdown(t.Context()))
 	})
 }
 
-func TestLargeWritesOfEveryKindArriveWhole(t *testing.T) {
-	want := strings.Repeat("0123456789abcde", 100_000)
-	for name, write := range map[string]func(*http1.Response){
-		"Write":       func(w *http1.Response) { _, _ = w.Write([]byte(want)) },
-		"WriteString": func(w *http1.Response) { _, _ = w.WriteString(want) },
-		"ReadFrom":    func(w *http1.Response) { _, _ = io.Copy(w, struct{ io.Reader }{strings.NewReader(want)}) },
-	} {
-		c := dial(t, serve(t, func(w *http1.Response, _ *http1.Request) {
-			_, _ = w.WriteString("<")
-			write(w)
-			_, _ = w.WriteString(">")
-		})).send(get + get)
-		assert.True(t, c.reply().text == "<"+want+">", name)
-		assert.True(t, c.reply().text == "<"+want+">", name)
-	}
-}
-
-func TestRequestPipelinedDuringShutdownIsTheLast(t *testing.T) {
-	entered := make(chan struct{})
-	s := serve(t, func(w *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/slow" {
-			close(entered)
-			assert.Eventually(t, func() bool { return r.Conn().Available() > 0 }, 10*time.Second, time.Millisecond)
-		}
-		echo(w, r)
+func TestClosingTheListenerEndsServeAndLeavesItsConnections(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s := run(&http.Server{Handler: http.HandlerFunc(stdEcho)})
+		c := dial(t, s.Server)
+		c.send(get).reply()
+		require.NoError(t, s.listener.Close())
+		assert.ErrorIs(t, receive(t, s.served), net.ErrClosed)
+		assert.Equal(t, "/", c.send(get).reply().text)
 	})
-	idle, c := dial(t, s), dial(t, s).send(getPath("/slow"))
-	idle.send(get).reply()
-	receive(t, entered)
-	done := shutDown(t, s)
-	idle.rest()
-	idle.Close()
-
-	assert.False(t, c.send(getPath("/late")).reply().Close)
-	assert.Equal(t, "/late", c.last(200).text)
-	assert.NoError(t, receive(t, done))
 }
 
-func TestConnectOpensATunnelWithNoFraming(t *testing.T) {
-	c := dial(t, serveStd(t, func(w http.ResponseWriter, r *http.Request) {
-		w.Header()["Date"] = nil
-		w.WriteHeader(200)
-		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
-			fmt.Fprint(conn, r.Host)
-			conn.Close()
-		}
-	}))
-	assert.Equal(t, "HTTP/1.1 200 OK\r\n\r\na:443", c.send("CONNECT a:443 HTTP/1.1\r\nHost: a\r\n\r\n").rest())
+func TestServerLeavesNothingRunningAfterItsListenerAndConnections(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	go func() { _ = http1.NewServer(&http.Server{Handler: http.HandlerFunc(stdEcho)}).Serve(l) }()
+	dial(t, &endpointtest.Server{Addr: l.Addr().String()}).send("GET / HTTP/1.0\r\n\r\n").last(200)
+	require.NoError(t, l.Close())
 }
 
-func TestAbortedHTTP10StreamDoesNotLookComplete(t *testing.T) {
-	c := dial(t, serveStd(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.(http.Flusher).Flush()
-		panic(http.ErrAbortHandler)
-	})).send("GET / HTTP/1.0\r\n\r\n")
-	_, err := io.ReadAll(c)
-	assert.ErrorIs(t, err, syscall.ECONNRESET)
+func TestServerWithoutKeepAlivesClosesIdleConnections(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		idle := make(chan struct{}, 1)
+		s := run(&http.Server{Handler: http.HandlerFunc(stdEcho), ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateIdle {
+				idle <- struct{}{}
+			}
+		}})
+		c := dial(t, s.Server)
+		c.send(get).reply()
+		receive(t, idle)
+		s.SetKeepAlivesEnabled(false)
+		assert.Empty(t, c.rest())
+		dial(t, s.Server).send(get).last(200)
+	})
+}
+
+func TestServerLogsToErrorLog(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		logged := new(logBuffer)
+		s := run(&http.Server{ErrorLog: log.New(logged, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(200)
+			w.WriteHeader(500)
+			panic("expected by the test")
+		})})
+		dial(t, s.Server).send(get).rest()
+		eventually(t, func() bool { return strings.Contains(logged.String(), "expected by the test") })
+		assert.Regexp(t, `superfluous response.WriteHeader call from .*TestServerLogsToErrorLog.* \(server_test.go`, logged.String())
+	})
+}
+
+func TestServerNamesTheSettingThatItCannotHonour(t *testing.T) {
+	srv := &http.Server{Addr: "127.0.0.1:0", TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){"other": nil}}
+	assert.ErrorContains(t, http1.NewServer(srv).ListenAndServe(), "TLSNextProto")
+	_, err := http1.NewServer(&http.Server{TLSConfig: new(tls.Config)}).Protocol()
+	assert.ErrorContains(t, err, "TLSConfig")
+}
+
+func TestServerAsAProtocol(t *testing.T) {
+	p, err := http1.NewServer(&http.Server{
+		BaseContext: func(l net.Listener) context.Context { return context.WithValue(t.Context(), key("at"), l.Addr()) },
+		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Context().Value(key("at"))) }),
+	}).Protocol()
+	require.NoError(t, err)
+	s := endpointtest.Start(t, p)
+	assert.Equal(t, s.Addr, dial(t, s).send(get).reply().text)
 }

@@ -1,79 +1,116 @@
 package http1
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h2"
 )
 
 const (
 	// shutdownGrace is how long a shutdown waits for the first request of a new connection. A client retries when
 	// a connection that it has used before closes, but not when a new one does.
 	shutdownGrace = time.Second
-	// lastLook follows HeaderTimeout. A timer goes ahead of input, so a head that came in time may still be unread
-	// if its turn had to wait for a worker.
-	lastLook = 20 * time.Millisecond
 	// maxBlankLines may come before a request. Without a bound they would hold a connection past every timeout.
 	maxBlankLines = 16
+	// prefaceLine is the part of HTTP/2's preface that HTTP/1 reads as a request line.
+	prefaceLine = "PRI * HTTP/2.0\r\n"
 )
 
 // server is what the connections of one Protocol share.
 type server struct {
 	Config
 	handler Handler
-	date    dateCache
+	h2      *h2.Server
+	// These are set if it stands for an http.Server.
+	host             *Server
+	handshakeTimeout time.Duration
 
-	exchanges, copyBuffers sync.Pool
-	largeBodies            lender
+	date dateCache
+
+	exchanges sync.Pool
+	lender    lender
 }
 
-// An exchange is the state of one request and its response. It belongs to a turn, not to a connection.
-type exchange struct {
-	req Request
-	res Response
-}
-
-// A session is the codec and the handler of one connection, and all that HTTP keeps for it between requests.
-// Only the connection's callbacks touch it.
+// A session is all that HTTP keeps for a connection between requests. In HTTP/1 it is also the codec and the handler.
 type session struct {
-	srv     *server
-	conn    *endpoint.Conn
+	// These do not change once a request can be running.
+	srv   *server
+	conn  *endpoint.Conn
+	hooks *connHooks // nil unless the server stands for an http.Server
+	h2    *h2.Conn   // nil in HTTP/1
+
+	// For the connection's callbacks only.
 	current *exchange       // from Decode to the callback that follows
 	timer   *endpoint.Timer // runs while a head is unfinished
-	remote  string          // the peer's address, once Std has needed it
+	remote  string          // the peer's address, once Std has needed it; from the start in HTTP/2
 
 	blankLines uint8
+	mayBeH2    bool // the first bytes may still be the preface of HTTP/2
 	used       bool // a request has arrived
-	upgraded   bool // the connection speaks another protocol now
+	released   bool // the connection has been upgraded or hijacked
 	draining   bool // OnDrain has run, so the next response is the last
 }
 
-func (srv *server) open(c *endpoint.Conn) (endpoint.Handler, error) {
-	s := &session{srv: srv, conn: c}
+func (srv *server) open(c *endpoint.Conn) (endpoint.Handler, error) { return srv.openWith(c, nil) }
+
+func (srv *server) openWith(c *endpoint.Conn, hooks *connHooks) (endpoint.Handler, error) {
+	s := &session{srv: srv, conn: c, hooks: hooks}
+	if hooks != nil {
+		hooks.opened(s)
+	}
+	state, secure := c.TLSState()
+	switch {
+	case secure && state.NegotiatedProtocol == "h2" && srv.Protocols.HTTP2(),
+		!secure && srv.Protocols.UnencryptedHTTP2() && !srv.Protocols.HTTP1():
+		return s.startHTTP2(false), nil
+	case !srv.Protocols.HTTP1():
+		c.CloseWithCause(endpoint.ReasonBadInput, errVersion)
+	}
+	s.mayBeH2 = !secure && srv.Protocols.UnencryptedHTTP2()
 	c.SetCodec(s)
 	return s, nil
 }
 
-func (s *session) acquire() *exchange {
-	x, ok := s.srv.exchanges.Get().(*exchange)
-	if !ok {
-		x = new(exchange)
-		x.req.response, x.res.req = &x.res, &x.req
-		x.req.body.lender = &s.srv.largeBodies
-	}
-	x.req.body.src = s.conn
-	x.res.session, x.res.conn = s, s.conn
-	x.res.clear()
-	return x
+func (s *session) startHTTP2(sawPreface bool) endpoint.Handler {
+	s.remoteAddr()
+	s.h2 = s.srv.h2.NewConn(s.conn, (*multiplexed)(s), sawPreface)
+	return s.h2
 }
 
-func (s *session) release(x *exchange) {
-	x.req.reset()
-	x.res.responseState = responseState{}
-	s.srv.exchanges.Put(x)
+func (s *session) remoteAddr() string {
+	if s.remote == "" && s.h2 == nil {
+		s.remote = s.conn.RemoteAddr().String()
+	}
+	return s.remote
+}
+
+func (s *session) tlsState() (tls.ConnectionState, bool) {
+	state, ok := s.conn.TLSState()
+	if !ok && s.hooks != nil {
+		return s.hooks.tlsState()
+	}
+	return state, ok
+}
+
+// context returns the parent of each request's context.
+func (s *session) context() context.Context {
+	if s.hooks != nil {
+		return s.hooks.ctx
+	}
+	return context.Background()
+}
+
+func (s *session) setState(state http.ConnState) {
+	if s.hooks != nil {
+		s.hooks.setState(state)
+	}
 }
 
 // MaxFrame tells the connection that Decode enforces its own limit.
@@ -87,6 +124,15 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 	if len(buf) == 0 {
 		return nil, 0, nil
 	}
+	if s.mayBeH2 {
+		n := min(len(buf), len(h2.Preface))
+		if s.mayBeH2, scanned = string(buf[:n]) == h2.Preface[:n], 0; s.mayBeH2 && n == len(h2.Preface) {
+			return buf[:n], n, nil
+		} else if s.mayBeH2 {
+			s.awaitHead()
+			return nil, 0, nil
+		}
+	}
 	if buf[0] == '\r' || buf[0] == '\n' {
 		return s.skipBlankLine(buf)
 	}
@@ -94,11 +140,16 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 		return nil, 0, nil
 	}
 	x := s.acquire()
+	x.req.body.src = s.conn
 	n, err := x.req.parse(buf, &s.srv.Config)
 	if n == 0 && err == nil {
-		s.release(x)
+		x.release()
 		s.awaitHead()
 		return nil, 0, nil
+	}
+	// net/http gives the preface to the handler, and middleware that speaks HTTP/2 by itself relies on that.
+	if x.req.major == 2 && !isStd(s.srv.handler) {
+		n, err = 0, errVersion
 	}
 	s.current = x
 	return buf[:n], n, err
@@ -116,23 +167,24 @@ func (s *session) skipBlankLine(buf []byte) ([]byte, int, error) {
 
 // awaitHead starts the clock on a head that arrives in pieces. Most arrive whole, and never pay for a timer.
 func (s *session) awaitHead() {
+	timeout := s.srv.HeaderTimeout
+	if s.hooks != nil {
+		timeout -= time.Since(s.hooks.requestBegan())
+	}
 	if s.timer != nil || s.srv.HeaderTimeout < 0 {
 		return
 	}
-	overdue := false
-	s.timer = s.conn.AfterFunc(s.srv.HeaderTimeout, func() error {
-		if !overdue {
-			overdue = true
-			s.timer.Reset(lastLook)
-			return nil
+	s.timer = s.conn.AfterFunc(timeout, func() error {
+		err := tooSlow("the header took too long to arrive", os.ErrDeadlineExceeded)
+		if s.hooks == nil { // An http.Server's own timeout closes without a word.
+			s.OnError(s.conn, err)
 		}
-		err := &Error{Status: http.StatusRequestTimeout, Reason: "the header took too long to arrive"}
-		s.OnError(s.conn, err)
-		return err
+		closeFor(s.conn, err)
+		return nil
 	})
 }
 
-// OnMessage serves the request that Decode has just parsed.
+// OnMessage serves the request that Decode has just parsed, or turns to HTTP/2 after its preface.
 func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	x := s.current
 	s.current, s.blankLines = nil, 0
@@ -140,49 +192,64 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 		s.timer.Stop()
 		s.timer = nil
 	}
+	if s.mayBeH2 {
+		s.released = true
+		return c.SetHandler(s.startHTTP2(true))
+	}
 	if !s.used {
 		s.used = true
 		if s.srv.IdleTimeout != s.srv.firstByteTimeout() {
 			c.SetIdleTimeout(s.srv.IdleTimeout)
 		}
 	}
+	s.setState(http.StateActive)
 
 	returned := false
 	defer func() {
 		// Nothing is recovered: the connection logs the panic with its stack, and closes.
 		if !returned {
-			x.res.abandon(&Error{Status: http.StatusInternalServerError, Reason: "the handler failed"})
+			x.endContext()
+			x.res.abandon(errHandlerFailed)
+			x.release()
+			s.setState(http.StateClosed)
 		}
 	}()
-	s.srv.handler.ServeHTTP1(&x.res, &x.req)
+	x.run()
 	returned = true
-
-	last := x.res.finish()
-	s.release(x)
-	if last {
-		return s.end()
+	x.endContext()
+	if !x.res.released {
+		x.finishText()
 	}
+	x.release()
+	s.setState(http.StateIdle)
 	return nil
+}
+
+// release notes that the connection now carries something else.
+func (s *session) release() {
+	s.released = true
+	s.setState(http.StateHijacked)
 }
 
 // OnError answers a request that never reached the handler. The connection then closes.
 func (s *session) OnError(_ *endpoint.Conn, err error) {
 	x := s.current
 	s.current = nil
-	if fault, ok := errors.AsType[*Error](blame(err)); ok {
+	if fault, ok := errors.AsType[*Error](blame(err)); ok && !s.released {
+		s.setState(http.StateActive)
 		if x == nil {
 			x = s.acquire()
 		}
 		x.res.abandon(fault)
-		s.release(x)
+		x.release()
+		s.setState(http.StateClosed)
 	}
 }
 
 // OnDrain closes the connection unless a request is on its way, in which case its response does.
 func (s *session) OnDrain(c *endpoint.Conn) error {
-	s.draining = true
-	if s.used && c.Available() == 0 {
-		return s.end()
+	if s.draining = true; s.used {
+		return s.endIfIdle()
 	}
 	c.AfterFunc(shutdownGrace, s.endIfIdle)
 	return nil
@@ -191,23 +258,19 @@ func (s *session) OnDrain(c *endpoint.Conn) error {
 // endIfIdle spares a request that has begun, or that is in the socket because its turn had to wait for a worker.
 func (s *session) endIfIdle() error {
 	switch {
-	case s.upgraded:
+	case s.released:
 	case s.conn.Available() == 0:
-		return s.end()
+		_ = s.conn.Close()
 	default:
 		s.conn.AfterFunc(shutdownGrace, s.endIfIdle)
 	}
 	return nil
 }
 
-// end closes the connection once its output has left. That it was closed already is no fault.
-func (s *session) end() error {
-	_ = s.conn.Close()
-	return nil
-}
+func (s *session) keepsAlive() bool { return s.hooks == nil || !s.srv.host.noKeepAlives.Load() }
 
-// lastBeforeShutdown reports whether a shutdown makes the current response the connection's last.
-// Requests pipelined behind it are served first, until OnDrain marks the end of those that came in time.
-func (s *session) lastBeforeShutdown() bool {
-	return s.conn.ShuttingDown() && (s.draining || s.conn.Available() == 0)
+// takesNoMore reports whether the current response is the last for the server's own reasons. In a shutdown, requests
+// pipelined behind it are served first, until OnDrain marks the end of those that came in time.
+func (s *session) takesNoMore() bool {
+	return !s.keepsAlive() || s.conn.ShuttingDown() && (s.draining || s.conn.Available() == 0)
 }

@@ -1,36 +1,23 @@
 package http1
 
-import "net/http"
+import (
+	"cmp"
+	"net/http"
+)
 
-// Std adapts an [http.Handler]; nil means [http.DefaultServeMux]. The handler's ResponseWriter is an [http.Flusher],
-// an [http.Hijacker] and an [io.ReaderFrom], and supports all of [http.ResponseController].
-// The request is the handler's to keep. Its context ends when the client goes away or the handler returns.
-func Std(h http.Handler) Handler {
-	if h == nil {
-		h = http.DefaultServeMux
-	}
-	return &stdHandler{server: &http.Server{Handler: h}}
-}
-
-// Native returns the other face of a ResponseWriter that comes from [Std], looking through middleware that has an
-// Unwrap method. Fields set on w.Header() are sent with the Response's own, also by [Response.Upgrade].
-func Native(w http.ResponseWriter) (*Response, *Request, bool) {
-	for {
-		switch t := w.(type) {
-		case *stdWriter:
-			return t.native()
-		case interface{ Unwrap() http.ResponseWriter }:
-			w = t.Unwrap()
-		default:
-			return nil, nil, false
-		}
-	}
-}
+// Std adapts an [http.Handler]; nil means [http.DefaultServeMux]. What the handler does under an [http.Server] with
+// default settings, it does here, in HTTP/1 and HTTP/2. To bring a whole http.Server, see [NewServer].
+func Std(h http.Handler) Handler { return &stdHandler{server: &http.Server{Handler: h}} }
 
 type stdHandler struct {
 	// server never listens. ReverseProxy looks for one in the context, and without it lets a broken response end
 	// as if it were whole.
 	server *http.Server
+}
+
+func isStd(h Handler) bool {
+	_, ok := h.(*stdHandler)
+	return ok
 }
 
 // stdExchange gathers what one request needs into one allocation. It is not pooled, because handlers written for
@@ -42,48 +29,44 @@ type stdExchange struct {
 }
 
 func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
-	if string(req.target) == "*" {
+	if string(req.target) == "*" && string(req.method) == http.MethodOptions && !h.server.DisableGeneralOptionsHandler {
 		return // OPTIONS * asks about the server, and net/http keeps it from handlers too
 	}
-	x := &stdExchange{
-		writer: stdWriter{res: res, conn: res.conn, srv: res.session.srv},
-		ctx:    requestContext{conn: res.conn, server: h.server},
+	x, std := req.x, new(stdExchange)
+	x.endContext() // one that a native handler in front has asked for is replaced
+	x.adoptContext(&std.ctx)
+	std.ctx.server = h.server
+	w := &std.writer
+	w.res, w.x, w.memory, w.ctx, w.body, x.std = res, x, x.account, &std.ctx, std.fill(&std.ctx, req), w
+	if res.limit = 0; x.session.hooks != nil && x.stream == nil {
+		x.session.hooks.writer.Store(w)
+		defer x.session.hooks.writer.Store(nil)
 	}
-	w := &x.writer
-	w.ctx, w.body, res.std = &x.ctx, x.fill(&x.ctx, req), w
-	x.request.RemoteAddr = res.session.remoteAddr()
-	if state, ok := res.conn.TLSState(); ok {
-		x.request.TLS = new(state)
+	std.request.RemoteAddr = x.session.remoteAddr()
+	if state, ok := x.session.tlsState(); ok {
+		std.request.TLS = new(state)
 	}
 
-	defer func() {
-		w.end()
-		if form := x.request.MultipartForm; form != nil {
-			_ = form.RemoveAll()
-		}
-	}()
-	if aborted := serveStd(h.server.Handler, w, &x.request); aborted || w.expired.Load() {
-		res.abandon(nil)
-	}
-}
-
-// serveStd stops the one panic that is not a failure, and is not to be logged.
-func serveStd(h http.Handler, w http.ResponseWriter, r *http.Request) (aborted bool) {
+	returned := false
 	defer func() {
 		cause := recover()
-		if aborted = cause == http.ErrAbortHandler; !aborted && cause != nil { //nolint:errorlint // as net/http compares it
+		w.end()
+		if form := std.request.MultipartForm; form != nil {
+			_ = form.RemoveAll()
+		}
+		if cause == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			res.abandon(nil) // the one panic that is not a failure, and is not to be logged
+		} else if cause != nil {
 			panic(cause)
+		} else if !returned {
+			res.abandon(errHandlerFailed) // runtime.Goexit, or panic(nil) under GODEBUG=panicnil=1
 		}
 	}()
-	h.ServeHTTP(w, r)
-	return false
-}
-
-func (s *session) remoteAddr() string {
-	if s.remote == "" {
-		if addr := s.conn.RemoteAddr(); addr != nil {
-			s.remote = addr.String()
-		}
+	handler := cmp.Or[http.Handler](h.server.Handler, http.DefaultServeMux)
+	if x.stream != nil {
+		handler.ServeHTTP(streamWriter{w}, &std.request)
+	} else {
+		handler.ServeHTTP(connWriter{w}, &std.request)
 	}
-	return s.remote
+	returned = true
 }

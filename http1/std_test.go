@@ -3,7 +3,6 @@ package http1_test
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
 	"log"
@@ -64,9 +63,7 @@ func TestHandlersAnswerAsTheyDoUnderNetHTTP(t *testing.T) {
 			w.WriteHeader(204)
 		}
 	})
-	theirs := httptest.NewServer(mux)
-	defer theirs.Close()
-	servers := []*endpointtest.Server{{Addr: theirs.Listener.Addr().String()}, serveStd(t, mux.ServeHTTP)}
+	servers := []*endpointtest.Server{reference(t, mux.ServeHTTP), serveStd(t, mux.ServeHTTP)}
 
 	for _, path := range []string{
 		"/files/", "/files/big.txt", "/files/none", "/files", "/a/../timeout", "/timeout", "/limited", "/items/a%2Fb?q=1",
@@ -82,6 +79,9 @@ func TestHandlersAnswerAsTheyDoUnderNetHTTP(t *testing.T) {
 		} {
 			request := fmt.Sprintf(form, path)
 			assert.Equal(t, transcript(t, servers[0], request), transcript(t, servers[1], request), request)
+		}
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			assert.Equal(t, streamTranscript(t, servers[0], method, path), streamTranscript(t, servers[1], method, path), "HTTP/2 %s %s", method, path)
 		}
 	}
 	const options = "OPTIONS * HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -292,23 +292,4 @@ func TestNativeUpgradesFromBehindMiddleware(t *testing.T) {
 
 	_, _, ok := http1.Native(middleware{httptest.NewRecorder()})
 	assert.False(t, ok)
-}
-
-func TestTLSAgreesOnHTTP1WithAClientThatPrefersHTTP2(t *testing.T) {
-	donor := httptest.NewUnstartedServer(nil) // for its certificate, and a client that trusts it
-	donor.EnableHTTP2 = true
-	donor.StartTLS()
-	defer donor.Close()
-	cfg := http1.Config{TLS: &tls.Config{Certificates: donor.TLS.Certificates, NextProtos: []string{"h2"}}}
-	s := endpointtest.Start(t, cfg.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Agreed", r.TLS.NegotiatedProtocol)
-		stdEcho(w, r)
-	}))))
-
-	want := strings.Repeat("abc", 100_000)
-	res, err := donor.Client().Post("https://"+s.Addr, "text/plain", strings.NewReader(want))
-	require.NoError(t, err)
-	defer res.Body.Close()
-	assert.Equal(t, "http/1.1", res.Header.Get("Agreed"))
-	expectRead(t, res.Body, "/"+want)
 }

@@ -9,9 +9,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 // stdRequest is an http.Request with room for what it points to.
@@ -31,14 +30,14 @@ func (x *stdRequest) fill(ctx context.Context, r *Request) *stdBody {
 	req := &x.request
 	*req = *req.WithContext(ctx)
 	req.Method, req.RequestURI = head[:len(r.method)], target
-	req.Proto, req.ProtoMajor, req.ProtoMinor = afterMethod[len(target)+1:][:len("HTTP/1.1")], 1, int(r.minor)
+	req.Proto, req.ProtoMajor, req.ProtoMinor = afterMethod[len(target)+1:][:len("HTTP/1.1")], int(r.major), int(r.minor)
 	req.ContentLength, req.Close, req.Body = r.length, r.close, http.NoBody
 	x.fillHeader(head, r)
 	x.fillURL(target, r)
-	if r.length == 0 {
+	if r.length == 0 && r.body.ended() {
 		return nil
 	}
-	body := &stdBody{native: r, conn: r.Conn(), request: req}
+	body := &stdBody{native: r, request: req}
 	req.Body = body
 	return body
 }
@@ -51,7 +50,7 @@ func (x *stdRequest) fillURL(target string, r *Request) {
 		x.url.ForceQuery = len(target) == len(r.path)+1
 		req.URL = &x.url
 	case r.url != nil:
-		req.URL, req.Host = r.url, r.url.Host
+		req.URL, req.Host = r.url, string(r.host)
 	default:
 		req.URL, _ = url.ParseRequestURI(target) // parseTarget has refused all that this would
 	}
@@ -60,6 +59,7 @@ func (x *stdRequest) fillURL(target string, r *Request) {
 func (x *stdRequest) fillHeader(head string, r *Request) {
 	req := &x.request
 	req.Header = make(http.Header, len(r.header.spans))
+	multiplexed := r.major == 2
 	var values []string // one array for the first value of every field
 	for i, s := range r.header.spans {
 		name, value := head[s.name:s.colon], head[s.value:s.end]
@@ -68,8 +68,9 @@ func (x *stdRequest) fillHeader(head string, r *Request) {
 			req.Host = value
 		case name == "Transfer-Encoding":
 			req.TransferEncoding = []string{"chunked"}
-		case name == "Trailer" && r.length < 0:
+		case name == "Trailer" && (r.length < 0 || multiplexed):
 			x.declareTrailers(value)
+		case name == "Expect" && r.expects && multiplexed, name == "Content-Length" && req.Header[name] != nil:
 		case req.Header[name] != nil:
 			req.Header[name] = append(req.Header[name], value)
 		default:
@@ -80,14 +81,14 @@ func (x *stdRequest) fillHeader(head string, r *Request) {
 			req.Header[name], values = values[:1:1], values[1:]
 		}
 	}
-	if pragma := req.Header["Pragma"]; pragma != nil && pragma[0] == "no-cache" && req.Header["Cache-Control"] == nil {
+	if pragma := req.Header["Pragma"]; pragma != nil && pragma[0] == "no-cache" && req.Header["Cache-Control"] == nil && !multiplexed {
 		req.Header["Cache-Control"] = []string{"no-cache"}
 	}
 }
 
 func (x *stdRequest) declareTrailers(list string) {
 	for name := range strings.SplitSeq(list, ",") {
-		if name = trim(name); name != "" {
+		if name = syntax.Trim(name); name != "" {
 			if x.request.Trailer == nil {
 				x.request.Trailer = make(http.Header)
 			}
@@ -114,39 +115,50 @@ func (f *fields) canonicalText() string {
 // stdBody is a request's body for an http.Handler, which may hand it to a goroutine that outlives the handler.
 // ReverseProxy does.
 type stdBody struct {
-	conn    *endpoint.Conn
 	request *http.Request
 	closed  atomic.Bool
 
-	mu     sync.Mutex // held across a read
-	native *Request   // nil once the body has ended or been taken away
-	eof    bool
+	// native is nil once the body has been taken away. It changes under both locks.
+	native  *Request
+	control sync.Mutex // held to interrupt a read
+	reading sync.Mutex // held across a read
+	eof     bool       // under reading
 }
 
 func (b *stdBody) Read(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.reading.Lock()
+	defer b.reading.Unlock()
 	if b.eof {
 		return 0, io.EOF
 	}
-	if b.native == nil || b.closed.Load() {
+	if b.closed.Load() {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := b.native.Read(p)
-	if errors.Is(err, io.EOF) {
+	switch {
+	case err == nil:
+	case b.native.body.ended():
+		b.eof = true
 		for name, value := range b.native.body.trailer.all() {
 			if b.request.Trailer == nil {
 				b.request.Trailer = make(http.Header)
 			}
 			b.request.Trailer.Add(string(name), string(value))
 		}
-		b.native, b.eof = nil, true
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		err = io.ErrUnexpectedEOF // callers compare it with ==
 	}
 	return n, err
 }
 
+// Close interrupts a Read of an HTTP/2 stream, which is how gRPC ends its reader.
 func (b *stdBody) Close() error {
 	b.closed.Store(true)
+	b.control.Lock()
+	defer b.control.Unlock()
+	if b.native != nil && b.native.x.stream != nil {
+		b.native.x.stream.CloseRead()
+	}
 	return nil
 }
 
@@ -156,11 +168,16 @@ func (b *stdBody) stop() {
 		return
 	}
 	b.closed.Store(true)
-	if !b.mu.TryLock() {
-		b.conn.SetReadDeadline(time.Unix(1, 0))
-		b.mu.Lock()
-		b.conn.SetReadDeadline(time.Time{})
+	b.control.Lock()
+	defer b.control.Unlock()
+	if b.native == nil {
+		return
+	}
+	if !b.reading.TryLock() {
+		resume := b.native.x.interruptRead()
+		b.reading.Lock()
+		resume()
 	}
 	b.native = nil
-	b.mu.Unlock()
+	b.reading.Unlock()
 }

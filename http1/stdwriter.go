@@ -1,53 +1,47 @@
 package http1
 
 import (
-	"bufio"
-	"bytes"
-	"errors"
+	"context"
 	"io"
-	"net"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
-// stdWriter is the http.ResponseWriter over a Response.
+// stdWriter is the http.ResponseWriter over a Response. A goroutine that outlives its handler must not reach the
+// exchange, which by then is another client's, so the two ways to it are cut under their locks.
 type stdWriter struct {
-	srv    *server
-	conn   *endpoint.Conn
+	memory account
 	ctx    *requestContext
 	body   *stdBody // nil if the request has none
 	header http.Header
 
-	// Under writing, which is held across each use of res. A goroutine that outlives its handler
-	// would otherwise write into the response of whichever client has res next.
-	writing  sync.Mutex
-	res      *Response // nil once the handler has returned
-	declared []string  // the Trailer fields, as they were when the header was fixed
-	exported bool      // the header is fixed
+	// Under writing, which is held across each use of res.
+	writing    sync.Mutex
+	res        *Response // nil once the handler has returned
+	declared   []string  // the Trailer fields, as they were when the header was fixed
+	exported   bool      // the header is fixed
+	answered   bool      // by the handler itself
+	fullDuplex bool
 
 	// Under mu, since deadlines may be set from any goroutine, also during a write.
-	mu              sync.Mutex
-	timer           *time.Timer
-	hasReadDeadline bool
-	ended           bool
-	expired         atomic.Bool
+	mu     sync.Mutex
+	x      *exchange // nil once the handler has returned, or has given up the connection
+	notify chan bool
 }
 
-func (w *stdWriter) native() (*Response, *Request, bool) {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	if w.res == nil {
-		return nil, nil, false
-	}
-	return w.res, w.res.req, true
-}
+// connWriter is the ResponseWriter of HTTP/1, and streamWriter that of HTTP/2. Handlers test for their methods.
+type (
+	connWriter   struct{ *stdWriter }
+	streamWriter struct{ *stdWriter }
+)
+
+// Push does as net/http does for a client that has switched pushing off.
+func (streamWriter) Push(string, *http.PushOptions) error { return http.ErrNotSupported }
 
 func (w *stdWriter) Header() http.Header {
 	if w.header == nil {
@@ -59,16 +53,22 @@ func (w *stdWriter) Header() http.Header {
 func (w *stdWriter) WriteHeader(status int) {
 	w.writing.Lock()
 	defer w.writing.Unlock()
-	res := w.res
-	if res == nil || w.exported {
-		return
-	}
-	if !isInterim(status) {
+	switch res := w.res; {
+	case res == nil:
+	case res.released:
+		res.x.session.srv.host.logMisuse("response.WriteHeader on hijacked connection")
+	case w.exported:
+		res.x.session.srv.host.logMisuse("superfluous response.WriteHeader call")
+	case res.isInterim(status):
+		w.writeInterim(res, status)
+	default:
 		res.SetStatus(status)
 		w.exportHeader()
-		return
 	}
-	// The map goes on changing, so the final response reads it afresh.
+}
+
+// writeInterim leaves the header open. The map goes on changing, so the final response reads it afresh.
+func (w *stdWriter) writeInterim(res *Response, status int) {
 	kept := len(res.header)
 	for _, name := range w.sortedNames(res) {
 		if name != "Content-Length" && name != "Transfer-Encoding" {
@@ -110,6 +110,8 @@ func (w *stdWriter) copyHeader(res *Response) {
 			if res.status == http.StatusNotModified {
 				continue
 			}
+		case "Content-Length":
+			res.noLength, values = true, values[:min(len(values), 1)]
 		case "Content-Encoding":
 			res.hasType = res.hasType || len(values) > 0 && values[0] != ""
 		case "Date":
@@ -117,7 +119,7 @@ func (w *stdWriter) copyHeader(res *Response) {
 		case "Trailer":
 			w.declared = values
 		}
-		res.wantsChunks = res.wantsChunks || strings.HasPrefix(name, http.TrailerPrefix)
+		res.hasTrailer = res.hasTrailer || strings.HasPrefix(name, http.TrailerPrefix)
 		for _, value := range values {
 			res.AddHeader(name, value)
 		}
@@ -128,189 +130,155 @@ func (w *stdWriter) exportTrailer(res *Response) {
 	for _, list := range w.declared {
 		for list != "" {
 			var name string
-			name, list = nextItem(list)
+			name, list = syntax.NextItem(list)
 			for _, value := range w.header.Values(name) {
 				res.AddTrailer(name, value)
 			}
 		}
 	}
 	for key, values := range w.header {
-		if name, ok := strings.CutPrefix(key, http.TrailerPrefix); ok {
+		if name, ok := strings.CutPrefix(key, http.TrailerPrefix); ok && !governsFraming(name) {
 			for _, value := range values {
-				res.AddTrailer(name, value)
+				res.addTrailer(name, value)
 			}
 		}
 	}
 }
 
-// write runs one call that fixes the header and may send.
-func (w *stdWriter) write(call func(*Response) error) error {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	if w.res == nil {
-		return errHandlerEnded
-	}
-	if w.expired.Load() {
-		return os.ErrDeadlineExceeded
+// lock takes w.writing for a call that fixes the header. It returns nil, unlocked, if the handler has returned.
+func (w *stdWriter) lock() *Response {
+	if w.writing.Lock(); w.res == nil {
+		w.writing.Unlock()
+		return nil
 	}
 	w.exportHeader()
-	err := call(w.res)
-	if err != nil && w.expired.Load() {
-		return os.ErrDeadlineExceeded
+	return w.res
+}
+
+func (w *stdWriter) Write(p []byte) (int, error) {
+	res := w.lock()
+	if res == nil {
+		return 0, errHandlerEnded
 	}
-	return err
+	defer w.writing.Unlock()
+	if res.released && len(p) > 0 {
+		res.x.session.srv.host.logMisuse("response.Write on hijacked connection")
+	}
+	return res.Write(p)
 }
 
-func (w *stdWriter) Write(p []byte) (n int, err error) {
-	err = w.write(func(res *Response) (err error) {
-		n, err = res.Write(p)
-		return err
-	})
-	return n, err
-}
-
-func (w *stdWriter) WriteString(s string) (n int, err error) {
-	err = w.write(func(res *Response) (err error) {
-		n, err = res.WriteString(s)
-		return err
-	})
-	return n, err
-}
+func (w *stdWriter) WriteString(s string) (int, error) { return w.Write(syntax.Bytes(s)) }
 
 // ReadFrom does not fix the header until src yields a byte, so the handler may still answer with an error instead.
-func (w *stdWriter) ReadFrom(src io.Reader) (n int64, err error) {
-	part, direct := asFilePart(src)
-	if direct {
-		err = w.write(func(res *Response) (err error) {
-			if direct = res.canSendFile(); direct {
-				n, err = res.sendFile(part)
-			}
-			return err
-		})
-	}
-	if direct {
-		return n, err
-	}
-	return w.srv.copy(w, src)
-}
-
-func (w *stdWriter) Flush()            { _ = w.FlushError() }
-func (w *stdWriter) FlushError() error { return w.write((*Response).Flush) }
-
-// EnableFullDuplex has nothing to do: the body stays readable after the response has begun.
-func (w *stdWriter) EnableFullDuplex() error { return nil }
-
-func (w *stdWriter) SetReadDeadline(t time.Time) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ended {
-		return errHandlerEnded
-	}
-	w.hasReadDeadline = true
-	w.conn.SetReadDeadline(t)
-	return nil
-}
-
-// SetWriteDeadline makes writes fail from t on. One that is waiting then can be freed only by a reset.
-func (w *stdWriter) SetWriteDeadline(t time.Time) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ended {
-		return errHandlerEnded
-	}
-	w.stopTimer()
-	w.expired.Store(false)
-	if wait := time.Until(t); wait > 0 {
-		var timer *time.Timer
-		timer = time.AfterFunc(wait, func() {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			if w.timer == timer {
-				w.expire()
-			}
-		})
-		w.timer = timer
-	} else if !t.IsZero() {
-		w.expire()
-	}
-	return nil
-}
-
-func (w *stdWriter) expire() {
-	if w.expired.Store(true); w.writing.TryLock() {
-		w.writing.Unlock()
-	} else {
-		w.conn.Abort(os.ErrDeadlineExceeded)
-	}
-}
-
-func (w *stdWriter) stopTimer() {
-	if w.timer != nil {
-		w.timer.Stop()
-		w.timer = nil
-	}
-}
-
-func (w *stdWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	res := w.res
-	if res == nil {
-		return nil, nil, errHandlerEnded
-	}
-	if w.exported || res.err != nil {
-		if err := res.send(nil, false); err != nil {
-			return nil, nil, err
+func (w *stdWriter) ReadFrom(src io.Reader) (int64, error) {
+	if part, ok := asFilePart(src); ok {
+		if n, sent, err := w.sendFile(part); sent {
+			return n, err
 		}
 	}
-	w.body.stop()
-	w.ctx.detached.Store(true)
-	conn, err := w.conn.Detach()
-	if err != nil {
-		w.ctx.end()
-		return nil, nil, err
-	}
-	res.release()
-	if unread := res.req.body.arrived; len(unread) > 0 {
-		conn = &prefixedConn{conn, io.MultiReader(bytes.NewReader(bytes.Clone(unread)), conn)}
-	}
-	return conn, bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn)), nil
+	copied := 0
+	return copyPieces(w.memory, src, func(piece []byte, _ bool) (int, error) {
+		res := w.lock()
+		if res == nil {
+			return 0, errHandlerEnded
+		}
+		defer w.writing.Unlock()
+		// net/http stops holding back once a copy has yielded enough to sniff its type.
+		const sniffed = 512
+		if copied = min(copied+len(piece), sniffed); res.committed || copied == sniffed && res.x.stream == nil {
+			return res.writeNow(piece)
+		}
+		return res.Write(piece)
+	})
 }
 
-// prefixedConn gives a hijacker the part of the body that had left the connection's buffer but was not read.
-type prefixedConn struct {
-	net.Conn
-	input io.Reader
+func (w *stdWriter) sendFile(part filePart) (n int64, sent bool, err error) {
+	res := w.lock()
+	if res == nil {
+		return 0, true, errHandlerEnded
+	}
+	defer w.writing.Unlock()
+	if sent = res.canSendFile(); sent {
+		n, err = res.sendFile(part)
+	}
+	return n, sent, err
 }
 
-func (c *prefixedConn) Read(p []byte) (int, error) { return c.input.Read(p) }
+func (w *stdWriter) Flush() { _ = w.FlushError() }
 
-// CloseWrite is what every detached connection has, and what a tunnel needs to pass a half-close on.
-func (c *prefixedConn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
+func (w *stdWriter) FlushError() error {
+	res := w.lock()
+	if res == nil {
+		return errHandlerEnded
 	}
-	return errors.ErrUnsupported
+	defer w.writing.Unlock()
+	return res.Flush()
+}
+
+// EnableFullDuplex says that the handler will read on after its response has begun. The body stays readable anyway,
+// but without this a long one makes the response the connection's last.
+func (w *stdWriter) EnableFullDuplex() error {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	w.fullDuplex = true
+	return nil
+}
+
+func (w *stdWriter) SetReadDeadline(t time.Time) error {
+	return w.setDeadline((*exchange).setReadDeadline, t)
+}
+
+func (w *stdWriter) SetWriteDeadline(t time.Time) error {
+	return w.setDeadline((*exchange).setWriteDeadline, t)
+}
+
+func (w *stdWriter) setDeadline(set func(*exchange, time.Time), t time.Time) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.x == nil {
+		return errHandlerEnded
+	}
+	set(w.x, t)
+	return nil
+}
+
+// CloseNotify is for frameworks that are older than contexts.
+func (w *stdWriter) CloseNotify() <-chan bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.notify == nil {
+		notify, ctx := make(chan bool, 1), w.ctx
+		multiplexed := w.x != nil && w.x.stream != nil // a stream closes with its handler
+		context.AfterFunc(ctx, func() {
+			if ctx.gone.Load() || multiplexed {
+				notify <- true
+			}
+		})
+		w.notify = notify
+	}
+	return w.notify
+}
+
+// cutControl ends the setting of deadlines.
+func (w *stdWriter) cutControl() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.x = nil
 }
 
 // end cuts off whatever the handler has left running from the state that the next request will use.
 func (w *stdWriter) end() {
 	w.ctx.end()
-	w.writing.Lock() // A write under way is bounded by WriteTimeout, and by the deadline, which still runs.
-	res := w.res
-	w.exportHeader()
-	if res.wantsChunks || res.chunked {
-		w.exportTrailer(res)
+	w.writing.Lock() // A write under way is bounded by WriteTimeout, or by the deadline, which still runs.
+	if res := w.res; !res.released {
+		w.answered = w.exported
+		w.exportHeader()
+		if len(w.header) > 0 {
+			w.exportTrailer(res)
+		}
 	}
 	w.res = nil
 	w.writing.Unlock()
-
-	w.mu.Lock()
-	w.ended = true
-	w.stopTimer()
-	if w.hasReadDeadline {
-		w.conn.SetReadDeadline(time.Time{})
-	}
-	w.mu.Unlock()
+	w.cutControl()
 	w.body.stop()
 }

@@ -1,40 +1,36 @@
 package http1
 
 import (
+	"context"
 	"errors"
+	"math"
 	"net/http"
 	"os"
-	"slices"
 	"strconv"
 	"time"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
+// This file puts a Response on the wire in HTTP/1.
+
 const (
-	// discardTimeout bounds the wait for a body that the handler did not want.
+	// A body that the handler has left unread is skipped to save the connection, if that takes no more than this.
+	maxDiscard     = 256 << 10
 	discardTimeout = 2 * time.Second
-	// plainType keeps a browser from taking a native handler's text for HTML.
-	plainType = "Content-Type: text/plain; charset=utf-8\r\n"
 	// Up to joinedBody, copying a body behind its head costs less than a write in pieces.
 	joinedBody = 4 << 10
 )
 
-// send writes the head if it is still due, the buffered body and then more, all in one call.
-func (w *Response) send(more []byte, last bool) error {
-	if w.err != nil {
-		return w.err
-	}
+func (w *Response) sendText(first bool, body, more []byte, last bool) {
 	out := w.out[:0]
-	if !w.committed {
-		out = w.commit(out, more, last)
+	if first {
+		out = w.appendHead(out, last)
 	}
-	if w.silent {
-		w.body, more = w.body[:0], nil
-	}
-	size := len(w.body) + len(more)
+	size := len(body) + len(more)
 	if w.chunked && size > 0 {
 		out = append(strconv.AppendInt(out, int64(size), 16), "\r\n"...)
 	}
-	body := w.body
 	if len(body) <= joinedBody {
 		out, body = append(out, body...), nil
 	}
@@ -45,197 +41,197 @@ func (w *Response) send(more []byte, last bool) error {
 	if w.chunked && last {
 		out = append(append(append(out, "0\r\n"...), w.trailer...), "\r\n"...)
 	}
-	w.out, w.body = out, w.body[:0]
+	w.out = out
 
 	if len(body)+len(more) > 0 {
-		w.err = w.conn.Writev(out[:split], body, more, out[split:])
+		w.writeText(out[:split], body, more, out[split:])
 	} else if len(out) > 0 {
-		_, w.err = w.conn.Write(out)
+		w.writeText(out)
 	}
-	return w.err
 }
 
-// commit settles the framing, by RFC 9112 section 6, and appends the head.
-func (w *Response) commit(out, more []byte, last bool) []byte {
-	if w.std != nil {
-		w.std.exportHeader()
+func (w *Response) writeText(pieces ...[]byte) {
+	if w.beginWrite() {
+		w.endWrite(w.x.conn.Writev(pieces...))
 	}
-	req := w.req
-	w.committed = true
-	if req.expects && !w.withdrawContinue() {
-		w.close = true
-	}
+}
 
-	out = append(appendStatusLine(out, w.status), w.header...)
-	if !w.hasDate {
-		out = append(out, w.session.srv.date.line()...)
+// writeFile waits for the client, because the connection reads the file as that takes it, and the handler may change
+// the file once the copy has returned.
+func (w *Response) writeFile(part filePart) {
+	if w.beginWrite() {
+		w.endWrite(w.x.conn.SendFile(part.file, part.offset, part.src.N))
 	}
-	hasBody, isHead := allowsBody(w.status), string(req.method) == http.MethodHead
-	if hasBody && !w.hasType && w.written > 0 {
-		if w.std == nil {
-			out = append(out, plainType...)
-		} else {
-			out = appendField(out, "Content-Type", w.sniffType(more))
-		}
-	}
+	w.awaitKernel()
+}
 
-	w.silent = isHead || !hasBody
-	if w.length >= 0 && w.written > w.length {
-		w.length = -1 // declared after more than that was written
+// awaitKernel waits until the connection holds none of the response.
+func (w *Response) awaitKernel() {
+	if w.err == nil && w.beginWrite() {
+		w.endWrite(w.x.conn.Flush(context.Background()))
 	}
-	if w.length < 0 && last && (!w.wantsChunks || req.minor == 0) && (!isHead || w.written > 0) {
-		w.length = w.written
-	}
+}
+
+// appendHead settles the framing, by RFC 9112 section 6, and appends the head.
+func (w *Response) appendHead(out []byte, last bool) []byte {
+	req := &w.x.req
+	out = append(w.appendStatusLine(out, w.status), w.header...)
 	switch {
-	case !hasBody:
+	case !allowsBody(w.status):
 	case w.status < 300 && string(req.method) == http.MethodConnect:
 		w.close = true // what follows is a tunnel, which has no framing and no further request
 		return append(out, "\r\n"...)
-	case w.length >= 0:
+	case w.length >= 0 && !w.needsChunks():
 		out = append(strconv.AppendInt(append(out, "Content-Length: "...), w.length, 10), "\r\n"...)
-	case req.minor > 0 && !isHead:
+	case w.silent:
+	case req.minor > 0 && (w.wantsChunks || !w.refusesChunks):
 		w.chunked = true
 		out = append(out, "Transfer-Encoding: chunked\r\n"...)
-	case !isHead:
+	default:
 		w.close = true
 	}
-	return append(w.appendConnection(out), "\r\n"...)
-}
 
-func (w *Response) appendConnection(out []byte) []byte {
-	w.close = w.close || w.req.close || w.session.lastBeforeShutdown()
+	w.close = w.closes() || !last && w.x.leavesBodyInTheWay()
 	switch {
 	case w.status == http.StatusSwitchingProtocols:
 		w.close = true // unless the connection is handed over
 		if !w.hasConnection {
-			return append(out, "Connection: Upgrade\r\n"...)
+			out = append(out, "Connection: Upgrade\r\n"...)
 		}
+	case w.close && req.minor == 0 && w.x.std != nil: // Closing is the default there, and net/http does not say it.
 	case w.close:
-		return append(out, "Connection: close\r\n"...)
-	case w.req.minor == 0:
-		return append(out, "Connection: keep-alive\r\n"...)
+		out = append(out, "Connection: close\r\n"...)
+	case req.minor == 0 || w.wantsKeepAlive:
+		out = append(out, "Connection: keep-alive\r\n"...)
 	}
-	return out
+	return append(out, "\r\n"...)
 }
 
-// sniffType makes the guess that an http.Handler expects.
-func (w *Response) sniffType(more []byte) string {
-	const sniffed = 512
-	start := w.body
-	if len(start) < sniffed {
-		start = append(start, more[:min(len(more), sniffed)]...)
-	}
-	return http.DetectContentType(start)
+// closes reports whether something other than the request's body makes this response the connection's last.
+func (w *Response) closes() bool {
+	return w.close || w.wantsClose || w.x.req.close || w.x.session.takesNoMore()
 }
 
-func appendStatusLine(out []byte, status int) []byte {
-	if status == http.StatusOK {
+// leavesBodyInTheWay reports whether a head that leaves while the handler runs must announce a close, because more of
+// the request's body is known to be unread than is worth skipping. If the handler means to read on, it need not.
+func (x *exchange) leavesBodyInTheWay() bool {
+	unread := x.unread.Load()
+	switch {
+	case x.req.body.inline || unread == readToEnd:
+		return false
+	case unread == readFailed:
+		return true
+	case x.std != nil && x.std.fullDuplex, x.std == nil && unread != notBegun:
+		return false
+	case unread == notBegun:
+		unread = x.req.length
+	}
+	return unread > maxDiscard
+}
+
+func (w *Response) appendStatusLine(out []byte, status int) []byte {
+	version := "HTTP/1.1 "
+	if w.x.req.minor == 0 && w.x.std != nil {
+		version = "HTTP/1.0 " // as net/http answers
+	} else if status == http.StatusOK {
 		return append(out, "HTTP/1.1 200 OK\r\n"...)
 	}
-	out = append(strconv.AppendInt(append(out, "HTTP/1.1 "...), int64(status), 10), ' ')
-	return append(append(out, http.StatusText(status)...), "\r\n"...)
+	out = append(strconv.AppendInt(append(out, version...), int64(status), 10), ' ')
+	if text := http.StatusText(status); text != "" {
+		out = append(out, text...)
+	} else {
+		out = strconv.AppendInt(append(out, "status code "...), int64(status), 10)
+	}
+	return append(out, "\r\n"...)
 }
 
-// sendInterim sends a 1xx head, which an HTTP/1.0 client would take for the final one.
-func (w *Response) sendInterim(status int) {
-	if w.req.minor == 0 || w.err != nil {
-		return
+// discardBody skips what the handler has left of the request's body, if that is quick, and reports whether it did.
+func (x *exchange) discardBody() bool {
+	if body := &x.req.body; body.err == nil && (!x.req.expects || x.withdrawContinue()) {
+		x.conn.SetReadDeadline(time.Now().Add(discardTimeout))
+		body.discard(maxDiscard)
+		x.conn.SetReadDeadline(time.Time{})
 	}
-	w.continueMu.Lock()
-	defer w.continueMu.Unlock()
-	if status == http.StatusContinue {
-		if w.invited {
+	return x.req.body.ended()
+}
+
+// finishText completes the response after the handler has returned, and closes the connection if it must.
+func (x *exchange) finishText() {
+	w, body := &x.res, &x.req.body
+	seen := body.failure()
+	// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
+	if !body.ended() && !w.committed && (w.closes() || !x.discardBody()) {
+		w.close = true
+	}
+	if !body.ended() {
+		if fault := x.verdict(seen); fault != nil {
+			if w.committed {
+				_ = w.send(nil, false)  // kept in w.err
+				closeFor(x.conn, fault) // first, so that this is the cause even if a reset must follow
+			}
+			w.abandon(fault)
+			closeFor(x.conn, fault)
 			return
 		}
-		w.invited = true
 	}
-	w.out = append(append(appendStatusLine(w.out[:0], status), w.header...), "\r\n"...)
-	_, w.err = w.conn.Write(w.out)
+	// Only a body that does not end tells the client that it is not what was declared.
+	whole := w.complete()
+	if w.send(nil, whole) == nil && x.deadlines.used.Load() {
+		w.awaitKernel()
+		x.endDeadlines()
+	}
+	keep := whole && !w.close && w.err == nil
+	if keep && !body.ended() {
+		body.discard(math.MaxInt64) // The head has promised to keep the connection.
+		seen = body.failure()
+	}
+
+	switch {
+	case errors.Is(w.err, os.ErrDeadlineExceeded):
+		x.conn.CloseWithCause(endpoint.ReasonTimeout, errWriteDeadline)
+		w.abandon(nil)
+	case seen != nil && isClientsFault(seen) && !x.interrupted:
+		closeFor(x.conn, seen)
+	case !keep || !body.ended():
+		_ = x.conn.Close()
+	}
 }
 
-// sendContinue may run on any goroutine that reads the body.
-func (w *Response) sendContinue() {
-	w.continueMu.Lock()
-	defer w.continueMu.Unlock()
-	if !w.invited && !w.uninvited {
-		w.invited = true
-		_, _ = w.conn.WriteString("HTTP/1.1 100 Continue\r\n\r\n") // a failure shows in the read that follows
+// Upgrade sends 101 Switching Protocols with the fields added so far, and gives up the connection. Before the handler
+// returns, the caller must call SetCodec and SetHandler on it, or pipe it; bytes already buffered go to the new codec.
+// The connection is left with no idle timeout, and [Config.StallTimeout] stays its frame timeout.
+//
+// If Upgrade fails, as it does in HTTP/1.0 and HTTP/2, the exchange is still HTTP's.
+func (w *Response) Upgrade() (*endpoint.Conn, error) {
+	x := w.x
+	switch {
+	case w.committed:
+		return nil, errCommitted
+	case x.req.minor == 0:
+		return nil, errNoUpgrade
 	}
+	if x.std != nil {
+		x.std.body.stop()
+	}
+	// The body is part of the request, not of the new protocol.
+	if x.req.invite(); !x.discardBody() {
+		if x.req.body.err == nil {
+			return nil, errLongBody
+		}
+		return nil, x.req.body.err
+	}
+	w.status = http.StatusSwitchingProtocols
+	if err := w.send(nil, true); err != nil {
+		return nil, err
+	}
+	w.release()
+	x.conn.SetIdleTimeout(0)
+	return x.conn, nil
 }
 
-// withdrawContinue rules out a later 100 Continue. It reports whether the body is sure to come, or has come.
-// If not, the next bytes could be either the body or a request, and the connection cannot be kept.
-func (w *Response) withdrawContinue() bool {
-	w.continueMu.Lock()
-	defer w.continueMu.Unlock()
-	w.uninvited = true
-	return w.invited || w.req.body.inline
-}
-
-// discardBody reads past what the handler left of the request's body, and reports whether it reached the end.
-func (w *Response) discardBody() bool {
-	body := &w.req.body
-	if body.err == nil && (!w.req.expects || w.withdrawContinue()) {
-		w.out = slices.Grow(w.out[:0], 4<<10)
-		w.conn.SetReadDeadline(time.Now().Add(discardTimeout))
-		body.discard(w.out[:cap(w.out)])
-		w.conn.SetReadDeadline(time.Time{})
-	}
-	return body.ended()
-}
-
-// finish completes the response after the handler has returned, and reports whether the connection must close.
-func (w *Response) finish() (last bool) {
-	if w.released {
-		return false
-	}
-	// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
-	if !w.req.body.ended() && w.settleBody() {
-		return true
-	}
-	_ = w.send(nil, true) // kept in w.err
-	// Only a close tells the client that a body is shorter than declared.
-	return w.close || w.err != nil || !w.silent && w.written < w.length
-}
-
-// settleBody deals with a request's body that the handler did not read to its end.
-// It reports whether a fault in it has taken the place of the response, or has cut the response short.
-func (w *Response) settleBody() (abandoned bool) {
-	body := &w.req.body
-	// A native handler whose read fails need only return. An http.Handler ends its response itself.
-	gaveUp := body.err != nil && w.std == nil
-	if w.discardBody() {
-		return false
-	}
-	w.close = true
-	fault, ok := errors.AsType[*Error](body.err)
-	if !ok && gaveUp && errors.Is(body.err, os.ErrDeadlineExceeded) {
-		fault, ok = &Error{Status: http.StatusRequestTimeout, Reason: "the body took too long to arrive"}, true
-	}
-	if !ok || w.status == fault.Status || w.committed && !gaveUp {
-		return false
-	}
-	if w.committed {
-		_ = w.send(nil, false) // kept in w.err
-	}
-	w.abandon(fault)
-	return true
-}
-
-// abandon gives up on the handler's response, and answers with the fault if there is one and it is not too late.
-// The caller closes the connection.
-func (w *Response) abandon(fault *Error) {
-	if w.released {
-		return
-	}
-	if !w.committed && fault != nil {
-		w.clear()
-		w.std, w.status, w.close = nil, fault.Status, true
-		_, _ = w.WriteString(strconv.Itoa(fault.Status) + " " + http.StatusText(fault.Status) + ": " + fault.Reason + "\n")
-		_ = w.send(nil, true)
-	} else if w.committed && !w.silent && !w.chunked && w.length < 0 {
-		// An orderly close would pass this body off as complete.
-		w.conn.Abort(http.ErrAbortHandler)
-	}
-	w.committed, w.err = true, http.ErrAbortHandler
+// release ends HTTP's use of the connection.
+func (w *Response) release() {
+	w.committed, w.released, w.limit, w.err = true, true, 0, http.ErrHijacked
+	w.x.endDeadlines()
+	w.x.session.release()
 }

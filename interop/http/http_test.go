@@ -64,7 +64,8 @@ func TestExampleUnderCurlAndWrk(t *testing.T) {
 			assert.Equal(t, `Hello, World! 1 {"message":"Hello, World!"} 0 `,
 				curl(t, "--write-out", " %{num_connects} ", base+"/plaintext", base+"/json"), "one connection for both")
 			assert.Contains(t, curl(t, "--head", base+"/plaintext"), "Content-Length: 13\r\n")
-			assert.Contains(t, curl(t, "--include", "--http1.0", base+"/plaintext"), "Connection: close\r\n")
+			assert.Equal(t, "Hello, World! 1 Hello, World! 1 ",
+				curl(t, "--http1.0", "--write-out", " %{num_connects} ", base+"/plaintext", base+"/plaintext"))
 			assert.Equal(t, "Hello, World!", curl(t, "--http2", base+"/plaintext"), "an offer of h2c is passed over")
 
 			for _, options := range [][]string{nil, {"--script", script}} {

@@ -1,0 +1,143 @@
+package http1
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/http1/internal/h2"
+)
+
+var errWriteDeadline = fmt.Errorf("http1: the response missed its write deadline: %w", os.ErrDeadlineExceeded)
+
+// deadlines is what a handler's own deadlines need. They take the place of the server's timeouts for one exchange.
+// Any goroutine may set them, also during a read or a write.
+type deadlines struct {
+	used            atomic.Bool
+	sending, passed atomic.Bool // a write is under way; the write deadline has passed
+
+	mu          sync.Mutex
+	read, write bool // the handler has set one
+	timer       *time.Timer
+}
+
+func (x *exchange) setReadDeadline(t time.Time) {
+	if x.stream != nil {
+		x.stream.SetReadDeadline(t)
+		return
+	}
+	d := &x.deadlines
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.used.Store(true)
+	x.conn.SetReadDeadline(t)
+	if !d.read {
+		d.read = true
+		x.conn.SetFrameTimeout(0)
+	}
+}
+
+// interruptRead makes a read of the body return that waits on another goroutine. Call resume once it has.
+func (x *exchange) interruptRead() (resume func()) {
+	if x.stream != nil {
+		x.stream.CloseRead()
+		return func() {}
+	}
+	x.conn.SetReadDeadline(time.Unix(1, 0))
+	return func() {
+		x.interrupted = true
+		x.conn.SetReadDeadline(time.Time{})
+	}
+}
+
+func (x *exchange) setWriteDeadline(t time.Time) {
+	d := &x.deadlines
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.used.Store(true)
+	if !d.write {
+		if d.write = true; x.stream != nil {
+			x.stream.AllowSlowClient()
+		} else {
+			x.conn.SetWriteTimeout(0)
+		}
+	}
+	d.stopTimer()
+	d.passed.Store(false)
+	if wait := time.Until(t); wait > 0 {
+		var timer *time.Timer
+		timer = time.AfterFunc(wait, func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			if d.timer == timer {
+				x.writeDeadlinePassed()
+			}
+		})
+		d.timer = timer
+	} else if !t.IsZero() {
+		x.writeDeadlinePassed()
+	}
+}
+
+// writeDeadlinePassed does as net/http does. A stream is reset at once. On a connection, nothing is lost until a write
+// meets the deadline, so a handler that was not writing may still move it.
+func (x *exchange) writeDeadlinePassed() {
+	x.deadlines.passed.Store(true)
+	if x.stream != nil {
+		x.stream.Reset(h2.InternalError, os.ErrDeadlineExceeded)
+	} else if x.deadlines.sending.Load() {
+		closeFor(x.conn, errWriteDeadline)
+		x.conn.Abort(errWriteDeadline) // only a reset frees a write that is waiting
+	}
+}
+
+// beginWrite comes before each call that may wait for an HTTP/1 client. If it is too late, the response fails for good:
+// a later write would leave a hole in a body that looks whole.
+func (w *Response) beginWrite() (inTime bool) {
+	d := &w.x.deadlines
+	if d.sending.Store(true); d.passed.Load() {
+		w.endWrite(os.ErrDeadlineExceeded)
+		return false
+	}
+	return true
+}
+
+// endWrite takes that call's error.
+func (w *Response) endWrite(err error) {
+	d := &w.x.deadlines
+	if d.sending.Store(false); err != nil && d.passed.Load() {
+		err = os.ErrDeadlineExceeded
+	}
+	w.err = err
+}
+
+func (d *deadlines) stopTimer() {
+	if d.timer != nil {
+		d.timer.Stop()
+		d.timer = nil
+	}
+}
+
+// endDeadlines puts the server's timeouts back.
+func (x *exchange) endDeadlines() {
+	d := &x.deadlines
+	if !d.used.Load() {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	cfg := &x.session.srv.Config
+	if d.read {
+		x.conn.SetReadDeadline(time.Time{})
+		x.conn.SetFrameTimeout(max(cfg.StallTimeout, 0))
+	}
+	if d.write && x.stream == nil {
+		x.conn.SetWriteTimeout(max(cfg.WriteTimeout, 0))
+	}
+	d.stopTimer()
+	d.read, d.write = false, false
+	d.passed.Store(false)
+	d.used.Store(false)
+}

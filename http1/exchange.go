@@ -1,0 +1,136 @@
+package http1
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wharf/wharf/http1/internal/h2"
+)
+
+// An exchange is one request and its response, in either version of HTTP. It is pooled, so a connection has none
+// between requests.
+type exchange struct {
+	req Request
+	res Response
+	exchangeState
+
+	account
+	deadlines deadlines
+
+	// The body may be read on another goroutine than the one that writes. These are all that the two share.
+	unread     atomic.Int64 // what is left of the body once reading has begun: see noteRead
+	mu         sync.Mutex   // guards ctx, and orders it against unread
+	continueMu sync.Mutex   // orders 100 Continue against other heads
+}
+
+// exchangeState is the part of an exchange that is zeroed for the next.
+type exchangeState struct {
+	session     *session
+	stream      *h2.Stream // nil in HTTP/1
+	std         *stdWriter // the other face, if the handler is an http.Handler
+	ctx         *requestContext
+	charged     int  // for a large head
+	interrupted bool // a read of the body outlived its handler, and was called off
+
+	invited, uninvited bool // under continueMu: 100 Continue was sent; or now never will be
+}
+
+// Besides a positive count of bytes, exchange.unread takes these values.
+const (
+	notBegun    = 0
+	unknownRest = -1
+	readToEnd   = -2
+	readFailed  = -3
+)
+
+func (s *session) acquire() *exchange {
+	x, ok := s.srv.exchanges.Get().(*exchange)
+	if !ok {
+		x = new(exchange)
+		x.req.x, x.res.x, x.req.body.memory, x.lender = x, x, &x.account, &s.srv.lender
+	}
+	x.session, x.conn = s, s.conn
+	x.res.clear()
+	return x
+}
+
+func (x *exchange) release() {
+	srv := x.session.srv
+	x.endDeadlines()
+	if x.charged > 0 {
+		x.conn.Charge(-x.charged)
+	}
+	if x.unread.Load() != notBegun {
+		x.unread.Store(notBegun)
+	}
+	x.req.reset()
+	x.res.reset()
+	x.exchangeState, x.conn = exchangeState{}, nil
+	srv.exchanges.Put(x)
+}
+
+// run calls the handler. It leaves a panic to the caller.
+func (x *exchange) run() {
+	// What is made of a head can be many times its size, and lasts as long as the handler.
+	const perField = 96
+	if size := len(x.req.header.buf) + perField*len(x.req.header.spans); size > 2*ownSize {
+		x.charged = size
+		x.conn.Charge(size)
+	}
+	if hooks := x.session.hooks; hooks != nil {
+		hooks.setDeadlines(x)
+	}
+	x.session.srv.handler.ServeHTTP1(&x.res, &x.req)
+}
+
+// endContext follows the handler, however that has ended.
+func (x *exchange) endContext() {
+	if x.ctx != nil {
+		x.ctx.end()
+	}
+}
+
+// noteRead publishes how far the body has been read, for the goroutine that writes and for the context.
+// whole says that the handler has been given all of it at once.
+func (x *exchange) noteRead(whole bool) {
+	b := &x.req.body
+	switch {
+	case b.err == nil && b.unsized:
+		x.unread.Store(unknownRest)
+	case b.err == nil:
+		x.unread.Store(max(b.remain, 1))
+	case !b.ended():
+		x.bodyEnded(readFailed, errors.Is(b.err, os.ErrDeadlineExceeded) || errors.Is(b.err, io.ErrUnexpectedEOF))
+	case len(b.arrived) == 0 || whole:
+		x.bodyEnded(readToEnd, false)
+	}
+}
+
+func (x *exchange) bodyEnded(how int64, clientGone bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.unread.Swap(how) != how && x.ctx != nil {
+		x.ctx.bodyEnded(clientGone)
+	}
+}
+
+// verdict returns the fault in the request's body that takes the place of the response, or cuts it short, if any.
+// seen is the error that the handler got from the body, and the body's own may be from skipping its rest.
+func (x *exchange) verdict(seen error) *Error {
+	w := &x.res
+	fault, _ := errors.AsType[*Error](x.req.body.err)
+	// A native handler whose read fails need only return. An http.Handler ends its response itself.
+	gaveUp := seen != nil && (x.std == nil || !x.std.answered)
+	switch {
+	case fault == nil && gaveUp && x.std == nil && errors.Is(seen, os.ErrDeadlineExceeded):
+		return tooSlow("the body took too long to arrive", seen)
+	case fault == nil, w.status == fault.Status, w.committed && !gaveUp:
+		return nil
+	case !gaveUp && errors.Is(fault, io.ErrUnexpectedEOF):
+		return nil // the framing was sound, so the handler's own answer stands
+	}
+	return fault
+}

@@ -1,0 +1,143 @@
+package h2
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// phase is how far a connection has come in ending.
+type phase uint8
+
+const (
+	serving   phase = iota
+	warned          // a first GOAWAY has told the client to open no more streams, but some may be on their way
+	finishing       // no more are accepted, and the connection closes after the last
+	closed
+)
+
+const (
+	// The answer to drainPing shows that every stream opened before the first GOAWAY has arrived.
+	// A client that gives none has drainTime.
+	drainPing = "draining"
+	drainTime = time.Second
+
+	healthPing = "anybody?"
+)
+
+// Drain closes the connection once it has served the streams that the client has opened, by RFC 9113 section 6.8.
+func (c *Conn) Drain() {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.phase != serving {
+		return
+	}
+	c.phase = warned
+	c.backlog = appendPing(appendGoAway(c.backlog, largestStreamID, NoError, ""), 0, drainPing)
+	c.conn.AfterFunc(drainTime, func() error {
+		c.mu.Lock()
+		defer c.unlock()
+		c.stopAccepting()
+		return nil
+	})
+}
+
+// OnDrain is Drain at Shutdown.
+func (c *Conn) OnDrain(*endpoint.Conn) error {
+	c.Drain()
+	return nil
+}
+
+func (c *Conn) stopAccepting() {
+	if c.phase == warned {
+		c.phase = finishing
+		c.backlog = appendGoAway(c.backlog, c.accepted, NoError, "")
+	}
+}
+
+func (c *Conn) closeIfFinished() {
+	if len(c.streams) == 0 && len(c.backlog) == 0 {
+		c.phase = closed
+		_ = c.conn.Close()
+	}
+}
+
+// OnInputEnd follows the client's last frame. Requests that are complete are still answered.
+func (c *Conn) OnInputEnd(*endpoint.Conn) error {
+	c.mu.Lock()
+	defer c.unlock()
+	c.inputEnded = true
+	for _, s := range c.streams {
+		s.tellGone()
+	}
+	return nil
+}
+
+// OnEOF follows once the handlers have returned, and keeps the connection open for the backlog.
+func (c *Conn) OnEOF(*endpoint.Conn) error {
+	c.mu.Lock()
+	defer c.unlock()
+	c.loseStreams(net.ErrClosed)
+	c.phase = max(c.phase, finishing)
+	return nil
+}
+
+// OnSilence asks whether the client is still there, and closes the connection if it has asked already.
+func (c *Conn) OnSilence(*endpoint.Conn) error {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.awaitsPong {
+		c.fail(endpoint.ReasonIdle, endpoint.ErrSilenceTimeout)
+		return nil
+	}
+	c.awaitsPong = true
+	c.backlog = appendPing(c.backlog, 0, healthPing)
+	c.conn.SetSilenceTimeout(c.srv.PingTimeout)
+	return nil
+}
+
+// OnError says why, before a bad frame or a timeout closes the connection.
+func (c *Conn) OnError(_ *endpoint.Conn, err error) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.sayGoodbye(err)
+}
+
+// fail closes the connection at once, and with it every stream.
+func (c *Conn) fail(reason endpoint.Reason, err error) {
+	c.sayGoodbye(err)
+	c.conn.CloseWithCause(reason, err)
+}
+
+func (c *Conn) sayGoodbye(err error) {
+	if c.phase == closed {
+		return
+	}
+	code, reason := NoError, err.Error()
+	if fault, ok := errors.AsType[*Error](err); ok {
+		code, reason = fault.Code, fault.Reason
+		c.countError(code)
+	}
+	c.phase = closed
+	c.loseStreams(err)
+	c.backlog = appendGoAway(c.backlog, c.accepted, code, reason)
+	// A client that has let the output fill up would not read this in time either.
+	c.write(c.backlog)
+}
+
+func (c *Conn) connectionLost() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.loseStreams(context.Cause(c.conn.Context()))
+}
+
+// loseStreams ends every stream without a word to the client.
+func (c *Conn) loseStreams(err error) {
+	for _, s := range slices.Clone(c.streams) {
+		s.end(err)
+	}
+}

@@ -1,0 +1,250 @@
+package h2
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// chargeStep is the unit in which memory is reported to the connection, so that most requests report none.
+const chargeStep = 4 << 10
+
+// A Conn is the codec and the handler of one HTTP/2 connection. Without streams it holds no goroutine and no buffer.
+type Conn struct {
+	srv     *Server
+	conn    *endpoint.Conn
+	handler Handler
+
+	// For the connection's callbacks only.
+	awaitsPreface, awaitsSettings bool
+	awaitsPong                    bool
+	frames                        []byte // from Decode to OnMessage
+	decoder                       *hpack.Decoder
+	block                         blockState
+	partial                       *partialBlock   // a block that waits for CONTINUATION
+	headerTimer                   *endpoint.Timer // runs while a block is unfinished
+	rates                         rates
+
+	mu sync.Mutex // guards the rest, and the state of each Stream
+
+	streams  []*Stream // open, or reset with the handler still running; in order of id
+	lastID   uint32    // the highest that the client has used
+	accepted uint32    // the highest that a handler may have seen
+	lastCut  uint32    // the highest that we have reset or ignored. Frames up to there may still be on their way.
+	progress uint32    // counts useful work, for rates
+	phase    phase
+
+	backlog     []byte    // frames that are outside flow control, and that the output has not taken yet
+	full        bool      // the output has refused a write, and OnWritable is due
+	paused      bool      // reading waits for the backlog to leave
+	inputEnded  bool      // the client has sent its last frame
+	shrinkTable bool      // the next block must tell the client that we use no HPACK table
+	senders     []*Stream // waiting their turn for room in the output, or for sendWindow
+
+	sendWindow, recvWindow    int
+	peerWindow, peerFrameSize int // from the client's SETTINGS
+
+	bodyBytes, headerBytes int // what the streams hold
+	chunks                 int // the memory that bodyBytes is in
+	charged                int
+}
+
+// NewConn starts HTTP/2 on c, from one of its callbacks. It sets the codec, and the caller must make the result the
+// handler. If the client's preface has been consumed already, sawPreface says so.
+func (srv *Server) NewConn(conn *endpoint.Conn, h Handler, sawPreface bool) *Conn {
+	c := &Conn{
+		srv: srv, conn: conn, handler: h, awaitsPreface: !sawPreface, awaitsSettings: true,
+		sendWindow: defaultWindow, recvWindow: defaultWindow, peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
+	}
+	c.decoder = hpack.NewDecoder(defaultTableSize, c.addField)
+	c.decoder.SetAllowedMaxDynamicTableSize(uint32(max(srv.HeaderTableSize, defaultTableSize)))
+	conn.SetCodec(c)
+	conn.SetSilenceTimeout(max(srv.PingAfter, 0))
+	// OnClose waits for the handlers, so it cannot be what tells them.
+	context.AfterFunc(conn.Context(), c.connectionLost)
+
+	c.mu.Lock()
+	defer c.unlock()
+	c.backlog = srv.appendSettings(nil)
+	c.refillConnWindow()
+	if state, ok := conn.TLSState(); ok && !srv.secureEnough(&state) {
+		c.fail(endpoint.ReasonTLS, &Error{InadequateSecurity, "HTTP/2 needs TLS 1.2 or later, with an ephemeral key and an AEAD cipher"})
+	}
+	return c
+}
+
+func (cfg *Config) appendSettings(dst []byte) []byte {
+	settings := [][2]int{
+		{settingMaxStreams, cfg.MaxStreams}, {settingInitialWindow, cfg.firstWindow()}, {settingMaxFrameSize, cfg.MaxFrameSize},
+		{settingMaxHeaderList, cfg.maxHeaderList()}, {settingHeaderTableSize, cfg.HeaderTableSize},
+	}
+	dst = appendFrameHeader(dst, 6*len(settings), frameSettings, 0, 0)
+	for _, s := range settings {
+		dst = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(dst, uint16(s[0])), uint32(s[1]))
+	}
+	return dst
+}
+
+// secureEnough applies RFC 9113 section 9.2 to the suites that crypto/tls has.
+func (cfg *Config) secureEnough(state *tls.ConnectionState) bool {
+	if state.Version != tls.VersionTLS12 {
+		return state.Version > tls.VersionTLS12
+	}
+	suite := tls.CipherSuiteName(state.CipherSuite)
+	return cfg.AnyCipher || strings.Contains(suite, "ECDHE") && (strings.Contains(suite, "GCM") || strings.Contains(suite, "CHACHA20"))
+}
+
+// unlock acts on what has changed under the lock, and releases it.
+func (c *Conn) unlock() {
+	if len(c.backlog) > 0 {
+		c.flushBacklog()
+	}
+	c.wakeSender()
+	held := c.chunks*chunkSize + c.headerBytes + len(c.backlog)
+	if held -= held % chargeStep; held != c.charged {
+		c.conn.Charge(held - c.charged)
+		c.charged = held
+	}
+	if c.phase == finishing {
+		c.closeIfFinished()
+	}
+	c.mu.Unlock()
+}
+
+// MaxFrame tells the connection that Decode enforces its own limit.
+func (c *Conn) MaxFrame() int { return frameHeaderSize + c.srv.MaxFrameSize }
+
+// Encode refuses, since only a Stream may write.
+func (c *Conn) Encode(dst, _ []byte) ([]byte, error) {
+	return dst, errors.New("http2: Send on an HTTP connection; write to the Response")
+}
+
+// Decode takes all the whole frames in buf at once. Handlers then start after the last of them, so a short
+// body is there before its handler, and a stream that is reset at once never gets one.
+func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
+	if c.awaitsPreface {
+		return c.decodePreface(buf)
+	}
+	n := 0
+	for len(buf)-n >= frameHeaderSize {
+		size := payloadSize(buf[n:])
+		if size > c.srv.MaxFrameSize && n == 0 {
+			// An error from Decode would wait for the handlers, which may be waiting for the client.
+			c.mu.Lock()
+			defer c.unlock()
+			c.fail(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
+			return nil, len(buf), nil
+		}
+		if size > min(c.srv.MaxFrameSize, len(buf)-n-frameHeaderSize) {
+			break
+		}
+		n += frameHeaderSize + size
+	}
+	if n == 0 && len(buf) > 3 && frameType(buf[3]) == frameHeaders {
+		c.startHeaderTimer()
+	}
+	// The message is empty, because the connection takes each call of Go to hold a copy of it.
+	if n > 0 {
+		c.frames = buf[:n]
+	}
+	return buf[:0], n, nil
+}
+
+func (c *Conn) decodePreface(buf []byte) ([]byte, int, error) {
+	n := min(len(buf), len(Preface))
+	if string(buf[:n]) != Preface[:n] {
+		return nil, 0, &Error{ProtocolError, "the connection does not start with the preface of HTTP/2"}
+	}
+	if n < len(Preface) {
+		return nil, 0, nil
+	}
+	c.awaitsPreface = false
+	return nil, n, nil
+}
+
+// OnMessage handles the frames that Decode has found, and starts the handlers of the streams that they open.
+func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
+	frames := c.frames
+	c.frames = nil
+	if c.awaitsPong {
+		c.awaitsPong = false
+		c.conn.SetSilenceTimeout(c.srv.PingAfter)
+	}
+	for s := c.handleFrames(frames); s != nil; {
+		next := s.next
+		if c.conn.Go(s.run) != nil {
+			s.handlerReturned()
+		}
+		s = next
+	}
+	return nil
+}
+
+// handleFrames returns the new streams, as a list.
+func (c *Conn) handleFrames(frames []byte) (first *Stream) {
+	c.mu.Lock()
+	defer c.unlock()
+	for len(frames) > 0 {
+		var f frame
+		f, frames = nextFrame(frames)
+		if err := c.handleFrame(&f); err != nil {
+			c.fail(endpoint.ReasonBadInput, err)
+			return nil
+		}
+	}
+	for i := len(c.streams) - 1; i >= 0 && c.streams[i].stage == opened; i-- {
+		s := c.streams[i]
+		s.stage, s.next, first = running, first, s
+		c.progress++
+	}
+	return first
+}
+
+// find returns the stream with that id, or nil if it is closed or has never been opened.
+func (c *Conn) find(id uint32) *Stream {
+	if i, ok := c.index(id); ok {
+		return c.streams[i]
+	}
+	return nil
+}
+
+func (c *Conn) index(id uint32) (int, bool) {
+	return slices.BinarySearchFunc(c.streams, id, func(s *Stream, id uint32) int { return cmp.Compare(s.id, id) })
+}
+
+// isIdle reports whether the client has yet to open that stream. We open none, so that holds for every even id.
+func (c *Conn) isIdle(id uint32) bool { return id%2 == 0 || id > c.lastID }
+
+func (c *Conn) add(s *Stream) {
+	c.streams, c.accepted = append(c.streams, s), s.id
+	c.headerBytes += s.headerBytes
+	if len(c.streams) == 1 {
+		c.handler.SetActive(true)
+	}
+}
+
+// remove frees a stream's place.
+func (c *Conn) remove(s *Stream) {
+	i, ok := c.index(s.id)
+	if !ok {
+		return
+	}
+	c.streams = slices.Delete(c.streams, i, i+1)
+	c.headerBytes -= s.headerBytes
+	if len(c.streams) == 0 {
+		if cap(c.streams) > 64 {
+			c.streams = nil
+		}
+		c.senders = nil
+		c.handler.SetActive(false)
+	}
+}

@@ -1,0 +1,163 @@
+package h2
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// connWindow is how much the client may have in flight on all its streams. It is given back as data arrives, not as
+// handlers read it, so that a handler that does not read holds up only its own stream.
+const connWindow = 16 << 20
+
+var errWrongLength = &Error{ProtocolError, "the body's length differs from content-length"}
+
+func (c *Conn) handleData(f *frame) error {
+	data, err := f.content()
+	if err != nil {
+		return err
+	}
+	if c.recvWindow -= len(f.payload); c.recvWindow < 0 {
+		return &Error{FlowControlError, "DATA exceeds the connection's window"}
+	}
+	defer c.refillConnWindow()
+	s := c.find(f.stream)
+	wanted := s != nil && s.err == nil && !s.requestEnded
+	if len(data) == 0 && (!wanted || !f.has(flagEndStream)) {
+		if err := c.count(emptyFrames); err != nil {
+			return err
+		}
+	}
+	if !wanted {
+		return c.strayFrame(f.stream, s)
+	}
+
+	s.recvWindow -= len(f.payload)
+	s.received += int64(len(data))
+	// Until it has read our SETTINGS, the client counts from the default window.
+	switch slack := max(defaultWindow-c.srv.firstWindow(), 0); {
+	case s.recvWindow+slack < 0:
+		return c.refuse(s.id, &Error{FlowControlError, "DATA exceeds the stream's window"})
+	case s.Length >= 0 && s.received > s.Length:
+		return c.refuse(s.id, errWrongLength)
+	case s.stage != returned && s.readErr == nil && len(data) > 0:
+		s.body.push(c, data)
+		c.progress++
+	}
+	s.reader.wake()
+	if f.has(flagEndStream) {
+		return c.endRequest(s)
+	}
+	if s.stage == returned && !s.mayEndSoon() {
+		s.reset(NoError, errUnfinished)
+	}
+	return nil
+}
+
+func (c *Conn) endRequest(s *Stream) error {
+	if s.Length >= 0 && s.received != s.Length {
+		return c.refuse(s.id, errWrongLength)
+	}
+	s.requestEnded = true
+	s.reader.wake()
+	if s.stage == returned {
+		s.close()
+	} else if s.responseEnded {
+		c.remove(s)
+	}
+	return nil
+}
+
+func (c *Conn) refillConnWindow() {
+	c.refill(0, &c.recvWindow, min(connWindow, c.srv.ConnBuffer-c.bodyBytes))
+}
+
+// refill brings a window up to the room that there is, once half of that is used.
+func (c *Conn) refill(id uint32, window *int, room int) {
+	if *window <= room/2 && room > 0 {
+		c.backlog = appendWord(c.backlog, frameWindowUpdate, id, uint32(room-*window))
+		*window = room
+	}
+}
+
+// Read reads the body, and opens the client's window as it does. It returns [endpoint.ErrFrameTimeout] after a silence
+// of StallTimeout, and [io.ErrUnexpectedEOF] if the client's input ends first.
+func (s *Stream) Read(p []byte) (n int, err error) {
+	c := s.conn
+	c.mu.Lock()
+	defer c.unlock()
+	for since := (time.Time{}); ; {
+		switch {
+		case s.err != nil:
+			return 0, s.err
+		case s.readErr != nil:
+			return 0, s.readErr
+		case passed(s.readDeadline):
+			return 0, os.ErrDeadlineExceeded
+		}
+		n = s.body.pop(c, p)
+		c.refillConnWindow()
+		if !s.requestEnded && (s.Length < 0 || !s.mayEndSoon()) {
+			c.refill(s.id, &s.recvWindow, c.srv.StreamBuffer-s.body.size)
+		}
+		switch {
+		case s.requestEnded && s.body.size == 0:
+			return n, io.EOF
+		case n > 0 || len(p) == 0:
+			return n, nil
+		case c.inputEnded:
+			return 0, io.ErrUnexpectedEOF
+		}
+
+		deadline := s.readDeadline
+		// If other streams have filled the connection's buffer, the client cannot be blamed for its silence.
+		if since.IsZero() || c.recvWindow == 0 {
+			since = time.Now()
+		}
+		if !s.patientReader {
+			if deadline = after(since, c.srv.StallTimeout); passed(deadline) {
+				return 0, endpoint.ErrFrameTimeout
+			}
+		}
+		s.reader.wait(c, deadline)
+	}
+}
+
+// Trailer returns the fields that followed the body, once Read has returned [io.EOF].
+func (s *Stream) Trailer() []hpack.HeaderField { return s.trailer }
+
+// SetReadDeadline makes Read fail from t on, and takes the place of StallTimeout. The zero time means never.
+func (s *Stream) SetReadDeadline(t time.Time) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.readDeadline, s.patientReader = t, true
+	s.reader.wake()
+}
+
+// AllowPauses lifts StallTimeout, for a body that is one side of a conversation.
+func (s *Stream) AllowPauses() {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.patientReader = true
+}
+
+// CloseRead drops the rest of the body, and interrupts a Read that is waiting.
+func (s *Stream) CloseRead() {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.readErr = http.ErrBodyReadAfterClose
+	s.dropBody()
+	s.reader.wake()
+}
+
+func (s *Stream) dropBody() {
+	if s.body.size > 0 {
+		s.body.drop(s.conn)
+		s.conn.refillConnWindow()
+	}
+}

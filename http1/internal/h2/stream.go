@@ -1,0 +1,235 @@
+package h2
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/net/http2/hpack"
+)
+
+const (
+	// lingerTime is how long a request may go on after its response has ended. Most clients were about to finish, and
+	// some take a reset for a failure even then.
+	lingerTime = 250 * time.Millisecond
+	// A recycled Stream keeps no more memory than this.
+	keptFields, keptBytes = 64, 16 << 10
+)
+
+// stage is how far a stream's handler has come.
+type stage uint8
+
+const (
+	opened   stage = iota // it starts after the frames at hand
+	running               // it owns the Stream
+	returned              // the Stream lingers, or has been recycled
+)
+
+var errUnfinished = errors.New("http2: the response was abandoned")
+
+// A Stream is one request and its response. One goroutine may read while another sends, and any may call the other
+// methods.
+type Stream struct {
+	Head // does not change once the handler runs
+	streamState
+
+	// Kept from one use to the next.
+	run            func() error // serve, bound once
+	reader, writer waiter
+	frames         []byte // the sender's, for what surrounds the data of one write
+}
+
+// streamState is the part of a Stream that is zeroed for its next use. All but conn and id are under the Conn's lock.
+type streamState struct {
+	conn *Conn
+	id   uint32
+	next *Stream // in the list of those to start
+
+	stage                       stage
+	requestEnded, responseEnded bool
+	err                         error  // why the stream was reset or lost
+	onGone                      func() // see Watch
+	headerBytes                 int
+
+	body         chunkQueue
+	received     int64
+	recvWindow   int
+	readErr      error // the body cannot be read, though the stream lives on
+	readDeadline time.Time
+	trailer      []hpack.HeaderField
+
+	sendWindow int
+	queued     bool // in Conn.senders
+
+	patientReader, patientWriter bool // StallTimeout and WriteTimeout do not apply
+}
+
+func (c *Conn) newStream(id uint32) *Stream {
+	s, ok := c.srv.streams.Get().(*Stream)
+	if !ok {
+		s = new(Stream)
+		s.run = s.serve
+	}
+	s.conn, s.id, s.sendWindow, s.recvWindow = c, id, c.peerWindow, c.srv.firstWindow()
+	return s
+}
+
+func (s *Stream) recycle() {
+	srv, fields := s.conn.srv, s.Fields
+	if clear(fields); cap(fields) > keptFields {
+		fields = nil
+	}
+	if cap(s.frames) > keptBytes {
+		s.frames = nil
+	}
+	s.Head, s.streamState = Head{Fields: fields[:0]}, streamState{}
+	srv.streams.Put(s)
+}
+
+func (s *Stream) serve() error {
+	defer s.handlerReturned()
+	s.conn.handler.ServeStream(s)
+	return nil
+}
+
+func (s *Stream) handlerReturned() {
+	c := s.conn
+	c.mu.Lock()
+	defer c.unlock()
+	switch {
+	case s.err != nil:
+	case !s.responseEnded:
+		s.reset(InternalError, errUnfinished)
+	case !s.requestEnded && s.readErr == nil && s.mayEndSoon():
+		s.dropBody()
+		s.stage, s.onGone = returned, nil
+		c.linger(s.id)
+		return
+	case !s.requestEnded:
+		s.reset(NoError, errUnfinished)
+	}
+	s.stage = returned
+	s.close()
+}
+
+// mayEndSoon reports whether the rest of the request can come without a larger window.
+func (s *Stream) mayEndSoon() bool {
+	return s.recvWindow > 0 && s.Length-s.received <= int64(s.recvWindow)
+}
+
+func (c *Conn) linger(id uint32) {
+	c.conn.AfterFunc(lingerTime, func() error {
+		c.mu.Lock()
+		defer c.unlock()
+		if s := c.find(id); s != nil {
+			s.reset(NoError, errUnfinished)
+		}
+		return nil
+	})
+}
+
+// close lets go of a stream that no handler has.
+func (s *Stream) close() {
+	s.dropBody()
+	s.conn.remove(s)
+	s.recycle()
+}
+
+// Reset abandons the stream. Reads and sends fail with err from now on, also those that are waiting.
+func (s *Stream) Reset(code Code, err error) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.reset(code, err)
+}
+
+func (s *Stream) reset(code Code, err error) {
+	if s.err == nil && (!s.requestEnded || !s.responseEnded) {
+		s.conn.sendReset(s.id, code)
+		s.end(err)
+	}
+}
+
+// end makes the stream fail. Unless its handler is running, the Stream is recycled and must not be used again.
+func (s *Stream) end(err error) {
+	if s.stage != running {
+		s.close()
+		return
+	}
+	if s.err == nil {
+		s.err = err
+		s.dropBody()
+		s.tellGone()
+	}
+}
+
+// tellGone tells the handler that the client has gone, or will send no more.
+func (s *Stream) tellGone() {
+	if s.onGone != nil {
+		s.onGone()
+		s.onGone = nil
+	}
+	s.reader.wake()
+	s.writer.wake()
+}
+
+// Watch has gone called once the stream is reset, or the client has left or half-closed. That may be at once.
+// It is called under the Conn's lock, so it must neither block nor call the Stream.
+func (s *Stream) Watch(gone func()) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	if s.onGone = gone; s.err != nil || s.conn.inputEnded {
+		s.tellGone()
+	}
+}
+
+// A waiter is where one goroutine waits for a stream to change. It is under the Conn's lock.
+type waiter struct {
+	waiting bool
+	timed   bool // a sender's wait counts as one for a window
+	woken   chan struct{}
+	timer   *time.Timer
+}
+
+func (w *waiter) wake() {
+	if w.waiting {
+		w.waiting = false
+		w.woken <- struct{}{}
+	}
+}
+
+// wait gives up c's lock until wake is called or the deadline, if any, passes.
+func (w *waiter) wait(c *Conn, deadline time.Time) {
+	if w.woken == nil {
+		w.woken = make(chan struct{}, 1)
+	}
+	var expired <-chan time.Time
+	if !deadline.IsZero() {
+		if w.timer == nil {
+			w.timer = time.NewTimer(time.Until(deadline))
+		} else {
+			w.timer.Reset(time.Until(deadline))
+		}
+		defer w.timer.Stop()
+		expired = w.timer.C
+	}
+	w.waiting = true
+	c.unlock()
+	select {
+	case <-w.woken:
+		c.mu.Lock()
+	case <-expired:
+		if c.mu.Lock(); !w.waiting {
+			<-w.woken // it came as the time ran out
+		}
+		w.waiting = false
+	}
+}
+
+// after returns when a timeout that began at start ends, or the zero time if there is no timeout.
+func after(start time.Time, timeout time.Duration) time.Time {
+	if timeout <= 0 {
+		return time.Time{}
+	}
+	return start.Add(timeout)
+}
+
+func passed(deadline time.Time) bool { return !deadline.IsZero() && time.Until(deadline) <= 0 }

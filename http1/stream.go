@@ -1,0 +1,194 @@
+package http1
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/wharf/wharf/http1/internal/h2"
+	"github.com/wharf/wharf/http1/internal/syntax"
+)
+
+// This file carries a Request and a Response on an HTTP/2 stream.
+
+// multiplexed is a session as its HTTP/2 connection sees it.
+type multiplexed session
+
+func (m *multiplexed) SetActive(active bool) {
+	if s := (*session)(m); active {
+		s.setState(http.StateActive)
+	} else {
+		s.setState(http.StateIdle)
+	}
+}
+
+func (m *multiplexed) ServeStream(stream *h2.Stream) {
+	x := (*session)(m).acquire()
+	x.stream = stream
+	if fault, ok := errors.AsType[*Error](x.req.load(stream, &m.srv.Config)); ok {
+		x.res.abandon(fault)
+		x.release()
+		return
+	}
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		// The other streams go on, so the panic stops here.
+		if cause := recover(); cause != nil {
+			x.conn.ReportPanic(cause)
+		}
+		x.endContext()
+		x.res.abandon(errHandlerFailed)
+		x.release()
+	}()
+	x.run()
+	returned = true
+	x.endContext()
+	x.finishStream()
+	x.release()
+}
+
+// load fills r from a stream's header, which it lays out as the text of a head. Both faces then read it as they do
+// an HTTP/1 request.
+func (r *Request) load(stream *h2.Stream, cfg *Config) error {
+	target := stream.Path
+	if stream.Method == http.MethodConnect {
+		target = stream.Authority
+	}
+	h, start := &r.header, len(stream.Method)+1
+	h.buf = append(append(append(append(r.text[:0], stream.Method...), ' '), target...), " HTTP/2.0"...)
+	r.major, r.length = 2, stream.Length
+	r.addFields(stream)
+	r.text = h.buf
+	r.method, r.target = h.buf[:start-1:start-1], h.buf[start:start+len(target):start+len(target)]
+
+	r.body.cfg, r.body.stream, r.body.remain, r.body.unsized = cfg, stream, max(r.length, 0), r.length < 0
+	if !stream.HasBody {
+		r.body.inline, r.body.err, r.expects = true, io.EOF, false
+	}
+	switch {
+	case stream.TooLarge:
+		return overLimit(http.StatusRequestHeaderFieldsTooLarge, "too many bytes or fields in the header", cfg.MaxHeaderBytes)
+	case len(target) > cfg.MaxRequestLine:
+		return overLimit(http.StatusRequestURITooLong, "too many bytes in the path", cfg.MaxRequestLine)
+	case r.length > cfg.MaxBodyBytes:
+		return bodyTooLarge(cfg.MaxBodyBytes)
+	case strings.IndexByte(target, '\t') >= 0 || target[0] != '/' && target != "*" && stream.Path != "":
+		return badRequest("invalid request target")
+	}
+	if err := r.parseTarget(syntax.Skip(target, 0, syntax.Plain)); err != nil {
+		return err
+	}
+	if r.host = r.Header("host"); !syntax.ConsistsOf(r.host, syntax.Host) {
+		return errInvalidHost
+	}
+	return nil
+}
+
+// addFields puts the authority in a Host field, and the cookies in one field, as HTTP/1 has them.
+func (r *Request) addFields(stream *h2.Stream) {
+	h, hasHost, cookies := &r.header, stream.Authority != "", false
+	if hasHost {
+		h.add("host", stream.Authority)
+	}
+	for _, f := range stream.Fields {
+		switch f.Name {
+		case "cookie":
+			cookies = true
+			continue
+		case "host":
+			if hasHost {
+				continue
+			}
+			hasHost = true
+		case "expect":
+			r.expects = r.expects || syntax.HasItem(f.Value, "100-continue")
+		case "content-type":
+			// The silence between the messages of a streaming call is no stall.
+			if strings.HasPrefix(f.Value, "application/grpc") || strings.HasPrefix(f.Value, "application/connect+") {
+				stream.AllowPauses()
+			}
+		}
+		h.add(f.Name, f.Value)
+	}
+	if !cookies {
+		return
+	}
+	h.add("cookie", "")
+	separator := ""
+	for _, f := range stream.Fields {
+		if f.Name == "cookie" {
+			h.buf, separator = append(append(h.buf, separator...), f.Value...), "; "
+		}
+	}
+	h.spans[len(h.spans)-1].end = int32(len(h.buf))
+}
+
+func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
+	x, out := w.x, w.out[:0]
+	if first {
+		out = w.encodeHead(out, w.status)
+		if w.length >= 0 && allowsBody(w.status) && (w.status >= 300 || string(x.req.method) != http.MethodConnect) {
+			out = w.encodeNumber(out, contentLengthName, w.length)
+		}
+		if !last && x.req.length < 0 {
+			x.stream.AllowPauses() // with both sides open, this is a conversation
+		}
+		if w.wantsClose || !x.session.keepsAlive() {
+			x.session.h2.Drain()
+		}
+	}
+	split := len(out)
+	if last && !w.silent {
+		out = w.encodeLines(out, w.trailer)
+	}
+	w.out = out
+	w.err = x.stream.Send(h2.Part{Header: out[:split], Body: body, More: more, Trailer: out[split:], Last: last})
+}
+
+func (w *Response) sendInterimFrames(status int) {
+	w.out = w.encodeHead(w.out[:0], status)
+	w.err = w.x.stream.Send(h2.Part{Header: w.out})
+}
+
+var statusName, contentLengthName = []byte(":status"), []byte("content-length")
+
+func (w *Response) encodeHead(block []byte, status int) []byte {
+	return w.encodeLines(w.encodeNumber(block, statusName, int64(status)), w.header)
+}
+
+func (w *Response) encodeNumber(block, name []byte, n int64) []byte {
+	return w.encoder.Append(block, name, strconv.AppendInt(w.digits[:0], n, 10))
+}
+
+// encodeLines encodes the fields that appendField has written.
+func (w *Response) encodeLines(block, lines []byte) []byte {
+	for len(lines) > 0 {
+		colon, end := bytes.IndexByte(lines, ':'), bytes.IndexByte(lines, '\r')
+		block, lines = w.encoder.Append(block, lines[:colon], lines[colon+1:end]), lines[end+len("\r\n"):]
+	}
+	return block
+}
+
+// finishStream completes the response after the handler has returned.
+func (x *exchange) finishStream() {
+	w := &x.res
+	if seen := x.req.body.failure(); seen != nil {
+		if fault := x.verdict(seen); fault != nil {
+			if w.committed {
+				_ = w.send(nil, false) // kept in w.err
+			}
+			w.abandon(fault)
+			return
+		}
+	}
+	if x.req.expects && !x.withdrawContinue() {
+		x.stream.CloseRead() // The client has not been asked for the body, so there is no end to wait for.
+	}
+	_ = w.send(nil, true) // A body that is shorter than declared ends too: clients check its length.
+}

@@ -1,0 +1,233 @@
+package http1_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/reactor"
+)
+
+func TestMalformedRequestCostsOnlyItsStream(t *testing.T) {
+	f, id := dialFrames(t, serve(t, echo)), uint32(1)
+	for _, bad := range [][]byte{
+		requestBlock("GET", "/", "Upper", "a"), requestBlock("GET", "/", "x", "a\r\nb"), requestBlock("GET", "/", "a:b", "c"),
+		requestBlock("GET", "/", "transfer-encoding", "chunked"), requestBlock("GET", "/", "content-length", "1"),
+		requestBlock("GET", "/", "content-length", "+0"), requestBlock("GET", "/", ":path", "/"), requestBlock("GET /", "/"),
+		requestBlock("CONNECT", "/"), block(":method", "GET"),
+	} {
+		f.headers(id, true, bad).expectReset(id, http2.ErrCodeProtocol)
+		id += 2
+	}
+	for _, path := range []string{"/%zz", "http://b/", "/a\tb"} {
+		f.request(id, true, "GET", path).answer(id, "400")
+		id += 2
+	}
+	assert.Equal(t, "/", f.request(id, true, "GET", "/").answer(id, "200"))
+}
+
+func TestRequestLimitsApplyToStreams(t *testing.T) {
+	cfg := http1.Config{MaxRequestLine: 100, MaxHeaderBytes: 1000, MaxHeaderFields: 2, MaxBodyBytes: 3}
+	eachFace(t, cfg, func(t *testing.T, s *endpointtest.Server) {
+		f := dialFrames(t, s)
+		f.request(1, true, "GET", "/"+strings.Repeat("a", 100)).answer(1, "414")
+		f.request(3, true, "GET", "/", "x", strings.Repeat("a", 2000)).answer(3, "431")
+		f.request(5, true, "GET", "/", "x", "", "y", "", "z", "").answer(5, "431")
+		f.request(7, false, "PUT", "/").data(7, true, []byte("abcd")).answer(7, "413")
+		f.request(9, false, "PUT", "/", "x", "", "y", "").data(9, true, []byte("abc")).answer(9, "200")
+		f.request(11, false, "PUT", "/", "content-length", "4").answer(11, "413")
+	})
+}
+
+func TestResetStreamCountsUntilItsHandlerReturns(t *testing.T) {
+	entered, release := make(chan struct{}, 1), make(chan struct{})
+	cfg := http1.Config{HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1}}
+	f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
+		if string(r.Path()) == "/slow" {
+			entered <- struct{}{}
+			<-release
+		}
+	}))))
+	f.request(1, true, "GET", "/slow")
+	receive(t, entered)
+	f.must(f.WriteRSTStream(1, http2.ErrCodeCancel)).request(3, true, "GET", "/").expectReset(3, http2.ErrCodeRefusedStream)
+	close(release)
+	id := uint32(3)
+	for served := false; !served; time.Sleep(time.Millisecond) {
+		id += 2
+		served = next[http2.Frame](f.request(id, true, "GET", "/")).Header().Type == http2.FrameHeaders
+	}
+	for range 1000 { // A stream's place is free by the time that the client sees it end.
+		id += 2
+		f.request(id, true, "GET", "/").header(id)
+	}
+}
+
+func TestFloodsOfCheapFramesAreRefused(t *testing.T) {
+	for name, write := range map[string]func(f *framer, id uint32) error{
+		"resets": func(f *framer, id uint32) error {
+			return f.request(id, true, "GET", "/").WriteRSTStream(id, http2.ErrCodeCancel)
+		},
+		"provoked resets": func(f *framer, id uint32) error {
+			return f.request(id, true, "GET", "/").WriteWindowUpdate(id, 0)
+		},
+		"refused streams": func(f *framer, id uint32) error { f.request(id, true, "GET", "/deaf"); return nil },
+		"pings":           func(f *framer, _ uint32) error { return f.WritePing(false, [8]byte{}) },
+		"settings":        func(f *framer, _ uint32) error { return f.WriteSettings() },
+		"empty data":      func(f *framer, _ uint32) error { return f.WriteData(1, false, nil) },
+		"priorities":      func(f *framer, id uint32) error { return f.WritePriority(id, http2.PriorityParam{}) },
+		"unknown frames":  func(f *framer, _ uint32) error { return f.WriteRawFrame(99, 0, 0, nil) },
+		"continuations": func(f *framer, id uint32) error {
+			if id == 3 {
+				return f.WriteHeaders(http2.HeadersFrameParam{StreamID: 3})
+			}
+			return f.WriteContinuation(3, false, nil)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, logged := start(t, reactor.Config{}, http1.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) { <-r.Context().Done() })))
+			f := dialFrames(t, s).request(1, false, "POST", "/")
+			f.together(func() {
+				for i := range uint32(10_000) {
+					f.must(write(f, 3+2*i))
+				}
+			})
+			assert.Contains(t, f.expectGoAway(http2.ErrCodeEnhanceYourCalm), "too many")
+			closedAs(t, s, logged, endpoint.ReasonBadInput, "ENHANCE_YOUR_CALM")
+		})
+	}
+}
+
+func TestCancellingAndPingingInStepWithRequestsIsNoFlood(t *testing.T) {
+	entered := make(chan struct{})
+	f := dialFrames(t, serve(t, func(_ *http1.Response, r *http1.Request) {
+		entered <- struct{}{}
+		<-r.Context().Done()
+	}))
+	for id := uint32(1); id < 2*5000; id += 2 {
+		f.request(id, true, "GET", "/")
+		<-entered
+		f.must(f.WriteRSTStream(id, http2.ErrCodeCancel)).sync()
+	}
+}
+
+func TestHeadersThatExpandAreBoundedAcrossStreams(t *testing.T) {
+	s, _ := stalling(t, http1.Config{}, pool.Config{})
+	f := dialFrames(t, s)
+	var encoded bytes.Buffer
+	encoder := hpack.NewEncoder(&encoded)
+	for id := uint32(1); id < 2*10; id += 2 {
+		encoded.Write(requestBlock("GET", "/deaf"))
+		for range 250 { // each but the first is one byte
+			require.NoError(t, encoder.WriteField(hpack.HeaderField{Name: "x", Value: strings.Repeat("a", 4000)}))
+		}
+		f.headers(id, true, encoded.Bytes())
+		encoded.Reset()
+	}
+	f.expectReset(19, http2.ErrCodeRefusedStream)
+}
+
+func TestStalledStreamsTimeOutOneByOne(t *testing.T) {
+	const short = 100 * time.Millisecond
+	s, ended := stalling(t, http1.Config{StallTimeout: short, WriteTimeout: short}, pool.Config{})
+	f := dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 100})
+	f.request(1, false, "POST", "/", "content-type", "application/grpc")
+	f.request(3, false, "POST", "/").answer(3, "408")
+	f.expectReset(3, http2.ErrCodeNo).request(5, true, "GET", "/flood").header(5)
+	next[*http2.DataFrame](f)
+	f.expectReset(5, http2.ErrCodeCancel)
+	assert.ErrorIs(t, receive(t, ended), os.ErrDeadlineExceeded)
+	assert.Equal(t, "/a call may pause", f.data(1, true, []byte("a call may pause")).answer(1, "200"))
+
+	// Here it is the connection's window that stays shut.
+	f = dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
+	f.request(1, true, "GET", "/flood").request(3, true, "GET", "/flood")
+	assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
+	assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
+}
+
+func TestConnectionTimeoutsSayGoAway(t *testing.T) {
+	const short = 100 * time.Millisecond
+	for name, c := range map[string]struct {
+		cfg    http1.Config
+		send   func(*framer)
+		reason endpoint.Reason
+	}{
+		"idle": {http1.Config{IdleTimeout: short}, func(*framer) {}, endpoint.ReasonIdle},
+		"header": {http1.Config{HeaderTimeout: short}, func(f *framer) {
+			f.must(f.WriteHeaders(http2.HeadersFrameParam{StreamID: 1}))
+		}, endpoint.ReasonTimeout},
+		"ping": {http1.Config{HTTP2: &http.HTTP2Config{SendPingTimeout: short, PingTimeout: 5 * short}}, func(f *framer) {
+			f.request(1, false, "POST", "/")
+			for range 2 {
+				f.must(f.WritePing(true, next[*http2.PingFrame](f).Data))
+			}
+		}, endpoint.ReasonIdle},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, logged := start(t, reactor.Config{}, c.cfg.Protocol(http1.HandlerFunc(echo)))
+			f := dialFrames(t, s)
+			c.send(f)
+			f.expectGoAway(http2.ErrCodeNo)
+			closedAs(t, s, logged, c.reason, "")
+		})
+	}
+}
+
+func TestClientThatDoesNotReadIsNotReadEither(t *testing.T) {
+	s := serve(t, func(w *http1.Response, _ *http1.Request) { w.AddHeader("X", strings.Repeat("~", 16<<10)) })
+	f, before := dialFrames(t, s), liveHeap()
+	const requests = 2000 // so few that refusing them all would be no flood
+	for id := uint32(1); id < 2*requests; id += 2 {
+		if f.request(id, true, "GET", "/"); id%100 == 1 {
+			time.Sleep(2 * time.Millisecond)
+		}
+	}
+	assert.Less(t, liveHeap()-before, int64(12<<20), "the responses are 32 MB")
+	for answered := 0; answered < requests; {
+		if next[http2.Frame](f).Header().StreamID != 0 {
+			answered++
+		}
+	}
+}
+
+func TestConnectionBufferBoundsUnreadBodies(t *testing.T) {
+	const limit = 100 << 10
+	s, _ := stalling(t, http1.Config{HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: limit}}, pool.Config{})
+	f := dialFrames(t, s).request(1, false, "POST", "/deaf").data(1, false, make([]byte, 60<<10)).sync()
+	f.data(1, false, make([]byte, 40<<10)).sync().data(1, false, []byte("!"))
+	f.expectGoAway(http2.ErrCodeFlowControl)
+}
+
+func TestDeadlinesOfAStream(t *testing.T) {
+	failed := make(chan error, 1)
+	f := dialFrames(t, serve(t, func(w *http1.Response, r *http1.Request) {
+		if soon := time.Now().Add(20 * time.Millisecond); r.ContentLength() != 0 {
+			r.SetReadDeadline(soon)
+			_, err := io.ReadAll(r)
+			failed <- err
+		} else {
+			w.SetWriteDeadline(soon)
+			<-r.Context().Done()
+			failed <- context.Cause(r.Context())
+		}
+	}))
+	f.request(1, true, "GET", "/").expectReset(1, http2.ErrCodeInternal)
+	assert.ErrorIs(t, receive(t, failed), context.Canceled)
+	f.request(3, false, "POST", "/").answer(3, "408")
+	assert.ErrorIs(t, receive(t, failed), os.ErrDeadlineExceeded)
+}
