@@ -77,17 +77,16 @@ func (c *Conn) receiverChanged() {
 
 // beginStep prepares any step but reading and decoding. It returns the callback that is due, if any.
 func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
-	set := c.settings()
-	e = Event{conn: c, handler: c.receiver.handler, chain: set.Middleware}
+	e = Event{conn: c, handler: c.receiver.handler, chain: c.openedMiddleware()}
 	switch step {
 	case state.RunTask:
 		e.Kind, e.task = EventTask, c.nextTask(t)
 		return e, e.task != nil
 	case state.ParseHeader:
-		e.Kind, e.task, e.chain = EventTask, c.parsePreamble, nil
+		e.Kind, e.task = EventTask, c.parsePreamble
 	case state.CallOpen:
 		c.beginOpen()
-		e.Kind, e.chain = EventOpen, e.chain[set.opened:]
+		e.Kind, e.chain = EventOpen, c.settings().Middleware[c.opened:]
 	case state.CallWritable:
 		c.forgetRefusal()
 		e.Kind = EventWritable
@@ -111,7 +110,7 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 		return e, false
 	case state.Finish:
 		t.finished = true
-		e.Kind, e.Err, e.handler, e.chain = EventClose, c.cause(), c.closeListener(), c.openedMiddleware()
+		e.Kind, e.Err, e.handler = EventClose, c.cause(), c.closeListener()
 		c.finish()
 	}
 	return e, true
@@ -163,7 +162,7 @@ func (e *Event) call() error {
 	case EventMessage:
 		return e.handler.OnMessage(c, e.Msg)
 	case EventSend, EventWrite:
-		return e.send(e.Msg)
+		return e.write()
 	case EventOpen:
 		return c.callOpen()
 	case EventWritable:
@@ -205,36 +204,36 @@ func (e *Event) call() error {
 	return nil
 }
 
-func (c *Conn) callOpen() error {
-	open := c.settings().Open
-	if open == nil {
-		return nil
+func (c *Conn) callOpen() (err error) {
+	c.mu.Lock()
+	open, switched := c.settings().Open, !c.state.Life.Has(state.OpenCalled)
+	c.mu.Unlock()
+	var h Handler
+	if open != nil && !switched {
+		h, err = open(c)
 	}
-	h, err := open(c)
 	c.mu.Lock()
 	defer c.unlock()
-	if err == nil && h != nil && c.state.Life.Has(state.OpenCalled) { // and Open has not switched protocols
-		err = c.setHandler(h)
+	if err != nil || !c.state.Life.Has(state.OpenCalled) {
+		return err // It has failed, or has switched protocols.
 	}
-	return err
+	if h != nil {
+		if err := c.setHandler(h); err != nil {
+			return err
+		}
+	}
+	c.openSucceeded()
+	return nil
 }
 
 var errNoHandler = errors.New("endpoint: Protocol.Open returned no Handler")
 
 // closeListener returns the handler that is to get OnClose. Dial reports a connection that never opened.
 func (c *Conn) closeListener() Handler {
-	if c.settings().attached && !c.state.Life.Has(state.Opened) {
+	if c.settings().attached && !c.state.Life.Has(state.Opened|state.OpenSucceeded) {
 		return nil
 	}
 	return c.receiver.handler
-}
-
-// openedMiddleware returns the middleware that has seen EventOpen, and so must see EventClose.
-func (c *Conn) openedMiddleware() []Middleware {
-	if set := c.settings(); !c.state.Life.Has(state.OpenCalled) {
-		return set.Middleware[:set.opened]
-	}
-	return c.settings().Middleware
 }
 
 // causeToLog returns the cause, unless there is none, or someone else reports it.

@@ -35,6 +35,7 @@ type Conn struct {
 	mu        sync.Mutex
 	state     state.State
 	admission state.Set[admission]
+	opened    uint8 // how much of the middleware has seen EventOpen
 	counted   memoryUnits
 	receiver  receiver
 	in        input

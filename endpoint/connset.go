@@ -78,7 +78,6 @@ type settings struct {
 	local, remote net.Addr // remote is nil if Conn.peer has it
 	preamble      []byte
 	serverName    string // the host that was dialed
-	opened        int    // how much of the middleware has seen EventOpen, under an earlier protocol
 	dialed        bool
 	attached      bool // by a call that waits for Open, and reports its failure
 }

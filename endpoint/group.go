@@ -171,7 +171,7 @@ func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 		switch c := m.conn; {
 		case c == except:
 		case len(c.settings().Middleware) > 0:
-			refusal = g.intercept(c, msg)
+			refusal = c.interceptWrite(framed, msg, nil, route{group: g})
 		default:
 			refusal = b.deliver(c, nil)
 		}
@@ -212,22 +212,21 @@ func (g *Group) interceptFunc(c *Conn, bytesFor func(Codec) []byte) error {
 	if _ = b.deliver(c, func(codec Codec) []byte { p = bytesFor(codec); return nil }); len(p) == 0 {
 		return nil
 	}
-	return c.interceptWrite(0, nil, [][]byte{p}, func(_ writeMode, _ []byte, changed [][]byte) error {
-		return b.deliver(c, func(codec Codec) []byte {
-			if len(bytesFor(codec)) == 0 {
-				return nil
-			}
-			return changed[0]
-		})
-	})
+	return c.interceptWrite(0, nil, [][]byte{p}, route{group: g, bytesFor: bytesFor})
 }
 
-// intercept makes a broadcast of its own for a member whose middleware may change the message.
-func (g *Group) intercept(c *Conn, msg []byte) error {
-	return c.interceptWrite(framed, msg, nil, func(_ writeMode, msg []byte, _ [][]byte) error {
-		b := broadcast{group: g, msg: msg, single: true}
-		defer b.release()
+// sendTo makes a broadcast of its own for a member whose middleware may have changed the message.
+func (g *Group) sendTo(c *Conn, msg []byte, bytesFor func(Codec) []byte) error {
+	b := broadcast{group: g, msg: msg, single: true}
+	defer b.release()
+	if bytesFor == nil {
 		return b.deliver(c, nil)
+	}
+	return b.deliver(c, func(codec Codec) []byte {
+		if len(bytesFor(codec)) == 0 {
+			return nil
+		}
+		return msg
 	})
 }
 

@@ -30,6 +30,7 @@ func (c *Conn) beginProtocol() {
 		c.sayBusy()
 	case set.Open == nil && len(set.Middleware) == 0 && !c.state.Transport.Has(state.Handshaking):
 		c.beginOpen()
+		c.openSucceeded()
 		c.endOpen(nil) // There is nothing to call, so it needs no worker.
 	}
 }
@@ -39,22 +40,34 @@ func (c *Conn) reopen() {
 	if c.state.Life.Phase() == state.Open {
 		c.state.Life.Move(state.Opening)
 	}
-	c.state.Life.Remove(state.OpenCalled)
+	c.state.Life.Remove(state.OpenCalled | state.OpenSucceeded)
 }
 
-func (c *Conn) beginOpen() { c.state.Life.Add(state.OpenCalled) }
+func (c *Conn) beginOpen()     { c.state.Life.Add(state.OpenCalled) }
+func (c *Conn) openSucceeded() { c.state.Life.Add(state.OpenSucceeded) }
+
+// openFailed leaves a handler that Open has made its OnClose. It was the middleware that failed then.
+func (c *Conn) openFailed() {
+	if !c.state.Life.Has(state.OpenSucceeded) {
+		c.dropHandler()
+	}
+}
 
 func (c *Conn) endOpen(err error) {
 	life := &c.state.Life
 	if err == nil && !life.Has(state.OpenCalled) {
 		return // Open has switched to another protocol, whose Open is next.
 	}
-	if err == nil && c.state.Unhandled() && !c.settings().dialed && !c.state.Closing() {
+	switch {
+	case err != nil || c.state.Closing():
+	case !life.Has(state.OpenSucceeded):
+		err = errOpenSkipped
+	case c.state.Unhandled() && !c.settings().dialed:
 		err = errNoHandler
 	}
 	switch {
 	case err != nil:
-		c.dropHandler()
+		c.openFailed()
 		c.callbackFailed(err)
 	case life.Phase() == state.Opening:
 		life.Move(state.Open)

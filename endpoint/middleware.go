@@ -1,13 +1,25 @@
 package endpoint
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
+
+	"github.com/wharf/wharf/internal/state"
 )
 
+// maxMiddleware also bounds what a peer can pile up by making a connection switch protocols.
+const maxMiddleware = math.MaxUint8
+
+var errOpenSkipped = errors.New("endpoint: a Middleware returned nil for EventOpen, but did not call Next or ignored its error")
+
 // Middleware sees everything that happens on a connection, whichever handler it has, and
-// passes each event on by calling e.Next. It may change e.Msg first, or not call Next at all.
-// Its error is treated as the callback's, or is returned to the caller of a write.
+// passes each event on by calling e.Next before it returns. It may change e.Msg first, or not
+// call Next at all. Its error is treated as the callback's, or is returned to the caller of a write.
+//
+// It sees EventOpen first and EventClose last, or nothing if one ahead of it has refused the
+// connection. To refuse, return an error from EventOpen, or close.
 //
 // EventGo, EventSend and EventWrite run on the goroutines that cause them, so they may overlap
 // any other event. A broadcast holds its Group's lock meanwhile.
@@ -37,7 +49,7 @@ const (
 
 // String returns a name fit for a log or a metric's label.
 func (k EventKind) String() string {
-	return nameOf(k, "open", "message", "task", "go", "writable", "idle", "silence", "input-end", "error", "eof", "shutdown", "close", "send", "write")
+	return nameOf(k, "open", "message", "task", "go", "writable", "idle", "silence", "input_end", "error", "eof", "shutdown", "close", "send", "write")
 }
 
 func nameOf[K ~uint8](k K, names ...string) string {
@@ -58,8 +70,16 @@ type Event struct {
 	conn    *Conn
 	chain   []Middleware // those that have yet to see it
 	handler Handler
-	task    func() error       // if set, what Next ends in
-	send    func([]byte) error // the same, for a write
+	task    func() error // if set, what Next ends in
+	mode    writeMode    // 0 unless it is a write
+	via     route
+}
+
+// route is what a write came through, if not the Conn itself.
+type route struct {
+	reply    Reply
+	group    *Group
+	bytesFor func(Codec) []byte // that group's BroadcastFunc
 }
 
 // Next passes the event to the next Middleware, or else to the handler or the connection.
@@ -69,8 +89,10 @@ func (e Event) Next() error {
 	switch last := len(e.chain) - 1; {
 	case last < 0:
 		return e.call()
-	case e.send != nil:
+	case e.mode != 0:
 		next, e.chain = e.chain[last], e.chain[:last]
+	case e.Kind == EventOpen && !e.conn.openMiddleware(last):
+		return nil
 	default:
 		next, e.chain = e.chain[0], e.chain[1:]
 	}
@@ -89,22 +111,58 @@ func (i *intercepted) OnMessage(c *Conn, msg []byte) error {
 
 // interceptWrite shows a write to the middleware. Pieces are copied to one slice, which also
 // keeps the callers' buffers off the heap where there is no middleware.
-func (c *Conn) interceptWrite(mode writeMode, msg []byte, pieces [][]byte, write func(writeMode, []byte, [][]byte) error) error {
-	e := Event{Kind: EventSend, Msg: msg, conn: c, chain: c.settings().Middleware, send: func(msg []byte) error {
-		if mode&framed == 0 {
-			return write(mode|inner, nil, [][]byte{msg})
-		}
-		return write(mode|inner, msg, nil)
-	}}
+func (c *Conn) interceptWrite(mode writeMode, msg []byte, pieces [][]byte, via route) error {
+	e := Event{Kind: EventSend, Msg: msg, conn: c, chain: c.middleware(), mode: mode | inner, via: via}
 	if mode&framed == 0 {
-		joined := c.buffers().Get(0)
+		size := 0
 		for _, p := range pieces {
-			joined = c.buffers().Append(joined, p)
+			size += len(p)
 		}
+		joined := c.buffers().Get(size)
 		defer c.buffers().Put(joined)
+		for _, p := range pieces {
+			joined.B = append(joined.B, p...)
+		}
 		e.Kind, e.Msg = EventWrite, joined.Bytes()
 	}
 	return e.Next()
+}
+
+// write makes a write that the middleware has passed.
+func (e *Event) write() error {
+	msg, pieces := e.Msg, [][]byte(nil)
+	if e.mode&framed == 0 {
+		msg, pieces = nil, [][]byte{e.Msg}
+	}
+	switch {
+	case e.via.group != nil:
+		return e.via.group.sendTo(e.conn, e.Msg, e.via.bytesFor)
+	case e.via.reply != Reply{}:
+		return e.via.reply.fill(e.mode, msg, pieces)
+	}
+	return e.conn.write(e.mode, msg, pieces)
+}
+
+// openMiddleware counts the next middleware as opened, given how many follow it. It reports false
+// if an earlier one has switched protocols, so that the rest of the chain is gone.
+func (c *Conn) openMiddleware(following int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.state.Life.Has(state.OpenCalled) {
+		return false
+	}
+	c.opened = uint8(len(c.settings().Middleware) - following)
+	return true
+}
+
+// openedMiddleware returns the middleware that has seen EventOpen. No other sees any event.
+func (c *Conn) openedMiddleware() []Middleware { return c.settings().Middleware[:c.opened] }
+
+// middleware is openedMiddleware for a caller without the lock.
+func (c *Conn) middleware() []Middleware {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.openedMiddleware()
 }
 
 // Local is a variable of which every connection has its own, for middleware to keep state in or

@@ -63,6 +63,8 @@ type Protocol struct {
 	WriteTimeout time.Duration
 	// HandshakeTimeout bounds a whole [Preamble] and TLS handshake. The default is 10 s.
 	HandshakeTimeout time.Duration
+
+	choices map[string]Protocol // those of ByALPN, so that Listen checks them too
 }
 
 // protocol is a Protocol that has been checked, with its defaults filled in.
@@ -98,6 +100,8 @@ func (p *Protocol) check(dialed bool) error {
 		return fmt.Errorf("endpoint: Protocol.OutputLimit is %d, and must not be negative", p.OutputLimit)
 	case p.GoLimit < 0:
 		return fmt.Errorf("endpoint: Protocol.GoLimit is %d, and must not be negative", p.GoLimit)
+	case len(p.Middleware) > maxMiddleware:
+		return fmt.Errorf("endpoint: Protocol.Middleware has %d entries, and the limit is %d", len(p.Middleware), maxMiddleware)
 	case slices.ContainsFunc(p.Middleware, func(m Middleware) bool { return m == nil }):
 		return errors.New("endpoint: Protocol.Middleware has a nil entry")
 	case p.TLS != nil && !dialed && !hasCertificate(p.TLS):
@@ -106,6 +110,11 @@ func (p *Protocol) check(dialed bool) error {
 	if codec, ok := p.Codec.(interface{ Validate() error }); ok {
 		if err := codec.Validate(); err != nil {
 			return fmt.Errorf("endpoint: Protocol.Codec: %w", err)
+		}
+	}
+	for name, choice := range p.choices {
+		if err := choice.check(dialed); err != nil {
+			return fmt.Errorf("%w, in the Protocol for %q", err, name)
 		}
 	}
 	return checkHandler(p.Handler)
@@ -185,6 +194,7 @@ type SilenceHandler interface {
 // A WritableHandler hears when a full output has room again.
 type WritableHandler interface {
 	// OnWritable is called once there is room, after TrySend or TryWrite has returned [ErrFull].
+	// The peer's FIN and Shutdown wait for it, unless the handler has a callback for them.
 	OnWritable(c *Conn) error
 }
 

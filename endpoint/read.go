@@ -52,6 +52,13 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 	if n < 0 || n > frameLimit {
 		return nil, fmt.Errorf("endpoint: Peek of %d bytes, and the limit is %d", n, frameLimit)
 	}
+	buffered, err := c.peekAtLeast(n)
+	n = min(n, len(buffered))
+	return buffered[:n:n], err
+}
+
+// peekAtLeast returns all that is buffered, once that is n bytes or an error has come.
+func (c *Conn) peekAtLeast(n int) ([]byte, error) {
 	c.mu.Lock()
 	defer c.unlock()
 	if !c.inCallback() {
@@ -62,9 +69,7 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 		case err == errNoCallback: //nolint:errorlint // returned bare
 			return nil, err
 		case err != nil || c.in.buf.Len() >= n:
-			buffered := c.in.buf.Bytes()
-			n = min(n, len(buffered))
-			return buffered[:n:n], err
+			return c.in.buf.Bytes(), err
 		}
 		c.fillBehindMessage()
 	}
@@ -87,6 +92,10 @@ func (c *Conn) Available() int {
 func (c *Conn) SetReadDeadline(t time.Time) {
 	c.mu.Lock()
 	defer c.unlock()
+	c.setReadDeadline(t)
+}
+
+func (c *Conn) setReadDeadline(t time.Time) {
 	if !t.Equal(c.extras().readDeadline) {
 		c.makeExtras().readDeadline = t
 	}
@@ -147,6 +156,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 	c.forgetExpiry()
 	c.noteProgress()
 	c.state.Input.Add(state.Awaited)
+	c.state.Input.Put(state.FirstAwaited, !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0)
 
 	ctx, w := context.Background(), c.newWaiter(inputIsDue)
 	if w.deadline = c.extras().readDeadline; !w.deadline.IsZero() {

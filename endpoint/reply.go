@@ -48,7 +48,7 @@ func (r Reply) Write(pieces ...[]byte) error { return r.fill(0, nil, pieces) }
 func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 	c := r.conn
 	if mode&inner == 0 && len(c.settings().Middleware) > 0 {
-		return c.interceptWrite(mode, msg, pieces, r.fill)
+		return r.intercept(mode, msg, pieces)
 	}
 	c.mu.Lock()
 	before := c.state
@@ -84,6 +84,18 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 		c.countOwnReply(size)
 	}
 	return nil
+}
+
+// intercept gives the place up if the middleware drops the reply, or it would be waited for in vain.
+func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
+	if mode&framed == 0 && len(pieces) == 0 {
+		return r.fill(inner, nil, nil)
+	}
+	err := r.conn.interceptWrite(mode, msg, pieces, route{reply: r})
+	if err == nil {
+		_ = r.fill(inner, nil, nil) // It fails if the reply has been passed on.
+	}
+	return err
 }
 
 func (c *Conn) measureReplies() {

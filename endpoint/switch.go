@@ -1,11 +1,15 @@
 package endpoint
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"os"
 	"slices"
+	"time"
 
 	"github.com/wharf/wharf/internal/state"
 )
@@ -14,11 +18,11 @@ import (
 // its TLS handshake follows if it has TLS, and then its Open. It works while a callback runs,
 // usually an Open that has looked at the first bytes with Peek. No buffered byte is lost.
 //
-// The last handler gets no more callbacks, and an Open that calls Switch returns no Handler.
-// The last Protocol's middleware stays, outside the new one's.
+// The last handler gets no more callbacks, not even OnClose, and an Open that calls Switch returns
+// no Handler. The timeouts become the new Protocol's, and a read deadline is cleared. Timers and
+// groups stay. So does the last Protocol's middleware, outside the new one's.
 func (c *Conn) Switch(p Protocol) error {
-	old := c.settings()
-	resolved, err := resolve(p, old.dialed)
+	resolved, err := resolve(p, c.settings().dialed)
 	if err != nil {
 		return err
 	}
@@ -31,17 +35,19 @@ func (c *Conn) Switch(p Protocol) error {
 		return errNoCallback
 	case c.state.Receiver.Has(state.Piped):
 		return errors.New("endpoint: a connection in a Pipe cannot switch protocols")
+	case int(c.opened)+len(p.Middleware) > maxMiddleware:
+		return fmt.Errorf("endpoint: Switch would give the connection more than %d Middleware", maxMiddleware)
 	case p.TLS != nil:
 		if err := c.checkStartTLS(); err != nil {
 			return err
 		}
 	}
-	outer := c.openedMiddleware()
-	resolved.Middleware = slices.Concat(outer, resolved.Middleware)
+	resolved.Middleware = slices.Concat(c.openedMiddleware(), resolved.Middleware)
 	set := *c.settings()
-	set.protocol, set.opened = resolved, len(outer)
+	set.protocol = resolved
 	c.setup.Store(&set)
 	c.useProtocol(&set)
+	c.setReadDeadline(time.Time{})
 	c.receiverChanged()
 	c.retellEOF()
 	if c.reopen(); p.TLS != nil {
@@ -60,9 +66,10 @@ func (c *Conn) useProtocol(set *settings) {
 // ByALPN returns a Protocol that makes a TLS handshake with config, and then switches to the
 // Protocol whose name the client has agreed to. The server prefers names in the order of
 // config.NextProtos, which may be left empty. A client that offers none gets the Protocol
-// named "", if there is one. The TLS fields of the protocols are not used.
+// named "", if there is one. The TLS fields of the protocols are not used. A config that
+// GetConfigForClient returns must list the names itself.
 func ByALPN(config *tls.Config, protocols map[string]Protocol) Protocol {
-	config = config.Clone()
+	config = cmp.Or(config, new(tls.Config)).Clone()
 	byName := make(map[string]Protocol, len(protocols))
 	var unlisted []string
 	for name, p := range protocols {
@@ -73,7 +80,7 @@ func ByALPN(config *tls.Config, protocols map[string]Protocol) Protocol {
 	}
 	slices.Sort(unlisted)
 	config.NextProtos = slices.Concat(config.NextProtos, unlisted)
-	return Protocol{TLS: config, Open: func(c *Conn) (Handler, error) {
+	return Protocol{TLS: config, choices: byName, Open: func(c *Conn) (Handler, error) {
 		session, _ := c.TLSState()
 		p, ok := byName[session.NegotiatedProtocol]
 		if !ok {
@@ -88,11 +95,19 @@ const maxHello = 128 << 10
 
 // ClientHello waits for the TLS ClientHello that the input begins with, and returns it without
 // taking it. So a server can choose by name whether to Switch to a Protocol with TLS, or to Pipe
-// the stream to a backend undecrypted. It works as Peek does. If the input is not a ClientHello,
-// the error matches [ErrBadMessage].
+// the stream to a backend undecrypted. It works as Peek does, and within HandshakeTimeout unless
+// there is a read deadline. If the input is not a ClientHello, the error matches [ErrBadMessage].
 func ClientHello(c *Conn) (*tls.ClientHelloInfo, error) {
 	var hello *tls.ClientHelloInfo
 	from := &peekingConn{conn: c}
+	if c.startHelloDeadline() {
+		defer func() {
+			// One that has passed stays, so that a callback which returns the error is counted as timed out.
+			if !errors.Is(from.err, os.ErrDeadlineExceeded) {
+				c.SetReadDeadline(time.Time{})
+			}
+		}()
+	}
 	err := tls.Server(from, &tls.Config{GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
 		hello = info
 		return nil, errors.New("only the ClientHello is wanted")
@@ -101,10 +116,23 @@ func ClientHello(c *Conn) (*tls.ClientHelloInfo, error) {
 	case hello != nil:
 		hello.Conn = nil
 		return hello, nil
+	case errors.Is(from.err, io.EOF) && from.seen > 0:
+		return nil, truncated(from.seen)
 	case from.err != nil:
 		return nil, from.err
 	}
 	return nil, fmt.Errorf("%w: not a TLS ClientHello: %w", ErrBadMessage, err)
+}
+
+// startHelloDeadline keeps a peer that trickles its ClientHello from holding a goroutine for hours.
+func (c *Conn) startHelloDeadline() (started bool) {
+	c.mu.Lock()
+	defer c.unlock()
+	limit := c.limits().Handshake
+	if started = limit > 0 && c.extras().readDeadline.IsZero(); started {
+		c.setReadDeadline(time.Now().Add(limit))
+	}
+	return started
 }
 
 // peekingConn lets crypto/tls read a connection's input without taking it, and drops what that writes.
@@ -120,7 +148,7 @@ func (p *peekingConn) Read(b []byte) (int, error) {
 		return 0, fmt.Errorf("it is longer than %d bytes", maxHello)
 	}
 	var input []byte
-	if input, p.err = p.conn.Peek(p.seen + min(max(p.conn.Available()-p.seen, 1), len(b))); p.err != nil {
+	if input, p.err = p.conn.peekAtLeast(p.seen + 1); p.err != nil {
 		return 0, p.err
 	}
 	n := copy(b, input[p.seen:])

@@ -132,8 +132,8 @@ func (c *Conn) dropTasks() {
 // pauses while GoLimit calls are in flight. An error or a panic in f closes the connection.
 // f must not keep the current message: copy it first.
 func (c *Conn) Go(f func() error) error {
-	if chain := c.settings().Middleware; len(chain) > 0 {
-		f = Event{Kind: EventGo, conn: c, chain: chain, task: f}.Next
+	if len(c.settings().Middleware) > 0 {
+		f = Event{Kind: EventGo, conn: c, chain: c.middleware(), task: f}.Next
 	}
 	c.mu.Lock()
 	before := c.state

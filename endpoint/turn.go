@@ -135,7 +135,7 @@ func (c *Conn) crashed(t *turn, value any) {
 	defer c.unlock()
 	c.callbackReturned(t)
 	if c.state.Life.Phase() == state.Opening {
-		c.dropHandler()
+		c.openFailed()
 	}
 	c.close(ReasonPanic, cause)
 	c.endTurn(t)

@@ -58,7 +58,7 @@ func (c *Conn) TrySend(msg []byte) error { return c.write(framed|noWait, msg, ni
 // codec, an interface, which would make the pieces escape to the heap with it.
 func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	if mode&inner == 0 && len(c.settings().Middleware) > 0 {
-		return c.interceptWrite(mode, msg, pieces, c.write)
+		return c.interceptWrite(mode, msg, pieces, route{})
 	}
 	c.mu.Lock()
 	joined := false
@@ -203,7 +203,7 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 	case c.isWithinAllowance(mode, size) && c.calledByCallback():
 		return true, nil
 	case mode&noWait != 0:
-		out.Put(state.WriteRefused, c.state.Receiver.Has(state.HasOnWritable))
+		out.Add(state.WriteRefused)
 		return false, ErrFull
 	}
 	out.Add(state.WritersWait)

@@ -68,7 +68,7 @@ func (s *State) shutdownIsDue() bool {
 		// Its own work may be waiting to be told to stop.
 		return !s.Drain.Has(Held) || s.Tasks.Has(Working) || s.Output.Has(Reserved)
 	}
-	return !s.Drain.Has(Held) && !s.busy()
+	return !s.Drain.Has(Held) && !s.busy() && !s.hasMoreToWrite()
 }
 
 // HoldsOthers reports whether the connection has callbacks running or to come, which may

@@ -17,6 +17,7 @@ const (
 	PartialFrame                       // it holds the beginning of a frame
 	Changed                            // the codec, the receiver or the buffer has changed under a running turn
 	Awaited                            // Read or Peek is waiting
+	FirstAwaited                       // and that is in Open, for a peer that has sent nothing yet
 	PeerFinished                       // the peer's FIN has arrived, perhaps behind unread input
 	EOFHandled                         // the receiver knows that the input has ended
 	EndAnnounced                       // OnInputEnd has been called

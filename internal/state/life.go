@@ -44,12 +44,13 @@ type LifeFlag uint8
 
 // The events.
 const (
-	OpenCalled LifeFlag = 1 << iota // the current protocol's Open has begun
-	Opened                          // the connection has reached the phase Open
-	Refused                         // it is over a limit on connections, and gets only the busy reply
-	Rejected                        // bad input or a timeout has ended the input; OnError is due, and then the close
-	Cut                             // it ends before its peer's stream did, or with a cause
-	Disowned                        // it has been detached, and nobody waits for the callback that still runs
+	OpenCalled    LifeFlag = 1 << iota // the current protocol's Open has begun
+	OpenSucceeded                      // and has returned without an error
+	Opened                             // the connection has reached the phase Open
+	Refused                            // it is over a limit on connections, and gets only the busy reply
+	Rejected                           // bad input or a timeout has ended the input; OnError is due, and then the close
+	Cut                                // it ends before its peer's stream did, or with a cause
+	Disowned                           // it has been detached, and nobody waits for the callback that still runs
 )
 
 // Phase returns the current phase.
@@ -63,7 +64,7 @@ func (l *Life) Move(to Phase) {
 	l.phase = to
 	switch to {
 	case Opening:
-		l.Remove(OpenCalled)
+		l.Remove(OpenCalled | OpenSucceeded)
 	case Open:
 		l.Add(Opened)
 	}

@@ -61,7 +61,15 @@ func (s *State) EndIsDue() bool {
 // EndsWithReset reports whether the peer is to get a reset when the transport is closed.
 func (s *State) EndsWithReset() bool { return s.Output.end == CutEnd || s.Receiver.Has(PipeCut) }
 
-func (s *State) writableIsDue() bool { return s.Output.Has(WriteRefused) && s.HasRoom() }
+// writableIsDue looks at the receiver only now, because a write may be refused before Open has returned it.
+func (s *State) writableIsDue() bool {
+	return s.Output.Has(WriteRefused) && s.Receiver.Has(HasOnWritable|Intercepted) && s.HasRoom()
+}
+
+// hasMoreToWrite reports whether the handler waits for OnWritable, so that closing would cut its output short.
+func (s *State) hasMoreToWrite() bool {
+	return s.Output.Has(WriteRefused) && s.Receiver.Has(HasOnWritable) && s.TakesWrites()
+}
 
 // PipeStatus is what one end of a Pipe shows the other.
 type PipeStatus uint32

@@ -107,7 +107,7 @@ func (s *State) eofStep() Step {
 		return Close
 	case s.Input.Has(EOFHandled):
 		return stepIf(s.Output.end != NotEnded, Close)
-	case s.Paused():
+	case s.Paused() || s.hasMoreToWrite() && !s.Receiver.Has(HasOnEOF|Piped):
 		return NoStep
 	}
 	return s.callOrClose(HasOnEOF, CallEOF)

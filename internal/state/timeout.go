@@ -78,6 +78,8 @@ func (s *State) Timeout(signals Signals) Timeout {
 		return NoTimeout
 	case s.Timeouts.Has(Expired):
 		return Suspended
+	case s.Input.Has(Awaited) && s.Input.Has(FirstAwaited) && s.Drain.stage != NotDraining:
+		return ForGreeting
 	case s.Input.Has(Awaited) && !s.Input.Pauses.Has(ByMemory):
 		return ForRead
 	case s.Input.Has(Awaited):
