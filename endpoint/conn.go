@@ -67,6 +67,7 @@ type extras struct {
 	locals        []local
 	charged       int64 // through Charge
 	unread        int   // of the input that had arrived when Shutdown began
+	watchedCalls  int   // calls of Go that the Shutdown of other connections waits for
 }
 
 // noRare and noExtras stand in for missing parts, for reading only.

@@ -16,7 +16,7 @@ import (
 // buffered input is the first that the result reads. TLS stays in place. The Conn then closes
 // with the cause [ErrDetached], and the caller must close the result.
 //
-// The result's type never depends on what has arrived. From an Open that has read nothing it is
+// The result's type never depends on what has arrived. From an Open that has called neither Read nor Peek it is
 // a *tls.Conn if there is TLS, and otherwise the socket's own type where that can be had. Any
 // other is a wrapper that has CloseWrite, SyscallConn and, with TLS, ConnectionState.
 func (c *Conn) Detach() (net.Conn, error) {
@@ -75,7 +75,7 @@ func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err err
 }
 
 func (c *Conn) isUntouched() bool {
-	return c.state.Life.Phase() == state.Opening && !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0 &&
+	return c.state.Life.Phase() == state.Opening && !c.state.Life.Has(state.Opened) && !c.turn.readAhead && c.in.buf.Len() == 0 &&
 		!c.transport.ReadsAhead() && (c.Preamble() == nil || c.transport.HasTLS())
 }
 

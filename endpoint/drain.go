@@ -7,8 +7,8 @@ import (
 
 // This file takes a connection through the stages of a graceful shutdown, in state.Drain.
 
-// ShuttingDown reports whether Shutdown has begun for this connection. A handler
-// that is running sees it before OnShutdown can be called.
+// ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
+// begun. A handler that is running sees it before OnShutdown can be called.
 func (c *Conn) ShuttingDown() bool { return c.loop().conns.draining.Load() }
 
 // ShutdownStarted returns a channel that is closed when ShuttingDown becomes true. A handler
@@ -61,14 +61,14 @@ func (c *Conn) measureArrived() {
 
 // setUnread notes how much of what had arrived is left to read, and moves on if that is nothing.
 func (c *Conn) setUnread(unread int) {
-	d := &c.state.Drain
-	if missing := c.transport.MissingOfRecord(); unread <= 0 && missing > 0 && d.Stage() == state.Arrived {
-		d.Enter(state.LastRecord)
-		unread = missing
-	}
-	if unread > 0 && c.state.Input.End() == state.NotEnded {
+	switch d := &c.state.Drain; {
+	case c.state.Input.End() != state.NotEnded:
+		d.Enter(state.Buffered)
+	case unread > 0:
 		c.makeExtras().unread = unread
-	} else {
+	case c.transport.HasPartialRecord():
+		d.Enter(state.LastRecord)
+	default:
 		d.Enter(state.Buffered)
 	}
 }
@@ -77,8 +77,10 @@ func (c *Conn) readWhileDraining(r transport.Received) {
 	switch stage := c.state.Drain.Stage(); {
 	case stage == state.Arrived && !r.More:
 		c.setUnread(0)
-	case stage == state.Arrived || stage == state.LastRecord:
+	case stage == state.Arrived:
 		c.setUnread(c.extras().unread - r.Wire)
+	case stage == state.LastRecord && (r.Added || r.End != state.NotEnded || !c.transport.HasPartialRecord()):
+		c.state.Drain.Enter(state.Buffered)
 	case stage == state.Buffered && r.Added:
 		c.state.Drain.Enter(state.LastFrame)
 	}
@@ -110,12 +112,31 @@ func (c *Conn) callShutdown(h Handler) error {
 }
 
 // watch is for a dialed connection, which drains after the accepted ones. They wait for the
-// callback that it is running, or is about to.
+// callback that it is running, or is about to, and for its calls of Go, unless those may be
+// waiting for OnShutdown. An end of a Pipe is told now, since the other end waits for it.
 func (c *Conn) watch() {
-	c.state.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled) && !c.state.Receiver.Has(state.Piped))
+	s := &c.state
+	if s.Receiver.Has(state.Piped) {
+		c.beginDrain()
+		return
+	}
+	s.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled))
+	if s.Tasks.Has(state.Working) && !s.Receiver.Has(state.HasOnShutdown|state.HasOnDrain) {
+		s.Drain.Add(state.WorkWatched)
+		c.makeExtras().watchedCalls = c.rare.tasks.inFlight
+	}
 }
 
 func (c *Conn) unwatch() { c.state.Drain.Remove(state.Watched) }
+
+// unwatchCall follows a call of Go. The watch ends after as many as were in flight when it
+// began, because new ones may keep coming.
+func (c *Conn) unwatchCall() {
+	if c.state.Drain.Has(state.WorkWatched) {
+		c.rare.extras.watchedCalls--
+		c.state.Drain.Put(state.WorkWatched, c.rare.extras.watchedCalls > 0)
+	}
+}
 
 // countHold keeps the count of the connections that hold the idle ones open.
 func (c *Conn) countHold(signals state.Signals) {

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"errors"
+	"fmt"
 	"net"
 
 	"github.com/wharf/wharf/internal/state"
@@ -88,6 +89,9 @@ func (c *Conn) Close() error {
 // CloseWithCause is Close for a failure that a protocol has found by itself, such as a
 // timeout of its own. The connection is counted under reason, and cause goes to OnClose or the log.
 func (c *Conn) CloseWithCause(reason Reason, cause error) {
+	if cause == nil && reason != ReasonOrderly {
+		cause = fmt.Errorf("endpoint: closed for the reason %v", reason)
+	}
 	c.mu.Lock()
 	defer c.unlock()
 	c.close(min(reason, reasonCount-1), cause)
@@ -142,7 +146,7 @@ func (c *Conn) close(reason Reason, cause error) {
 		c.stop(reason)
 		return
 	}
-	if c.state.Receiver.Has(state.Piped) && c.hasUnreadInput() {
+	if c.state.Receiver.Has(state.Piped) && (c.state.ShutdownCutsInput() || c.hasUnreadInput()) {
 		c.markCut()
 	}
 	c.state.Life.Move(state.Flushing)

@@ -69,6 +69,7 @@ func (c *Conn) serveOnLoop() {
 	if s.Life.Phase() < state.Closed && !s.Transport.Has(state.Registered) {
 		c.register()
 	}
+	c.checkAlarm()
 	if s.Receiver.Has(state.Piped) {
 		c.followPipe()
 	}

@@ -12,20 +12,32 @@ import (
 //
 // An end is not read while the other is over its output limit. Each passes on the end that it
 // got: a half-close as a half-close, and a stream that was cut as a reset, after the bytes
-// that came before it. When one end closes, the other follows. Handlers still get OnShutdown
-// and OnClose. Shutdown lets the stream flow until its peers end it. If Pipe fails, it closes both ends.
+// that came before it. When one end closes, the other follows: with a reset if that leaves input
+// unread, or cuts a stream during a shutdown. Handlers still get OnShutdown and OnClose.
+// Shutdown lets the stream flow until its peers end it. If Pipe fails, it closes both ends.
 func Pipe(a, b *Conn) error {
 	err := errors.New("endpoint: Pipe needs two connections")
 	if a != b {
 		ends := &[2]pipeEnd{{conn: a}, {conn: b}}
 		ends[0].other, ends[1].other = &ends[1], &ends[0]
-		err = errors.Join(ends[0].attach(), ends[1].attach())
+		if err = errPiped; !a.isPiped() && !b.isPiped() {
+			err = errors.Join(ends[0].attach(), ends[1].attach())
+		}
 	}
 	if err != nil {
 		a.leaveFailedPipe()
 		b.leaveFailedPipe()
 	}
 	return err
+}
+
+var errPiped = errors.New("endpoint: the connection is in a Pipe already")
+
+// isPiped is asked before either end is attached, because an attached end sends its input at once.
+func (c *Conn) isPiped() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.state.Receiver.Has(state.Piped)
 }
 
 // A pipeEnd is one connection of a Pipe. Neither end takes the other's lock while it holds its
@@ -41,7 +53,7 @@ func (p *pipeEnd) attach() error {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.state.Receiver.Has(state.Piped) {
-		return errors.New("endpoint: the connection is in a Pipe already")
+		return errPiped
 	}
 	c.makeParts().pipe = p
 	c.state.Receiver.Add(state.Piped)
@@ -53,6 +65,9 @@ func (p *pipeEnd) attach() error {
 	}
 	c.retellEOF()
 	c.receiverChanged()
+	if c.settings().dialed && c.ShuttingDown() {
+		c.watch()
+	}
 	c.followPipe()
 	return nil
 }

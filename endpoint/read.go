@@ -116,6 +116,7 @@ func (c *Conn) awaitInput(n int) error {
 		return errNoCallback
 	}
 	c.state.Input.Add(state.Changed)
+	c.turn.readAhead = true
 	for timedOut := false; ; {
 		switch s := &c.state; {
 		case s.Closing():

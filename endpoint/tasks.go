@@ -198,5 +198,6 @@ func (c *Conn) endCall(call goCall) {
 	t := c.rare.tasks
 	t.inFlight--
 	t.messages -= call.message
+	c.unwatchCall()
 	c.measureTasks()
 }

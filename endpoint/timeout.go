@@ -145,11 +145,21 @@ func (a *onAlarm) Apply() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.timeouts.due = 0
-	signals := c.loadSignals()
-	if when, now := c.nextAlarm(signals), c.now(); when != 0 && when <= now {
-		c.checkTimeouts(signals, now)
-	}
 	c.serveOnLoop()
+}
+
+// checkAlarm checks the timeouts if their alarm has rung. One that rang during a turn is dealt
+// with before the next, or turns that follow each other closely would put it off for ever. Loop only.
+func (c *Conn) checkAlarm() {
+	if c.timeouts == nil || c.timeouts.due != 0 {
+		return
+	}
+	signals := c.loadSignals()
+	if when := c.nextAlarm(signals); when != 0 {
+		if now := c.now(); when <= now {
+			c.checkTimeouts(signals, now)
+		}
+	}
 }
 
 func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {

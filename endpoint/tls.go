@@ -83,4 +83,11 @@ func (c *Conn) readHello() {
 	}
 }
 
+// handshakeIsOver reports whether a handshake has ended, or can lead to nothing: the peer has
+// gone, and has left no input.
+func (c *Conn) handshakeIsOver() bool {
+	flags := c.state.Transport
+	return !flags.Has(state.Handshaking) || flags.Has(state.Broken) && c.transport.Available() == 0
+}
+
 func (c *Conn) callOffHandshake() { c.state.Transport.Remove(state.Handshaking) }

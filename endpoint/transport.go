@@ -41,7 +41,7 @@ func (c *Conn) markReadingFile(on bool) {
 // noteRecords follows a read under TLS.
 func (c *Conn) noteRecords(r transport.Received) {
 	flags := &c.state.Transport
-	flags.Put(state.PartialRecord, c.transport.MissingOfRecord() > 0)
+	flags.Put(state.PartialRecord, c.transport.HasPartialRecord())
 	switch {
 	case c.state.Output.Has(state.EndSent) || flags.Has(state.Broken):
 		c.transport.DropOutput()

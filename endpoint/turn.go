@@ -34,6 +34,7 @@ type turn struct {
 	waiting    int            // goroutines that began to wait during this callback
 	disowned   bool           // the callback has given up its place for good
 	received   bool           // input has arrived in this turn
+	readAhead  bool           // Read or Peek has been called in this turn
 	held       *buffer.Buffer // has the current message, if Read has moved on from it
 	gathering  gathering
 
@@ -115,7 +116,7 @@ func (c *Conn) callbackReturned(t *turn) {
 
 func (c *Conn) endTurn(t *turn) {
 	c.stopGathering(t)
-	c.turn, t.received = nil, false
+	c.turn, t.received, t.readAhead = nil, false, false
 	c.returnBuffer(t)
 	c.unwatch()
 	if t.finished {

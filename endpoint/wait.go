@@ -14,8 +14,10 @@ type waiter struct {
 	until condition
 	wake  chan struct{}
 
-	// during is the turn whose callback was running when the wait began. That callback does
-	// not count against the pool's Max meanwhile, even if it waits through another goroutine.
+	kind waitKind
+
+	// during is the turn whose callback is running during the wait. That callback does not
+	// count against the pool's Max meanwhile, since it may be waiting through this goroutine.
 	during *turn
 
 	// What some conditions need.
@@ -37,6 +39,7 @@ type waitKind uint8
 
 const (
 	forWriter waitKind = iota // takes its place in the line for room
+	forFlush                  // Flush, which does not
 	forCaller                 // any other caller of the API, who may be a worker of any connection
 	forReader                 // Read, which belongs to this connection's callback
 	forWharf                  // a goroutine of our own
@@ -61,14 +64,13 @@ func (c *Conn) wait(ctx context.Context, kind waitKind, w *waiter) (sameCallback
 		list = &r.waiters.writers
 	}
 	*list = append(*list, w)
-	if t := c.turn; t != nil && t.inCallback && kind != forWharf {
-		w.during = t
-		t.standAside()
+	if w.kind = kind; kind != forWharf {
+		w.joinCallback(c.turn)
 	}
 
 	for !w.until(c, w) && ctx.Err() == nil {
 		c.unlock()
-		if kind == forWriter || kind == forCaller {
+		if kind != forReader && kind != forWharf {
 			c.engine().Blocking(func() { w.sleep(ctx) })
 		} else {
 			w.sleep(ctx)
@@ -99,6 +101,13 @@ func (w *waiter) sleep(ctx context.Context) {
 	}
 }
 
+func (w *waiter) joinCallback(t *turn) {
+	if w.during == nil && t != nil && t.inCallback {
+		w.during = t
+		t.standAside()
+	}
+}
+
 func (w *waiter) leaveCallback() {
 	if w.during != nil {
 		w.during.comeBack()
@@ -120,6 +129,9 @@ func (c *Conn) wakeWaiters() {
 }
 
 func (w *waiter) wakeIfDue(c *Conn) {
+	if w.kind == forWriter || w.kind == forFlush {
+		w.joinCallback(c.turn) // A later callback may wait for this goroutine too.
+	}
 	if w.until(c, w) {
 		select {
 		case w.wake <- struct{}{}:

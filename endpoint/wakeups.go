@@ -94,7 +94,7 @@ func (c *Conn) endContexts() {
 		r.cancel(c.failure())
 		r.cancel = nil
 	}
-	if x.stopHandshake != nil && !c.state.Transport.Has(state.Handshaking) {
+	if x.stopHandshake != nil && c.handshakeIsOver() {
 		x.stopHandshake()
 		x.stopHandshake = nil
 	}

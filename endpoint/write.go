@@ -106,9 +106,10 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		// From the caller's memory, so that only what the socket refuses is copied.
 		if sent = c.noteSent(c.transport.WriteRaw(pieces)); sent == size {
 			return nil
-		} else if !c.state.TakesWrites() {
-			return c.closedError()
 		}
+	}
+	if !c.state.TakesWrites() { // A send has just failed, and nothing would drop what is queued after that.
+		return c.closedError()
 	}
 	put(c.tail(), pieces, sent)
 	return c.wrote(size-sent, alone, own)
@@ -251,7 +252,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 
 func (c *Conn) awaitFlushed(ctx context.Context) error {
 	if c.flush(); c.state.Output.Has(state.Pending) {
-		c.wait(ctx, forCaller, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Output.Has(state.Pending) }))
+		c.wait(ctx, forFlush, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Output.Has(state.Pending) }))
 	}
 	switch {
 	case c.state.Output.Has(state.Pending):

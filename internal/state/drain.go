@@ -26,9 +26,10 @@ type DrainFlag uint8
 
 // The facts.
 const (
-	Held    DrainFlag = 1 << iota // other connections are busy, and may still write to this one
-	Watched                       // it is not draining yet, but the turn that it is running holds the others
-	Holding                       // it is counted among those that hold the others
+	Held        DrainFlag = 1 << iota // other connections are busy, and may still write to this one
+	Watched                           // it is not draining yet, but the turn that it is running holds the others
+	WorkWatched                       // the same, for its calls of Go
+	Holding                           // it is counted among those that hold the others
 )
 
 // Stage returns the current stage.
@@ -51,6 +52,11 @@ func (s *State) settled() bool {
 // drainStopsInput reports whether a shutdown holds back the input. A Pipe flows until its peers end it.
 func (s *State) drainStopsInput() bool {
 	return s.Drain.stage >= Buffered && s.settled() && !s.Receiver.Has(Piped)
+}
+
+// ShutdownCutsInput reports whether closing now would end, for a shutdown, a stream that its peer has not ended.
+func (s *State) ShutdownCutsInput() bool {
+	return s.Drain.stage != NotDraining && s.Input.end == NotEnded
 }
 
 // shutdownIsDue reports whether it is time to tell the handler of the shutdown, or to close for it.
@@ -78,7 +84,7 @@ func (s *State) HoldsOthers(signals Signals) bool {
 	case s.Life.Has(Disowned):
 		return false
 	case s.Drain.stage == NotDraining:
-		return s.Drain.Has(Watched)
+		return s.Drain.Has(Watched | WorkWatched)
 	case s.Life.phase == Finished || s.Receiver.Has(Piped):
 		return false
 	case signals.Has(Scheduled) || s.Tasks.Has(Working):

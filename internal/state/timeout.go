@@ -46,7 +46,7 @@ type Timeout uint8
 // The timeouts.
 const (
 	NoTimeout    Timeout = iota
-	Suspended            // a turn is queued or running; the timeout from before it goes on afterwards
+	Suspended            // a turn is running or has input to deal with; the timeout from before it goes on afterwards
 	ForMessage           // IdleTimeout
 	ForFrame             // FrameTimeout, between callbacks
 	ForRead              // FrameTimeout, in Read
@@ -84,7 +84,7 @@ func (s *State) Timeout(signals Signals) Timeout {
 		return ForRead
 	case s.Input.Has(Awaited):
 		return NoTimeout
-	case signals.Has(Scheduled) || phase == Opening:
+	case signals.Has(Scheduled) || phase == Opening || s.inputStep(signals) != NoStep:
 		return Suspended
 	}
 	return s.inputTimeout()
@@ -173,8 +173,11 @@ func (k *Clock) Update(s *State, t Timeout, now time.Duration) {
 // progressRestarts reports whether what the peer has just done gives it more time for t.
 func (s *State) progressRestarts(t Timeout) bool {
 	switch t {
-	case ForHandshake, ForGreeting, ForReplies, ForLinger:
+	case ForHandshake, ForGreeting, ForLinger:
 		return false
+	case ForReplies:
+		// Writers wait for as long as replies keep leaving, but a close waits only once.
+		return s.Timeouts.Has(Progressed) && !s.Closing() && !s.Life.Has(Rejected)
 	case ForRoom:
 		// Input that is only discarded must not keep a peer that does not read.
 		return s.Timeouts.Has(Progressed) || !s.Closing() && !s.Receiver.Has(PipeCut)

@@ -89,17 +89,10 @@ func (t *Transport) Unprotected() int64 {
 // HasRecord reports whether a whole record has been read and not used.
 func (t *Transport) HasRecord() bool { return t.tls() != nil && t.tls().recordSize() > 0 }
 
-// MissingOfRecord returns at least how many bytes a record that has begun to arrive lacks.
-func (t *Transport) MissingOfRecord() int {
+// HasPartialRecord reports whether the next record has begun to arrive, and is not whole.
+func (t *Transport) HasPartialRecord() bool {
 	l := t.tls()
-	if l == nil || l.raw.Len() == 0 || l.recordSize() > 0 {
-		return 0
-	}
-	raw := l.raw.Bytes()
-	if len(raw) < recordHeader {
-		return recordHeader + 1 - len(raw)
-	}
-	return recordHeader + int(binary.BigEndian.Uint16(raw[3:])) - len(raw)
+	return l != nil && l.raw.Len() > 0 && l.recordSize() == 0
 }
 
 // recordSize returns how much of raw conn may have: one whole record, or 0. Its

@@ -1,0 +1,278 @@
+package endpoint_test
+
+// What a Shutdown finishes, and whom it keeps open meanwhile.
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+// beginShutdown returns once the Reactor has had a moment to close whatever it would.
+func beginShutdown(t *testing.T, s *testkit.Server) (stopped <-chan error) {
+	t.Helper()
+	stopped = testkit.Async(s.Shutdown)
+	stillWaiting(t, stopped)
+	return stopped
+}
+
+func awaitReceived(t *testing.T, s *testkit.Server, bytes int) {
+	t.Helper()
+	testkit.Until(t, "the bytes to be read", func() bool { return s.Reactor.Stats().Received >= uint64(bytes) })
+}
+
+func TestShutdownFinishesALargeFrameThatHasBegunAndNoLaterOne(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: codec.LengthPrefix(4, backlog)}, Message: func(c *Conn, _ []byte) error {
+			return say(c, "stored")
+		}})
+		peer, conn := s.Connect()
+		peer.Send("\x00\x20\x00\x00")
+		peer.SendBytes(bulk(64 * kiB))
+		awaitReceived(t, s, 64*kiB)
+		stopped := beginShutdown(t, s)
+		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
+		peer.Send(string(bulk(backlog)[64*kiB:]) + "\x00\x00\x00\x05la")
+		drained(t, peer, []byte("stored"))
+		require.NoError(t, outcome(t, stopped))
+		require.NoError(t, conn.Cause())
+		assert.Equal(t, backlog, conn.Received())
+	})
+}
+
+func TestShutdownFinishesATLSRecordThatHasBegun(t *testing.T) {
+	for name, arrived := range map[string]int{"in its header": 2, "in its body": 9} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
+				peer, wire := tapped(t, s, tls.VersionTLS13, miB)
+				peer.Exchange("first\n")
+				before := int(s.Reactor.Stats().Received)
+				peer.Send("last\n")
+				record := wire.held
+				wire.held = record[:arrived]
+				require.NoError(t, wire.release())
+				awaitReceived(t, s, before+arrived)
+				stopped := beginShutdown(t, s)
+				for _, piece := range [][]byte{record[arrived : arrived+8], record[arrived+8:]} {
+					wire.held = piece
+					require.NoError(t, wire.release())
+					time.Sleep(moment)
+				}
+				drained(t, peer, []byte("last\n"))
+				require.NoError(t, outcome(t, stopped))
+			}, overTLS)
+		})
+	}
+}
+
+// late holds up a handshake's second flight until its gate opens.
+type late struct {
+	*Peer
+	gate    *testkit.Gate
+	waiting chan struct{}
+	writes  int
+}
+
+func (l *late) Write(p []byte) (int, error) {
+	if l.writes++; l.writes == 2 {
+		close(l.waiting)
+		l.gate.Wait()
+	}
+	return l.Raw.Write(p)
+}
+
+func TestShutdownFinishesAHandshakeAndAnswersItsFirstRequest(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
+		wire := &late{Peer: s.Socket(), gate: testkit.NewGate(t), waiting: make(chan struct{})}
+		client := tls.Client(wire, s.PeerTLS)
+		asked := testkit.Async(func() error { _, err := io.WriteString(client, "request\n"); return err })
+		testkit.Receive(t, wire.waiting, "the second flight")
+		stopped := beginShutdown(t, s)
+		wire.gate.Open()
+		require.NoError(t, outcome(t, asked))
+		drained(t, client, []byte("request\n"))
+		require.NoError(t, outcome(t, stopped))
+	}, overTLS, testkit.Accepted)
+}
+
+func TestShutdownDoesNotWaitOutTheHandshakeTimeoutOfASilentPeer(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{HandshakeTimeout: time.Hour}})
+		peer := s.Socket()
+		require.NoError(t, s.Shutdown())
+		peer.ExpectEOF()
+	}, overTLS, testkit.Accepted)
+}
+
+func TestFrameThatOutlastsAShutdownIsResetAndCounted(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
+		idle, _ := s.Connect()
+		stalled, conn := s.Connect()
+		stalled.Send("whole\nnever whole")
+		stalled.Expect("whole\n")
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		stopped := testkit.Async(func() error { return s.Reactor.Shutdown(ctx) })
+		idle.ExpectEOF() // It waits for three quarters of the time only.
+		require.NoError(t, idle.Raw.Close())
+		require.ErrorContains(t, outcome(t, stopped), "aborted 1 connection")
+		expectCut(t, k, stalled)
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrAborted)
+	})
+}
+
+func TestShutdownKeepsIdleConnectionsForWhateverMayStillWriteToThem(t *testing.T) {
+	for name, start := range map[string]func(c *Conn, publish func() error) error{
+		"a handler": func(_ *Conn, publish func() error) error { return publish() },
+		"Do":        func(c *Conn, publish func() error) error { return c.Do(publish) },
+		"Go":        func(c *Conn, publish func() error) error { return c.Go(publish) },
+		"a reserved reply": func(c *Conn, publish func() error) error {
+			reply := c.Reserve()
+			go func() { _ = errors.Join(publish(), reply.Write()) }()
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				var room endpoint.Group
+				gate := testkit.NewGate(t)
+				s := k.Serve(t, Script{Protocol: lines, Open: room.Join, Message: func(c *Conn, _ []byte) error {
+					return start(c, func() error { gate.Wait(); return room.Broadcast([]byte("news")) })
+				}})
+				subscriber, _ := s.Connect()
+				block(s.Connect())
+				stopped := beginShutdown(t, s)
+				subscriber.ExpectSilence(moment)
+				gate.Open()
+				drained(t, subscriber, []byte("news\n"))
+				require.NoError(t, outcome(t, stopped))
+			})
+		})
+	}
+}
+
+func TestShutdownKeepsAcceptedConnectionsForADialedOnesCallback(t *testing.T) {
+	for name, start := range map[string]func(*Conn, func() error) error{"Do": (*Conn).Do, "Go": (*Conn).Go} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+				subscriber, conn := s.Connect()
+				feed, err := s.Reactor.Dial(t.Context(), "tcp", tcp.Serve(t, Script{}).Addr.String(), endpoint.Protocol{})
+				require.NoError(t, err)
+				running := make(chan struct{})
+				require.NoError(t, start(feed, func() error { close(running); gate.Wait(); return say(conn.Conn, "news") }))
+				testkit.Receive(t, running, "the callback")
+				stopped := beginShutdown(t, s)
+				subscriber.ExpectSilence(moment)
+				gate.Open()
+				drained(t, subscriber, []byte("news"))
+				require.NoError(t, outcome(t, stopped))
+			}, testkit.Accepted)
+		})
+	}
+}
+
+func TestShutdownDeliversWhatHadArrivedOnceAPauseEnds(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error { c.PauseReading(); return c.Send(msg) }})
+		peer, conn := s.Connect()
+		peer.Send("first\nsecond\n")
+		peer.Expect("first\n")
+		stopped := beginShutdown(t, s)
+		conn.ResumeReading()
+		drained(t, peer, []byte("second\n"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestShutdownFromAnyCallbackBeginsItAndReturns(t *testing.T) {
+	for name, start := range map[string]func(c *Conn, stop func() error) error{
+		"OnMessage": func(_ *Conn, stop func() error) error { return stop() },
+		"Go":        (*Conn).Go,
+		"a timer":   func(c *Conn, stop func() error) error { c.AfterFunc(0, stop); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				for _, config := range []reactor.Config{{}, oneWorker} {
+					var r atomic.Pointer[reactor.Reactor]
+					s := k.Serve(t, Script{Config: config, Message: func(c *Conn, _ []byte) error {
+						return start(c, func() error {
+							assert.ErrorContains(t, r.Load().Shutdown(c.Context()), "cannot wait")
+							return say(c, "stopping")
+						})
+					}})
+					r.Store(s.Reactor)
+					bystander, _ := s.Connect()
+					admin, conn := s.Connect()
+					admin.Send("stop")
+					drained(t, admin, []byte("stopping"))
+					bystander.ExpectEOF()
+					require.NoError(t, conn.Cause())
+				}
+			})
+		})
+	}
+}
+
+// draining has OnDrain, and closes there.
+type draining struct{ endpoint.HandlerFunc }
+
+func (draining) OnDrain(c *Conn) error { return errors.Join(say(c, "draining"), c.Close()) }
+
+func TestOnDrainDoesNotWaitForOtherConnections(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)})
+		block(s.Connect())
+		peer, conn := s.Connect()
+		require.NoError(t, conn.SetHandler(draining{testkit.Echo}))
+		stopped := testkit.Async(s.Shutdown)
+		began := time.Now()
+		drained(t, peer, []byte("draining"))
+		assert.Less(t, time.Since(began), testkit.Patience/2)
+		gate.Open()
+		require.NoError(t, outcome(t, stopped))
+	}, testkit.Accepted)
+}
+
+func TestCallbackThatStreamsUntilTheShutdownDoesNotHoldItUp(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error { <-c.ShutdownStarted(); return say(c, "bye") }})
+		peer, conn := s.Connect()
+		block(peer, conn)
+		began := time.Now()
+		stopped := testkit.Async(s.Shutdown)
+		drained(t, peer, []byte("bye"))
+		require.NoError(t, outcome(t, stopped))
+		assert.Less(t, time.Since(began), testkit.Patience/2)
+	})
+}
+
+func TestOnShutdownMayStopTheWorkThatHoldsUpTheShutdown(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		told := testkit.NewGate(t)
+		s := k.Serve(t, Script{Shutdown: func(*Conn) error { told.Open(); return nil }})
+		peer, conn := s.Connect()
+		require.NoError(t, conn.Go(func() error { told.Wait(); return errors.Join(say(conn.Conn, "bye"), conn.Close()) }))
+		began := time.Now()
+		stopped := testkit.Async(s.Shutdown)
+		drained(t, peer, []byte("bye"))
+		require.NoError(t, outcome(t, stopped))
+		assert.Less(t, time.Since(began), testkit.Patience/2)
+	})
+}
