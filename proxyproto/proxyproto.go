@@ -8,13 +8,16 @@
 //
 // Whoever may send a header may claim any address, so the peer's own address
 // decides, and nothing is guessed from its bytes. A trusted peer must send a
-// header, or it is closed. Any other peer is a direct client: it keeps its
+// header, or it is closed. Any other peer is refused, unless
+// ConnectorConfig.AllowDirect is set. It is then a direct client: it keeps its
 // address, and what looks like a header goes to the protocol as ordinary input.
 //
 // The socket's addresses also stay when the header carries none for a stream:
 // the balancer's own health checks (LOCAL), UNKNOWN and UNSPEC, and datagram
-// families. Version 2 extensions (TLVs), the checksum among them, are skipped,
-// and may take up to 4 KiB together with the addresses.
+// families.
+//
+// [TLVs] reads the extensions of version 2, which may take up to 4 KiB together
+// with the addresses. A checksum among them is not verified.
 package proxyproto
 
 import (

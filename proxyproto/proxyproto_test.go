@@ -119,6 +119,29 @@ func TestOnlyListedPeersAreExpectedToSendAHeader(t *testing.T) {
 	assert.True(t, proxyproto.Preamble{TrustUnix: true}.Expect(&net.UnixAddr{}))
 }
 
+func TestTLVsFollowTheAddressesOfEveryFamily(t *testing.T) {
+	const extensions = "\x02\x00\x06a.test" + "\xe0\x00\x00"
+	want := []proxyproto.TLV{{Type: 0x02, Value: []byte("a.test")}, {Type: 0xe0, Value: []byte{}}}
+	for header, want := range map[string][]proxyproto.TLV{
+		v2(0x21, 0x11, ipv4Block+extensions):       want,
+		v2(0x21, 0x21, padded("", 36)+extensions):  want,
+		v2(0x21, 0x31, padded("", 216)+extensions): want,
+		v2(0x21, 0x00, extensions):                 want,
+		v2(0x20, 0x00, extensions):                 want,
+		v2(0x21, 0x11, ipv4Block):                  nil,
+		v2(0x20, 0x11, ""):                         nil,
+		v2(0x20, 0xff, "ignored"):                  nil,
+		v1Header:                                   nil,
+		"":                                         nil,
+	} {
+		got, err := proxyproto.TLVs([]byte(header))
+		require.NoError(t, err, "%q", header)
+		assert.Equal(t, want, got, "%q", header)
+	}
+	_, err := proxyproto.TLVs([]byte(v2(0x21, 0x11, ipv4Block+"\x02\x00\x09short")))
+	assert.ErrorIs(t, err, proxyproto.ErrHeader)
+}
+
 func FuzzParse(f *testing.F) {
 	for header := range validHeaders() {
 		f.Add([]byte(header[:min(len(header), 300)] + "data"))
@@ -134,6 +157,9 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		require.Equal(t, remote == nil, local == nil)
+		if _, err := proxyproto.TLVs(input[:n]); err != nil {
+			require.ErrorIs(t, err, proxyproto.ErrHeader)
+		}
 
 		// A header means the same whatever follows it, and nothing until it is whole.
 		aloneRemote, aloneLocal, aloneN, err := p.Parse(input[:n])

@@ -76,6 +76,20 @@ func TestOpenSeesTheAddressesFromTheHeader(t *testing.T) {
 	}
 }
 
+func TestTheHeaderOutlivesLaterInputAndASwitchOfProtocol(t *testing.T) {
+	echoHeader := endpoint.Protocol{Codec: codec.Lines(200), Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, _ []byte) error {
+		return c.Send(fmt.Appendf(nil, "%x %v", c.Preamble(), c.RemoteAddr()))
+	})}
+	p := endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) { return nil, c.Switch(echoHeader) }}
+	header := v2(0x21, 0x11, ipv4Block+"\x01\x00\x02h2")
+	conn, want := connect(t, "tcp", trust("127.0.0.0/8"), p), fmt.Sprintf("%x 192.0.2.1:4660\n", header)
+	assert.Equal(t, want, exchange(t, conn, header+"hi\n"))
+	assert.Equal(t, want, exchange(t, conn, padded("", 100)+"\n"))
+
+	direct := connectWith(t, "tcp", reactor.ConnectorConfig{Preamble: trust("192.0.2.0/24"), AllowDirect: true}, p)
+	assert.Equal(t, fmt.Sprintln("", direct.LocalAddr()), exchange(t, direct, v1Header))
+}
+
 func TestAHeaderMayArriveAByteAtATime(t *testing.T) {
 	for _, header := range []string{v1Header, v2(0x21, 0x11, ipv4Block)} {
 		conn := connect(t, "tcp", trust("127.0.0.1/32"), whoAmI())
