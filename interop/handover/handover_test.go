@@ -23,7 +23,8 @@ func TestAListenerChangesHandsWithoutLosingARequest(t *testing.T) {
 			socket := harness.Inheritable(t, listener)
 			var servers []*harness.Process
 			start := func() *harness.Process {
-				cmd := exec.Command(exe)
+				// As systemd does. The shell is there to learn the process ID before the program starts.
+				cmd := exec.Command("sh", "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$0"`, exe)
 				cmd.ExtraFiles = []*os.File{socket}
 				servers = append(servers, harness.Serve(t, cmd))
 				return servers[len(servers)-1]
@@ -47,5 +48,14 @@ func TestAListenerChangesHandsWithoutLosingARequest(t *testing.T) {
 			current.Stop(t)
 			assert.Zero(t, load.Verify(servers), "requests that no server began")
 		})
+	}
+}
+
+func TestADescriptorThatSystemdDidNotPassIsNotTaken(t *testing.T) {
+	exe, socket := restart.BuildServer(t), harness.Inheritable(t, harness.Listen(t))
+	for _, env := range [][]string{{}, {"LISTEN_PID=1", "LISTEN_FDS=1"}} {
+		cmd := exec.Command(exe)
+		cmd.Env, cmd.ExtraFiles = env, []*os.File{socket}
+		harness.Start(t, cmd).Await(t, "systemd did not pass exactly one listening socket")
 	}
 }

@@ -5,15 +5,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
@@ -22,7 +24,7 @@ import (
 )
 
 func main() {
-	addr := flag.String("addr", "", "address to listen on behind a balancer; without it, adopt descriptor 3")
+	addr := flag.String("addr", "", "address to listen on behind a balancer; without it, adopt the socket that systemd passes")
 	flag.Parse()
 	if err := run(*addr); err != nil {
 		slog.Error(err.Error())
@@ -54,13 +56,14 @@ func run(addr string) error {
 }
 
 func inherit(r *reactor.Reactor, protocol endpoint.Protocol) (*reactor.Connector, error) {
-	file := os.NewFile(3, "listener") // the first descriptor after standard error
-	defer file.Close()
-	listener, err := net.FileListener(file)
+	listeners, err := activation.Listeners()
 	if err != nil {
 		return nil, err
 	}
-	return r.Adopt(listener, protocol)
+	if len(listeners) != 1 || listeners[0] == nil {
+		return nil, errors.New("systemd did not pass exactly one listening socket")
+	}
+	return r.Adopt(listeners[0], protocol)
 }
 
 func answer(c *endpoint.Conn, id []byte) error {
