@@ -1,0 +1,76 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// Config describes a Client. Only the Protocol's codec is needed.
+type Config struct {
+	// Protocol gives the codec, TLS, middleware and timeouts. It has no Handler. Its Open, if any,
+	// prepares a connection, for instance with SetCodec, and returns no Handler either.
+	// Its OutputLimit bounds the bytes of the requests in flight, and here 0 means 16 MiB.
+	Protocol endpoint.Protocol
+
+	// AddID and CutID are for a protocol whose replies may come in any order. AddID appends to dst
+	// the request with id in it. CutID finds the ID in a message, and returns what the caller is to
+	// get. IDs run from 1 to MaxCalls. Without them, each reply answers the oldest call.
+	AddID func(dst []byte, id uint32, request []byte) []byte
+	CutID func(msg []byte) (id uint32, reply []byte, ok bool)
+
+	// Login, if set, makes the first calls on each new connection. All others wait for it, and its
+	// error fails the attempt to connect.
+	Login func(call func(request []byte) ([]byte, error)) error
+	// OnPush, if set, sees each message first, and reports whether it is one that the server sent
+	// unasked. Any other that answers no call closes the connection. OnPush is bound by the rules for
+	// the function given to [Client.Start].
+	OnPush func(msg []byte) bool
+	// OnDown, if set, is told why a connection was lost or could not be made. The next attempt waits
+	// for it. Close and the Reactor's Shutdown are not reported.
+	OnDown func(cause error)
+
+	// Conns is the number of connections. 0 means 1, on which requests leave in the order of their
+	// calls. With more, Login, OnPush and OnDown may run on several at once.
+	Conns int
+	// MaxCalls is how many calls may be in flight on one connection. 0 means 4,096.
+	MaxCalls int
+	// Timeout bounds a dial, and a time in which calls are in flight and none gets its reply. The
+	// server is then taken to be mute, and the connection is dialed again. With IDs, it also bounds
+	// each call. 0 means 30 s, and a negative value none.
+	Timeout time.Duration
+	// MaxBackoff is the longest pause between attempts to connect. The pause begins at 20 ms and
+	// doubles, and up to half of it is left out at random. 0 means 1 s.
+	MaxBackoff time.Duration
+}
+
+func (cfg *Config) validate() error {
+	switch p := &cfg.Protocol; {
+	case p.Handler != nil:
+		return errors.New("client: Config.Protocol has a Handler: use OnPush for messages that are not replies")
+	case p.Codec == nil && p.Open == nil:
+		return errors.New("client: Config.Protocol has no Codec, and no Open to set one")
+	case (cfg.AddID == nil) != (cfg.CutID == nil):
+		return errors.New("client: Config.AddID and Config.CutID go together: set both or neither")
+	case cfg.Conns < 0 || cfg.MaxCalls < 0 || cfg.MaxBackoff < 0 || p.OutputLimit < 0:
+		return fmt.Errorf("client: Config.Conns is %d, MaxCalls %d, MaxBackoff %v and Protocol.OutputLimit %d, and none may be negative",
+			cfg.Conns, cfg.MaxCalls, cfg.MaxBackoff, p.OutputLimit)
+	}
+	return nil
+}
+
+func (cfg *Config) setDefaults() {
+	cfg.Protocol.OutputLimit = cmp.Or(cfg.Protocol.OutputLimit, 16<<20)
+	cfg.Conns = cmp.Or(cfg.Conns, 1)
+	cfg.MaxCalls = cmp.Or(cfg.MaxCalls, 4096)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
+	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, time.Second)
+}
+
+// fits reports whether one more call may join so many others, whose requests have so many bytes.
+func (cfg *Config) fits(calls, bytes int) bool {
+	return calls < cfg.MaxCalls && bytes < cfg.Protocol.OutputLimit
+}

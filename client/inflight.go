@@ -1,0 +1,126 @@
+package client
+
+// A call is a request that has been sent.
+type call struct {
+	done func([]byte, error) // nil once the call has been given up
+	size int
+	sent int // by the watchdog's count
+}
+
+// inFlight is the calls on one connection that have had no reply.
+type inFlight struct {
+	places  int // how many there are
+	awaited int // those that have not been given up
+	bytes   int
+
+	inOrder queue[call]
+
+	byID   map[uint32]call // nil if replies come in order
+	lastID uint32          // the highest so far
+	maxID  uint32
+	free   queue[uint32]
+}
+
+func newInFlight(cfg *Config) inFlight {
+	if cfg.AddID == nil {
+		return inFlight{}
+	}
+	return inFlight{byID: map[uint32]call{}, maxID: uint32(min(cfg.MaxCalls, 1<<31-1))}
+}
+
+// nextID returns the ID that add will use. Each is used again as late as possible, so that a
+// server which answers twice is likely to be noticed.
+func (f *inFlight) nextID() uint32 {
+	if f.lastID < f.maxID && f.free.len() < maxFreeIDs {
+		return f.lastID + 1
+	}
+	return f.free.front()
+}
+
+// maxFreeIDs keeps a huge MaxCalls from costing memory.
+const maxFreeIDs = 1 << 16
+
+func (f *inFlight) add(c call) {
+	f.places, f.awaited, f.bytes = f.places+1, f.awaited+1, f.bytes+c.size
+	if f.byID == nil {
+		f.inOrder.push(c)
+		return
+	}
+	id := f.nextID()
+	if f.byID[id] = c; id > f.lastID {
+		f.lastID = id
+	} else {
+		f.free.pop()
+	}
+}
+
+// take removes the call with this ID, or else the oldest.
+func (f *inFlight) take(id uint32) (done func([]byte, error), found bool) {
+	var c call
+	if f.byID == nil {
+		if found = f.places > 0; found {
+			c = f.inOrder.pop()
+		}
+	} else if c, found = f.byID[id]; found {
+		delete(f.byID, id)
+		f.free.push(id)
+	}
+	if found {
+		f.places, f.bytes = f.places-1, f.bytes-c.size
+	}
+	if c.done != nil {
+		f.awaited--
+	}
+	return c.done, found
+}
+
+// giveUp fails the calls with an ID that were sent before a tick. They keep their IDs, since their
+// replies may still come. Calls in order are left alone: a later one is only waiting for its turn.
+func (f *inFlight) giveUp(before int) (failed []failure) {
+	for id, c := range f.byID {
+		if c.done != nil && c.sent < before {
+			failed = append(failed, failure{c.done, ErrTimeout})
+			f.byID[id] = call{size: c.size}
+			f.awaited--
+		}
+	}
+	return failed
+}
+
+// failAll ends the use of f.
+func (f *inFlight) failAll(err error) (failed []failure) {
+	for f.inOrder.len() > 0 {
+		failed = append(failed, failure{f.inOrder.pop().done, err})
+	}
+	for _, c := range f.byID {
+		if c.done != nil {
+			failed = append(failed, failure{c.done, err})
+		}
+	}
+	return failed
+}
+
+// queue is first in, first out.
+type queue[T any] struct {
+	items []T
+	head  int
+}
+
+func (q *queue[T]) len() int { return len(q.items) - q.head }
+func (q *queue[T]) front() T { return q.items[q.head] }
+
+func (q *queue[T]) push(item T) {
+	if len(q.items) == cap(q.items) && q.head >= q.len() {
+		n := copy(q.items, q.items[q.head:])
+		clear(q.items[n:])
+		q.items, q.head = q.items[:n], 0
+	}
+	q.items = append(q.items, item)
+}
+
+func (q *queue[T]) pop() T {
+	item := q.front()
+	clear(q.items[q.head : q.head+1])
+	q.head++
+	return item
+}

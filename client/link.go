@@ -1,0 +1,190 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"container/list"
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+const firstBackoff = 20 * time.Millisecond
+
+// A link is one of a Client's connections, through all the times that it is dialed. It holds
+// the calls that have not been sent. Those in flight belong to its session.
+type link struct {
+	// Fixed.
+	cfg  *Config
+	dial func(context.Context, endpoint.Protocol) (*endpoint.Conn, error)
+
+	// mu guards the sessions too. It is taken before the Conn's lock, so that requests leave in the
+	// order in which they are recorded. No call is finished under it.
+	mu           sync.Mutex
+	current      atomic.Pointer[session] // takes calls; nil while there is none. Written under mu.
+	waiting      list.List               // of *unsent
+	waitingBytes int
+	refusal      error // why no more calls are taken, once that is so
+}
+
+// unsent is a call that waits for a connection, or for a place on it.
+type unsent struct {
+	request []byte
+	done    func([]byte, error)
+}
+
+// failure is a call that is to be finished once the lock is released.
+type failure struct {
+	done func([]byte, error)
+	err  error
+}
+
+func finish(failed []failure) {
+	for _, f := range failed {
+		f.done(nil, f.err)
+	}
+}
+
+// submit sends a request, or returns its place among those that wait. A caller that stays holds
+// the request meanwhile, so that needs neither a copy nor a limit.
+func (l *link) submit(request []byte, done func([]byte, error), stays bool) (*list.Element, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch s := l.current.Load(); {
+	case l.refusal != nil:
+		return nil, notSent(l.refusal)
+	case s != nil && l.waiting.Len() == 0 && s.hasRoom():
+		return nil, s.send(request, done)
+	case stays:
+	case !l.cfg.fits(l.waiting.Len(), l.waitingBytes):
+		return nil, errFull
+	default:
+		request = bytes.Clone(request)
+	}
+	l.waitingBytes += len(request)
+	return l.waiting.PushBack(&unsent{request, done}), nil
+}
+
+// withdraw reports whether a call was still waiting, and makes sure that it no longer does.
+func (l *link) withdraw(place *list.Element) bool {
+	if place == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	waits := place.Value != nil
+	if waits {
+		l.remove(place)
+	}
+	return waits
+}
+
+func (l *link) remove(place *list.Element) *unsent {
+	call := l.waiting.Remove(place).(*unsent)
+	place.Value = nil
+	l.waitingBytes -= len(call.request)
+	return call
+}
+
+// sendWaiting sends as many waiting calls as have a place.
+func (l *link) sendWaiting() (failed []failure) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.waiting.Len() > 0 {
+		s := l.current.Load()
+		if s == nil || !s.hasRoom() {
+			break
+		}
+		call := l.waiting.Front().Value.(*unsent)
+		if err := s.send(call.request, call.done); err != nil {
+			failed = append(failed, failure{call.done, err})
+		}
+		l.remove(l.waiting.Front())
+	}
+	return failed
+}
+
+// failWaiting gives the waiting calls the cause, or else the link's refusal.
+func (l *link) failWaiting(cause error) {
+	var failed []failure
+	l.mu.Lock()
+	for err := notSent(cmp.Or(l.refusal, cause)); l.waiting.Len() > 0; {
+		failed = append(failed, failure{l.remove(l.waiting.Front()).done, err})
+	}
+	l.mu.Unlock()
+	finish(failed)
+}
+
+// refuse ends the link: it sends no more calls, and is not dialed again.
+func (l *link) refuse(why error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.refusal = cmp.Or(l.refusal, why)
+	l.current.Store(nil)
+}
+
+func (l *link) refuses() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.refusal != nil
+}
+
+// keepUp is the link's goroutine. It sleeps while the connection is up.
+func (l *link) keepUp(ctx context.Context) {
+	defer l.failWaiting(nil)
+	for backoff := firstBackoff; ctx.Err() == nil; backoff *= 2 {
+		healthy, cause := l.serve(ctx)
+		if l.refuses() {
+			return
+		}
+		if l.cfg.OnDown != nil {
+			l.cfg.OnDown(cause)
+		}
+		if healthy {
+			backoff = firstBackoff
+		}
+		backoff = min(backoff, l.cfg.MaxBackoff)
+		select {
+		case <-time.After(backoff - rand.N(backoff/2+1)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// serve makes one connection, and returns why it failed or ended. It was healthy if it answered
+// a call or lasted for a while, which a server that accepts only to close again does not manage.
+func (l *link) serve(ctx context.Context) (healthy bool, cause error) {
+	s, err := l.connect(ctx)
+	if err != nil {
+		l.failWaiting(err)
+		return false, err
+	}
+	defer context.AfterFunc(ctx, func() { s.end(endpoint.ReasonOrderly, errClosed) })()
+	if err = s.logIn(); err == nil {
+		err = s.takeCalls()
+	}
+	if err != nil {
+		s.end(endpoint.ReasonHandler, err)
+		l.failWaiting(err)
+		return false, err
+	}
+	began := time.Now()
+	finish(l.sendWaiting())
+	<-s.closed
+	return s.failCalls() || time.Since(began) >= l.cfg.MaxBackoff, s.cause
+}
+
+func (l *link) connect(ctx context.Context) (*session, error) {
+	if l.cfg.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, l.cfg.Timeout)
+		defer cancel()
+	}
+	s := newSession(l)
+	_, err := l.dial(ctx, s.protocol())
+	return s, err
+}
