@@ -72,14 +72,17 @@ func (c *Conn) measureTasks() {
 // connection begins to close first. It returns [ErrFull] if a million calls are waiting.
 func (c *Conn) Do(f func() error) error {
 	c.mu.Lock()
-	defer c.unlock()
+	before := c.state
+	defer c.unlockIfChanged(&before)
 	if c.state.Closing() {
 		return c.closedError()
 	}
 	if c.tasks().queue.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", ErrFull, taskLimit)
 	}
-	c.queueTask(task{f: f})
+	if c.queueTask(task{f: f}); c.rare.tasks.queue.Len()%(busySlack/taskMemory) == 0 {
+		c.countMemory()
+	}
 	return nil
 }
 
@@ -87,8 +90,8 @@ func (c *Conn) queueTask(t task) {
 	queue := &c.tasks().queue
 	if queue.Push(t); queue.Len() == 1 {
 		c.noteFirstTask()
+		c.measureTasks()
 	}
-	c.measureTasks()
 }
 
 // noteFirstTask lets the waiting input go ahead of a timer. A deadline then does not fire on
@@ -112,8 +115,9 @@ func (c *Conn) nextTask(t *turn) func() error {
 	if queue.Len() > 0 && !t.pipelined.Load() {
 		c.expectMore(t)
 	}
-	c.noteFirstTask()
-	c.measureTasks()
+	if c.noteFirstTask(); queue.Len() == 0 {
+		c.measureTasks()
+	}
 	if next.timer != nil && !next.timer.claim(next.setting) {
 		return nil
 	}

@@ -61,6 +61,7 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 	c.turn, t.worker, t.began, t.budget = t, worker, loop.turns.Left(), turnBudget
 	c.borrowBuffer(t)
 
+	var announced state.State // as others left it after the last task; zero after any other step
 	returned := false
 	defer func() {
 		if !returned {
@@ -71,6 +72,9 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 		task := step == state.RunTask || step == state.CallWritable
 		if t.budget <= 0 && (task || step == state.Read) {
 			break // The next turn is asked for through the loop, which so keeps polling under a flood.
+		}
+		if step != state.RunTask {
+			announced = state.State{}
 		}
 		switch step {
 		case state.Read:
@@ -88,9 +92,10 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 			t.budget -= taskCost
 			if e, due := c.beginStep(t, step); due {
 				t.inCallback = true
-				c.unlock()
+				c.unlockIfChanged(&announced)
 				err := e.start()
 				c.mu.Lock()
+				announced = c.state
 				c.callbackReturned(t)
 				c.endStep(step, e.Kind, err)
 			}
