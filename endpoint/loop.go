@@ -40,8 +40,10 @@ func (c *Conn) peerEnded(events selector.Events) {
 		c.fill()
 		c.shrinkInput()
 	}
-	if err := c.transport.Failure(events); err != nil {
-		c.transportFailed(err)
+	if !c.state.Transport.Has(state.Broken) {
+		if err := c.transport.Failure(events); err != nil {
+			c.transportFailed(err)
+		}
 	}
 	c.notePeerFinished()
 }
