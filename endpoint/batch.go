@@ -24,7 +24,7 @@ const (
 // relayed round trip a tenth shorter.
 func (c *Conn) leavesAlone(size int, mode writeMode) bool {
 	only := c.engine().Lone.Take()
-	if t := c.turn; t != nil && size > 0 {
+	if t := c.turn; t != nil {
 		t.gathering.writes++
 		only = t.gathering.writes == 1 && !t.pipelined.Load() && c.state.Output.Style != state.InParts
 	}

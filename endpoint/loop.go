@@ -34,12 +34,6 @@ func (l *onLoop) Ready(events selector.Events) {
 }
 
 func (c *Conn) peerEnded(events selector.Events) {
-	// Usually no input is left. Reading that here saves a short connection two trips to a
-	// worker, which is a tenth of its cost.
-	if signals := c.loadSignals(); !signals.Has(state.Scheduled) && c.transport.Direct() && c.state.Next(signals, false) == state.Read {
-		c.fill()
-		c.shrinkInput()
-	}
 	if !c.state.Transport.Has(state.Broken) {
 		if err := c.transport.Failure(events); err != nil {
 			c.transportFailed(err)
@@ -64,8 +58,8 @@ func (l *onLoop) Apply() {
 	c.serveOnLoop()
 }
 
-// serveOnLoop does what the state asks of the loop. None of it needs a worker, so a full pool
-// stops no flush, timeout or close.
+// serveOnLoop does what the state asks of the loop. None of it needs a place under the pool's
+// Max, so a full pool stops no flush, timeout or close.
 func (c *Conn) serveOnLoop() {
 	s := &c.state
 	if s.Life.Phase() < state.Closed && !s.Transport.Has(state.Registered) {
@@ -76,7 +70,12 @@ func (c *Conn) serveOnLoop() {
 		c.followPipe()
 	}
 	if s.NeedsFlush(c.loadSignals()) {
-		c.flushAfterEvent()
+		if c.loop().set.HasTimeToFlush() {
+			c.flushAfterEvent()
+		} else {
+			c.raise(state.FlushQueued)
+			c.engine().Go(c.loop().set.Index(), (*flushing)(c))
+		}
 	}
 	if s.LoopReads(c.loadSignals()) {
 		if s.Transport.Has(state.Handshaking) {
@@ -94,6 +93,18 @@ func (c *Conn) serveOnLoop() {
 		c.loop().keepTrackOf(c)
 	}
 	c.setAlarm()
+}
+
+// flushing is a Conn as the job that flushes it for a loop with many to flush.
+type flushing Conn
+
+func (f *flushing) Run() {
+	c := (*Conn)(f)
+	c.mu.Lock()
+	defer c.unlock()
+	if c.lower(state.FlushQueued); c.state.NeedsFlush(c.loadSignals()) {
+		c.flushAfterEvent()
+	}
 }
 
 // takeStepOnLoop queues a turn if one is needed. A step that runs none of the user's code is

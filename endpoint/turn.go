@@ -41,6 +41,8 @@ type turn struct {
 	// Written between messages, without the lock.
 	pipelined  atomic.Bool  // several messages arrived together
 	messageKiB atomic.Int32 // the size of the current one, rounded up
+
+	scratch [state.MinRead]byte // under the Conn's lock: where a lone reply is put together
 }
 
 // onWorker is a Conn as the pool sees it. Being its own job, it needs no allocation to get there.
@@ -61,7 +63,7 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 	c.turn, t.worker, t.began, t.budget = t, worker, loop.turns.Left(), turnBudget
 	c.borrowBuffer(t)
 
-	var announced state.State // as others left it after the last task; zero after any other step
+	announced := c.state // as the last unlock saw it, or zero if more than the state may have changed
 	returned := false
 	defer func() {
 		if !returned {
@@ -73,19 +75,18 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 		if t.budget <= 0 && (task || step == state.Read) {
 			break // The next turn is asked for through the loop, which so keeps polling under a flood.
 		}
-		if step != state.RunTask {
-			announced = state.State{}
-		}
 		switch step {
 		case state.Read:
 			t.budget -= readCost + c.fill()
+			announced.IgnoreRead(&c.state)
 		case state.Decode:
 			var d decoding
 			c.beginDecoding(t, &d)
 			t.inCallback = true
-			c.unlock()
+			c.unlockIfChanged(&announced)
 			d.run(c, t)
 			c.mu.Lock()
+			announced = state.State{}
 			c.callbackReturned(t)
 			c.endDecoding(&d)
 		default:
@@ -95,7 +96,9 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 				c.unlockIfChanged(&announced)
 				err := e.start()
 				c.mu.Lock()
-				announced = c.state
+				if announced = c.state; step != state.RunTask {
+					announced = state.State{}
+				}
 				c.callbackReturned(t)
 				c.endStep(step, e.Kind, err)
 			}

@@ -81,38 +81,60 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 			return err
 		}
 	}
-	if mode&framed != 0 && c.receiver.codec == nil {
+	codec := c.receiver.codec
+	if mode&framed == 0 {
+		codec = nil
+	} else if codec == nil {
 		pieces = [][]byte{msg}
-	} else if mode&framed != 0 {
-		var q *buffer.Queue
-		if joins {
-			q = &c.out.queue
-		} else {
-			q = c.tail()
+	}
+
+	alone, sent := !joins && (size > 0 || codec != nil) && c.leavesAlone(size, mode), 0
+	if alone && c.clearAhead() {
+		// It goes past the queue, which then gets only what the socket refuses.
+		if t := c.turn; t != nil && size+frameOverhead <= len(t.scratch) && (codec != nil || len(pieces) > 1) {
+			whole, err := assemble(t.scratch[:0], codec, msg, pieces)
+			if err != nil || len(whole) == 0 {
+				return err
+			}
+			codec, pieces, size = nil, [][]byte{whole}, len(whole)
 		}
-		size, err := c.putFrame(q, msg)
-		if joined = joins && err == nil && c.out.join(size); joined || err != nil {
+		if codec == nil && (len(pieces) == 1 || size >= largeWrite) {
+			if sent = c.noteSent(c.transport.WriteRaw(pieces)); sent == size {
+				return nil
+			}
+		}
+	}
+
+	var q *buffer.Queue
+	if joins {
+		q = &c.out.queue
+	} else if q = c.tail(); !c.state.TakesWrites() {
+		c.measureOutput()
+		return c.closedError() // A send has just failed.
+	}
+	if codec != nil {
+		var err error
+		if size, err = c.putFrame(q, msg); err != nil {
 			return err
 		}
-		return c.wrote(size, c.leavesAlone(size, mode), own)
+	} else {
+		put(q, pieces, sent)
 	}
-	if joins {
-		put(&c.out.queue, pieces, 0)
-		joined = c.out.join(size)
+	if joined = joins && c.out.join(size); joined {
 		return nil
 	}
-	alone, sent := c.leavesAlone(size, mode), 0
-	if alone && size > 0 && (len(pieces) == 1 || size >= largeWrite) && c.clearAhead() {
-		// From the caller's memory, so that only what the socket refuses is copied.
-		if sent = c.noteSent(c.transport.WriteRaw(pieces)); sent == size {
-			return nil
-		}
-	}
-	if !c.state.TakesWrites() { // A send has just failed, and nothing would drop what is queued after that.
-		return c.closedError()
-	}
-	put(c.tail(), pieces, sent)
 	return c.wrote(size-sent, alone, own)
+}
+
+// assemble appends a write to dst in one piece: its frame if there is a codec, or else its pieces.
+func assemble(dst []byte, codec Codec, msg []byte, pieces [][]byte) ([]byte, error) {
+	if codec != nil {
+		return codec.Encode(dst, msg)
+	}
+	for _, p := range pieces {
+		dst = append(dst, p...)
+	}
+	return dst, nil
 }
 
 // tail returns the queue that a new write joins: behind the reserved replies, if there are any.

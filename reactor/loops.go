@@ -1,6 +1,8 @@
 package reactor
 
 import (
+	"runtime"
+
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/pool"
@@ -27,7 +29,7 @@ func (r *Reactor) startLoops() (err error) {
 		return err
 	}
 	for _, s := range r.manager.Sets() {
-		r.engine.Sets = append(r.engine.Sets, &engine.Set{SelectSet: s, Lone: &r.engine.Lone})
+		r.engine.Sets = append(r.engine.Sets, &engine.Set{SelectSet: s, Lone: &r.engine.Lone, SpareProcs: runtime.GOMAXPROCS(0) > cfg.Sets})
 	}
 	return nil
 }

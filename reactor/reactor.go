@@ -107,9 +107,13 @@ func New(cfg Config) (*Reactor, error) {
 	return r, nil
 }
 
-// sets follows from measurement. A loop spends far less on a request than a worker does, and
-// fewer loops make larger batches. But a loop also flushes what connections write to each other.
-func (cfg Config) sets() int { return cmp.Or(cfg.SelectSets, (runtime.GOMAXPROCS(0)+3)/4) }
+// procsPerSet follows from measurement. A loop spends about a twentieth as much on a request as
+// a worker does, and fewer loops make larger batches and wake fewer threads.
+const procsPerSet = 16
+
+func (cfg Config) sets() int {
+	return cmp.Or(cfg.SelectSets, (runtime.GOMAXPROCS(0)+procsPerSet-1)/procsPerSet)
+}
 
 func (cfg Config) maxBuffered() int64 {
 	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 { // A negative limit only asks.

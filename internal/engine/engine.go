@@ -61,6 +61,25 @@ type Set struct {
 	*selector.SelectSet
 	Conns atomic.Int64
 	Lone  *Lone // the Engine's
+	// SpareProcs says that there are more Ps than loops.
+	SpareProcs bool
+
+	// Loop only.
+	cycle   uint64
+	flushes int
+}
+
+// loopFlushes is how many connections a loop flushes in one cycle, while other Ps could help.
+const loopFlushes = 16
+
+// HasTimeToFlush reports whether the loop should make one more flush itself. Sending is most
+// of what a broker or a proxy does, so one loop must not have to do it all. Loop only.
+func (s *Set) HasTimeToFlush() bool {
+	if cycle := s.Stats().Cycles; cycle != s.cycle {
+		s.cycle, s.flushes = cycle, 0
+	}
+	s.flushes++
+	return s.flushes <= loopFlushes || !s.SpareProcs
 }
 
 // Quota counts things in use, up to Limit if that is not 0.

@@ -49,6 +49,7 @@ const (
 	ReadToEnd                        // a short read does not prove that no input is left
 	Scheduled                        // a turn is queued or running
 	Posted                           // the connection is in its loop's changes queue
+	FlushQueued                      // the loop has passed its flush to a worker
 	LockOnEvents                     // an event needs more than a turn, so the loop must take the lock
 	Interrupt                        // a running turn must take the lock after each message
 	Closing                          // the connection has begun to close

@@ -142,6 +142,9 @@ func (s *State) NeedsLoop(signals Signals) bool {
 
 // NeedsFlush reports whether the loop is to flush.
 func (s *State) NeedsFlush(signals Signals) bool {
+	if signals.Has(FlushQueued) {
+		return false
+	}
 	if s.Output.Has(Blocked) {
 		return signals.Has(Writable)
 	}
