@@ -116,6 +116,7 @@ func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 		stopped := testkit.Async(server.Shutdown)
 		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
 		peer.ExpectSilence(moment)
+		server.Reactor.Conns() // It answers after the loop has begun the drain.
 		peer.Send("t\nlate")
 		peer.ExpectSilence(time.Second)
 		gate.Open()

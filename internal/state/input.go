@@ -96,12 +96,3 @@ func (r *ReadSize) Note(n int, filled bool) {
 		}
 	}
 }
-
-// IgnoreRead makes s, an earlier copy of after, agree with it in what an ordinary small read
-// changes. That concerns nobody but the turn which made the read, until the turn ends.
-func (s *State) IgnoreRead(after *State) {
-	if after.Input.Size.level == 0 && !s.Input.Has(PartialFrame) && s.Drain == (Drain{}) {
-		s.Input.Put(Undecoded, after.Input.Has(Undecoded))
-		s.Timeouts.Put(Heard, after.Timeouts.Has(Heard))
-	}
-}

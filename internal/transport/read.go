@@ -16,15 +16,28 @@ const (
 	AfterFailure          // the transport has failed, so no more will arrive
 )
 
-// Received is the outcome of one read.
+// Received is the outcome of one read. It has four fields, so that it stays in registers.
 type Received struct {
-	Wire   int       // bytes that the socket gave
-	Added  bool      // the caller has new input
-	Filled bool      // the read took as much as it asked for
-	More   bool      // another read may find input, and no event will say so
-	EOF    bool      // the socket has no more
-	End    state.End // how the input has ended, if it has
-	Err    *Error
+	Wire int // bytes that the socket gave
+	Found
+	End state.End // how the input has ended, if it has
+	Err *Error
+}
+
+// Found is what a read has shown.
+type Found struct {
+	Added  bool // the caller has new input
+	Filled bool // the read took as much as it asked for
+	More   bool // another read may find input, and no event will say so
+	EOF    bool // the socket has no more
+}
+
+func gotBytes(n, asked int, more bool) Received {
+	return Received{Wire: n, Found: Found{Added: true, Filled: n == asked, More: more}}
+}
+
+func gotEOF(end state.End, err *Error) Received {
+	return Received{Found: Found{EOF: true}, End: end, Err: err}
 }
 
 // ReadRaw reads once into p, past any TLS.
@@ -44,17 +57,17 @@ func (t *Transport) ReadRaw(p []byte, mode ReadMode) Received {
 	}
 	switch {
 	case n > 0:
-		return Received{Wire: n, Added: true, Filled: n == len(p), More: more || mode != Usual}
+		return gotBytes(n, len(p), more || mode != Usual)
 	case errno == syscall.EAGAIN && mode != AfterFailure:
 		// At urgent data, a pending signal makes recv fail like this although input is there.
-		return Received{More: mode == ToEnd && t.fd.Readable()}
+		return Received{Found: Found{More: mode == ToEnd && t.fd.Readable()}}
 	case errno == syscall.EAGAIN, errno == 0 && mode == AfterFailure:
 		// A reset is reported once. After a send has taken it, recv returns 0 as for FIN.
-		return Received{EOF: true, End: state.CutEnd}
+		return gotEOF(state.CutEnd, nil)
 	case errno == 0:
-		return Received{EOF: true, End: state.CleanEnd}
+		return gotEOF(state.CleanEnd, nil)
 	}
-	return Received{EOF: true, End: state.CutEnd, Err: socketError("recv", errno)}
+	return gotEOF(state.CutEnd, socketError("recv", errno))
 }
 
 // Available returns how many bytes have arrived and have not become input yet. Under TLS

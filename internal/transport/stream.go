@@ -174,13 +174,13 @@ func (s *stream) read(p []byte) Received {
 			s.in = s.shared.Buffers.Shrink(s.in)
 		}
 		s.changed.Broadcast()
-		return Received{Wire: n, Added: true, Filled: n == len(p), More: s.in != nil || s.inEnded}
+		return gotBytes(n, len(p), s.in != nil || s.inEnded)
 	case s.inEnded && s.err != nil:
-		return Received{EOF: true, End: state.CutEnd, Err: s.failed()}
+		return gotEOF(state.CutEnd, s.failed())
 	case s.inCut:
-		return Received{EOF: true, End: state.CutEnd, Err: &Error{Gone, errNoHalfClose}}
+		return gotEOF(state.CutEnd, &Error{Gone, errNoHalfClose})
 	case s.inEnded:
-		return Received{EOF: true, End: state.CleanEnd}
+		return gotEOF(state.CleanEnd, nil)
 	}
 	return Received{}
 }
