@@ -1,36 +1,42 @@
 package websocket
 
 import (
-	"cmp"
 	"fmt"
+	"runtime"
 
 	"github.com/gobwas/ws"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
 // closing is the state of a connection that takes no more messages. Every end,
 // whatever its cause, goes through these steps:
 //
-//  1. beginClose refuses further sends and leaves all groups.
+//  1. beginClose refuses further messages and leaves all groups.
 //  2. The last write still under way sends the close frame, so that none can
 //     follow it. Nobody waits on a lock for that, or a peer that does not read
-//     could tie up a worker.
-//  3. hangUp ends the input: the peer's close frame, an error or a timeout.
+//     could tie up a worker. A stream may finish first, unless step 3 has come.
+//  3. endInput follows the peer's close frame, an error or a timeout.
 //  4. After both 2 and 3, in either order, the endpoint is closed.
+//
+// All of it is under the Conn's mu.
 type closing struct {
-	payload []byte // of our close frame; fixed
+	payload   []byte // of our close frame
+	frameSent bool
+	ending    ending      // set by step 3
+	peer      closeStatus // zero until the peer's close frame has come
+}
 
-	// Under the Conn's mu.
-	cause      error // set by step 3
-	failed     bool  // and it is a callback's error
-	sent       bool  // step 2 is done
-	hungUp     bool  // step 3 is done
-	peerCode   Code  // 0 until the peer's close frame has come
-	peerReason string
+// ending is why a connection's input has ended.
+type ending struct {
+	status closeStatus // for the peer, unless a close frame is on its way already
+	reason endpoint.Reason
+	cause  error
 }
 
 // Close starts the closing handshake: it sends a close frame after all that was
 // sent before, and from then on no message is sent or delivered. The connection
-// ends when the peer answers, or after [Upgrader.CloseTimeout].
+// ends when the peer answers, or after the CloseTimeout.
 //
 // Close does not wait for the answer, but like [Conn.Send] it may wait for room.
 // The reason is cut to the 123 bytes that fit. A code that RFC 6455 keeps off
@@ -39,7 +45,7 @@ func (c *Conn) Close(code Code, reason string) error {
 	if err := ws.CheckCloseFrameData(ws.StatusCode(code), ""); err != nil {
 		return fmt.Errorf("websocket: cannot close with code %d: %w", code, err)
 	}
-	c.beginClose(code, reason)
+	c.beginClose(closeStatus{code, reason})
 	return nil
 }
 
@@ -48,51 +54,46 @@ func (c *Conn) Close(code Code, reason string) error {
 func (c *Conn) CloseStatus() (Code, string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if end := c.closing.Load(); end != nil && end.peerCode != 0 {
-		return end.peerCode, end.peerReason
+	if c.closing != nil && c.closing.peer.code != 0 {
+		return c.closing.peer.code, c.closing.peer.text
 	}
 	return AbnormalClosure, ""
 }
 
-// beginClose is step 1. Only the first call's code and reason count.
-func (c *Conn) beginClose(code Code, reason string) {
+// beginClose is step 1. Only the first call's status counts.
+func (c *Conn) beginClose(status closeStatus) {
 	c.mu.Lock()
-	if c.closing.Load() != nil {
+	if c.closing != nil {
 		c.mu.Unlock()
 		return
 	}
-	c.closing.Store(&closing{payload: closePayload(code, reason)})
-	c.writers++ // holds the frame back until no broadcast can reach us
+	c.closing = &closing{payload: status.payload()}
+	c.state.Add(oneWriter) // holds the frame back until no broadcast can reach us
+	if c.state.Or(closeBegun); c.hold == nil {
+		c.state.Or(closeDue)
+	}
 	groups := c.groups
 	c.groups = nil
 	c.mu.Unlock()
 
-	for _, g := range groups {
+	for g := range groups {
 		g.Leave(c)
 	}
-	c.writerDone()
+	c.endWrite()
 }
 
-// writerDone ends a write, and takes step 2 if it was the last.
-func (c *Conn) writerDone() {
-	c.mu.Lock()
-	c.writers--
-	end, last := c.closing.Load(), c.writers == 0
-	c.mu.Unlock()
-	if end == nil || !last {
-		return
-	}
-
-	if c.writeFrame(ws.OpClose, end.payload) != nil {
+// sendCloseFrame is step 2.
+func (c *Conn) sendCloseFrame() {
+	if c.write(wholeFrame(ws.OpClose, c.closing.payload)) != nil {
 		return // the endpoint is closed already, and knows why
 	}
 	c.mu.Lock()
-	end.sent = true
-	hungUp := end.hungUp
+	c.closing.frameSent = true
+	ended, why := c.is(inputEnded), c.closing.ending
 	c.mu.Unlock()
-	if hungUp {
-		c.closeEndpoint(end)
-	} else if c.upgrader.CloseTimeout >= 0 {
+	if ended {
+		c.closeEndpoint(why)
+	} else if c.settings.closeTimeout > 0 {
 		c.awaitAnswer(false, false)
 	}
 }
@@ -101,55 +102,74 @@ func (c *Conn) writerDone() {
 // starts again while the close frame is behind other output and once after that, and
 // once if input is waiting, since a blocked handler may have kept the answer unread.
 func (c *Conn) awaitAnswer(wasBehind, extended bool) {
-	c.ep.AfterFunc(cmp.Or(c.upgrader.CloseTimeout, defaultCloseTimeout), func() error {
+	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
 		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Available() > 0 {
 			c.awaitAnswer(behind, true)
 		} else {
-			c.hangUp(GoingAway, "", ErrCloseTimeout)
+			c.endInput(ending{reason: endpoint.ReasonTimeout, cause: ErrCloseTimeout})
 		}
 		return nil
 	})
 }
 
-// closeEndpoint is step 4. A callback's error becomes the endpoint's cause, for its log and its counts.
-func (c *Conn) closeEndpoint(end *closing) {
-	if !end.failed || c.ep.Do(func() error { return end.cause }) != nil {
-		_ = c.ep.Close()
-	}
-}
+// endInput is step 3, after step 1 if that is still due. Only the first call counts.
+func (c *Conn) endInput(why ending) {
+	c.beginClose(why.status)
 
-// hangUp is step 3, after step 1 if that is still due. Turn only.
-func (c *Conn) hangUp(code Code, reason string, cause error) {
-	if c.deafened {
+	c.mu.Lock()
+	if c.is(inputEnded) {
+		c.mu.Unlock()
 		return
 	}
-	c.deafened, c.in = true, decoder{} // the user may keep c; half a message need not stay with it
-	c.beginClose(code, reason)
-
-	end := c.closing.Load()
-	c.mu.Lock()
-	end.hungUp, end.cause, end.failed = true, cause, code == InternalError && cause != nil
-	sent := end.sent
+	if c.hold != nil && !c.hold.complete && why.cause == nil {
+		why.reason, why.cause = endpoint.ReasonPeerLost, errStreamCut
+	}
+	c.closing.ending = why
+	c.state.Or(inputEnded)
+	frameSent, frameWaited := c.closing.frameSent, c.releaseCloseFrame()
 	c.mu.Unlock()
-	if sent {
-		c.closeEndpoint(end)
+
+	if frameWaited {
+		c.endWrite()
+	} else if frameSent {
+		c.closeEndpoint(why)
 	}
 }
 
-// refuse fails the connection for bad input, and tells the peer what was wrong.
-func (c *Conn) refuse(err error) { c.hangUp(codeFor(err), err.Error(), err) }
+// releaseCloseFrame reports whether the close frame was waiting for a stream, and ends
+// that wait. If so, the caller must call endWrite once it has released mu.
+func (c *Conn) releaseCloseFrame() bool {
+	if c.closing == nil || !c.beginWrite(closeDue) {
+		return false
+	}
+	c.state.Or(closeDue)
+	return true
+}
+
+// closeEndpoint is step 4. The endpoint counts and logs the cause.
+func (c *Conn) closeEndpoint(why ending) { c.ep.CloseWithCause(why.reason, why.cause) }
 
 // peerClosed takes the peer's close frame, and answers with the same code.
-func (c *Conn) peerClosed(payload []byte) {
-	code, reason, err := parseClose(payload)
-	if err != nil {
-		c.refuse(err)
-		return
-	}
-	c.hangUp(code, "", nil)
-
-	end := c.closing.Load()
+func (c *Conn) peerClosed(status closeStatus) {
+	answer := closeStatus{code: status.code}
+	c.beginClose(answer)
 	c.mu.Lock()
-	end.peerCode, end.peerReason = code, reason
+	c.closing.peer = status
 	c.mu.Unlock()
+	c.endInput(ending{status: answer})
+}
+
+// awaitCloseFrame waits until step 2 is done, or the endpoint has failed. Writes wait only
+// for room, so this waits in Flush, where the worker gives up its place in the pool.
+func (c *Conn) awaitCloseFrame() {
+	for ctx := c.ep.Context(); ctx.Err() == nil && c.ep.Flush(ctx) == nil; { // step 4 ends ctx
+		runtime.Gosched()
+	}
+}
+
+// cause returns why the input ended.
+func (c *Conn) cause() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.closing.ending.cause
 }

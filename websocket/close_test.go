@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -121,14 +122,6 @@ func TestFailingHandlerClosesWithInternalError(t *testing.T) {
 	}
 }
 
-func TestSilentPeerIsPingedThenDropped(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{PingInterval: 200 * time.Millisecond}, echo).connect(t)
-	c.expect(ping, "")
-	c.write(frame(pong, ""))
-	c.expect(ping, "")
-	c.expectFailure(websocket.GoingAway, endpoint.ErrIdleTimeout)
-}
-
 func TestNoFrameFollowsOurCloseFrame(t *testing.T) {
 	s := serve(t, &websocket.Upgrader{}, echo)
 	for round := range 60 {
@@ -176,13 +169,19 @@ func TestNoFrameFollowsOurCloseFrame(t *testing.T) {
 	}
 }
 
-func TestCloseFrameFollowsASendThatIsWaitingForRoom(t *testing.T) {
-	c := connectEcho(t)
-	big := filler(16 << 20)
+// fillOutput sends more than the sockets hold, and then has a Send of "waiting" wait for room.
+func fillOutput(t *testing.T, c session) (big string, result <-chan error) {
+	big = filler(16 << 20)
 	require.NoError(t, c.server.Send(websocket.Binary, []byte(big)))
-	waiting := make(chan error)
+	waiting := make(chan error, 1)
 	go func() { waiting <- c.server.Send(websocket.Text, []byte("waiting")) }()
 	require.Eventually(t, func() bool { return c.server.Writers() == 1 }, patience, time.Millisecond)
+	return big, waiting
+}
+
+func TestCloseFrameFollowsASendThatIsWaitingForRoom(t *testing.T) {
+	c := connectEcho(t)
+	big, waiting := fillOutput(t, c)
 
 	// The turn must get through the peer's close although the sender cannot go on.
 	c.write(frame(closeOp, status(1000, "")))
@@ -214,6 +213,59 @@ func TestShutdownAnswersWhatArrivedThenSaysGoingAway(t *testing.T) {
 	c.expect(fin|text, "one")
 	done := shutDown(s.Server)
 	c.expect(fin|text, "two")
+	c.expectClose(websocket.GoingAway)
+	c.answerClose(websocket.GoingAway)
+	require.NoError(t, receive(t, done))
+}
+
+func TestShutdownLetsAHalfArrivedMessageFinish(t *testing.T) {
+	small, large := filler(90), noise(5000)
+	inFragments := fragments(text, small, 30)
+	for name, tc := range map[string]struct {
+		frames []byte
+		cut    int
+		want   string
+	}{
+		"inside a header":       {frame(fin|text, small), 1, small},
+		"inside a frame":        {frame(fin|text, small), 50, small},
+		"between fragments":     {inFragments, 36, small},
+		"inside a fragment":     {inFragments, 50, small},
+		"with a ping to come":   {slices.Concat(inFragments[:36], frame(ping, ""), inFragments[36:]), 36, small},
+		"inside a ping":         {slices.Concat(inFragments[:36], frame(ping, ""), inFragments[36:]), 38, small},
+		"compressed":            {fragments(compressed|text, pack(small), 10), 16, small},
+		"about to be streamed":  {fragments(bin, large, 60), 66, large},
+		"while it is streaming": {fragments(bin, large, 60), 660, large},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := setup{onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: 100})
+			c := s.connect(t, deflate)
+			c.write(frame(fin|text, "before"), tc.frames[:tc.cut])
+			c.expect(fin|text, "before")
+			done := shutDown(s.Server)
+			receive(t, c.server.Endpoint().ShutdownStarted())
+			for piece := range slices.Chunk(tc.frames[tc.cut:], 1+len(tc.frames)/6) {
+				time.Sleep(10 * time.Millisecond)
+				c.write(piece)
+			}
+			op, msg := c.readMessage()
+			if op|fin == pong {
+				_, msg = c.readMessage()
+			}
+			require.True(t, tc.want == msg, "%.60q", msg)
+			c.expectClose(websocket.GoingAway)
+			c.answerClose(websocket.GoingAway)
+			require.NoError(t, receive(t, done))
+		})
+	}
+}
+
+func TestShutdownLetsAStreamedMessageGoOut(t *testing.T) {
+	s := serve(t, &websocket.Upgrader{}, echo)
+	c := s.connect(t)
+	finish, done := pausedStream(t, c), shutDown(s.Server)
+	require.Eventually(t, c.server.Closing, patience, time.Millisecond)
+	require.NoError(t, finish())
+	c.expect(fin|continuation, "!")
 	c.expectClose(websocket.GoingAway)
 	c.answerClose(websocket.GoingAway)
 	require.NoError(t, receive(t, done))

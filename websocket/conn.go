@@ -13,25 +13,31 @@ import (
 
 var errClosing = fmt.Errorf("websocket: connection is closing: %w", net.ErrClosed)
 
+// Conn.state holds these flags, and above them counts the writes that are under way.
+// A stream's first fragment and the close frame each wait until that count is 0.
+const (
+	streaming  uint32 = 1 << iota // SendStream has the output, and other messages go to its backlog
+	closeBegun                    // no new message is accepted or delivered
+	closeDue                      // no frame is written but the close frame
+	inputEnded                    // nothing that the peer sends matters any more
+	oneWriter
+)
+
 // Conn is one WebSocket connection. Any goroutine may call its methods.
 type Conn struct {
-	// Fixed at the upgrade.
+	// Fixed by the handshake.
 	ep          *endpoint.Conn
-	upgrader    *Upgrader
-	handler     Handler
+	settings    *settings
 	subprotocol string
+	window      window // of the messages that we send
 
-	// Turn only.
-	in       decoder
-	held     uint8 // spent bytes that Decode left in the buffer
-	pinged   bool  // a keep-alive ping is out, and nothing has come since
-	deafened bool  // input has ended, or can no longer be trusted
+	state atomic.Uint32 // its flags change under mu
 
-	// Under mu, which is never held across a write.
+	// Under mu, which is never held across a call of the endpoint.
 	mu      sync.Mutex
-	writers int32 // calls that the close frame has to wait for
-	groups  []*Group
-	closing atomic.Pointer[closing] // nil while open; set once, and readable without mu
+	groups  map[*Group]struct{}
+	hold    *outputHold // non-nil while streaming
+	closing *closing    // non-nil from closeBegun on
 }
 
 // Send sends msg as one message; the caller keeps its slice. Text that is not
@@ -41,10 +47,16 @@ type Conn struct {
 // over its limit. Once closing has begun it returns an error that wraps
 // net.ErrClosed; a message that it accepted goes out before the close frame.
 func (c *Conn) Send(kind Kind, msg []byte) error {
-	if err := checkOutgoing(kind, msg); err != nil {
+	if err := checkMessage(kind, msg); err != nil {
 		return err
 	}
-	return c.send(ws.OpCode(kind), msg)
+	f := wholeFrame(ws.OpCode(kind), msg)
+	if !worthCompressing(msg, c.window) {
+		return c.sendMessage(f)
+	}
+	f, scratch := compress(c.memory(), f, c.window)
+	defer c.memory().free(scratch)
+	return c.sendMessage(f)
 }
 
 // Ping sends a ping of at most 125 bytes. The answer goes to a [PongHandler].
@@ -52,47 +64,98 @@ func (c *Conn) Ping(payload []byte) error {
 	if len(payload) > ws.MaxControlFramePayloadSize {
 		return fmt.Errorf("websocket: ping of %d bytes, limit %d", len(payload), ws.MaxControlFramePayloadSize)
 	}
-	return c.send(ws.OpPing, payload)
+	if !c.beginWrite(closeBegun) {
+		return errClosing
+	}
+	defer c.endWrite()
+	return c.write(wholeFrame(ws.OpPing, payload))
 }
 
 // Subprotocol returns the subprotocol agreed on, or "" if there is none.
 func (c *Conn) Subprotocol() string { return c.subprotocol }
+
+// Compressed reports whether both sides agreed on compression.
+func (c *Conn) Compressed() bool { return c.window != noCompression }
 
 // Endpoint returns the connection underneath, for its addresses, context,
 // timers, flow control and Abort. Reading, writing or closing through it, or
 // putting it in an [endpoint.Group], would bypass the protocol.
 func (c *Conn) Endpoint() *endpoint.Conn { return c.ep }
 
-// send writes a frame, unless closing has begun.
-func (c *Conn) send(op ws.OpCode, payload []byte) error {
-	c.mu.Lock()
-	if c.closing.Load() != nil {
-		c.mu.Unlock()
+func (c *Conn) memory() memory { return memory{&c.settings.pools, c.ep} }
+
+func (c *Conn) is(flags uint32) bool { return c.state.Load()&flags != 0 }
+
+// sendMessage writes a whole message, or leaves it in the backlog of a stream.
+func (c *Conn) sendMessage(f frame) error {
+	for !c.beginWrite(closeBegun | streaming) {
+		if queued, err := c.sendBehindStream(f); queued || err != nil {
+			return err
+		}
+	}
+	err := c.write(f)
+	c.endWrite()
+	return err
+}
+
+// trySendControl writes a ping or a pong, and returns endpoint.ErrFull rather than wait.
+func (c *Conn) trySendControl(op ws.OpCode, payload []byte) error {
+	if !c.beginWrite(closeDue) {
 		return errClosing
 	}
-	c.writers++
-	c.mu.Unlock()
-
-	err := c.writeFrame(op, payload)
-	c.writerDone()
-	return err
+	defer c.endWrite()
+	f := wholeFrame(op, payload)
+	b := c.settings.pools.buffers.Get(f.maxSize())
+	defer c.settings.pools.buffers.Put(b)
+	return c.ep.TryWrite(f.appendTo(b.B, c.settings.client))
 }
 
-// outgoing holds the arguments of one write, which would otherwise be allocated.
-type outgoing struct {
-	header [ws.MaxHeaderSize]byte
-	parts  [2][]byte
-}
-
-// writeFrame hands the header and the payload over side by side, uncopied.
-func (c *Conn) writeFrame(op ws.OpCode, payload []byte) error {
-	out, ok := c.upgrader.outgoing.Get().(*outgoing)
-	if !ok {
-		out = new(outgoing)
+// beginWrite counts a write, unless one of the flags is set. If it does, endWrite must follow.
+func (c *Conn) beginWrite(unless uint32) bool {
+	for {
+		s := c.state.Load()
+		if s&unless != 0 {
+			return false
+		}
+		if c.state.CompareAndSwap(s, s+oneWriter) {
+			return true
+		}
 	}
-	out.parts = [2][]byte{appendHeader(out.header[:0], op, len(payload)), payload}
-	err := c.ep.Writev(out.parts[:]...)
-	out.parts[1] = nil
-	c.upgrader.outgoing.Put(out)
-	return err
+}
+
+func (c *Conn) endWrite() {
+	if s := c.state.Add(^(oneWriter - 1)); s != 0 && s < oneWriter {
+		c.lastWriteEnded(s)
+	}
+}
+
+// lastWriteEnded goes on with what had to wait for the writes under way.
+func (c *Conn) lastWriteEnded(flags uint32) {
+	if flags&streaming != 0 {
+		c.wakeStream()
+	}
+	if flags&closeDue != 0 { // No write begins after this, so it happens once.
+		c.sendCloseFrame()
+	}
+}
+
+// write hands a frame to the endpoint. A server's payload is not copied here.
+func (c *Conn) write(f frame) error {
+	if c.settings.client {
+		return c.writeMasked(f)
+	}
+	var header [ws.MaxHeaderSize]byte
+	return c.ep.Writev(f.appendHeader(header[:0]), f.payload)
+}
+
+func (c *Conn) writeMasked(f frame) error {
+	// Counting a copy smaller than the sender's stack would cost more than sending it.
+	const worthCounting = 4 << 10
+	mem := c.memory()
+	if len(f.payload) < worthCounting {
+		mem.account = uncounted{}
+	}
+	masked := mem.grow(nil, f.maxSize())
+	defer mem.free(masked)
+	return c.ep.Writev(f.appendTo(masked.B, true))
 }

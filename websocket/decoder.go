@@ -1,55 +1,80 @@
 package websocket
 
 import (
-	"bytes"
 	"fmt"
-	"sync"
 
 	"github.com/gobwas/ws"
+
+	"github.com/wharf/wharf/internal/buffer"
 )
 
-// maxPooledFragments is the largest reassembly buffer kept for reuse, so that
-// a few huge messages do not stay in memory under small traffic.
-const maxPooledFragments = 1 << 20
+var errSplitCharacter = fmt.Errorf("%w: the message ends inside a character", ErrInvalidUTF8)
 
-// decoder turns a client's bytes into control frames and whole messages.
-// It knows nothing of connections.
+// sizeRule says what a decoder does with a message's size.
+type sizeRule struct {
+	limit   int
+	streams bool // a message over the limit is streamed, not refused
+}
+
+// decoder turns the peer's bytes into control frames and messages. It knows nothing of connections.
 type decoder struct {
-	fragments *bytes.Buffer // non-nil from a message's first fragment until release
-	unmasked  int           // how much of an incomplete frame's payload is unmasked and checked
-	header    headerParser
-	text      utf8Stream
-	open      ws.OpCode // of the message whose next fragment is due, else OpContinuation
-	op        ws.OpCode // of what next returned last
+	// Fixed by the handshake.
+	history  *history
+	client   bool
+	inflates bool
+
+	// The current message.
+	kind       ws.OpCode
+	compressed bool
+	unfinished bool // another fragment is due
+	streamed   bool // its payload is not collected, but read by someone else or skipped
+	text       utf8Stream
+	collected  *buffer.Buffer // its fragments, or its inflated content, until release
+
+	// The current frame.
+	op       ws.OpCode // a continuation has its message's
+	mask     uint32    // of a streamed frame
+	unread   int64     // what is left of a streamed frame's payload
+	unmasked int       // how much of any other frame's payload is unmasked and checked
 }
 
 // next decodes the frame at the start of buf, unmasking it in place.
 //
-// With n == 0 the frame is incomplete, and buf must be offered again as it was
-// left, with more behind it. Otherwise msg is a control frame's payload or a
-// whole message, as d.op says, or nil for a fragment that is not the last.
-// Call release when done with a message. Reassembly buffers come from buffers.
-func (d *decoder) next(buf []byte, limit int, buffers *sync.Pool) (msg []byte, n int, err error) {
-	h, size, err := d.header.parse(buf)
+// With n == 0 the frame is incomplete, and buf must be offered again as it was left, with
+// more behind it. Otherwise msg is nil if there is nothing to act on yet, or else a control
+// frame's payload or a whole message, as d.op says. Call release when done with a message.
+//
+// If d.streamed is set, a message is only the payload so far, still compressed. The caller
+// may then take d.unread bytes from the input, and again after each later fragment's header.
+// What it does not take, next skips.
+func (d *decoder) next(buf []byte, rule sizeRule, mem memory) (msg []byte, n int, err error) {
+	if d.unread > 0 {
+		n = int(min(d.unread, int64(len(buf))))
+		d.unread -= int64(n)
+		return nil, n, nil
+	}
+	h, size, err := parseHeader(buf)
 	if size == 0 {
 		return nil, 0, err
 	}
-	if err := d.check(h, limit); err != nil {
+	if err := d.begin(h); err != nil {
 		return nil, 0, err
 	}
-	d.op = h.OpCode
-	if d.op == ws.OpContinuation {
-		d.op = d.open
+	if d.op.IsData() && (d.streamed || h.length > int64(d.wireLimit(rule.limit)-d.collected.Len())) {
+		msg, err = d.stream(h, rule)
+		return msg, size, err
 	}
 
 	// Each byte is looked at once, as it arrives: bad text fails at once, and
 	// time is linear however the frame is split.
-	length := int(h.Length)
+	length := int(h.length)
 	n = size + min(length, len(buf)-size)
-	payload := buf[size:n:n] // capped, or a handler's append would overwrite the next frame
+	payload := buf[size:n]
 	fresh := payload[d.unmasked:]
-	ws.Cipher(fresh, h.Mask, d.unmasked)
-	if d.op == ws.OpText && !d.text.feed(fresh) {
+	if h.masked {
+		applyMask(fresh, h.mask, d.unmasked)
+	}
+	if d.op == ws.OpText && !d.compressed && !d.text.feed(fresh) {
 		return nil, 0, ErrInvalidUTF8
 	}
 	if len(payload) < length {
@@ -57,56 +82,110 @@ func (d *decoder) next(buf []byte, limit int, buffers *sync.Pool) (msg []byte, n
 		return nil, 0, nil
 	}
 	d.unmasked = 0
-
-	switch {
-	case h.Fin && d.op == ws.OpText && !d.text.complete():
-		return nil, 0, fmt.Errorf("%w: the message ends inside a character", ErrInvalidUTF8)
-	case h.Fin && h.OpCode != ws.OpContinuation:
+	if d.op.IsControl() {
 		return payload, n, nil
 	}
-	return d.assemble(payload, h.Fin, buffers), n, nil
+
+	if d.unfinished || !h.final() {
+		d.collected = mem.append(d.collected, payload)
+		payload = d.collected.B
+	}
+	switch d.unfinished = !h.final(); {
+	case d.unfinished:
+		return nil, n, nil
+	case d.compressed:
+		msg, err = d.inflate(payload, rule, mem)
+		return msg, n, err
+	case !d.text.complete():
+		return nil, 0, errSplitCharacter
+	}
+	return payload, n, nil
 }
 
-// check refuses a frame on its header alone.
-func (d *decoder) check(h ws.Header, limit int) error {
-	state, held := ws.StateServerSide, 0
-	if d.open != ws.OpContinuation {
-		state, held = state.Set(ws.StateFragmented), d.fragments.Len()
+// begin checks a frame's header, and notes what it says. It may see the same header again.
+func (d *decoder) begin(h header) error {
+	op, reserved := h.op(), h.flags&reservedBits
+	first := op == ws.OpText || op == ws.OpBinary
+	var fault string
+	switch {
+	case op.IsReserved():
+		fault = "a reserved opcode"
+	case reserved != 0 && (reserved != compressedBit || !first || !d.inflates):
+		fault = "a reserved bit that no extension explains"
+	case h.masked == d.client:
+		fault = "a client must mask its frames, and a server must not"
+	case op.IsControl() && (!h.final() || h.length > ws.MaxControlFramePayloadSize):
+		fault = "a control frame in fragments, or of more than 125 bytes"
+	case first && d.unfinished:
+		fault = "a message inside a fragmented one"
+	case op == ws.OpContinuation && !d.unfinished:
+		fault = "a continuation of no message"
 	}
-	if err := ws.CheckHeader(h, state); err != nil {
-		return fmt.Errorf("%w: %w", ErrProtocol, err)
+	if fault != "" {
+		return fmt.Errorf("%w: %s", ErrProtocol, fault)
 	}
-	if h.OpCode.IsData() && h.Length > int64(limit-held) {
-		return fmt.Errorf("%w: %d bytes or more, limit %d", ErrTooBig, uint64(h.Length)+uint64(held), limit)
+	if first {
+		d.kind, d.compressed, d.streamed = op, reserved != 0, false
+	}
+	if d.op = op; op == ws.OpContinuation {
+		d.op = d.kind
 	}
 	return nil
 }
 
-// assemble adds a fragment, and returns the message if it was the last.
-func (d *decoder) assemble(fragment []byte, last bool, buffers *sync.Pool) []byte {
-	if d.fragments == nil {
-		var ok bool
-		if d.fragments, ok = buffers.Get().(*bytes.Buffer); !ok {
-			d.fragments = bytes.NewBuffer([]byte{}) // not nil: an empty message is still one
-		}
+// wireLimit is how much payload a message of limit bytes may have. Data that does
+// not compress grows, by an eighth and some bytes a block at worst.
+func (d *decoder) wireLimit(limit int) int {
+	if d.compressed && limit > 0 {
+		return limit + limit/4 + 1024
 	}
-	d.fragments.Write(fragment)
-	if !last {
-		d.open = d.op
-		return nil
-	}
-	d.open = ws.OpContinuation
-	return d.fragments.Bytes()
+	return limit
 }
 
-// release gives up the reassembly buffer, unless a message is still being put together.
-func (d *decoder) release(buffers *sync.Pool) {
-	if d.fragments == nil || d.open != ws.OpContinuation {
-		return
+// stream takes the header of a frame whose message is over the limit.
+func (d *decoder) stream(h header, rule sizeRule) (soFar []byte, err error) {
+	if !d.streamed {
+		if !rule.streams {
+			return nil, fmt.Errorf("%w: %d bytes or more, limit %d", ErrTooBig, uint64(h.length)+uint64(d.collected.Len()), rule.limit)
+		}
+		if soFar = d.collected.Bytes(); soFar == nil {
+			soFar = []byte{}
+		}
 	}
-	if d.fragments.Cap() <= maxPooledFragments {
-		d.fragments.Reset()
-		buffers.Put(d.fragments)
+	d.streamed, d.unfinished, d.text = true, !h.final(), utf8Stream{}
+	d.mask, d.unread, d.unmasked = h.mask, h.length, 0
+	return soFar, nil
+}
+
+// inflate returns the message that a whole compressed payload holds.
+func (d *decoder) inflate(payload []byte, rule sizeRule, mem memory) ([]byte, error) {
+	content, err := inflate(mem, payload, d.history.bytes(), rule.limit)
+	tooBig := content.Len() > rule.limit
+	if tooBig && rule.streams {
+		mem.free(content)
+		d.streamed = true
+		return payload, nil
 	}
-	d.fragments = nil
+	mem.free(d.collected)
+	d.collected = content
+	switch {
+	case tooBig:
+		return nil, fmt.Errorf("%w: it inflates to more than the limit of %d bytes", ErrTooBig, rule.limit)
+	case err != nil:
+		return nil, err
+	}
+	d.history.add(content.B)
+	return content.B, checkMessage(Kind(d.op), content.B)
+}
+
+// insideMessage reports whether more of the current message is due, after the frames consumed.
+func (d *decoder) insideMessage() bool { return d.unfinished || d.unread > 0 }
+
+// collecting reports whether more fragments are due that will make a message.
+func (d *decoder) collecting() bool { return d.unfinished && !d.streamed }
+
+// release gives back the memory of the current message.
+func (d *decoder) release(mem memory) {
+	mem.free(d.collected)
+	d.collected = nil
 }

@@ -2,12 +2,16 @@ package websocket
 
 import (
 	"bytes"
+	"cmp"
+	"compress/flate"
 	"encoding/binary"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/gobwas/ws"
@@ -26,24 +30,35 @@ func (o *outcome) add(op byte, payload []byte) {
 	o.messages = append(o.messages, fmt.Sprintf("%d %q", op, payload))
 }
 
+// balance is an account that a test can read.
+type balance int
+
+func (b *balance) Charge(delta int) { *b += balance(delta) }
+
 // decodeInPieces feeds a decoder as an endpoint does, moving the buffer each time.
-func decodeInPieces(stream []byte, size int) (o outcome) {
-	var d decoder
-	var buffers sync.Pool
+func decodeInPieces(t *testing.T, shared *pools, d decoder, stream []byte, size int) (o outcome) {
+	var held balance
+	mem := memory{shared, &held}
+	defer func() {
+		d.release(mem)
+		require.Zero(t, held, "memory that was not given back")
+	}()
 	var buf []byte
 	for piece := range slices.Chunk(stream, size) {
 		for buf = slices.Concat(buf, piece); len(buf) > 0; {
-			msg, n, err := d.next(buf, fuzzLimit, &buffers)
+			msg, n, err := d.next(buf, sizeRule{limit: fuzzLimit}, mem)
 			if err != nil {
-				o.refusal = codeFor(err)
+				o.refusal = inputFault(err).status.code
 				return o
 			}
 			if n == 0 {
 				break
 			}
 			if buf = buf[n:]; msg != nil {
-				o.add(byte(d.op), msg)
-				d.release(&buffers)
+				require.LessOrEqual(t, len(msg), fuzzLimit)
+				if o.add(byte(d.op), msg); d.op.IsData() {
+					d.release(mem)
+				}
 			}
 		}
 	}
@@ -57,7 +72,7 @@ func couldBeText(p []byte) bool {
 }
 
 // decodeByTheBook is RFC 6455 section 5, slowly, sharing no code with the decoder.
-func decodeByTheBook(s []byte) (o outcome) {
+func decodeByTheBook(s []byte, client bool) (o outcome) {
 	refuse := func(code Code) outcome { o.refusal = code; return o }
 	var open byte
 	var message []byte
@@ -75,7 +90,7 @@ func decodeByTheBook(s []byte) (o outcome) {
 		}
 		control := op >= 8
 		switch {
-		case reserved != 0, !masked, length < least, length >= 1<<63, op&7 > 2,
+		case reserved != 0, masked == client, length < least, length >= 1<<63, op&7 > 2,
 			control && (!final || length > 125), !control && (op == 0) != (open != 0):
 			return refuse(ProtocolError)
 		case !control && length+uint64(len(message)) > fuzzLimit:
@@ -84,7 +99,9 @@ func decodeByTheBook(s []byte) (o outcome) {
 
 		payload := bytes.Clone(s[size:min(len(s), size+int(length))])
 		for i := range payload {
-			payload[i] ^= s[size-4+i%4]
+			if masked {
+				payload[i] ^= s[size-4+i%4]
+			}
 		}
 		s = s[size+len(payload):]
 		whole := len(payload) == int(length)
@@ -120,16 +137,106 @@ func FuzzDecoder(f *testing.F) {
 		clientFrame(ws.OpBinary, false, ""), clientFrame(ws.OpContinuation, true, ""),
 		clientFrame(ws.OpClose, true, "\x03\xe8"),
 	), uint8(2))
+	f.Add(ws.MustCompileFrame(ws.NewTextFrame([]byte("from a server"))), uint8(3))
+	shared := new(pools)
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
-		want := decodeByTheBook(stream)
-		require.Equal(t, want, decodeInPieces(stream, len(stream)+1))
-		require.Equal(t, want, decodeInPieces(stream, int(piece)+1))
+		for _, client := range []bool{false, true} {
+			want := decodeByTheBook(stream, client)
+			require.Equal(t, want, decodeInPieces(t, shared, decoder{client: client}, stream, len(stream)+1))
+			require.Equal(t, want, decodeInPieces(t, shared, decoder{client: client}, stream, int(piece)+1))
+		}
+	})
+}
+
+// FuzzCompressedFrames checks that splitting changes nothing, and that the limit holds.
+func FuzzCompressedFrames(f *testing.F) {
+	f.Add([]byte("\xc1\x07\xf2\x48\xcd\xc9\xc9\x07\x00\xc1\x05\xf2\x00\x11\x00\x00"), uint8(1))
+	f.Add([]byte("\x41\x03\xf2\x48\xcd\x89\x00\x80\x04\xc9\xc9\x07\x00\x82\x01a"), uint8(0))
+	shared := new(pools)
+	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
+		decode := func(size int) outcome {
+			return decodeInPieces(t, shared, decoder{client: true, inflates: true, history: new(history)}, stream, size)
+		}
+		require.Equal(t, decode(len(stream)+1), decode(int(piece)+1))
+	})
+}
+
+// FuzzInflate takes its input first as compressed data, beside the standard library, and then as content.
+func FuzzInflate(f *testing.F) {
+	f.Add([]byte("\xf2\x48\xcd\xc9\xc9\x07\x00"), uint8(0))
+	f.Add([]byte("\xf3\x48\xcd\xc9\xc9\x07\x00\x00"), uint8(1))
+	f.Add(bytes.Repeat([]byte("compress me "), 100), uint8(1))
+	mem := memory{new(pools), uncounted{}}
+	f.Fuzz(func(t *testing.T, input []byte, size uint8) {
+		const limit = 1 << 16
+		got, err := inflate(mem, input, nil, limit)
+		source := strings.NewReader(string(input) + trailer)
+		want, wantErr := io.ReadAll(io.LimitReader(flate.NewReader(source), limit))
+		if wantErr == nil && source.Len() == 0 && len(want) < limit {
+			require.NoError(t, err)
+			require.Equal(t, string(want), string(got.B))
+		} else if wantErr != nil && len(input) > 0 {
+			require.ErrorIs(t, err, ErrProtocol)
+		}
+		mem.free(got)
+
+		packed := deflate(mem, input, minWindow+window(size%8))
+		require.True(t, bytes.HasSuffix(packed.B, []byte(flushMark)))
+		got, err = inflate(mem, packed.B[:packed.Len()-len(flushMark)], nil, len(input))
+		require.NoError(t, err)
+		require.Equal(t, string(input), string(got.B))
+	})
+}
+
+// FuzzOffers checks that whatever a client offers, our own client could take the answer.
+func FuzzOffers(f *testing.F) {
+	f.Add([]byte(`x-other; a=1, permessage-deflate; server_max_window_bits="10"; client_max_window_bits`))
+	f.Add([]byte(deflateOffer))
+	f.Fuzz(func(t *testing.T, header []byte) {
+		size, answer := acceptDeflate(header)
+		if p, ok := parseDeflate([]byte(answer)); size != noCompression || answer != "" {
+			require.True(t, ok && p.serverNoTakeover && p.clientNoTakeover && p.clientWindow == 0, answer)
+			require.Equal(t, size, cmp.Or(p.serverWindow, maxWindow))
+			require.Contains(t, strings.ToLower(string(header)), deflateName)
+		}
+	})
+}
+
+type responseBytes struct{ *bytes.Reader }
+
+func (responseBytes) SetReadDeadline(time.Time) {}
+
+// FuzzResponse checks that a response is refused, or leaves all that follows its head unread.
+func FuzzResponse(f *testing.F) {
+	const key, accept = "dGhlIHNhbXBsZSBub25jZQ==", "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
+	f.Add([]byte("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: upgrade\r\nSec-WebSocket-Protocol: v1\r\n" +
+		"Sec-WebSocket-Extensions: " + deflateAnswer + "; client_max_window_bits=9\r\nSec-WebSocket-Accept: " + accept + "\r\n\r\n\x81\x00"))
+	f.Add([]byte("HTTP/1.1 403 No\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\n\r\n"))
+	hs := clientHandshake{
+		dialer:  &Dialer{Compress: true, Subprotocols: []string{"v1"}},
+		request: &http.Request{Method: http.MethodGet, Header: http.Header{"Sec-Websocket-Key": {key}}},
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		source := responseBytes{bytes.NewReader(input)}
+		response, err := readResponse(source, hs.request)
+		var agreed agreement
+		if err == nil {
+			agreed, err = hs.check(response)
+		}
+		if err != nil {
+			require.ErrorIs(t, err, ErrHandshake)
+			return
+		}
+		head := string(input[:len(input)-source.Len()])
+		require.Contains(t, head, accept)
+		require.Regexp(t, `\n\r?\n$`, head)
+		require.True(t, agreed.window == noCompression || minWindow <= agreed.window && agreed.window <= maxWindow)
 	})
 }
 
 func BenchmarkDecode(b *testing.B) {
 	for _, op := range []ws.OpCode{ws.OpBinary, ws.OpText} {
-		for _, size := range []int{16, 512, 64 << 10} {
+		for _, size := range []int{16, 70, 250, 512, 64 << 10} {
 			b.Run(fmt.Sprint(Kind(op), "/", size), func(b *testing.B) {
 				// Unmasking in place flips the payload between two ASCII texts.
 				frame := clientFrame(op, true, strings.Repeat("a", size))
@@ -137,7 +244,7 @@ func BenchmarkDecode(b *testing.B) {
 				b.SetBytes(int64(size))
 				b.ReportAllocs()
 				for b.Loop() {
-					if _, n, err := d.next(frame, size, nil); n != len(frame) {
+					if _, n, err := d.next(frame, sizeRule{limit: size}, memory{}); n != len(frame) {
 						b.Fatal(n, err)
 					}
 				}

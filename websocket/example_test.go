@@ -6,8 +6,7 @@ import (
 	"io"
 	"log"
 	"net/http"
-
-	"github.com/gobwas/ws"
+	"strings"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1"
@@ -48,8 +47,43 @@ func ExampleGroup() {
 	// Output: all aboard
 }
 
+// uploads accepts messages of any size, and answers each with its length.
+type uploads struct{}
+
+func (uploads) OnMessage(c *websocket.Conn, _ websocket.Kind, msg []byte) error {
+	return c.Send(websocket.Text, fmt.Append(nil, len(msg), " bytes"))
+}
+
+func (uploads) OnStream(c *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+	n, err := io.Copy(io.Discard, io.LimitReader(msg, 1<<30))
+	if err != nil {
+		return err
+	}
+	if n == 1<<30 {
+		return c.Close(websocket.MessageTooBig, "1 GiB is too much")
+	}
+	return c.Send(websocket.Text, fmt.Append(nil, n, " bytes, streamed"))
+}
+
+func ExampleConn_SendStream() {
+	upgrader := websocket.Upgrader{Compress: true}
+	file := strings.NewReader(strings.Repeat("cargo", 1_000_000))
+
+	fmt.Println(converse(http1.Protocol(upgrader.Handler(uploads{})), "/", func(c *websocket.Conn) error {
+		return c.SendStream(websocket.Binary, func(w io.Writer) error {
+			_, err := io.Copy(w, file)
+			return err
+		})
+	}))
+	// Output: 5000000 bytes, streamed
+}
+
 // ask serves protocol, sends it one message as a client, and returns the first that comes back.
 func ask(protocol endpoint.Protocol, path, msg string) string {
+	return converse(protocol, path, func(c *websocket.Conn) error { return c.Send(websocket.Text, []byte(msg)) })
+}
+
+func converse(protocol endpoint.Protocol, path string, speak func(*websocket.Conn) error) string {
 	check := func(err error) {
 		if err != nil {
 			log.Fatal(err)
@@ -60,14 +94,16 @@ func ask(protocol endpoint.Protocol, path, msg string) string {
 	defer r.Close()
 	connector, err := r.Listen("tcp", "127.0.0.1:0", protocol)
 	check(err)
+	ctx, url := context.Background(), "ws://"+connector.Addr().String()+path
 
-	conn, _, _, err := ws.Dial(context.Background(), "ws://"+connector.Addr().String()+path)
+	replies := make(chan string, 1)
+	handler := websocket.HandlerFunc(func(c *websocket.Conn, _ websocket.Kind, msg []byte) error {
+		replies <- string(msg)
+		return c.Close(websocket.NormalClosure, "")
+	})
+	dialer := websocket.Dialer{Compress: true}
+	c, _, err := dialer.Dial(ctx, r, url, http.Header{"Authorization": {"Bearer token"}}, handler)
 	check(err)
-	defer conn.Close()
-	check(ws.WriteFrame(conn, ws.MaskFrame(ws.NewTextFrame([]byte(msg)))))
-	h, err := ws.ReadHeader(conn)
-	check(err)
-	reply, err := io.ReadAll(io.LimitReader(conn, h.Length))
-	check(err)
-	return string(reply)
+	check(speak(c))
+	return <-replies
 }

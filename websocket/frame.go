@@ -1,10 +1,10 @@
 package websocket
 
 import (
-	"errors"
+	"encoding/binary"
 	"fmt"
-	"io"
-	"slices"
+	"math"
+	"math/rand/v2"
 	"unicode/utf8"
 
 	"github.com/gobwas/ws"
@@ -30,8 +30,8 @@ func (k Kind) String() string {
 	return fmt.Sprintf("Kind(%d)", uint8(k))
 }
 
-// checkOutgoing refuses a message that would make its receiver fail the connection.
-func checkOutgoing(kind Kind, msg []byte) error {
+// checkMessage refuses a message that would make its receiver fail the connection.
+func checkMessage(kind Kind, msg []byte) error {
 	switch {
 	case kind != Text && kind != Binary:
 		return fmt.Errorf("websocket: cannot send %v: a message is Text or Binary", kind)
@@ -41,45 +41,112 @@ func checkOutgoing(kind Kind, msg []byte) error {
 	return nil
 }
 
-// appendHeader appends the header of a final, unmasked frame of size bytes.
-func appendHeader(dst []byte, op ws.OpCode, size int) []byte {
-	h := ws.Header{Fin: true, OpCode: op, Length: int64(size)}
-	dst = slices.Grow(dst, ws.MaxHeaderSize)
-	// The header is built in the buffer given, which is all that is wanted.
-	// With that much room and this writer the call cannot fail.
-	_ = ws.WriteHeaderBuffer(io.Discard, h, dst[len(dst):])
-	return dst[:len(dst)+ws.HeaderSize(h)]
+// The fields of a frame's first two bytes (RFC 6455 section 5.2). Package ws reads and
+// writes headers only through interfaces, which costs more than the rest of a small message.
+const (
+	finalBit      = 0x80
+	reservedBits  = 0x70
+	compressedBit = 0x40 // the first of the reserved bits
+	opcodeBits    = 0x0f
+
+	maskedBit  = 0x80
+	lengthBits = 0x7f
+	length16   = 126 // two bytes of length follow
+	length64   = 127 // eight do
+	maskSize   = 4
+)
+
+// frame is a frame to be sent.
+type frame struct {
+	flags   byte // the header's first byte
+	payload []byte
 }
 
-// headerParser lets ws, which reads from an io.Reader, parse a header that is
-// already in memory. Being part of the connection, it costs no allocation.
-type headerParser struct {
-	in       [ws.MaxHeaderSize]byte // a copy, so that an idle connection pins no buffer
-	scratch  [ws.MaxHeaderSize - 2]byte
-	pos, end uint8
-}
+// wholeFrame is a control frame, or a message in one frame.
+func wholeFrame(op ws.OpCode, payload []byte) frame { return frame{finalBit | byte(op), payload} }
 
-// Read is all or nothing: ws asks for whole fields only.
-func (p *headerParser) Read(dst []byte) (int, error) {
-	if len(dst) > int(p.end-p.pos) {
-		return 0, io.EOF
+// appendHeader appends the header that a server puts before the payload.
+func (f frame) appendHeader(dst []byte) []byte {
+	switch n := len(f.payload); {
+	case n < length16:
+		return append(dst, f.flags, byte(n))
+	case n <= math.MaxUint16:
+		return binary.BigEndian.AppendUint16(append(dst, f.flags, length16), uint16(n))
+	default:
+		return binary.BigEndian.AppendUint64(append(dst, f.flags, length64), uint64(n))
 	}
-	n := copy(dst, p.in[p.pos:])
-	p.pos += uint8(n)
-	return n, nil
 }
 
-// parse returns the header at the start of buf and its size, or size 0 if it is incomplete.
-func (p *headerParser) parse(buf []byte) (h ws.Header, size int, err error) {
-	p.pos, p.end = 0, uint8(copy(p.in[:], buf))
-	h, err = ws.ReadHeaderBuffer(p, p.scratch[:])
-	switch {
-	case err == nil && int(p.pos) == ws.HeaderSize(h):
-		return h, int(p.pos), nil
-	case err == nil:
-		return h, 0, fmt.Errorf("%w: length %d is not in its shortest form", ErrProtocol, h.Length)
-	case errors.Is(err, io.EOF):
+// maxSize is the most that appendTo appends.
+func (f frame) maxSize() int { return ws.MaxHeaderSize + len(f.payload) }
+
+// appendTo appends the whole frame. A client's is masked.
+func (f frame) appendTo(dst []byte, client bool) []byte {
+	start := len(dst)
+	if dst = f.appendHeader(dst); !client {
+		return append(dst, f.payload...)
+	}
+	// The mask must be unpredictable. This generator is ChaCha8, seeded by the system.
+	mask := rand.Uint32()
+	dst[start+1] |= maskedBit
+	dst = append(binary.LittleEndian.AppendUint32(dst, mask), f.payload...)
+	applyMask(dst[len(dst)-len(f.payload):], mask, 0)
+	return dst
+}
+
+// header is a frame's header. It is small enough to stay in registers.
+type header struct {
+	length int64
+	mask   uint32 // in the order of a little-endian load
+	masked bool
+	flags  byte
+}
+
+func (h header) final() bool   { return h.flags&finalBit != 0 }
+func (h header) op() ws.OpCode { return ws.OpCode(h.flags & opcodeBits) }
+
+// applyMask masks or unmasks p, which begins at offset in its frame's payload.
+func applyMask(p []byte, mask uint32, offset int) {
+	var key [4]byte
+	binary.LittleEndian.PutUint32(key[:], mask)
+	ws.Cipher(p, key, offset)
+}
+
+// parseHeader returns the header at the start of buf and its size, or size 0 if it is incomplete.
+func parseHeader(buf []byte) (h header, size int, err error) {
+	if len(buf) < 2 {
 		return h, 0, nil
 	}
-	return h, 0, fmt.Errorf("%w: %w", ErrProtocol, err)
+	h = header{flags: buf[0], masked: buf[1]&maskedBit != 0, length: int64(buf[1] & lengthBits)}
+	lengthEnd := 2
+	switch h.length {
+	case length16:
+		lengthEnd += 2
+	case length64:
+		lengthEnd += 8
+	}
+	if size = lengthEnd; h.masked {
+		size += maskSize
+	}
+	if len(buf) < size {
+		return h, 0, nil
+	}
+	if h.masked {
+		h.mask = binary.LittleEndian.Uint32(buf[lengthEnd:])
+	}
+
+	var least int64
+	switch h.length {
+	case length16:
+		h.length, least = int64(binary.BigEndian.Uint16(buf[2:])), length16
+	case length64:
+		h.length, least = int64(binary.BigEndian.Uint64(buf[2:])), math.MaxUint16+1
+	}
+	switch {
+	case h.length < 0:
+		return h, 0, fmt.Errorf("%w: the top bit of a length is set", ErrProtocol)
+	case h.length < least:
+		return h, 0, fmt.Errorf("%w: length %d is not in its shortest form", ErrProtocol, h.length)
+	}
+	return h, size, nil
 }

@@ -1,20 +1,23 @@
 package websocket
 
 import (
-	"errors"
-	"slices"
+	"cmp"
+	"fmt"
 	"sync"
 
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/buffer"
 )
+
+const defaultGroupLimit = 8 << 20
 
 // Group is a set of connections to broadcast to. The zero value is ready for
 // use, from any goroutine. A connection leaves by itself when it begins to close.
 //
-// A broadcast is framed once and never waits for a member, and all members get
-// broadcasts in the same order.
+// A broadcast is compressed and framed once and never waits for a member, and
+// all members get broadcasts in the same order.
 type Group struct {
 	// Limit is how much output a member may have pending. Beyond it the member
 	// is dropped, without a close frame, and its close cause is
@@ -22,78 +25,161 @@ type Group struct {
 	Limit int
 
 	// mu spans a whole broadcast, so that none reaches a connection after its
-	// Leave. It is taken before a Conn's mu.
+	// Leave. It is taken before the endpoints' locks, and those before a Conn's mu.
 	mu      sync.Mutex
 	members endpoint.Group
-	framer  framer
+	pools   *pools    // borrowed from a member; nil until there has been one
+	windows windowSet // has every member's
 }
+
+// windowSet has a bit for each window, and one for noCompression.
+type windowSet uint16
 
 // Join adds c, if it is not a member yet. For a connection that has begun to
 // close it returns an error that wraps net.ErrClosed.
 func (g *Group) Join(c *Conn) error {
-	g.lock()
+	g.mu.Lock()
 	defer g.mu.Unlock()
-
-	c.mu.Lock()
-	open := c.closing.Load() == nil
-	if open && !slices.Contains(c.groups, g) {
-		c.groups = append(c.groups, g)
-	}
-	c.mu.Unlock()
-	if !open {
+	if !c.noteGroup(g) {
 		return errClosing
 	}
+	if g.pools == nil {
+		g.pools, g.members.Limit = &c.settings.pools, cmp.Or(max(g.Limit, 0), defaultGroupLimit)
+	}
+	g.windows |= 1 << c.window
 	return g.members.Join(c.ep)
+}
+
+// noteGroup has c leave g when it begins to close. It reports false if it has begun already.
+func (c *Conn) noteGroup(g *Group) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing != nil {
+		return false
+	}
+	if c.groups == nil {
+		c.groups = map[*Group]struct{}{}
+	}
+	c.groups[g] = struct{}{}
+	return true
 }
 
 // Leave removes c, if it is a member. No broadcast is queued for it afterwards.
 func (g *Group) Leave(c *Conn) {
-	g.lock()
+	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.members.Leave(c.ep)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.groups = slices.DeleteFunc(c.groups, func(joined *Group) bool { return joined == g })
+	delete(c.groups, g)
 }
 
 // Len returns the number of members.
-func (g *Group) Len() int {
-	g.lock()
-	defer g.mu.Unlock()
-	return g.members.Len()
-}
+func (g *Group) Len() int { return g.members.Len() }
 
 // Broadcast sends msg to every member. It refuses what [Conn.Send] refuses.
 func (g *Group) Broadcast(kind Kind, msg []byte) error { return g.BroadcastExcept(nil, kind, msg) }
 
 // BroadcastExcept is [Group.Broadcast] to every member but c.
 func (g *Group) BroadcastExcept(c *Conn, kind Kind, msg []byte) error {
-	if err := checkOutgoing(kind, msg); err != nil {
+	if err := checkMessage(kind, msg); err != nil {
 		return err
 	}
-	g.lock()
-	defer g.mu.Unlock()
-	g.framer.kind = kind
-	if c == nil {
-		return g.members.Broadcast(msg)
-	}
-	return g.members.BroadcastExcept(c.ep, msg)
-}
-
-// lock takes mu, and sets up a zero Group.
-func (g *Group) lock() {
 	g.mu.Lock()
-	if g.members.Codec == nil {
-		g.members.Codec, g.members.Limit = &g.framer, g.Limit
+	defer g.mu.Unlock()
+	if g.windows == 0 {
+		return nil
+	}
+	b := broadcast{except: c, pools: g.pools}
+	b.prepare(wholeFrame(ws.OpCode(kind), msg), g.windows)
+	err := g.members.BroadcastFunc(b.bytesFor)
+	g.windows = b.windows
+	b.finish(g.members.Limit)
+	return err
+}
+
+// broadcast is one message on its way to a group's members.
+type broadcast struct {
+	except *Conn
+	pools  *pools
+	forms  [maxWindow + 1]form // by window
+
+	windows    windowSet // of the members met so far
+	backlogged []backlogged
+}
+
+// form is a broadcast as it goes to the members with one window.
+type form struct {
+	frame frame
+	wire  *buffer.Buffer // the frame, as a server sends it
+}
+
+// backlogged is a member that was streaming.
+type backlogged struct {
+	conn         *Conn
+	hold         *outputHold
+	growth, size int
+}
+
+// prepare does the compressing, before any member is locked.
+func (b *broadcast) prepare(plain frame, windows windowSet) {
+	mem := memory{b.pools, uncounted{}}
+	for size := range maxWindow + 1 {
+		if windows&(1<<size) == 0 {
+			continue
+		}
+		f, scratch := plain, (*buffer.Buffer)(nil)
+		if worthCompressing(f.payload, size) {
+			f, scratch = compress(mem, f, size)
+		}
+		wire := mem.grow(nil, f.maxSize())
+		wire.B = f.appendTo(wire.B, false)
+		b.forms[size] = form{frame{f.flags, wire.B[len(wire.B)-len(f.payload):]}, wire}
+		mem.free(scratch)
 	}
 }
 
-// framer is the codec of a group's broadcasts.
-type framer struct{ kind Kind }
-
-func (f *framer) Encode(dst, msg []byte) ([]byte, error) {
-	return append(appendHeader(dst, ws.OpCode(f.kind), len(msg)), msg...), nil
+// bytesFor runs under the member's endpoint's lock. So if it sees no stream, what it
+// returns is ahead of any stream's first fragment.
+func (b *broadcast) bytesFor(member endpoint.Codec) []byte {
+	r, ok := member.(*receiver)
+	if !ok { // The user has given the endpoint to another protocol.
+		return nil
+	}
+	c := r.conn
+	b.windows |= 1 << c.window
+	switch form := &b.forms[c.window]; {
+	case c == b.except, c.is(streaming) && b.addToBacklog(c, form.frame):
+		return nil
+	case c.settings.client: // each frame has its own mask
+		return form.frame.appendTo(make([]byte, 0, form.frame.maxSize()), true)
+	default:
+		return form.wire.B
+	}
 }
 
-func (*framer) Decode([]byte, int, bool) ([]byte, int, error) { return nil, 0, errors.ErrUnsupported }
+func (b *broadcast) addToBacklog(c *Conn, f frame) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.hold == nil {
+		return false
+	}
+	size := c.hold.backlog.Len()
+	b.backlogged = append(b.backlogged, backlogged{c, c.hold, c.addToBacklog(f), size})
+	return true
+}
+
+// finish does what needs the members' endpoints, now that they are not locked.
+func (b *broadcast) finish(limit int) {
+	for _, m := range b.backlogged {
+		if m.conn.chargeBacklog(m.hold, m.growth); m.size > limit {
+			cause := fmt.Errorf("%w: %d bytes wait behind a streamed message, and the limit is %d", endpoint.ErrSlowMember, m.size, limit)
+			m.conn.ep.CloseWithCause(endpoint.ReasonSlow, cause)
+			m.conn.ep.Abort(cause)
+		}
+	}
+	for i := range b.forms {
+		b.pools.buffers.Put(b.forms[i].wire)
+	}
+}

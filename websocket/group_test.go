@@ -1,7 +1,9 @@
 package websocket_test
 
 import (
+	"encoding/hex"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -72,4 +74,52 @@ func TestSlowMemberIsDroppedAndStallsNobody(t *testing.T) {
 	}
 	assert.ErrorIs(t, m[1].ended(), endpoint.ErrSlowMember)
 	assert.Equal(t, 1, g.Len())
+}
+
+func TestBroadcastSuitsEachMembersCompression(t *testing.T) {
+	var g websocket.Group
+	s := serve(t, &websocket.Upgrader{Compress: true}, echo)
+	plain, wide, narrow := s.connect(t), s.connect(t, deflate), s.connect(t, deflate+"; server_max_window_bits=9")
+	msg := strings.Repeat(noise(1000), 20)
+	for _, c := range []session{plain, wide, narrow} {
+		require.NoError(t, g.Join(c.server))
+	}
+	require.NoError(t, g.BroadcastExcept(wide.server, websocket.Text, []byte("small")))
+	require.NoError(t, g.Broadcast(websocket.Binary, []byte(msg)))
+
+	plain.expect(fin|text, "small")
+	plain.expect(fin|bin, msg)
+	narrow.expect(fin|text, "small")
+	narrow.expect(fin|bin, msg) // nothing repeats within its window
+	first, payload := wide.read()
+	assert.EqualValues(t, fin|compressed|bin, first)
+	assert.True(t, msg == unpack(t, payload))
+}
+
+func TestBroadcastIsCompressedAndHeldOnce(t *testing.T) {
+	var g websocket.Group
+	s := serve(t, &websocket.Upgrader{Compress: true}, echo)
+	const n = 10
+	for range n {
+		c := s.connect(t, deflate)
+		require.NoError(t, g.Join(c.server))
+	}
+	msg := []byte(hex.EncodeToString([]byte(noise(7 << 20)))) // more than the sockets take, even at half its size
+	require.NoError(t, g.Broadcast(websocket.Text, msg))
+	s.expectBuffered(t, 1<<20, int64(len(msg)))
+}
+
+func TestLeavingManyGroupsEmptiesThemAll(t *testing.T) {
+	c := connectEcho(t)
+	groups := make([]websocket.Group, 100_000) // minutes, if each Join or Leave walked a list
+	for i := range groups {
+		require.NoError(t, groups[i].Join(c.server))
+	}
+	for i := range groups[:len(groups)/2] {
+		groups[i].Leave(c.server)
+	}
+	require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
+	for i := range groups {
+		require.Zero(t, groups[i].Len())
+	}
 }

@@ -1,7 +1,17 @@
 package websocket
 
-// Handler receives a connection's messages. It may also be a [PongHandler], a
-// [ShutdownHandler] and a [CloseHandler].
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+
+	"github.com/wharf/wharf/internal/signature"
+)
+
+// Handler receives a connection's messages. It may also be a [StreamHandler], a
+// [PongHandler], a [ShutdownHandler] and a [CloseHandler]. A method with one of
+// their names and another signature is an error from Upgrade or Dial.
 //
 // One connection's callbacks run one at a time, in order, and may block. An
 // error or a panic in one of them closes the connection with [InternalError];
@@ -17,6 +27,14 @@ type HandlerFunc func(c *Conn, kind Kind, msg []byte) error
 
 // OnMessage calls f.
 func (f HandlerFunc) OnMessage(c *Conn, kind Kind, msg []byte) error { return f(c, kind, msg) }
+
+// StreamHandler is a [Handler] that accepts messages of any size.
+type StreamHandler interface {
+	// OnStream is given each message that is larger than MaxMessage, while it
+	// arrives. msg returns io.EOF only at the end of a whole and valid message.
+	// It works until OnStream returns, and what is unread then is dropped.
+	OnStream(c *Conn, kind Kind, msg io.Reader) error
+}
 
 // PongHandler is a [Handler] that wants to see pongs, asked for or not.
 type PongHandler interface {
@@ -34,4 +52,21 @@ type CloseHandler interface {
 	// OnClose is called once and last. cause is nil if close frames went both
 	// ways and all output was delivered, whatever the code: see [Conn.CloseStatus].
 	OnClose(c *Conn, cause error)
+}
+
+// signatures remembers which types have passed checkHandler. That is a fact about the program,
+// so all connections share it.
+var signatures = signature.For(
+	reflect.TypeFor[StreamHandler](), reflect.TypeFor[PongHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[CloseHandler](),
+)
+
+// checkHandler refuses a handler that has a callback which would never be called.
+func checkHandler(h Handler) error {
+	if h == nil {
+		return errors.New("websocket: the Handler is nil")
+	}
+	if err := signatures.Check(h); err != nil {
+		return fmt.Errorf("websocket: %w", err)
+	}
+	return nil
 }

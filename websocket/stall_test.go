@@ -1,8 +1,6 @@
 package websocket_test
 
 import (
-	"errors"
-	"log/slog"
 	"net"
 	"slices"
 	"testing"
@@ -14,7 +12,6 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
-	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
 
@@ -77,29 +74,4 @@ func TestCloseTimeoutCountsOnlyWaitingForThePeer(t *testing.T) {
 		c.expectClose(websocket.NormalClosure)
 		c.answerClose(websocket.NormalClosure)
 	})
-}
-
-type logLines chan string
-
-func (l logLines) Write(p []byte) (int, error) {
-	l <- string(p)
-	return len(p), nil
-}
-
-func TestCallbacksErrorIsLoggedIfThereIsNoOnClose(t *testing.T) {
-	log := make(logLines, 16)
-	r, err := reactor.New(reactor.Config{Logger: slog.New(slog.NewTextHandler(log, nil))})
-	require.NoError(t, err)
-	defer r.Close()
-	fail := websocket.HandlerFunc(func(*websocket.Conn, websocket.Kind, []byte) error { return errors.New("disk full") })
-	connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(new(websocket.Upgrader).Handler(fail)))
-	require.NoError(t, err)
-
-	s := endpointtest.Server{Addr: connector.Addr().String()}
-	c := newClient(t, s.Dial(t)).upgrade()
-	c.write(frame(fin|text, "save"))
-	c.expectClose(websocket.InternalError)
-	c.expectEnd()
-	require.Eventually(t, func() bool { return len(log) > 0 }, 5*time.Second, time.Millisecond)
-	assert.Contains(t, <-log, "disk full")
 }

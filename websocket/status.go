@@ -4,16 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/gobwas/ws"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
 // Code is the status code of a close frame. Codes 4000 to 4999 are free for an
 // application's own use.
 type Code uint16
 
-// The status codes of RFC 6455 section 7.4.1 and its registry that a server needs.
+// The status codes of RFC 6455 section 7.4.1 and its registry.
 const (
 	NormalClosure   Code = 1000
 	GoingAway       Code = 1001
@@ -30,13 +33,14 @@ const (
 )
 
 var (
-	// ErrHandshake is wrapped by the error for a request that was refused an upgrade.
+	// ErrHandshake is wrapped by the error for an upgrade that either side refused.
 	ErrHandshake = errors.New("websocket: bad handshake")
-	// ErrProtocol is wrapped by the close cause when the peer sent a frame that RFC 6455 forbids.
+	// ErrProtocol is wrapped by the close cause when the peer sent a frame that RFC 6455 forbids,
+	// or compressed data that is not valid.
 	ErrProtocol = errors.New("websocket: protocol error")
 	// ErrInvalidUTF8 reports text, coming in or going out, that is not UTF-8.
 	ErrInvalidUTF8 = errors.New("websocket: text is not valid UTF-8")
-	// ErrTooBig is wrapped by the close cause when a message exceeds [Upgrader.MaxMessage].
+	// ErrTooBig is wrapped by the close cause when a message exceeds MaxMessage.
 	ErrTooBig = errors.New("websocket: message too big")
 	// ErrCloseTimeout is the close cause when the peer did not answer our close frame in time.
 	ErrCloseTimeout = errors.New("websocket: no answer to the close frame")
@@ -48,41 +52,59 @@ var (
 // maxReason is what a close frame has room for after the code.
 const maxReason = ws.MaxControlFramePayloadSize - 2
 
-// codeFor gives the status code that tells the peer why its input was refused.
-func codeFor(err error) Code {
-	switch {
-	case errors.Is(err, ErrInvalidUTF8):
-		return InvalidPayload
-	case errors.Is(err, ErrTooBig):
-		return MessageTooBig
-	}
-	return ProtocolError
+// closeStatus is what a close frame says.
+type closeStatus struct {
+	code Code
+	text string
 }
 
-// closePayload builds the body of a close frame, cutting the reason to fit.
-func closePayload(code Code, reason string) []byte {
-	if code == NoStatus {
+// inputFault says how to end a connection whose input was bad, cut off or late.
+func inputFault(err error) ending {
+	code, reason := ProtocolError, endpoint.ReasonBadInput
+	switch {
+	case errors.Is(err, ErrInvalidUTF8):
+		code = InvalidPayload
+	case errors.Is(err, ErrTooBig):
+		code = MessageTooBig
+	case errors.Is(err, ErrNoCloseFrame):
+		reason = endpoint.ReasonPeerLost
+	case errors.Is(err, endpoint.ErrIdleTimeout):
+		code, reason = GoingAway, endpoint.ReasonIdle
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		code, reason = PolicyViolation, endpoint.ReasonTimeout
+	}
+	return ending{closeStatus{code, err.Error()}, reason, err}
+}
+
+// ownFault says how to end a connection for an error of the user's, whose text the peer must not see.
+func ownFault(err error) ending {
+	return ending{closeStatus{code: InternalError}, endpoint.ReasonHandler, err}
+}
+
+// payload builds the body of a close frame, cutting the text to fit.
+func (s closeStatus) payload() []byte {
+	if s.code == NoStatus {
 		return nil
 	}
 	// The cut may fall inside a character, which the peer would have to refuse.
-	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "")
-	return ws.NewCloseFrameBody(ws.StatusCode(code), reason)
+	text := strings.ToValidUTF8(s.text[:min(len(s.text), maxReason)], "")
+	return ws.NewCloseFrameBody(ws.StatusCode(s.code), text)
 }
 
 // parseClose reads and checks the body of the peer's close frame.
-func parseClose(payload []byte) (Code, string, error) {
+func parseClose(payload []byte) (closeStatus, error) {
 	switch len(payload) {
 	case 0:
-		return NoStatus, "", nil
+		return closeStatus{code: NoStatus}, nil
 	case 1:
-		return 0, "", fmt.Errorf("%w: close frame with half a status code", ErrProtocol)
+		return closeStatus{}, fmt.Errorf("%w: close frame with half a status code", ErrProtocol)
 	}
-	code, reason := ws.ParseCloseFrameData(payload)
-	switch err := ws.CheckCloseFrameData(code, reason); {
+	code, text := ws.ParseCloseFrameData(payload)
+	switch err := ws.CheckCloseFrameData(code, text); {
 	case errors.Is(err, ws.ErrProtocolInvalidUTF8):
-		return 0, "", fmt.Errorf("%w in the close reason", ErrInvalidUTF8)
+		return closeStatus{}, fmt.Errorf("%w in the close reason", ErrInvalidUTF8)
 	case err != nil:
-		return 0, "", fmt.Errorf("%w: close code %d: %w", ErrProtocol, code, err)
+		return closeStatus{}, fmt.Errorf("%w: close code %d: %w", ErrProtocol, code, err)
 	}
-	return Code(code), reason, nil
+	return closeStatus{Code(code), text}, nil
 }

@@ -1,8 +1,6 @@
 package websocket
 
 import (
-	"bytes"
-	"crypto/sha1"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -11,11 +9,6 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/http1"
-)
-
-const (
-	defaultMaxMessage   = 1 << 20
-	defaultCloseTimeout = 5 * time.Second
 )
 
 // Upgrader turns HTTP requests into WebSocket connections. The zero value is
@@ -33,28 +26,25 @@ type Upgrader struct {
 	// Origin does not come from a browser, and is always allowed.
 	AllowOrigin func(origin string) bool
 
-	// MaxMessage is the largest message accepted, in bytes, all its fragments
-	// together. 0 or less means 1 MiB.
+	// Compress accepts a client's offer of permessage-deflate.
+	Compress bool
+
+	// MaxMessage is the largest message that OnMessage is given, in bytes: all its
+	// fragments together, once inflated. A larger one closes the connection,
+	// unless the handler is a [StreamHandler]. 0 or less means 1 MiB.
 	MaxMessage int
 
-	// PingInterval, if positive, is how long a connection may be idle before it
-	// is pinged. If as long again passes with nothing from the peer, it is
-	// closed with the cause endpoint.ErrIdleTimeout.
+	// PingInterval, if positive, is how long the peer may be silent before it is
+	// pinged, whatever we send. If as long again passes with nothing from it, it
+	// is closed with the cause endpoint.ErrSilenceTimeout.
 	PingInterval time.Duration
 
 	// CloseTimeout is how long the peer has to answer our close frame.
 	// 0 means 5 s, and a negative value no limit.
 	CloseTimeout time.Duration
 
-	outgoing  sync.Pool // of *outgoing
-	fragments sync.Pool // of *bytes.Buffer
-}
-
-func (u *Upgrader) maxMessage() int {
-	if u.MaxMessage > 0 {
-		return u.MaxMessage
-	}
-	return defaultMaxMessage
+	once     sync.Once
+	settings *settings
 }
 
 // Handler returns an HTTP handler that upgrades every request, for h to serve.
@@ -71,31 +61,32 @@ func (u *Upgrader) Handler(h Handler) http1.Handler {
 // A request that is refused has been answered with a status and a line of
 // explanation, and the error wraps [ErrHandshake].
 func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Conn, error) {
-	accept, err := u.admit(w, r)
+	key, err := u.admit(w, r)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkHandler(h); err != nil {
+		w.SetStatus(http.StatusInternalServerError)
+		// As the connection's cause, after the response, it is logged even if the caller drops it.
+		_ = r.Conn().Do(func() error { return err })
 		return nil, err
 	}
 	w.AddHeader("Upgrade", "websocket")
 	w.AddHeader("Connection", "Upgrade")
-	w.AddHeader("Sec-WebSocket-Accept", accept)
-	subprotocol := u.negotiate(r)
-	if subprotocol != "" {
-		w.AddHeader("Sec-WebSocket-Protocol", subprotocol)
+	w.AddHeader("Sec-WebSocket-Accept", acceptFor(string(key)))
+	agreed := agreement{subprotocol: u.chooseSubprotocol(r)}
+	if agreed.subprotocol != "" {
+		w.AddHeader("Sec-WebSocket-Protocol", agreed.subprotocol)
+	}
+	if u.Compress {
+		agreed.window = answerDeflate(w, r)
 	}
 	ep, err := w.Upgrade()
 	if err != nil {
 		return nil, fmt.Errorf("websocket: upgrade: %w", err)
 	}
-
-	c := &Conn{ep: ep, upgrader: u, handler: h, subprotocol: subprotocol}
-	ep.SetCodec((*driver)(c))
-	if _, listens := h.(CloseHandler); listens {
-		ep.SetHandler(listeningDriver{(*driver)(c)})
-	} else {
-		ep.SetHandler((*driver)(c))
-	}
-	ep.SetIdleTimeout(u.PingInterval) // HTTP's keep-alive timeout ends here
-	return c, nil
+	u.once.Do(func() { u.settings = newSettings(false, u.MaxMessage, u.PingInterval, u.CloseTimeout) })
+	return start(ep, u.settings, agreed, h), nil
 }
 
 // UpgradeStd is [Upgrader.Upgrade] for an http.Handler that is served by
@@ -109,10 +100,10 @@ func (u *Upgrader) UpgradeStd(w http.ResponseWriter, h Handler) (*Conn, error) {
 	return u.Upgrade(response, request, h)
 }
 
-// admit checks the request against RFC 6455 section 4.2.1. It returns the value
-// for Sec-WebSocket-Accept, or answers with a refusal.
-func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (accept string, err error) {
-	refuse := func(status int, why string) (string, error) {
+// admit checks the request against RFC 6455 section 4.2.1. It returns the
+// client's key, or answers with a refusal.
+func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (key []byte, err error) {
+	refuse := func(status int, why string) ([]byte, error) {
 		if status == http.StatusUpgradeRequired {
 			w.AddHeader("Upgrade", "websocket")
 			w.AddHeader("Connection", "Upgrade")
@@ -120,9 +111,9 @@ func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (accept string, er
 		}
 		w.SetStatus(status)
 		_, _ = w.WriteString(why + "\n")
-		return "", fmt.Errorf("%w: %s", ErrHandshake, why)
+		return nil, fmt.Errorf("%w: %s", ErrHandshake, why)
 	}
-	accept, validKey := acceptFor(soleValue(r, "Sec-WebSocket-Key"))
+	key = soleValue(r, "Sec-WebSocket-Key")
 	switch {
 	case string(r.Method()) != http.MethodGet:
 		w.AddHeader("Allow", http.MethodGet)
@@ -131,66 +122,65 @@ func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (accept string, er
 		return refuse(http.StatusBadRequest, "a WebSocket handshake needs HTTP/1.1")
 	case r.ContentLength() != 0:
 		return refuse(http.StatusBadRequest, "a WebSocket handshake has no body")
-	case !hasToken(r, "Upgrade", "websocket", bytes.EqualFold):
+	case !hasItem(r, "Upgrade", "websocket", isToken):
 		return refuse(http.StatusUpgradeRequired, "this is a WebSocket address, and the Upgrade header does not name websocket")
-	case !hasToken(r, "Connection", "upgrade", bytes.EqualFold):
+	case !hasItem(r, "Connection", "upgrade", isToken):
 		return refuse(http.StatusBadRequest, "the Connection header does not name upgrade")
 	case string(soleValue(r, "Sec-WebSocket-Version")) != "13":
 		return refuse(http.StatusUpgradeRequired, "Sec-WebSocket-Version must be 13")
-	case !validKey:
+	case !validKey(key):
 		return refuse(http.StatusBadRequest, "there must be one Sec-WebSocket-Key, of 16 bytes in base64")
 	case !u.originAllowed(r):
 		return refuse(http.StatusForbidden, "the Origin header names another site than Host, and is not allowed")
 	}
-	return accept, nil
+	return key, nil
 }
 
-// acceptFor computes the proof that the server has read the client's key.
-func acceptFor(key []byte) (accept string, valid bool) {
-	if nonce, err := base64.StdEncoding.AppendDecode(nil, key); err != nil || len(nonce) != 16 {
-		return "", false
-	}
-	sum := sha1.Sum([]byte(string(key) + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
-	return base64.StdEncoding.EncodeToString(sum[:]), true
+func validKey(key []byte) bool {
+	nonce, err := base64.StdEncoding.AppendDecode(make([]byte, 0, 2*keySize), key)
+	return err == nil && len(nonce) == keySize
 }
 
-// originAllowed leaves the scheme out of the comparison, because a proxy in
-// front may have taken TLS off.
 func (u *Upgrader) originAllowed(r *http1.Request) bool {
-	for value := range r.Values("Origin") {
-		origin := string(value)
-		_, host, ok := strings.Cut(origin, "://")
-		if ok && host != "" && strings.EqualFold(host, string(r.Host())) {
-			continue
-		}
-		if u.AllowOrigin == nil || !u.AllowOrigin(origin) {
+	for origin := range r.Values("Origin") {
+		if !sameOrigin(string(origin), string(r.Host())) && (u.AllowOrigin == nil || !u.AllowOrigin(string(origin))) {
 			return false
 		}
 	}
 	return true
 }
 
-// negotiate picks the best of our subprotocols that the client offers.
-func (u *Upgrader) negotiate(r *http1.Request) string {
+// sameOrigin reports whether an Origin header names the host and port of a Host header.
+// A proxy in front may have taken TLS off, so the scheme only says which port goes unsaid.
+func sameOrigin(origin, host string) bool {
+	scheme, authority, _ := strings.Cut(origin, "://")
+	unsaid := ":"
+	if port, _, ok := schemePort(scheme); ok {
+		unsaid += port
+	}
+	shortest := func(s string) string { return strings.TrimSuffix(strings.TrimSuffix(s, unsaid), ":") }
+	return shortest(authority) != "" && strings.EqualFold(shortest(authority), shortest(host))
+}
+
+// chooseSubprotocol picks the best of our subprotocols that the client offers.
+func (u *Upgrader) chooseSubprotocol(r *http1.Request) string {
 	for _, name := range u.Subprotocols {
-		if hasToken(r, "Sec-WebSocket-Protocol", name, bytes.Equal) {
+		if hasItem(r, "Sec-WebSocket-Protocol", name, isExactly) {
 			return name
 		}
 	}
 	return ""
 }
 
-// hasToken looks for token in a header that is a list, on one line or several.
-func hasToken(r *http1.Request, header, token string, equal func(a, b []byte) bool) bool {
-	want := []byte(token)
-	for value := range r.Values(header) {
-		for item := range bytes.SplitSeq(value, []byte(",")) {
-			if equal(bytes.Trim(item, " \t"), want) {
-				return true
-			}
+// answerDeflate accepts compression if the client offers it, and returns the window for our messages.
+func answerDeflate(w *http1.Response, r *http1.Request) window {
+	for offers := range r.Values("Sec-WebSocket-Extensions") {
+		if size, answer := acceptDeflate(offers); size != noCompression {
+			w.AddHeader("Sec-WebSocket-Extensions", answer)
+			return size
 		}
 	}
-	return false
+	return noCompression
 }
 
 // soleValue returns a header's value, or nil if it is absent or repeated.

@@ -3,6 +3,7 @@ package websocket_test
 import (
 	"crypto/tls"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -12,8 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
 
@@ -103,6 +106,56 @@ func TestHandshakeChecks(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOriginAndHostMaySpellTheDefaultPortDifferently(t *testing.T) {
+	s := serve(t, &websocket.Upgrader{}, echo)
+	for pair, status := range map[[2]string]int{
+		{"https://shop.test", "shop.test:443"}:  101,
+		{"https://shop.test:443", "shop.test"}:  101,
+		{"HTTP://SHOP.test", "shop.test:80"}:    101,
+		{"ws://shop.test", "shop.test:80"}:      101,
+		{"wss://[::1]", "[::1]:443"}:            101,
+		{"https://shop.test", "shop.test:"}:     101,
+		{"http://shop.test:81", "shop.test:81"}: 101,
+		{"https://shop.test", "shop.test:8443"}: 403,
+		{"https://shop.test", "shop.test:80"}:   403,
+		{"http://shop.test", "shop.test:443"}:   403,
+		{"http://shop.test:443", "shop.test"}:   403,
+		{"app://shop.test", "shop.test:80"}:     403,
+	} {
+		head := strings.Replace(handshake, "server.test", pair[1], 1) + "Origin: " + pair[0] + "\r\n\r\n"
+		assert.Equal(t, status, newClient(t, s.Dial(t)).request(head).StatusCode, pair)
+	}
+}
+
+type (
+	wrongClose  struct{ websocket.HandlerFunc }
+	wrongStream struct{ websocket.HandlerFunc }
+	pointerPong struct{ websocket.HandlerFunc }
+)
+
+func (wrongClose) OnClose(*endpoint.Conn, error)              {}
+func (wrongStream) OnStream(*websocket.Conn, io.Reader) error { return nil }
+func (*pointerPong) OnPong(*websocket.Conn, []byte) error     { return nil }
+
+func TestCallbackThatWouldNeverBeCalledIsAnError(t *testing.T) {
+	for says, h := range map[string]websocket.Handler{
+		"OnClose": wrongClose{echo}, "OnStream": wrongStream{echo}, "OnPong": pointerPong{echo}, "nil": nil,
+	} {
+		log := make(logLines, 16)
+		r := newReactor(t, reactor.Config{Logger: slog.New(slog.NewTextHandler(log, nil))})
+		connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(new(websocket.Upgrader).Handler(h)))
+		require.NoError(t, err)
+		s := endpointtest.Server{Addr: connector.Addr().String()}
+		c := newClient(t, s.Dial(t))
+		assert.Equal(t, http.StatusInternalServerError, c.request(handshake+"\r\n").StatusCode)
+		require.NoError(t, c.conn.Close())
+		assert.Contains(t, receive(t, log), says)
+
+		_, _, err = new(websocket.Dialer).Dial(t.Context(), r, "ws://"+s.Addr, nil, h)
+		assert.ErrorContains(t, err, says)
+	}
 }
 
 func TestOtherOriginsAreRefusedByDefault(t *testing.T) {

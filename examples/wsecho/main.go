@@ -1,4 +1,4 @@
-// Wsecho sends every WebSocket message back, on any path.
+// Wsecho sends every WebSocket message back, on any path, and accepts compression.
 //
 //	go run ./examples/wsecho -addr 127.0.0.1:9001
 package main
@@ -19,7 +19,7 @@ import (
 )
 
 func protocol() endpoint.Protocol {
-	upgrader := &websocket.Upgrader{MaxMessage: 16 << 20}
+	upgrader := &websocket.Upgrader{Compress: true, MaxMessage: 16 << 20}
 	echo := websocket.HandlerFunc(func(c *websocket.Conn, kind websocket.Kind, msg []byte) error {
 		return c.Send(kind, msg)
 	})

@@ -2,11 +2,15 @@ package websocket_test
 
 import (
 	"bufio"
+	"compress/flate"
 	"encoding/binary"
 	"io"
+	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +19,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
 
@@ -30,7 +35,10 @@ const (
 	closeOp      = fin | 0x8
 	ping         = fin | 0x9
 	pong         = fin | 0xa
+	compressed   = 0x40
 )
+
+const deflate = "permessage-deflate"
 
 const patience = 30 * time.Second
 
@@ -88,9 +96,14 @@ func (c *client) request(head string) *http.Response {
 	return response
 }
 
-func (c *client) upgrade() *client {
+// upgrade offers the extensions, if any.
+func (c *client) upgrade(extensions ...string) *client {
 	c.t.Helper()
-	require.Equal(c.t, http.StatusSwitchingProtocols, c.request(handshake+"\r\n").StatusCode)
+	head := handshake
+	for _, offer := range extensions {
+		head += "Sec-WebSocket-Extensions: " + offer + "\r\n"
+	}
+	require.Equal(c.t, http.StatusSwitchingProtocols, c.request(head+"\r\n").StatusCode)
 	return c
 }
 
@@ -137,6 +150,51 @@ func (c *client) expect(first byte, payload string) {
 	require.True(c.t, payload == got, "want %d bytes %.60q, got %d bytes %.60q", len(payload), payload, len(got), got)
 }
 
+// readMessage joins fragments, which no other frame may come between, and inflates them.
+func (c *client) readMessage() (op byte, msg string) {
+	c.t.Helper()
+	first, payload := c.read()
+	all := []byte(payload)
+	for next := first; next&fin == 0; all = append(all, payload...) {
+		next, payload = c.read()
+		require.EqualValues(c.t, continuation, next&^fin)
+	}
+	if first&compressed != 0 {
+		return first &^ (fin | compressed), unpack(c.t, string(all))
+	}
+	return first &^ fin, string(all)
+}
+
+func (c *client) expectMessage(op byte, msg string) {
+	c.t.Helper()
+	gotOp, got := c.readMessage()
+	require.Equal(c.t, op, gotOp, "message %.60q", got)
+	require.True(c.t, msg == got, "want %d bytes %.60q, got %d bytes %.60q", len(msg), msg, len(got), got)
+}
+
+// pack and unpack are RFC 7692 section 7.2 on the standard library, which the package does not use.
+func pack(msg string) string {
+	var out strings.Builder
+	w, _ := flate.NewWriter(&out, flate.DefaultCompression)
+	_, _ = io.WriteString(w, msg)
+	_ = w.Flush()
+	return strings.TrimSuffix(out.String(), "\x00\x00\xff\xff")
+}
+
+func unpack(t testing.TB, payload string) string {
+	t.Helper()
+	msg, err := io.ReadAll(flate.NewReader(strings.NewReader(payload + "\x00\x00\xff\xff\x01\x00\x00\xff\xff")))
+	require.NoError(t, err)
+	return string(msg)
+}
+
+// noise returns n bytes that do not compress, the same each time.
+func noise(n int) string {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return string(b)
+}
+
 // expectClose reads a close frame and returns its reason.
 func (c *client) expectClose(code websocket.Code) string {
 	c.t.Helper()
@@ -165,6 +223,22 @@ type watcher struct {
 
 func (w watcher) OnClose(_ *websocket.Conn, cause error) { w.cause <- cause }
 
+type streamFunc func(c *websocket.Conn, kind websocket.Kind, msg io.Reader) error
+
+// streamWatcher is a watcher that takes streams.
+type streamWatcher struct {
+	watcher
+	onStream streamFunc
+}
+
+func (w streamWatcher) OnStream(c *websocket.Conn, kind websocket.Kind, msg io.Reader) error {
+	return w.onStream(c, kind, msg)
+}
+
+func echoStream(c *websocket.Conn, kind websocket.Kind, msg io.Reader) error {
+	return c.SendStream(kind, func(w io.Writer) error { _, err := io.Copy(w, msg); return err })
+}
+
 // session is both sides of one connection.
 type session struct {
 	*client
@@ -182,19 +256,49 @@ func serve(t testing.TB, u *websocket.Upgrader, h websocket.HandlerFunc) server 
 }
 
 func serveWith(t testing.TB, cfg http1.Config, u *websocket.Upgrader, h websocket.HandlerFunc) server {
-	s := server{accepted: make(chan session, 1)}
-	s.Server = endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-		cause := make(chan error, 1)
-		if c, err := u.Upgrade(w, r, watcher{h, cause}); err == nil {
-			s.accepted <- session{server: c, cause: cause}
-		}
-	})))
-	return s
+	return setup{http: cfg, onMessage: h}.serve(t, u)
 }
 
-func (s server) connect(t testing.TB) session {
+// setup is all that a test may vary about a server.
+type setup struct {
+	reactor   reactor.Config
+	http      http1.Config
+	onMessage websocket.HandlerFunc // echo, if nil
+	onStream  streamFunc
+}
+
+func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
+	if s.onMessage == nil {
+		s.onMessage = echo
+	}
+	accepted, r := make(chan session, 64), newReactor(t, s.reactor)
+	connector, err := r.Listen("tcp", "127.0.0.1:0", s.http.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		watch := watcher{s.onMessage, make(chan error, 1)}
+		var h websocket.Handler = watch
+		if s.onStream != nil {
+			h = streamWatcher{watch, s.onStream}
+		}
+		if c, err := u.Upgrade(w, r, h); err == nil {
+			accepted <- session{server: c, cause: watch.cause}
+		}
+	})))
+	require.NoError(t, err)
+	return server{&endpointtest.Server{Reactor: r, Addr: connector.Addr().String()}, accepted}
+}
+
+func newReactor(t testing.TB, cfg reactor.Config) *reactor.Reactor {
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	r, err := reactor.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = r.Close() })
+	return r
+}
+
+func (s server) connect(t testing.TB, extensions ...string) session {
 	t.Helper()
-	c := newClient(t, s.Dial(t)).upgrade()
+	c := newClient(t, s.Dial(t)).upgrade(extensions...)
 	both := receive(t, s.accepted)
 	both.client = c
 	return both

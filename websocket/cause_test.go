@@ -1,0 +1,121 @@
+package websocket_test
+
+import (
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/reactor"
+	"github.com/wharf/wharf/websocket"
+)
+
+type logLines chan string
+
+func (l logLines) Write(p []byte) (int, error) {
+	l <- string(p)
+	return len(p), nil
+}
+
+// obedient does what a message says, and has no OnClose.
+type obedient struct{}
+
+func (obedient) OnMessage(c *websocket.Conn, _ websocket.Kind, msg []byte) error {
+	if string(msg) == "close" {
+		return c.Close(websocket.NormalClosure, "")
+	}
+	return assert.AnError
+}
+
+type obedientStreams struct{ obedient }
+
+func (obedientStreams) OnStream(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+	_, err := io.Copy(io.Discard, msg)
+	return err
+}
+
+func TestEveryEndIsCountedAndLoggedAsWhatItIs(t *testing.T) {
+	const soon = 50 * time.Millisecond
+	streamed := frame(text, filler(200))
+	for name, tc := range map[string]struct {
+		sent         []byte
+		fin, streams bool
+		ping, stall  time.Duration
+		reason       endpoint.Reason
+		says         string
+	}{
+		"peer's close":     {sent: frame(closeOp, ""), reason: endpoint.ReasonOrderly},
+		"bad text":         {sent: frame(fin|text, "\xff"), reason: endpoint.ReasonBadInput, says: "UTF-8"},
+		"bad frame":        {sent: frame(fin|3, ""), reason: endpoint.ReasonBadInput, says: "protocol error"},
+		"bad close frame":  {sent: frame(closeOp, "\x03"), reason: endpoint.ReasonBadInput, says: "half a status"},
+		"bad compression":  {sent: frame(fin|compressed|bin, "\x07"), reason: endpoint.ReasonBadInput, says: "compressed"},
+		"too big":          {sent: streamed, reason: endpoint.ReasonBadInput, says: "too big"},
+		"bad stream":       {sent: slices.Concat(streamed, frame(0, "\xff")), streams: true, reason: endpoint.ReasonBadInput, says: "UTF-8"},
+		"cut message":      {sent: frame(text, "a"), fin: true, reason: endpoint.ReasonBadInput, says: "ended inside"},
+		"no close frame":   {fin: true, reason: endpoint.ReasonPeerLost, says: "without a close frame"},
+		"stalled message":  {sent: frame(text, "a"), stall: 4 * soon, reason: endpoint.ReasonTimeout, says: "stalled"},
+		"stalled stream":   {sent: streamed, streams: true, stall: 4 * soon, reason: endpoint.ReasonTimeout, says: "stalled"},
+		"unanswered close": {sent: frame(fin|text, "close"), reason: endpoint.ReasonTimeout, says: "close frame"},
+		"unanswered ping":  {ping: soon, reason: endpoint.ReasonIdle, says: "ping"},
+		"callback's error": {sent: frame(fin|text, "fail"), reason: endpoint.ReasonHandler, says: assert.AnError.Error()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var h websocket.Handler = obedient{}
+			if tc.streams {
+				h = obedientStreams{}
+			}
+			log := make(logLines, 16)
+			r := newReactor(t, reactor.Config{Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+			u := &websocket.Upgrader{Compress: true, MaxMessage: 100, PingInterval: tc.ping, CloseTimeout: soon}
+			connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Config{StallTimeout: tc.stall}.Protocol(u.Handler(h)))
+			require.NoError(t, err)
+
+			s := endpointtest.Server{Addr: connector.Addr().String()}
+			c := newClient(t, s.Dial(t)).upgrade(deflate)
+			if c.write(tc.sent); tc.fin {
+				require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
+			}
+			_, err = io.ReadAll(c.in)
+			require.NoError(t, err)
+			require.NoError(t, c.conn.Close())
+			require.Eventually(t, func() bool { return connector.Stats().Open == 0 }, patience, time.Millisecond)
+			assert.EqualValues(t, 1, connector.Stats().Closed[tc.reason], connector.Stats().Closed)
+			if tc.says != "" {
+				assert.Contains(t, receive(t, log), tc.says)
+			}
+			assert.Empty(t, log)
+		})
+	}
+}
+
+func TestBadFrameWaitsForRepliesThatAreBeingMade(t *testing.T) {
+	c := serve(t, &websocket.Upgrader{}, func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
+		return c.Endpoint().Go(func() error {
+			<-c.Endpoint().PeerDone()
+			return c.Send(kind, []byte("reply"))
+		})
+	}).connect(t)
+	c.write(frame(fin|text, "request"), frame(fin|text, "\xff"))
+	c.expect(fin|text, "reply")
+	c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
+}
+
+func TestBadFrameWaitsForASendThatIsWaitingForRoom(t *testing.T) {
+	c := connectEcho(t)
+	big, waiting := fillOutput(t, c)
+	c.write(frame(fin|text, "\xff"))
+	receive(t, c.server.Endpoint().PeerDone())
+	require.Eventually(t, func() bool { return c.server.Closing() }, patience, time.Millisecond)
+	c.expect(fin|bin, big)
+	require.NoError(t, receive(t, waiting))
+	c.expect(fin|text, "waiting")
+	c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
+}

@@ -1,0 +1,101 @@
+package websocket_test
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/reactor"
+	"github.com/wharf/wharf/websocket"
+)
+
+// expectBuffered waits until the memory that the server counts is within a range.
+func (s server) expectBuffered(t *testing.T, least, most int64) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		held := s.Reactor.Stats().Buffered
+		assert.GreaterOrEqual(t, held, least)
+		assert.LessOrEqual(t, held, most)
+	}, patience, time.Millisecond)
+}
+
+func TestMemoryHeldForAPeerIsCountedAndGivenBack(t *testing.T) {
+	const size = 500_000
+	proceed := make(chan struct{})
+	s := setup{
+		onMessage: func(*websocket.Conn, websocket.Kind, []byte) error { <-proceed; return nil },
+		onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+			_, err := io.Copy(io.Discard, msg)
+			return err
+		},
+	}.serve(t, &websocket.Upgrader{Compress: true})
+	c := s.connect(t, deflate)
+
+	t.Run("fragments", func(t *testing.T) {
+		c.write(frame(bin, ""))
+		for range size / 1000 {
+			c.write(frame(continuation, filler(1000)))
+		}
+		s.expectBuffered(t, size, 3*size)
+		c.write(frame(fin|continuation, ""))
+		proceed <- struct{}{}
+		s.expectBuffered(t, 0, 0)
+	})
+	t.Run("an inflated message", func(t *testing.T) {
+		c.write(frame(fin|compressed|bin, pack(filler(size))))
+		s.expectBuffered(t, size, 3*size)
+		proceed <- struct{}{}
+		s.expectBuffered(t, 0, 0)
+	})
+	t.Run("a stream's decompressor", func(t *testing.T) {
+		c.write(frame(compressed|bin, pack(noise(2<<20))), frame(ping, ""))
+		c.expect(pong, "")
+		s.expectBuffered(t, 64<<10, 2*size)
+		c.write(frame(fin|continuation, ""))
+		s.expectBuffered(t, 0, 0)
+	})
+	t.Run("messages behind a stream", func(t *testing.T) {
+		c := s.connect(t)
+		finish := pausedStream(t, c)
+		require.NoError(t, c.server.Send(websocket.Binary, []byte(filler(size))))
+		s.expectBuffered(t, size, 3*size)
+		require.NoError(t, finish())
+		c.expect(fin|continuation, "!")
+		c.expect(fin|bin, filler(size))
+		s.expectBuffered(t, 0, 0)
+	})
+	t.Run("a connection that is lost", func(t *testing.T) {
+		c.write(frame(bin, filler(size)))
+		s.expectBuffered(t, size, 3*size)
+		c.server.Endpoint().Abort(nil)
+		s.expectBuffered(t, 0, 0)
+	})
+}
+
+func TestHoardersOfFragmentsAreClosedAndOthersServed(t *testing.T) {
+	const limit = 4 << 20
+	s := setup{reactor: reactor.Config{MaxBuffered: limit}}.serve(t, &websocket.Upgrader{})
+	modest, causes := s.connect(t), make(chan error, 16)
+	frames := fragments(bin, filler(1_000_000), 10_000)
+	for range cap(causes) {
+		c := s.connect(t)
+		go func() {
+			_, _ = c.conn.Write(frames[:len(frames)-1])
+			select {
+			case cause := <-c.cause:
+				causes <- cause
+			case <-t.Context().Done():
+			}
+		}()
+	}
+	for range cap(causes) / 2 {
+		require.ErrorIs(t, receive(t, causes), endpoint.ErrMemoryLimit)
+	}
+	s.expectBuffered(t, 0, limit)
+	modest.write(fragments(text, "still served", 5))
+	modest.expect(fin|text, "still served")
+}

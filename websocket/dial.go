@@ -1,0 +1,154 @@
+package websocket
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/reactor"
+)
+
+const defaultHandshakeTimeout = 30 * time.Second
+
+// Dialer opens WebSocket connections as a client. The zero value is ready for
+// use. Make one and share it: its connections refer to its settings and share
+// its buffers, so it must not be changed or copied after first use.
+type Dialer struct {
+	// Subprotocols are offered to the server, best first. It may choose none:
+	// see [Conn.Subprotocol].
+	Subprotocols []string
+
+	// Compress offers permessage-deflate. The server may decline: see [Conn.Compressed].
+	Compress bool
+
+	// MaxMessage, PingInterval and CloseTimeout are as in [Upgrader].
+	MaxMessage   int
+	PingInterval time.Duration
+	CloseTimeout time.Duration
+
+	// HandshakeTimeout bounds a whole Dial. 0 means 30 s, and a negative value no limit.
+	HandshakeTimeout time.Duration
+
+	// TLS is for wss:// addresses. If nil, the system's roots are trusted.
+	TLS *tls.Config
+
+	// Net sets the local address, the resolver and the like. It may be nil.
+	Net *net.Dialer
+
+	once     sync.Once
+	settings *settings
+}
+
+// Dial connects to a ws:// or wss:// URL, and gives the connection to h, on r.
+// ctx bounds only the handshake. header is sent with the request, and may be
+// nil. A user and password in the URL become basic authentication.
+//
+// Callbacks of h may run before Dial returns. If it fails, none does.
+//
+// The response is the server's, if one came. If it refused, as with a redirect,
+// the error wraps [ErrHandshake], and the body has the first 4 KiB of the
+// server's. The body need not be closed.
+func (d *Dialer) Dial(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, h Handler) (*Conn, *http.Response, error) {
+	if err := checkHandler(h); err != nil {
+		return nil, nil, err
+	}
+	to, err := parseTarget(rawURL)
+	if err != nil {
+		return nil, nil, err
+	}
+	hs := &clientHandshake{dialer: d, handler: h}
+	if hs.request, err = d.newRequest(to.url, header); err != nil {
+		return nil, nil, err
+	}
+	if d.HandshakeTimeout >= 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cmp.Or(d.HandshakeTimeout, defaultHandshakeTimeout))
+		defer cancel()
+	}
+	protocol := endpoint.Protocol{Open: hs.open, HandshakeTimeout: -1}
+	if to.secure {
+		protocol.TLS = cmp.Or(d.TLS, new(tls.Config)).Clone()
+		protocol.TLS.NextProtos = []string{"http/1.1"} // A config shared with net/http may ask for h2.
+	}
+	d.once.Do(func() { d.settings = newSettings(true, d.MaxMessage, d.PingInterval, d.CloseTimeout) })
+	_, err = r.DialWith(ctx, cmp.Or(d.Net, new(net.Dialer)), "tcp", to.addr, protocol)
+	return hs.result(err)
+}
+
+// target is where a URL leads.
+type target struct {
+	url    *url.URL
+	addr   string
+	secure bool
+}
+
+// parseTarget leaves the URL out of its errors, since it may hold a password or a token.
+func parseTarget(rawURL string) (target, error) {
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil {
+		return target{}, fmt.Errorf("websocket: bad URL: %w", errors.Unwrap(err))
+	}
+	port, secure, known := schemePort(u.Scheme)
+	if !known || u.Hostname() == "" {
+		return target{}, errors.New("websocket: bad URL: it must begin with ws:// or wss:// and a host")
+	}
+	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20") // net/url leaves it, and it would end the request's target
+	return target{u, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)), secure}, nil
+}
+
+// newRequest builds the request of RFC 6455 section 4.1.
+func (d *Dialer) newRequest(u *url.URL, header http.Header) (*http.Request, error) {
+	var key [keySize]byte
+	rand.Read(key[:])
+	own := http.Header{
+		"Upgrade": {"websocket"}, "Connection": {"Upgrade"},
+		"Sec-Websocket-Version": {"13"}, "Sec-Websocket-Key": {base64.StdEncoding.EncodeToString(key[:])},
+		// These have no value yet, but may not come from the caller either.
+		"Sec-Websocket-Protocol": nil, "Sec-Websocket-Extensions": nil, "Content-Length": nil, "Transfer-Encoding": nil,
+	}
+	for _, name := range d.Subprotocols {
+		if !httpguts.ValidHeaderFieldName(name) { // the same syntax
+			return nil, fmt.Errorf("websocket: the subprotocol %q is not an HTTP token", name)
+		}
+	}
+	if len(d.Subprotocols) > 0 {
+		own.Set("Sec-WebSocket-Protocol", strings.Join(d.Subprotocols, ", "))
+	}
+	if d.Compress {
+		own.Set("Sec-WebSocket-Extensions", deflateOffer)
+	}
+
+	request := &http.Request{Method: http.MethodGet, URL: u, Header: own.Clone()}
+	for name, values := range header {
+		if _, taken := own[http.CanonicalHeaderKey(name)]; taken {
+			return nil, fmt.Errorf("websocket: the header %s is the Dialer's to set", name)
+		}
+		for _, value := range values {
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+				return nil, fmt.Errorf("websocket: the header %q has a character that HTTP forbids in its name or value", name)
+			}
+			request.Header.Add(name, value)
+		}
+	}
+	if request.Host = cmp.Or(request.Header.Get("Host"), u.Host); !httpguts.ValidHostHeader(request.Host) {
+		return nil, fmt.Errorf("websocket: %q is not a valid Host header", request.Host)
+	}
+	if u.User != nil && request.Header.Get("Authorization") == "" {
+		password, _ := u.User.Password()
+		request.SetBasicAuth(u.User.Username(), password)
+	}
+	return request, nil
+}

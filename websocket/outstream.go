@@ -1,0 +1,137 @@
+package websocket
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/buffer"
+)
+
+// fragmentSize is how much of a streamed message goes into one frame: one block of the
+// compressor. Each is compressed on its own, so a stream that waits holds no compressor.
+const fragmentSize = 64<<10 - 1
+
+var (
+	errStreamCut       = fmt.Errorf("websocket: the peer closed while a message was being streamed: %w", endpoint.ErrUndelivered)
+	errStreamAbandoned = errors.New("websocket: the function given to SendStream did not return")
+)
+
+// SendStream sends all that write writes as one message, in fragments, so the message
+// need not fit in memory. Writes wait as Send does, and work until write returns.
+//
+// Pings and pongs pass between the fragments. Other messages follow the streamed one: up
+// to 64 KiB of them are kept, and then Send waits. So write itself must not send on c.
+// [Conn.Close] lets the message finish.
+//
+// SendStream returns write's error, or the first from a write. A message cannot be taken
+// back, so if some of it has gone out by then, the connection closes with [InternalError].
+func (c *Conn) SendStream(kind Kind, write func(w io.Writer) error) (err error) {
+	if err := checkMessage(kind, nil); err != nil {
+		return err
+	}
+	w := &fragmentWriter{conn: c, kind: kind}
+	err = errStreamAbandoned // stays if write panics
+	defer func() { err = w.end(err) }()
+	return write(w)
+}
+
+// fragmentWriter is the io.Writer of SendStream. It cuts a message into frames.
+type fragmentWriter struct {
+	// mu spans a Write. A goroutine of the user's may still be in one when its function returns.
+	mu      sync.Mutex
+	conn    *Conn
+	kind    Kind
+	text    utf8Stream
+	pending *buffer.Buffer // the next fragment
+	hold    *outputHold    // nil until the first fragment
+	err     error          // what every further Write returns
+}
+
+func (w *fragmentWriter) Write(p []byte) (n int, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil && w.kind == Text && !w.text.feed(p) {
+		w.err = ErrInvalidUTF8
+	}
+	for w.err == nil && n < len(p) {
+		switch room, rest := fragmentSize-w.pending.Len(), p[n:]; {
+		case room == 0:
+			w.err = w.send(w.pending.B, false)
+			w.pending.B = w.pending.B[:0]
+		case room == fragmentSize && len(rest) > room:
+			if w.err = w.send(rest[:room], false); w.err == nil {
+				n += room
+			}
+		default:
+			rest = rest[:min(len(rest), room)]
+			w.pending = w.conn.memory().append(w.pending, rest)
+			n += len(rest)
+		}
+	}
+	return n, w.err
+}
+
+// end sends the last fragment, unless the user's function or a Write has failed.
+func (w *fragmentWriter) end(err error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	c := w.conn
+	defer c.memory().free(w.pending)
+	if err = cmp.Or(err, w.err); err == nil && !w.text.complete() {
+		err = errSplitCharacter
+	}
+	w.err = errStreamOver
+
+	if w.hold == nil { // Nothing has gone out.
+		if err != nil {
+			return err
+		}
+		return c.Send(w.kind, w.pending.Bytes())
+	}
+	if err == nil {
+		err = w.send(w.pending.Bytes(), true)
+	}
+	if err != nil {
+		c.endInput(ownFault(cmp.Or(context.Cause(c.ep.Context()), err)))
+		c.releaseOutput(w.hold, false)
+	}
+	return err
+}
+
+// send writes one fragment.
+func (w *fragmentWriter) send(payload []byte, last bool) (err error) {
+	c, f := w.conn, frame{payload: payload}
+	if w.hold == nil {
+		if w.hold, err = c.holdOutput(); err != nil {
+			return err
+		}
+		if f.flags = byte(w.kind); c.Compressed() {
+			f.flags |= compressedBit
+		}
+	}
+	if c.Compressed() {
+		scratch := deflate(c.memory(), payload, c.window)
+		defer c.memory().free(scratch)
+		if f.payload = scratch.B; last {
+			f.payload = f.payload[:len(f.payload)-len(flushMark)]
+		}
+	}
+	if !c.beginFragment(w.hold, last) {
+		return errClosing
+	}
+	defer c.endWrite()
+	if !last {
+		return c.write(f)
+	}
+	f.flags |= finalBit
+	if err = c.write(f); err != nil {
+		return err
+	}
+	c.releaseOutput(w.hold, true)
+	return nil
+}

@@ -1,0 +1,245 @@
+package websocket
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/gobwas/ws"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+var errNoPong = fmt.Errorf("websocket: no answer to a ping: %w", endpoint.ErrSilenceTimeout)
+
+// receiver is a connection's input side: the endpoint's codec and handler. Only callbacks
+// touch it. The Conn does not refer to it, so a Conn that the user keeps holds no input.
+type receiver struct {
+	conn    *Conn
+	handler Handler
+	decoder decoder
+
+	owedPong    *[]byte // the payload of the latest ping that found the output full
+	aheadOfPing int64   // the pending output when the keep-alive ping was last checked on
+	pinged      bool    // that ping is out, and nothing has come since
+	streams     bool    // handler is a StreamHandler
+	partial     bool    // the buffer begins with an incomplete frame
+	spent       uint8   // decoded bytes that Decode left in the buffer
+	shutdownDue bool    // Shutdown waits for the message that is arriving
+}
+
+var (
+	_ endpoint.EOFHandler      = (*receiver)(nil)
+	_ endpoint.ErrorHandler    = (*receiver)(nil)
+	_ endpoint.SilenceHandler  = (*receiver)(nil)
+	_ endpoint.WritableHandler = (*receiver)(nil)
+	_ endpoint.ShutdownHandler = (*receiver)(nil)
+	_ endpoint.CloseHandler    = closeReceiver{}
+)
+
+// agreement is what a handshake settled.
+type agreement struct {
+	subprotocol string
+	window      window // of the messages that we send
+	history     bool   // the peer's messages may refer to earlier ones
+}
+
+// start gives an endpoint whose handshake is over to h.
+func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
+	c := &Conn{ep: ep, settings: s, subprotocol: agreed.subprotocol, window: agreed.window}
+	r := &receiver{conn: c, handler: h, decoder: decoder{client: s.client, inflates: c.Compressed()}}
+	_, r.streams = h.(StreamHandler)
+	if agreed.history {
+		r.decoder.history = &history{make([]byte, 0, historySize)}
+		ep.Charge(historySize)
+	}
+	ep.SetCodec(r)
+	ep.SetSilenceTimeout(s.pingInterval)
+	var callbacks endpoint.Handler = r
+	if _, listens := h.(CloseHandler); listens {
+		callbacks = closeReceiver{r}
+	}
+	_ = ep.SetHandler(callbacks) // It refuses only a wrong signature.
+	return c
+}
+
+// MaxFrame tells the endpoint that Decode enforces a limit itself.
+func (r *receiver) MaxFrame() int { return r.conn.settings.maxMessage }
+
+// Decode returns a message or a control frame's payload, for OnMessage to act on.
+func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
+	d, mem := &r.decoder, r.conn.memory()
+	rule := sizeRule{r.conn.settings.maxMessage, r.streams}
+	if state := r.conn.state.Load(); state&inputEnded != 0 {
+		d.release(mem)
+		return nil, len(buf), nil
+	} else if state&closeBegun != 0 {
+		rule = sizeRule{streams: true} // Only the close frame matters, so messages are skipped.
+	}
+	r.pinged = false
+	spent := int(r.spent)
+	msg, n, err := d.next(buf[spent:], rule, mem)
+	if err != nil {
+		d.release(mem)
+		return nil, 0, err
+	}
+	if r.partial = n == 0; r.partial {
+		return nil, 0, nil
+	}
+	// Until a message's last fragment, one decoded byte is left in the buffer. The endpoint
+	// then counts the whole message as one frame, for its timeout and for a stream cut short.
+	r.spent = 0
+	if beginsStream := msg != nil && d.op.IsData(); d.insideMessage() && !beginsStream {
+		r.spent = 1
+	}
+	return msg, spent + n - int(r.spent), nil
+}
+
+// Encode refuses: frames are written by Conn, which keeps them ahead of the close frame.
+func (r *receiver) Encode(dst, _ []byte) ([]byte, error) {
+	return dst, errors.New("websocket: send through the websocket.Conn, not its endpoint")
+}
+
+// OnMessage acts on what Decode has just returned.
+func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) error {
+	c, d := r.conn, &r.decoder
+	switch {
+	case d.op == ws.OpPong:
+		r.deliverPong(payload)
+	case d.op.IsControl():
+		r.answer(d.op, payload)
+	case c.is(closeBegun):
+		d.release(c.memory())
+	default:
+		defer d.release(c.memory())
+		if d.streamed {
+			r.deliverStream(Kind(d.op), payload)
+		} else {
+			r.call(func() error { return r.handler.OnMessage(c, Kind(d.op), payload) })
+		}
+	}
+	if r.shutdownDue && !d.collecting() {
+		r.shutDown()
+	}
+	return nil
+}
+
+// answer takes a ping or a close frame.
+func (r *receiver) answer(op ws.OpCode, payload []byte) {
+	if op == ws.OpPing {
+		r.sendPong(payload)
+	} else if status, err := parseClose(payload); err != nil {
+		r.conn.endInput(inputFault(err))
+	} else {
+		r.conn.peerClosed(status)
+	}
+}
+
+// sendPong never waits, so that reading goes on while the output is full. Of the pings that
+// come meanwhile only the latest is answered, as RFC 6455 section 5.5.3 allows.
+func (r *receiver) sendPong(payload []byte) {
+	r.owedPong = nil
+	if errors.Is(r.conn.trySendControl(ws.OpPong, payload), endpoint.ErrFull) {
+		owed := bytes.Clone(payload)
+		r.owedPong = &owed
+	}
+}
+
+// OnWritable sends the pong that is owed.
+func (r *receiver) OnWritable(*endpoint.Conn) error {
+	if r.owedPong != nil {
+		r.sendPong(*r.owedPong)
+	}
+	return nil
+}
+
+func (r *receiver) deliverPong(payload []byte) {
+	if h, ok := r.handler.(PongHandler); ok && !r.conn.is(closeBegun) {
+		r.call(func() error { return h.OnPong(r.conn, payload) })
+	}
+}
+
+// call runs a user's callback, and tells the peer if it fails. A panic goes on
+// to the endpoint, which logs it and closes.
+func (r *receiver) call(callback func() error) {
+	returned := false
+	defer func() {
+		if !returned {
+			r.conn.beginClose(closeStatus{code: InternalError})
+		}
+	}()
+	err := callback()
+	returned = true
+	// A send that lost the race with Close must not cut the handshake short.
+	if err != nil && (!r.conn.is(closeBegun) || !errors.Is(err, net.ErrClosed)) {
+		r.conn.endInput(ownFault(err))
+	}
+}
+
+// OnEOF closes after the replies to all that came before.
+func (r *receiver) OnEOF(*endpoint.Conn) error {
+	r.conn.endInput(inputFault(ErrNoCloseFrame))
+	return nil
+}
+
+// OnError is told of a frame that was refused, cut off or late, once the work started with
+// Go has replied to earlier messages. The endpoint closes when it returns.
+func (r *receiver) OnError(_ *endpoint.Conn, err error) {
+	r.conn.endInput(inputFault(err))
+	r.conn.awaitCloseFrame()
+}
+
+// OnSilence pings a silent peer, and gives up on one that stays silent.
+func (r *receiver) OnSilence(ep *endpoint.Conn) error {
+	pending := ep.Pending()
+	switch {
+	case !r.pinged:
+		r.pinged = !errors.Is(r.conn.trySendControl(ws.OpPing, nil), endpoint.ErrFull)
+	case pending < r.aheadOfPing: // The peer is taking the output that the ping is behind.
+	default:
+		// A dead peer will take no output either, and must not hold the close up for long.
+		ep.SetWriteTimeout(min(cmp.Or(r.conn.settings.pingInterval, defaultCloseTimeout), defaultCloseTimeout))
+		why := inputFault(errNoPong)
+		r.conn.endInput(why)
+		r.conn.closeEndpoint(why) // without a close frame, if that is behind a write that is stuck
+	}
+	r.aheadOfPing = pending
+	return nil
+}
+
+// OnShutdown starts the closing handshake, after the message that is arriving.
+func (r *receiver) OnShutdown(*endpoint.Conn) error {
+	d := &r.decoder
+	if r.shutdownDue = d.collecting() || r.partial && !d.insideMessage(); !r.shutdownDue {
+		r.shutDown()
+	}
+	return nil
+}
+
+func (r *receiver) shutDown() {
+	r.shutdownDue = false
+	if h, ok := r.handler.(ShutdownHandler); ok && !r.conn.is(closeBegun) {
+		r.call(func() error { return h.OnShutdown(r.conn) })
+	}
+	status := closeStatus{GoingAway, "server is shutting down"}
+	if r.conn.settings.client {
+		status.text = "client is shutting down"
+	}
+	r.conn.beginClose(status)
+}
+
+// closeReceiver serves a [CloseHandler]. For any other Handler the endpoint logs the cause.
+type closeReceiver struct{ *receiver }
+
+// OnClose reports what went wrong, at either level.
+func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
+	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
+	if first := r.conn.cause(); cause == nil {
+		cause = first
+	} else if first != nil && !errors.Is(cause, first) {
+		cause = fmt.Errorf("%w; %w", first, cause)
+	}
+	r.handler.(CloseHandler).OnClose(r.conn, cause)
+}
