@@ -14,7 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/interop/internal/harness"
+	"github.com/wharf/wharf/websocket"
 )
 
 // tab is a page of a headless Chromium, driven over the DevTools protocol.
@@ -87,10 +90,10 @@ func (b *tab) call(method string, p params) result {
 	}
 }
 
-// eval returns the value of a JavaScript expression as JSON.
+// eval returns the value of a JavaScript expression, or of its promise, as JSON.
 func (b *tab) eval(expression string) string {
 	b.t.Helper()
-	return string(b.call("Runtime.evaluate", params{"expression": expression, "returnByValue": true}).Result.Value)
+	return string(b.call("Runtime.evaluate", params{"expression": expression, "returnByValue": true, "awaitPromise": true}).Result.Value)
 }
 
 // shows waits until the last line of the log is this text.
@@ -140,6 +143,28 @@ func TestChatPageInChromium(t *testing.T) {
 
 	server.Stop(t)
 	page.shows("* Disconnected (server is shutting down). Reload to join again.")
+}
+
+func TestChromiumCompressesAndStreamsWithOurServer(t *testing.T) {
+	upgrader := &websocket.Upgrader{Compress: true}
+	s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		if string(r.Path()) == "/ws" {
+			_, _ = upgrader.Upgrade(w, r, streamingEcho{})
+		} else {
+			_, _ = w.WriteString("a page to connect from")
+		}
+	})))
+	page := openTab(t, "http://"+s.Addr+"/")
+	outcome := page.eval(`new Promise(done => {
+		const socket = new WebSocket("ws://` + s.Addr + `/ws");
+		const due = [0, 1, 10, 200, 200, 5000, 150000].map(n => Array.from({length: n}, (_, i) => "crane 海 " + i % 997).join());
+		socket.onopen = () => due.forEach(msg => socket.send(msg));
+		socket.onmessage = e => e.data !== due.shift() ? done("wrong message") : due.length || socket.close(4000);
+		socket.onclose = e => done([socket.extensions, due.length, e.code, e.wasClean].join());
+	})`)
+	assert.Equal(t, `"permessage-deflate; server_no_context_takeover; client_no_context_takeover,0,4000,true"`, outcome)
+	assert.Less(t, s.Reactor.Stats().Received, uint64(1<<20), "of over 2 MB")
+	assert.Less(t, s.Reactor.Stats().Sent, uint64(1<<20))
 }
 
 func TestTwoChatsDoNotShareAWebPort(t *testing.T) {

@@ -1,3 +1,3 @@
-// Package websocket holds tests that drive wharf's WebSocket server with
-// gorilla/websocket and coder/websocket, and the chat page with Chromium.
+// Package websocket holds tests of wharf's WebSocket server and client against
+// gorilla/websocket, coder/websocket and gws, and of the server against Chromium.
 package websocket
