@@ -42,7 +42,7 @@ func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
 	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), codecScenarios(),
-		transportScenarios(), protocolScenarios(), httpScenarios())
+		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios())
 }
 
 func echoScenarios() []scenario {
