@@ -2,14 +2,20 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/wharf/wharf/bench/load"
 )
@@ -61,6 +67,9 @@ func httpScenarios() []scenario {
 		httpLoad{conns: 8, streams: 4, path: fmt.Sprint("/bytes/", megabyte), reply: megabyte})
 	add("http2/upload", "HTTP/2 uploads of 1 MB", "1.5× net/http", list(std, netHTTP),
 		httpLoad{conns: 8, streams: 4, path: "/upload", send: load.Text(megabyte), reply: len(greeting)})
+	set = append(set, scenario{name: "http2/upload-go", title: "HTTP/2 uploads of 1 MB from Go's client", target: "1.5× net/http",
+		about: "net/http's client, 8 connections × 4 in flight", servers: list(std, netHTTP), drive: goUploads(8, 4, megabyte),
+		judged: []string{cpu, rate}})
 	return append(set, scenario{name: "http2/idle", title: "idle HTTP/2 connections", about: "10,000 idle connections, after one request each",
 		once: true, servers: list(std, netHTTP), drive: idle(10000, http2Greeting()), judged: []string{perConn},
 		target: "a tenth of net/http's memory"})
@@ -126,6 +135,46 @@ func (l httpLoad) drive(t *trial) error {
 		t.sample[rate] = done / seconds
 		return done, nil
 	})
+}
+
+// goUploads uses net/http's client, which sends frames as large as the server allows. Those of h2load are 16 KiB.
+func goUploads(conns, streams, size int) driver {
+	return func(t *trial) error {
+		body, seconds := load.Text(size), max(t.duration.Seconds(), 1)
+		return t.metered(func() (float64, error) {
+			var done atomic.Int64
+			var uploads errgroup.Group
+			end := time.Now().Add(time.Duration(seconds * float64(time.Second)))
+			for range conns {
+				transport := &http.Transport{Protocols: new(http.Protocols), MaxConnsPerHost: 1}
+				transport.Protocols.SetUnencryptedHTTP2(true)
+				defer transport.CloseIdleConnections()
+				for range streams {
+					uploads.Go(func() (err error) {
+						for ; err == nil && time.Now().Before(end); done.Add(1) {
+							err = upload(&http.Client{Transport: transport, Timeout: 30 * time.Second}, t.target.Addr, body)
+						}
+						return err
+					})
+				}
+			}
+			err := uploads.Wait()
+			t.sample[rate] = float64(done.Load()) / seconds
+			return float64(done.Load()), err
+		})
+	}
+}
+
+func upload(client *http.Client, addr string, body []byte) error {
+	res, err := client.Post("http://"+addr+"/upload", "", bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	defer res.Body.Close()
+	if reply, err := io.ReadAll(res.Body); err != nil || string(reply) != greeting {
+		return errors.Join(err, fmt.Errorf("%w: %.60q", load.ErrWrongBytes, reply))
+	}
+	return nil
 }
 
 // grpcMessage frames a protobuf whose first field holds size bytes, fewer than 126.

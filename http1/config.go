@@ -56,8 +56,8 @@ type Config struct {
 	// Protocols says which versions are served. Nil means all: HTTP/1, HTTP/2 by ALPN, and HTTP/2 in the clear for a
 	// client that starts with its preface.
 	Protocols *http.Protocols
-	// HTTP2, if set, changes the limits of HTTP/2. The defaults are 250 streams, frames of 16 KiB, and 1 MiB of unread
-	// body for each stream. Its WriteByteTimeout is another name for WriteTimeout.
+	// HTTP2, if set, changes the limits of HTTP/2. The defaults are 250 streams, and 1 MiB both for a frame and for
+	// the unread body of each stream. Its WriteByteTimeout is another name for WriteTimeout.
 	HTTP2 *http.HTTP2Config
 }
 
@@ -140,7 +140,7 @@ func (cfg *Config) streamLimits() h2.Config {
 		MaxStreams:      within(set.MaxConcurrentStreams, 1, 1<<29, 250),
 		MaxHeaderBytes:  cfg.MaxHeaderBytes,
 		MaxHeaderFields: cfg.MaxHeaderFields,
-		MaxFrameSize:    within(set.MaxReadFrameSize, 16<<10, 1<<24-1, 16<<10),
+		MaxFrameSize:    within(set.MaxReadFrameSize, 16<<10, 1<<24-1, 1<<20),
 		HeaderTableSize: within(set.MaxDecoderHeaderTableSize, 1, 4<<20, 4<<10),
 		StreamBuffer:    within(set.MaxReceiveBufferPerStream, 1, math.MaxInt32, 1<<20),
 		ConnBuffer:      within(set.MaxReceiveBufferPerConnection, 1<<16-1, math.MaxInt32, math.MaxInt),

@@ -107,6 +107,26 @@ func TestStreamsSideBySideLoseNoByte(t *testing.T) {
 	}
 }
 
+func TestLargerFramesAreAllowedOnceABodyFillsOneAndAreReadAsTheyArrive(t *testing.T) {
+	f := dialFrames(t, serve(t, func(w *http1.Response, r *http1.Request) {
+		for n, err := io.CopyN(io.Discard, r, 50_000); n > 0 && err == nil; n, err = io.CopyN(io.Discard, r, 50_000) {
+			_, _ = w.WriteString("+")
+			_ = w.Flush()
+		}
+	})).sync()
+	f.request(1, false, "POST", "/").data(1, false, make([]byte, 16<<10))
+	limit, _ := next[*http2.SettingsFrame](f).Value(http2.SettingMaxFrameSize)
+	assert.EqualValues(t, 1<<20, limit)
+
+	var frame bytes.Buffer
+	require.NoError(t, http2.NewFramer(&frame, nil).WriteData(1, true, make([]byte, 100_000-16<<10)))
+	_, err := f.conn.Write(frame.Next(60_000))
+	f.must(err).header(1)
+	assert.Equal(t, "+", string(next[*http2.DataFrame](f).Data()))
+	_, err = f.conn.Write(frame.Bytes())
+	assert.Equal(t, "+", f.must(err).body(1))
+}
+
 func TestLargeHeadersCrossInBothDirections(t *testing.T) {
 	value := strings.Repeat("v", 900<<10)
 	f := dialFrames(t, serveStd(t, func(w http.ResponseWriter, r *http.Request) { w.Header()["X"] = r.Header["X"] }))

@@ -129,6 +129,15 @@ func (c *Conn) sayGoodbye(err error) {
 	c.write(c.backlog)
 }
 
+// watchConn comes before anything waits for the client. OnClose cannot be what ends such a wait, since it follows the
+// handlers. Many connections never wait, and are spared the memory.
+func (c *Conn) watchConn() {
+	if !c.watched {
+		c.watched = true
+		context.AfterFunc(c.conn.Context(), c.connectionLost)
+	}
+}
+
 func (c *Conn) connectionLost() {
 	c.mu.Lock()
 	defer c.unlock()

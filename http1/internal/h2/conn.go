@@ -2,9 +2,7 @@ package h2
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
@@ -26,7 +24,9 @@ type Conn struct {
 
 	// For the connection's callbacks only.
 	awaitsPreface, awaitsSettings bool
+	frameLimit                    int // the SETTINGS_MAX_FRAME_SIZE that the client has been told
 	awaitsPong                    bool
+	splitter                      splitter
 	frames                        []byte // from Decode to OnMessage
 	decoder                       *hpack.Decoder
 	block                         blockState
@@ -42,6 +42,7 @@ type Conn struct {
 	lastCut  uint32    // the highest that we have reset or ignored. Frames up to there may still be on their way.
 	progress uint32    // counts useful work, for rates
 	phase    phase
+	watched  bool // connectionLost will be called
 
 	backlog     []byte    // frames that are outside flow control, and that the output has not taken yet
 	full        bool      // the output has refused a write, and OnWritable is due
@@ -62,36 +63,23 @@ type Conn struct {
 // handler. If the client's preface has been consumed already, sawPreface says so.
 func (srv *Server) NewConn(conn *endpoint.Conn, h Handler, sawPreface bool) *Conn {
 	c := &Conn{
-		srv: srv, conn: conn, handler: h, awaitsPreface: !sawPreface, awaitsSettings: true,
+		srv: srv, conn: conn, handler: h, awaitsPreface: !sawPreface, awaitsSettings: true, frameLimit: defaultFrameSize,
 		sendWindow: defaultWindow, recvWindow: defaultWindow, peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
 	}
 	c.decoder = hpack.NewDecoder(defaultTableSize, c.addField)
 	c.decoder.SetAllowedMaxDynamicTableSize(uint32(max(srv.HeaderTableSize, defaultTableSize)))
 	conn.SetCodec(c)
 	conn.SetSilenceTimeout(max(srv.PingAfter, 0))
-	// OnClose waits for the handlers, so it cannot be what tells them.
-	context.AfterFunc(conn.Context(), c.connectionLost)
 
 	c.mu.Lock()
 	defer c.unlock()
-	c.backlog = srv.appendSettings(nil)
+	c.backlog = appendSettings(nil, setting{settingMaxStreams, srv.MaxStreams}, setting{settingInitialWindow, srv.firstWindow()},
+		setting{settingMaxHeaderList, srv.maxHeaderList()}, setting{settingHeaderTableSize, srv.HeaderTableSize})
 	c.refillConnWindow()
 	if state, ok := conn.TLSState(); ok && !srv.secureEnough(&state) {
 		c.fail(endpoint.ReasonTLS, &Error{InadequateSecurity, "HTTP/2 needs TLS 1.2 or later, with an ephemeral key and an AEAD cipher"})
 	}
 	return c
-}
-
-func (cfg *Config) appendSettings(dst []byte) []byte {
-	settings := [][2]int{
-		{settingMaxStreams, cfg.MaxStreams}, {settingInitialWindow, cfg.firstWindow()}, {settingMaxFrameSize, cfg.MaxFrameSize},
-		{settingMaxHeaderList, cfg.maxHeaderList()}, {settingHeaderTableSize, cfg.HeaderTableSize},
-	}
-	dst = appendFrameHeader(dst, 6*len(settings), frameSettings, 0, 0)
-	for _, s := range settings {
-		dst = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(dst, uint16(s[0])), uint32(s[1]))
-	}
-	return dst
 }
 
 // secureEnough applies RFC 9113 section 9.2 to the suites that crypto/tls has.
@@ -128,28 +116,30 @@ func (c *Conn) Encode(dst, _ []byte) ([]byte, error) {
 	return dst, errors.New("http2: Send on an HTTP connection; write to the Response")
 }
 
-// Decode takes all the whole frames in buf at once. Handlers then start after the last of them, so a short
+// Decode takes all the frames in buf at once. Handlers then start after the last of them, so a short
 // body is there before its handler, and a stream that is reset at once never gets one.
 func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	if c.awaitsPreface {
 		return c.decodePreface(buf)
 	}
+	var f frame
 	n := 0
-	for len(buf)-n >= frameHeaderSize {
-		size := payloadSize(buf[n:])
-		if size > c.srv.MaxFrameSize && n == 0 {
-			// An error from Decode would wait for the handlers, which may be waiting for the client.
-			c.mu.Lock()
-			defer c.unlock()
-			c.fail(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
-			return nil, len(buf), nil
-		}
-		if size > min(c.srv.MaxFrameSize, len(buf)-n-frameHeaderSize) {
+	for ahead := c.splitter; n < len(buf); {
+		taken := ahead.next(&f, buf[n:])
+		if taken == 0 || f.size > c.frameLimit {
 			break
 		}
-		n += frameHeaderSize + size
+		n += taken
 	}
-	if n == 0 && len(buf) > 3 && frameType(buf[3]) == frameHeaders {
+	switch {
+	case n > 0:
+	case f.size > c.frameLimit:
+		// An error from Decode would wait for the handlers, and let them answer after GOAWAY was due.
+		c.mu.Lock()
+		defer c.unlock()
+		c.fail(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
+		return nil, len(buf), nil
+	case f.kind == frameHeaders:
 		c.startHeaderTimer()
 	}
 	// The message is empty, because the connection takes each call of Go to hold a copy of it.
@@ -195,7 +185,7 @@ func (c *Conn) handleFrames(frames []byte) (first *Stream) {
 	defer c.unlock()
 	for len(frames) > 0 {
 		var f frame
-		f, frames = nextFrame(frames)
+		frames = frames[c.splitter.next(&f, frames):]
 		if err := c.handleFrame(&f); err != nil {
 			c.fail(endpoint.ReasonBadInput, err)
 			return nil

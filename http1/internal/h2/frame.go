@@ -46,23 +46,51 @@ const (
 	settingMaxHeaderList
 )
 
-// A frame is a view of one frame in the read buffer.
+// A frame is a view of one frame in the read buffer, or of one piece of a DATA frame.
 type frame struct {
 	kind    frameType
 	flags   uint8
 	stream  uint32
+	size    int // of the whole frame's payload
 	payload []byte
 }
-
-func payloadSize(header []byte) int { return int(binary.BigEndian.Uint32(header) >> 8) }
 
 // uint31 reads a stream identifier or a window increment, whose top bit is reserved.
 func uint31(b []byte) uint32 { return binary.BigEndian.Uint32(b) &^ (1 << 31) }
 
-// nextFrame splits off the frame that buf begins with, which must be whole.
-func nextFrame(buf []byte) (f frame, rest []byte) {
-	end := frameHeaderSize + payloadSize(buf)
-	return frame{frameType(buf[3]), buf[4], uint31(buf[5:]), buf[frameHeaderSize:end]}, buf[end:]
+// A splitter cuts the input into frames. It hands over DATA in pieces as that arrives, unless it is padded, so that a
+// large frame is never gathered only to be copied again.
+type splitter struct {
+	data frame // the one that has begun, without a payload
+	left int   // how much of that is to come
+}
+
+// next fills f from the start of buf, and returns how many bytes that takes. If it returns 0, more must arrive first,
+// and f has what is known of the frame.
+func (s *splitter) next(f *frame, buf []byte) int {
+	start := 0
+	switch {
+	case s.left > 0:
+		*f = s.data
+	case len(buf) < frameHeaderSize:
+		*f = frame{}
+		return 0
+	default:
+		*f = frame{kind: frameType(buf[3]), flags: buf[4], stream: uint31(buf[5:]), size: int(binary.BigEndian.Uint32(buf) >> 8)}
+		if end := frameHeaderSize + f.size; end <= len(buf) {
+			f.payload = buf[frameHeaderSize:end]
+			return end
+		}
+		if f.kind != frameData || f.has(flagPadded) || len(buf) == frameHeaderSize {
+			return 0
+		}
+		s.data, s.left, start = *f, f.size, frameHeaderSize
+	}
+	f.payload = buf[start:min(len(buf), start+s.left)]
+	if s.left -= len(f.payload); s.left > 0 {
+		f.flags &^= flagEndStream
+	}
+	return start + len(f.payload)
 }
 
 func (f *frame) has(flag uint8) bool { return f.flags&flag != 0 }
@@ -88,6 +116,19 @@ func appendFrameHeader(dst []byte, size int, kind frameType, flags uint8, stream
 // appendWord appends a frame whose payload is one number: RST_STREAM or WINDOW_UPDATE.
 func appendWord(dst []byte, kind frameType, stream, word uint32) []byte {
 	return binary.BigEndian.AppendUint32(appendFrameHeader(dst, 4, kind, 0, stream), word)
+}
+
+type setting struct {
+	id    uint16
+	value int
+}
+
+func appendSettings(dst []byte, settings ...setting) []byte {
+	dst = appendFrameHeader(dst, 6*len(settings), frameSettings, 0, 0)
+	for _, s := range settings {
+		dst = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(dst, s.id), uint32(s.value))
+	}
+	return dst
 }
 
 func appendPing(dst []byte, flags uint8, data string) []byte {

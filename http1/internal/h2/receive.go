@@ -48,6 +48,7 @@ func (c *Conn) handleData(f *frame) error {
 	case s.stage != returned && s.readErr == nil && len(data) > 0:
 		s.body.push(c, data)
 		c.progress++
+		c.allowLargerFrames(f.size)
 	}
 	s.reader.wake()
 	if f.has(flagEndStream) {
@@ -57,6 +58,15 @@ func (c *Conn) handleData(f *frame) error {
 		s.reset(NoError, errUnfinished)
 	}
 	return nil
+}
+
+// allowLargerFrames raises the limit once a body fills a frame. Go's client makes a system call for each frame, so this
+// halves the cost of its uploads. Other kinds of frame are buffered whole, so other connections keep the smallest limit.
+func (c *Conn) allowLargerFrames(size int) {
+	if size == c.frameLimit && size < c.srv.MaxFrameSize {
+		c.frameLimit = c.srv.MaxFrameSize
+		c.backlog = appendSettings(c.backlog, setting{settingMaxFrameSize, c.frameLimit})
+	}
 }
 
 func (c *Conn) endRequest(s *Stream) error {

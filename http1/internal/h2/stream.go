@@ -117,6 +117,7 @@ func (s *Stream) mayEndSoon() bool {
 }
 
 func (c *Conn) linger(id uint32) {
+	c.watchConn()
 	c.conn.AfterFunc(lingerTime, func() error {
 		c.mu.Lock()
 		defer c.unlock()
@@ -176,6 +177,7 @@ func (s *Stream) tellGone() {
 func (s *Stream) Watch(gone func()) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
+	s.conn.watchConn()
 	if s.onGone = gone; s.err != nil || s.conn.inputEnded {
 		s.tellGone()
 	}
@@ -212,6 +214,7 @@ func (w *waiter) wait(c *Conn, deadline time.Time) {
 		expired = w.timer.C
 	}
 	w.waiting = true
+	c.watchConn()
 	c.unlock()
 	select {
 	case <-w.woken:
