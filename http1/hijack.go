@@ -98,7 +98,9 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	_ = x.conn.Disown() // It fails only outside a callback, where there is none to wait for.
-	w.cutControl()
+	w.mu.Lock()
+	w.hijacked = conn
+	w.mu.Unlock()
 	res.release()
 
 	early := slices.Concat(x.req.body.arrived, buffered)

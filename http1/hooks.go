@@ -201,16 +201,16 @@ func (h *connHooks) SetDeadline(t time.Time) error {
 }
 
 func (h *connHooks) SetReadDeadline(t time.Time) error {
-	return h.setDeadline((*exchange).setReadDeadline, t)
+	return h.setDeadline((*stdWriter).SetReadDeadline, t)
 }
 
 func (h *connHooks) SetWriteDeadline(t time.Time) error {
-	return h.setDeadline((*exchange).setWriteDeadline, t)
+	return h.setDeadline((*stdWriter).SetWriteDeadline, t)
 }
 
-func (h *connHooks) setDeadline(set func(*exchange, time.Time), t time.Time) error {
+func (h *connHooks) setDeadline(set func(*stdWriter, time.Time) error, t time.Time) error {
 	if w := h.writer.Load(); w != nil {
-		return w.setDeadline(set, t)
+		return set(w, t)
 	}
 	return fmt.Errorf("http1: a deadline needs a running HTTP/1 request: %w", errors.ErrUnsupported)
 }

@@ -298,6 +298,18 @@ func TestHijackGivesTheBareConnectionWhateverHadArrived(t *testing.T) {
 	}
 }
 
+func TestDeadlinesReachAHijackedConnection(t *testing.T) {
+	onBoth(t, func(w http.ResponseWriter, _ *http.Request) {
+		control := http.NewResponseController(w)
+		if conn, _, err := control.Hijack(); assert.NoError(t, err) {
+			defer conn.Close()
+			assert.NoError(t, control.SetReadDeadline(time.Now()))
+			_, err = conn.Read(make([]byte, 1))
+			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		}
+	}, func(t *testing.T, s *endpointtest.Server) { assert.Empty(t, dial(t, s).send(get).rest()) })
+}
+
 func TestHijackedConnectionsHoldUpNeitherThePoolNorShutdown(t *testing.T) {
 	s, _ := start(t, reactor.Config{Pool: pool.Fixed(1)}, http1.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {

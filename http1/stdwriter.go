@@ -3,6 +3,7 @@ package http1
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -29,9 +30,10 @@ type stdWriter struct {
 	fullDuplex bool
 
 	// Under mu, since deadlines may be set from any goroutine, also during a write.
-	mu     sync.Mutex
-	x      *exchange // nil once the handler has returned, or has given up the connection
-	notify chan bool
+	mu       sync.Mutex
+	x        *exchange // nil once the handler has returned
+	hijacked net.Conn
+	notify   chan bool
 }
 
 // connWriter is the ResponseWriter of HTTP/1, and streamWriter that of HTTP/2. Handlers test for their methods.
@@ -225,20 +227,23 @@ func (w *stdWriter) EnableFullDuplex() error {
 }
 
 func (w *stdWriter) SetReadDeadline(t time.Time) error {
-	return w.setDeadline((*exchange).setReadDeadline, t)
+	return w.setDeadline((*exchange).setReadDeadline, net.Conn.SetReadDeadline, t)
 }
 
 func (w *stdWriter) SetWriteDeadline(t time.Time) error {
-	return w.setDeadline((*exchange).setWriteDeadline, t)
+	return w.setDeadline((*exchange).setWriteDeadline, net.Conn.SetWriteDeadline, t)
 }
 
-func (w *stdWriter) setDeadline(set func(*exchange, time.Time), t time.Time) error {
+func (w *stdWriter) setDeadline(onExchange func(*exchange, time.Time), onConn func(net.Conn, time.Time) error, t time.Time) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.x == nil {
+	switch {
+	case w.hijacked != nil:
+		return onConn(w.hijacked, t)
+	case w.x == nil:
 		return errHandlerEnded
 	}
-	set(w.x, t)
+	onExchange(w.x, t)
 	return nil
 }
 
@@ -259,13 +264,6 @@ func (w *stdWriter) CloseNotify() <-chan bool {
 	return w.notify
 }
 
-// cutControl ends the setting of deadlines.
-func (w *stdWriter) cutControl() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.x = nil
-}
-
 // end cuts off whatever the handler has left running from the state that the next request will use.
 func (w *stdWriter) end() {
 	w.ctx.end()
@@ -273,12 +271,14 @@ func (w *stdWriter) end() {
 	if res := w.res; !res.released {
 		w.answered = w.exported
 		w.exportHeader()
-		if len(w.header) > 0 {
+		if res.committed || res.hasTrailer || res.x.stream != nil || len(w.header) != len(res.names) {
 			w.exportTrailer(res)
 		}
 	}
 	w.res = nil
 	w.writing.Unlock()
-	w.cutControl()
+	w.mu.Lock()
+	w.x = nil
+	w.mu.Unlock()
 	w.body.stop()
 }

@@ -158,12 +158,13 @@ func (x *exchange) discardBody() bool {
 // finishText completes the response after the handler has returned, and closes the connection if it must.
 func (x *exchange) finishText() {
 	w, body := &x.res, &x.req.body
-	seen := body.failure()
-	// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
-	if !body.ended() && !w.committed && (w.closes() || !x.discardBody()) {
-		w.close = true
-	}
-	if !body.ended() {
+	var seen error
+	unread := !body.ended()
+	if unread {
+		// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
+		if seen = body.err; !w.committed && (w.closes() || !x.discardBody()) {
+			w.close = true
+		}
 		if fault := x.verdict(seen); fault != nil {
 			if w.committed {
 				_ = w.send(nil, false)  // kept in w.err
@@ -177,22 +178,22 @@ func (x *exchange) finishText() {
 	// Only a body that does not end tells the client that it is not what was declared.
 	whole := w.complete()
 	if w.send(nil, whole) == nil && x.deadlines.used.Load() {
-		w.awaitKernel()
-		x.endDeadlines()
+		w.awaitKernel() // under the handler's deadline, before the server's timeout returns
 	}
 	keep := whole && !w.close && w.err == nil
-	if keep && !body.ended() {
+	if keep && unread {
 		body.discard(math.MaxInt64) // The head has promised to keep the connection.
-		seen = body.failure()
+		keep, seen = body.ended(), body.failure()
 	}
 
 	switch {
+	case keep:
 	case errors.Is(w.err, os.ErrDeadlineExceeded):
 		x.conn.CloseWithCause(endpoint.ReasonTimeout, errWriteDeadline)
 		w.abandon(nil)
-	case seen != nil && isClientsFault(seen) && !x.interrupted:
+	case isClientsFault(seen) && !x.interrupted:
 		closeFor(x.conn, seen)
-	case !keep || !body.ended():
+	default:
 		_ = x.conn.Close()
 	}
 }
