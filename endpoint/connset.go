@@ -285,7 +285,7 @@ func (s *connSet) Abort(cause error) int {
 func (s *connSet) Holdings() []ceiling.Holding {
 	return collect(s, func(c *Conn) (ceiling.Holding, bool) {
 		h := c.holding()
-		return h, h.Bytes > 0
+		return h, h.Own+h.Shared > 0
 	})
 }
 

@@ -71,7 +71,7 @@ func (d *decoding) run(c *Conn, t *turn) {
 			if !last && !t.pipelined.Load() {
 				c.expectMore(t)
 			}
-			if size := int32(len(msg)>>10) + 1; size != t.messageKiB.Load() {
+			if size := int32(len(msg) >> 10); size != t.messageKiB.Load() {
 				t.messageKiB.Store(size)
 			}
 			d.delivered = true

@@ -15,7 +15,11 @@ const (
 	// busySlack is how far the count of a connection may be off while it is being served. So an
 	// ordinary request, whose buffers come and go within its turn, is never counted.
 	busySlack = 16 << 10
+	// hugeWrite is a write that is counted before it is copied.
+	hugeWrite = 1 << 20
 )
+
+func unitsOf(bytes int64) memoryUnits { return memoryUnits(min(bytes/memoryUnit, 1<<32-1)) }
 
 func (u memoryUnits) bytes() int64 { return int64(u) * memoryUnit }
 
@@ -51,26 +55,50 @@ func (c *Conn) footprint() int64 {
 	return bytes
 }
 
-// countMemory reports the footprint to the loop's count, and pauses the reading if that says so.
+// countMemory reports the footprint to the loop's count.
 func (c *Conn) countMemory() {
-	now := memoryUnits(min(c.footprint()/memoryUnit, 1<<32-1))
+	now := unitsOf(c.footprint())
 	if now == c.counted {
 		return
 	}
 	from, to := c.counted.bytes(), now.bytes()
 	busy := c.turn != nil || c.state.Output.Has(state.FlushDue) || c.state.Tasks.Has(state.WorkWaiting)
-	if busy && max(to-from, from-to) <= busySlack && c.state.Life.Phase() != state.Finished {
-		return
+	if !busy || max(to-from, from-to) > busySlack || c.state.Life.Phase() == state.Finished {
+		c.countAs(now)
 	}
-	c.counted = now
-	c.pause(state.ByMemory, c.loop().memory.Change((*asHolder)(c), from, to))
 }
 
-// holding counts broadcasts that the connection shares with others too. Those are counted
-// once in the total, but closing their slowest holders is what frees them.
-func (c *Conn) holding() ceiling.Holding {
+// countAhead counts a write before it is copied, and reports whether it may go on. Otherwise
+// any number of handlers could be making their copies at once, with none of them counted yet.
+func (c *Conn) countAhead(size int) bool {
+	c.countAs(unitsOf(c.footprint() + int64(size)))
+	return c.state.TakesWrites()
+}
+
+// countAs changes the count, which may pause or close the connection.
+func (c *Conn) countAs(now memoryUnits) {
+	verdict := c.loop().memory.Change((*asHolder)(c), c.counted.bytes(), now.bytes(), c.state.Served(c.loadSignals()))
+	c.counted = now
+	if c.pause(state.ByMemory, verdict == ceiling.Pause); verdict == ceiling.Close {
+		c.evict()
+		c.countMemory()
+	}
+}
+
+func (c *Conn) evict() {
 	_, shared := c.out.footprint()
-	return ceiling.Holding{Holder: (*asHolder)(c), Bytes: c.counted.bytes() + shared, Leaving: c.state.Life.Phase() >= state.Closed}
+	c.abort(ReasonMemory, fmt.Errorf("%w: it held %d of the %d bytes", ErrMemoryLimit, c.counted.bytes()+shared, c.engine().Memory.Limit()))
+}
+
+// holding has the connection's part of the broadcasts that it shares with others too.
+func (c *Conn) holding() ceiling.Holding {
+	h := ceiling.Holding{
+		Holder: (*asHolder)(c), Own: c.counted.bytes(), Served: c.state.Served(c.loadSignals()), Leaving: c.state.Life.Phase() >= state.Closed,
+	}
+	if box := c.out.outbox; box != nil {
+		h.Shared = box.queue.PartOfShared() + box.replies.behind.PartOfShared()
+	}
+	return h
 }
 
 // asHolder is a Conn as the memory ceiling sees it.
@@ -87,5 +115,5 @@ func (h *asHolder) Evict() {
 	c := (*Conn)(h)
 	c.mu.Lock()
 	defer c.unlock()
-	c.abort(ReasonMemory, fmt.Errorf("%w: it held %d of the %d bytes", ErrMemoryLimit, c.holding().Bytes, c.engine().Memory.Limit()))
+	c.evict()
 }

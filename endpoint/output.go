@@ -40,6 +40,13 @@ func (o output) pending() int64 {
 	return o.queue.Len() + o.replies.bytes
 }
 
+func (o output) files() int {
+	if o.outbox == nil {
+		return 0
+	}
+	return o.queue.Files() + o.replies.behind.Files()
+}
+
 // front returns the output that may leave, or nil.
 func (o output) front() *buffer.Queue {
 	if o.outbox == nil {
@@ -95,7 +102,7 @@ func (c *Conn) measureOutput() {
 	}
 	box := c.outbox()
 	box.batchRoom = 0
-	full := pending >= int64(c.settings().OutputLimit) || box.queue.Files()+box.replies.behind.Files() >= maxFiles
+	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles
 	out.Put(state.Pending, pending > 0)
 	if out.Put(state.Full, full); !full {
 		box.excess = 0

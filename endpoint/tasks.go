@@ -14,6 +14,8 @@ const (
 	keptTasks = 1024
 	// taskMemory is about what a queued function takes, with a small closure.
 	taskMemory = 64
+	// callMemory is the same for a call of Go, with a small message.
+	callMemory = 1 << 10
 )
 
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
@@ -145,9 +147,9 @@ func (c *Conn) Go(f func() error) error {
 	if c.state.Closing() {
 		return c.closedError()
 	}
-	call, t := goCall{f: f}, c.tasks()
+	call, t := goCall{f: f, message: callMemory}, c.tasks()
 	if c.turn != nil {
-		call.message = int64(c.turn.messageKiB.Load()) << 10 // f is taken to hold a copy.
+		call.message += c.turn.takeMessageSize() // A message's first call is taken to hold a copy.
 	}
 	t.calls.Push(call)
 	t.inFlight++

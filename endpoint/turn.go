@@ -40,7 +40,7 @@ type turn struct {
 
 	// Written between messages, without the lock.
 	pipelined  atomic.Bool  // several messages arrived together
-	messageKiB atomic.Int32 // the size of the current one, rounded up
+	messageKiB atomic.Int32 // the size of the current one, until a call of Go is charged with it
 
 	scratch [state.MinRead]byte // under the Conn's lock: where a lone reply is put together
 }
@@ -119,6 +119,15 @@ func (c *Conn) callbackReturned(t *turn) {
 		c.rare.waiters.callbackReturned()
 	}
 	c.releaseMessage(t)
+	t.takeMessageSize()
+}
+
+// takeMessageSize returns the whole KiBs of the current message, in bytes, and 0 from then on.
+func (t *turn) takeMessageSize() int64 {
+	if t.messageKiB.Load() == 0 {
+		return 0
+	}
+	return int64(t.messageKiB.Swap(0)) << 10
 }
 
 func (c *Conn) endTurn(t *turn) {

@@ -81,6 +81,9 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 			return err
 		}
 	}
+	if size >= hugeWrite && !c.countAhead(size) {
+		return c.closedError()
+	}
 	codec := c.receiver.codec
 	if mode&framed == 0 {
 		codec = nil
@@ -251,7 +254,7 @@ func (c *Conn) isWithinAllowance(mode writeMode, size int) bool {
 	if mode&noWait != 0 {
 		return size < ownAllowance // Using all of it would pause the reading.
 	}
-	return size <= ownAllowance || c.pending() < int64(c.settings().OutputLimit+ownAllowance)
+	return size <= ownAllowance || c.pending() < int64(c.settings().OutputLimit+ownAllowance) && c.out.files() <= maxFiles
 }
 
 func isFirstWithRoom(c *Conn, w *waiter) bool {

@@ -8,6 +8,7 @@
 //
 //	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock" or "dialed"
 //	datagrams_*    by connector: "udp://[::]:53"
+//	memory_*       for the whole Reactor: what it holds for peers, and MaxBuffered
 //	selectset_*    by set: "0", "1", ...
 //	pool_*         by pool: "shared", or the name given to [NewPoolCollector]
 //
@@ -31,9 +32,9 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-// NewCollector reports r's connectors, its SelectSets and its shared pool.
+// NewCollector reports r's connectors, its memory, its SelectSets and its shared pool.
 func NewCollector(r *reactor.Reactor) prometheus.Collector {
-	return &collector{reactor: r, conns: connectionTable(), packets: datagramTable(), sets: setTable(), pool: poolTable("shared")}
+	return &collector{reactor: r, conns: connectionTable(), packets: datagramTable(), memory: memoryTable(), sets: setTable(), pool: poolTable("shared")}
 }
 
 // NewPoolCollector reports a pool that is used alone, or as a connector's Executor.
@@ -46,6 +47,7 @@ type collector struct {
 	reactor *reactor.Reactor
 	conns   table[endpoint.Stats]
 	packets table[datagram.Stats]
+	memory  table[reactor.Stats]
 	sets    table[reactor.SelectSetStats]
 	pool    table[pool.Stats]
 }
@@ -53,6 +55,7 @@ type collector struct {
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	c.conns.describe(out)
 	c.packets.describe(out)
+	c.memory.describe(out)
 	c.sets.describe(out)
 	c.pool.describe(out)
 }
@@ -73,6 +76,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for connector, parts := range packets {
 		c.packets.collect(out, parts, connector)
 	}
+	c.memory.collect(out, []reactor.Stats{stats})
 	for i := range stats.SelectSets {
 		c.sets.collect(out, stats.SelectSets[i:i+1], strconv.Itoa(i))
 	}

@@ -113,6 +113,21 @@ func TestTrafficIsReportedAndPassesTheLint(t *testing.T) {
 	assert.NotContains(t, scrape(registry), "udp://")
 }
 
+func TestMemoryAndTheConnectionsClosedForItAreReported(t *testing.T) {
+	r, registry := start(t, reactor.Config{MaxBuffered: 800_000})
+	tcp, err := r.Listen("tcp", "127.0.0.1:0", endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, msg []byte) error {
+		c.Charge(len(msg) * 128_000)
+		return nil
+	})})
+	require.NoError(t, err)
+	send(t, tcp.Addr(), "x")
+	send(t, tcp.Addr(), "too much")
+	expect(t, registry, fmt.Sprintf(`
+		wharf_memory_buffered_bytes 128000
+		wharf_memory_max_buffered_bytes 800000
+		wharf_connections_closed_total{connector="tcp://%s",reason="memory"} 1`, tcp.Addr()))
+}
+
 func TestConnectorsThatShareAPortAreAddedTogether(t *testing.T) {
 	r, registry := start(t, reactor.Config{})
 	share := func(_, _ string, raw syscall.RawConn) (err error) {

@@ -29,6 +29,13 @@ func connectionTable() table[endpoint.Stats] {
 	return t
 }
 
+func memoryTable() table[reactor.Stats] {
+	t := table[reactor.Stats]{subsystem: "memory"}
+	t.gauge("buffered_bytes", "Memory held on behalf of peers.", func(s reactor.Stats) float64 { return float64(s.Buffered) })
+	t.gauge("max_buffered_bytes", "The limit on that memory.", func(s reactor.Stats) float64 { return float64(s.MaxBuffered) })
+	return t
+}
+
 func datagramTable() table[datagram.Stats] {
 	type stats = datagram.Stats
 	t := table[stats]{subsystem: "datagrams", labels: []string{"connector"}}

@@ -90,6 +90,7 @@ func New(cfg Config) (*Reactor, error) {
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = ceiling.New(cfg.maxBuffered(), cfg.sets(), r.holdings)
+	r.engine.Buffers.Tight = r.engine.Memory.Tight
 	r.engine.Go, r.engine.Blocking = r.workers.runUnlimited, r.workers.blocking
 	if err := r.workers.start(cfg); err != nil {
 		return nil, err

@@ -22,6 +22,8 @@ const (
 
 	// trimShift is the smallest class whose idle buffers give their pages back.
 	trimShift = 14
+	// tightShift is the smallest class that asks Pool.Tight.
+	tightShift = 19
 	// hugeShift is the smallest class that is kept in a list, not a sync.Pool.
 	hugeShift = 21
 	// trimPeriod is how long such a buffer lies unused first, at the least.
@@ -84,6 +86,10 @@ func (b *Buffer) Reuse(size int) bool {
 // nothing has few. So while large buffers come back, a timer returns the pages
 // of the unused ones to the kernel. It stops when there are none.
 type Pool struct {
+	// Tight, if set, reports whether memory is short. Very large buffers then give their pages back
+	// at once, because each one that grows leaves a trail of smaller ones, as large as itself together.
+	Tight func() bool
+
 	classes [hugeShift]sync.Pool
 	queues  sync.Pool
 
@@ -149,6 +155,9 @@ func (p *Pool) Put(b *Buffer) {
 		return
 	}
 	class := bits.Len(uint(cap(b.B) - 1))
+	if class >= tightShift && p.Tight != nil && p.Tight() {
+		socket.ReleasePages(b.B[:cap(b.B)])
+	}
 	b.B, b.Off, b.Seen, b.epoch = b.B[:0], 0, 0, p.epoch.Load()
 	p.keep(class, b)
 	if class >= trimShift && !p.trimming.Load() {

@@ -118,6 +118,15 @@ func TestUnusedLargeBuffersGiveTheirPagesBackAndTheTimerStops(t *testing.T) {
 	})
 }
 
+func TestVeryLargeBuffersGiveTheirPagesBackAtOnceWhileMemoryIsTight(t *testing.T) {
+	p, tight := newPool(t), false
+	p.Tight = func() bool { return tight }
+	assert.Zero(t, released(putMarked(p, 1<<tightShift)))
+	tight = true
+	assert.Equal(t, 24, released(putMarked(p, 1<<tightShift)))
+	assert.Zero(t, released(putMarked(p, 1<<(tightShift-1))))
+}
+
 func TestTrimmingLeavesABufferInUseAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPool(t)

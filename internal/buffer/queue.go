@@ -100,6 +100,16 @@ func (q *Queue) Footprint() (owned, shared int64) {
 	return q.owned, q.pinned
 }
 
+// PartOfShared is the blocks' memory, each divided by the number of its users. It visits every segment.
+func (q *Queue) PartOfShared() (bytes int64) {
+	for _, s := range q.segments[q.head:] {
+		if s.block != nil {
+			bytes += s.block.size/int64(s.block.users.Load()) + 1
+		}
+	}
+	return bytes
+}
+
 // Spare returns room for at least n bytes at the end, for Extend to take in.
 func (q *Queue) Spare(n int) []byte {
 	if len(q.room) < n {

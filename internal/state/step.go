@@ -128,6 +128,11 @@ func stepIf(due bool, step Step) Step {
 	return NoStep
 }
 
+// Served reports whether a worker or the loop is dealing with the connection, and it is not waiting for its peer.
+func (s *State) Served(signals Signals) bool {
+	return (signals.Has(Scheduled) || s.Output.Has(FlushDue)) && !s.Output.Has(Blocked) && !s.Input.Has(Awaited)
+}
+
 // NeedsLoop reports whether the event loop has anything to do for the connection,
 // apart from setting its alarm.
 func (s *State) NeedsLoop(signals Signals) bool {

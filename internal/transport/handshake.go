@@ -85,7 +85,7 @@ func (u *underTLS) Read(p []byte) (int, error) {
 		if err := u.owner.AwaitRecord(); err != nil {
 			return 0, err
 		}
-		l.handshakeBytes += min(len(p), l.recordSize())
+		l.handshakeBytes += 2 * min(len(p), l.recordSize()) // crypto/tls keeps the record and the message.
 	}
 	size := l.recordSize()
 	if size == 0 {

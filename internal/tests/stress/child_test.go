@@ -34,10 +34,12 @@ type childSettings struct {
 	Dispatch    reactor.Dispatch
 	Descriptors uint64 // RLIMIT_NOFILE, if not 0
 	Hoarded     int    // descriptors that the program holds besides the reactor's
+	MaxBuffered int64  // if not 0, Addr and Secure serve the requests of a hoarder
 }
 
 type childGreeting struct {
 	Addr, Impatient string // the second has an idle timeout
+	Secure          string
 	Loops           int
 }
 
@@ -57,7 +59,7 @@ func runChild(text string) {
 		_, err := syscall.Dup(0)
 		must(err)
 	}
-	r, err := reactor.New(reactor.Config{Dispatch: settings.Dispatch})
+	r, err := reactor.New(reactor.Config{Dispatch: settings.Dispatch, MaxBuffered: settings.MaxBuffered})
 	must(err)
 	listen := func(idle time.Duration) string {
 		addr := "127.0.0.1:0"
@@ -68,7 +70,12 @@ func runChild(text string) {
 		must(err)
 		return c.Addr().String()
 	}
-	must(json.NewEncoder(os.Stdout).Encode(childGreeting{listen(0), listen(childIdleTimeout), len(r.Stats().SelectSets)}))
+	greeting := childGreeting{Addr: listen(0), Impatient: listen(childIdleTimeout), Loops: len(r.Stats().SelectSets)}
+	if settings.MaxBuffered > 0 {
+		greeting.Addr, greeting.Secure, err = listenToHoarders(r)
+		must(err)
+	}
+	must(json.NewEncoder(os.Stdout).Encode(greeting))
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
 	defer cancel()
