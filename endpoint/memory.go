@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/wharf/wharf/internal/ceiling"
@@ -34,6 +35,25 @@ func (c *Conn) Charge(bytes int) {
 		x := c.makeExtras()
 		x.charged = max(x.charged+int64(bytes), 0)
 	}
+}
+
+// AwaitMemory waits while the connection is paused for holding much memory, as Read does. It is
+// for a protocol that makes far more of its input than arrived, such as by inflating it: that
+// charges as it grows, and waits here. It fails if the connection closes, as with [ErrMemoryLimit].
+func (c *Conn) AwaitMemory() error {
+	c.mu.Lock()
+	defer c.unlock()
+	if !mayGrow(c, nil) {
+		c.wait(context.Background(), forCaller, c.newWaiter(mayGrow))
+	}
+	if c.state.Closing() {
+		return c.closedError()
+	}
+	return nil
+}
+
+func mayGrow(c *Conn, _ *waiter) bool {
+	return !c.state.Input.Pauses.Has(state.ByMemory) || c.state.Closing()
 }
 
 func (c *Conn) dropCharge() {
