@@ -2,6 +2,7 @@ package websocket_test
 
 import (
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -98,4 +99,24 @@ func TestHoardersOfFragmentsAreClosedAndOthersServed(t *testing.T) {
 	s.expectBuffered(t, 0, limit)
 	modest.write(fragments(text, "still served", 5))
 	modest.expect(fin|text, "still served")
+}
+
+func TestSmallFramesCannotInflatePastTheCeiling(t *testing.T) {
+	const limit, size, peers = 16 << 20, 4_000_000, 40
+	var delivered atomic.Int64
+	s := setup{reactor: reactor.Config{MaxBuffered: limit}, onMessage: func(*websocket.Conn, websocket.Kind, []byte) error {
+		delivered.Add(size)
+		<-t.Context().Done() // Closing the connection does not free the message.
+		return nil
+	}}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: size})
+	bomb := frame(fin|compressed|bin, pack(string(make([]byte, size))))
+	for range peers {
+		before, c := delivered.Load(), s.connect(t, deflate)
+		c.write(bomb)
+		for end := time.Now().Add(50 * time.Millisecond); delivered.Load() == before && time.Now().Before(end); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	assert.Positive(t, delivered.Load())
+	assert.LessOrEqual(t, delivered.Load(), int64(2*limit))
 }

@@ -121,8 +121,12 @@ func (c *Conn) endInput(why ending) {
 		c.mu.Unlock()
 		return
 	}
-	if c.hold != nil && !c.hold.complete && why.cause == nil {
+	switch {
+	case c.hold == nil || c.hold.complete:
+	case why.cause == nil:
 		why.reason, why.cause = endpoint.ReasonPeerLost, errStreamCut
+	default:
+		why.cause = fmt.Errorf("%w; %w", why.cause, errStreamCut)
 	}
 	c.closing.ending = why
 	c.state.Or(inputEnded)

@@ -95,6 +95,20 @@ func TestGroupOfOneIsSmall(t *testing.T) {
 	runtime.KeepAlive(groups)
 }
 
+func TestBroadcastToASmallGroupAllocatesNothing(t *testing.T) {
+	var g websocket.Group
+	c := members(t, &g, 1)[0]
+	msg, got, fewest := []byte(filler(100)), make([]byte, 102), math.Inf(1)
+	for i := 0; i < 500 && fewest > 0; i++ { // as above
+		fewest = min(fewest, testing.AllocsPerRun(1, func() {
+			_ = g.Broadcast(websocket.Text, msg)
+			_, _ = io.ReadFull(c.conn, got)
+		}))
+	}
+	assert.Zero(t, fewest)
+	assert.Equal(t, msg, got[2:])
+}
+
 func TestConnThatIsKeptHoldsNoInput(t *testing.T) {
 	accepted := make(chan *websocket.Conn, 1)
 	var u websocket.Upgrader

@@ -34,6 +34,7 @@ func (o *outcome) add(op byte, payload []byte) {
 type balance int
 
 func (b *balance) Charge(delta int) { *b += balance(delta) }
+func (*balance) AwaitMemory() error { return nil }
 
 // decodeInPieces feeds a decoder as an endpoint does, moving the buffer each time.
 func decodeInPieces(t *testing.T, shared *pools, d decoder, stream []byte, size int) (o outcome) {

@@ -20,8 +20,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -115,6 +117,43 @@ func TestClientAndServerTalk(t *testing.T) {
 			code, reason := other.server.CloseStatus()
 			assert.Equal(t, status(4000, "done"), status(code, reason))
 		}
+	}
+}
+
+func TestHandlerMayDialThoughItIsThePoolsOnlyWorker(t *testing.T) {
+	backend, in := serve(t, &websocket.Upgrader{}, echo), newInbox()
+	reactors := make(chan *reactor.Reactor, 1)
+	front := setup{reactor: reactor.Config{Pool: pool.Config{Max: 1}}, onMessage: func(_ *websocket.Conn, kind websocket.Kind, msg []byte) error {
+		c, _, err := new(websocket.Dialer).Dial(t.Context(), <-reactors, "ws://"+backend.Addr, nil, in)
+		if err != nil {
+			return err
+		}
+		return c.Send(kind, msg)
+	}}.serve(t, &websocket.Upgrader{})
+	reactors <- front.Reactor
+	front.connect(t).write(frame(fin|text, "relayed"))
+	assert.Equal(t, "relayed", receive(t, in.messages))
+}
+
+func TestHandlerHasCallbacksExactlyIfDialSucceeds(t *testing.T) {
+	s := endpointtest.Start(t, http1.Protocol(new(websocket.Upgrader).Handler(websocket.HandlerFunc(echo))))
+	r, d := newReactor(t, reactor.Config{}), new(websocket.Dialer)
+	var failed []inbox
+	for i := range 300 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*5*time.Microsecond)
+		in := newInbox()
+		if c, _, err := d.Dial(ctx, r, "ws://"+s.Addr, nil, in); err != nil {
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			failed = append(failed, in)
+		} else {
+			require.NoError(t, c.Close(websocket.NormalClosure, ""))
+			_ = receive(t, in.cause)
+		}
+		cancel()
+	}
+	require.NoError(t, r.Shutdown(t.Context()))
+	for _, in := range failed {
+		assert.Empty(t, in.cause)
 	}
 }
 

@@ -91,9 +91,11 @@ func (g *Group) BroadcastExcept(c *Conn, kind Kind, msg []byte) error {
 	if g.windows == 0 {
 		return nil
 	}
-	b := broadcast{except: c, pools: g.pools}
+	b := g.pools.getBroadcast()
+	defer g.pools.broadcasts.Put(b)
+	b.except = c
 	b.prepare(wholeFrame(ws.OpCode(kind), msg), g.windows)
-	err := g.members.BroadcastFunc(b.bytesFor)
+	err := g.members.BroadcastFunc(b.boundBytesFor)
 	g.windows = b.windows
 	b.finish(g.members.Limit)
 	return err
@@ -101,8 +103,11 @@ func (g *Group) BroadcastExcept(c *Conn, kind Kind, msg []byte) error {
 
 // broadcast is one message on its way to a group's members.
 type broadcast struct {
+	// Fixed, since broadcasts are pooled.
+	pools         *pools
+	boundBytesFor func(endpoint.Codec) []byte
+
 	except *Conn
-	pools  *pools
 	forms  [maxWindow + 1]form // by window
 
 	windows    windowSet // of the members met so far
@@ -120,6 +125,15 @@ type backlogged struct {
 	conn         *Conn
 	hold         *outputHold
 	growth, size int
+}
+
+func (p *pools) getBroadcast() *broadcast {
+	b, ok := p.broadcasts.Get().(*broadcast)
+	if !ok {
+		b = &broadcast{pools: p}
+		b.boundBytesFor = b.bytesFor
+	}
+	return b
 }
 
 // prepare does the compressing, before any member is locked.
@@ -170,7 +184,7 @@ func (b *broadcast) addToBacklog(c *Conn, f frame) bool {
 	return true
 }
 
-// finish does what needs the members' endpoints, now that they are not locked.
+// finish does what needs the members' endpoints, now that they are not locked, and empties b.
 func (b *broadcast) finish(limit int) {
 	for _, m := range b.backlogged {
 		if m.conn.chargeBacklog(m.hold, m.growth); m.size > limit {
@@ -180,6 +194,10 @@ func (b *broadcast) finish(limit int) {
 		}
 	}
 	for i := range b.forms {
-		b.pools.buffers.Put(b.forms[i].wire)
+		if wire := b.forms[i].wire; wire != nil {
+			b.pools.buffers.Put(wire)
+			b.forms[i] = form{}
+		}
 	}
+	b.except, b.windows, b.backlogged = nil, 0, nil
 }

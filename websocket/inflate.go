@@ -127,7 +127,11 @@ func inflate(mem memory, payload, history []byte, limit int) (out *buffer.Buffer
 	const usualRatio = 4
 	out = mem.grow(nil, usualRatio*min(len(payload), limit/usualRatio))
 	for err == nil && out.Len() <= limit {
-		out = mem.grow(out, 1)
+		if len(out.Spare()) == 0 {
+			if out, err = growInflated(mem, out); err != nil {
+				break
+			}
+		}
 		room := out.Spare()
 		var n int
 		n, err = f.Read(room[:min(len(room), limit+1-out.Len())])
@@ -137,6 +141,19 @@ func inflate(mem memory, payload, history []byte, limit int) (out *buffer.Buffer
 		err = nil
 	}
 	return out, err
+}
+
+// growInflated waits while the server is short of memory. Pausing the reads would not help,
+// since a frame of one kilobyte can inflate to a thousand.
+func growInflated(mem memory, out *buffer.Buffer) (*buffer.Buffer, error) {
+	if out.Cap() >= inflaterSize { // Below that, the inflater that would wait is the larger.
+		mem.account.Charge(inflaterSize)
+		defer mem.account.Charge(-inflaterSize)
+		if err := mem.account.AwaitMemory(); err != nil {
+			return out, err
+		}
+	}
+	return mem.grow(out, 1), nil
 }
 
 // history is the end of the compressed messages so far, which the next may refer to. Only a

@@ -82,11 +82,16 @@ func (s *inStream) Read(p []byte) (n int, err error) {
 	case errors.Is(err, io.EOF) && !s.text.complete():
 		err = errSplitCharacter
 	}
+	s.err = r.checkRead(err)
+	return n, err
+}
+
+// checkRead ends the connection if a stream's error is the peer's fault, and returns it.
+func (r *receiver) checkRead(err error) error {
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, errClosing) {
 		r.conn.endInput(inputFault(err))
 	}
-	s.err = err
-	return n, err
+	return err
 }
 
 // payloadReader reads a streamed message's payload straight from the endpoint, frame
@@ -124,7 +129,8 @@ func (s *payloadReader) Read(p []byte) (n int, err error) {
 	if errors.Is(err, io.EOF) {
 		err = errEndedInside
 	}
-	return n, err
+	// The inflater reads ahead, and OnStream may return before it comes to the error.
+	return n, r.checkRead(err)
 }
 
 // nextFrame takes a fragment's header or a whole control frame. It gives the decoder

@@ -8,21 +8,29 @@ import (
 
 // pools has all that a connection needs only while it works on a message.
 type pools struct {
-	buffers   buffer.Pool
-	inflaters sync.Pool
-	deflaters [maxWindow - minWindow + 1]sync.Pool // by window
+	buffers    buffer.Pool
+	broadcasts sync.Pool
+	inflaters  sync.Pool
+	deflaters  [maxWindow - minWindow + 1]sync.Pool // by window
 }
 
 // memory lends from pools, and counts the loans against the reactor's MaxBuffered.
 type memory struct {
 	*pools
-	account interface{ Charge(delta int) }
+	account account
+}
+
+// account is an endpoint, as far as memory goes.
+type account interface {
+	Charge(delta int)
+	AwaitMemory() error
 }
 
 // uncounted is the account for a loan that is too brief or too small to count.
 type uncounted struct{}
 
-func (uncounted) Charge(int) {}
+func (uncounted) Charge(int)         {}
+func (uncounted) AwaitMemory() error { return nil }
 
 // grow returns b, or a buffer that has taken over its bytes, with room for n more. b may be nil.
 func (m memory) grow(b *buffer.Buffer, n int) *buffer.Buffer {

@@ -17,7 +17,7 @@ import (
 const fragmentSize = 64<<10 - 1
 
 var (
-	errStreamCut       = fmt.Errorf("websocket: the peer closed while a message was being streamed: %w", endpoint.ErrUndelivered)
+	errStreamCut       = fmt.Errorf("websocket: a streamed message was cut, with any behind it: %w", endpoint.ErrUndelivered)
 	errStreamAbandoned = errors.New("websocket: the function given to SendStream did not return")
 )
 
@@ -26,7 +26,7 @@ var (
 //
 // Pings and pongs pass between the fragments. Other messages follow the streamed one: up
 // to 64 KiB of them are kept, and then Send waits. So write itself must not send on c.
-// [Conn.Close] lets the message finish.
+// [Conn.Close] lets the message finish if it has begun to go out.
 //
 // SendStream returns write's error, or the first from a write. A message cannot be taken
 // back, so if some of it has gone out by then, the connection closes with [InternalError].

@@ -150,6 +150,15 @@ func TestUnreadRestOfAStreamIsDropped(t *testing.T) {
 	}
 }
 
+func TestBadFrameThatTheInflaterReadAheadStillFails(t *testing.T) {
+	c := setup{onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+		_, _ = msg.Read(make([]byte, 10))
+		return nil
+	}}.serve(t, &websocket.Upgrader{MaxMessage: 100, Compress: true}).connect(t, deflate)
+	c.write(frame(compressed|bin, pack(noise(5000))[:4000]), frame(fin|text, ""))
+	c.expectFailure(websocket.ProtocolError, websocket.ErrProtocol)
+}
+
 func TestStreamCanBeRefusedWithAClosingHandshake(t *testing.T) {
 	c := setup{onStream: func(c *websocket.Conn, _ websocket.Kind, _ io.Reader) error {
 		return c.Close(websocket.MessageTooBig, "")
@@ -290,7 +299,11 @@ func TestFailedStreamClosesOnlyIfItHadBegun(t *testing.T) {
 		assert.ErrorIs(t, send(100), cause)
 		assert.ErrorIs(t, send(fragment+1), cause)
 		c.expect(text, filler(fragment))
-		c.expectFailure(websocket.InternalError, cause)
+		c.expectClose(websocket.InternalError)
+		c.expectEnd()
+		got := c.ended()
+		assert.ErrorIs(t, got, cause)
+		assert.ErrorIs(t, got, endpoint.ErrUndelivered)
 	}
 
 	c := s.connect(t)
