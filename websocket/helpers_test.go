@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -325,6 +326,15 @@ func (s session) answerClose(code websocket.Code) {
 	s.write(frame(closeOp, status(code, "")))
 	s.expectEnd()
 	require.NoError(s.t, s.ended())
+}
+
+// liveHeap collects twice, because the first collection only begins to empty the pools.
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
 }
 
 func receive[T any](t testing.TB, ch <-chan T) T {

@@ -51,15 +51,6 @@ func TestEchoAllocatesNothing(t *testing.T) {
 	}
 }
 
-// liveHeap collects twice, because the first collection only begins to empty the pools.
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestIdleConnectionHoldsNoGoroutineBufferOrCompressor(t *testing.T) {
 	assert.LessOrEqual(t, unsafe.Sizeof(websocket.Conn{}), uintptr(80))
 
