@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -11,15 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wharf/wharf/codec"
-	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/examples/resp"
 )
 
 func array(args ...string) string {
-	command := appendNumber(nil, '*', int64(len(args)))
+	command := resp.AppendNumber(nil, '*', int64(len(args)))
 	for _, arg := range args {
-		command = appendBulk(command, []byte(arg))
+		command = resp.AppendBulk(command, []byte(arg))
 	}
 	return string(command)
 }
@@ -61,6 +59,12 @@ func TestCommands(t *testing.T) {
 	}
 }
 
+func TestABareCRIsNotTakenForASpace(t *testing.T) {
+	server := endpointtest.Start(t, protocol())
+	assert.Regexp(t, `^\+OK\r\n-ERR Protocol error: '\\r' at byte 5 of a line.*\r\n$`, converse(t, server.Dial(t), "SET b 1\nDEL a\rGET b\n"))
+	assert.Equal(t, "$1\r\n1\r\n", converse(t, server.Dial(t), "GET b\n"))
+}
+
 func TestIncrIsAtomicAcrossClients(t *testing.T) {
 	server := endpointtest.Start(t, protocol())
 	var wg sync.WaitGroup
@@ -72,58 +76,9 @@ func TestIncrIsAtomicAcrossClients(t *testing.T) {
 	assert.Equal(t, "$4\r\n8000\r\n", converse(t, server.Dial(t), "get n\n"))
 }
 
-// argsCodec shows the verifier each command's arguments, and checks that they can be executed.
-type argsCodec struct{ session }
-
-func (a *argsCodec) Decode(buf []byte, scanned int, eof bool) ([]byte, int, error) {
-	command, n, err := a.resp.Decode(buf, scanned, eof)
-	if command == nil {
-		return nil, n, err
-	}
-	if reply, _ := a.execute(nil, command); reply[0] != '$' && strings.Count(string(reply), "\n") != 1 {
-		panic(fmt.Sprintf("the reply %q is not one line", reply))
-	}
-	var args [][]byte
-	for i := range a.resp.args {
-		args = append(args, a.resp.arg(command, i))
-	}
-	return fmt.Appendf(nil, "%q", args), n, err
-}
-
-func (a *argsCodec) Encode(dst, msg []byte) ([]byte, error) { return a.resp.Encode(dst, msg) }
-
-func newArgsCodec() endpoint.Codec { return &argsCodec{session{db: newStore()}} }
-
-func TestCodecInEverySplit(t *testing.T) {
-	endpointtest.VerifyCodec(t, newArgsCodec,
-		endpointtest.Case{Input: array("a", "", "\r\n") + "*0\r\nb c\r\n" + array("d"), Want: []string{`["a" "" "\r\n"]`, `["b" "c"]`, `["d"]`}},
-		endpointtest.Case{Input: `a "b c\n\x41\"\q" 'd\'\n' it's`, Want: []string{`["a" "b c\nA\"q" "d'\\n" "it's"]`}},
-		endpointtest.Case{Input: "*2\r\n$1\r\na\r\n", Err: endpoint.ErrTruncated},
-		endpointtest.Case{Input: "*1\r\n$16777216\r\n", Err: codec.ErrTooLarge},
-	)
-	for _, input := range []string{"*\r\n", "*-1\r\n", "*1\n", "*1\r\n:1\r\n", "*1\r\n$-1\r\n", "*1\r\n$1\r\nabc", "*9999999999", `"a"b`, `"a\`} {
-		msgs, err := endpointtest.Decode(t, newArgsCodec, input)
-		assert.Empty(t, msgs, "%q", input)
-		assert.Error(t, err, "%q", input)
-		assert.NotErrorIs(t, err, endpoint.ErrTruncated, "%q is refused without waiting", input)
-	}
-}
-
-func TestArgumentsAreParsedOnlyOnce(t *testing.T) {
-	var r resp
-	buf := []byte(array("del", "a", "b"))
-	_, n, err := r.Decode(buf[:len(buf)-1], 0, false)
-	require.NoError(t, err)
-	require.Zero(t, n)
-	clear(buf[:len(buf)-len("$1\r\nb\r\n")]) // a second look at these would fail
-	_, n, err = r.Decode(buf, len(buf)-1, false)
-	require.NoError(t, err)
-	assert.Equal(t, len(buf), n)
-}
-
 // serve does for one command all that the Conn and OnMessage do, short of writing.
 func (s *session) serve(frame []byte) {
-	command, _, _ := s.resp.Decode(frame, 0, false)
+	command, _, _ := s.codec.Decode(frame, 0, false)
 	s.reply, _ = s.execute(s.reply[:0], command)
 }
 
@@ -148,10 +103,20 @@ func FuzzCommands(f *testing.F) {
 	f.Add(array("SET", "k", "1") + array("INCR", "k") + "*0\r\n")
 	f.Add("echo \"a\\x41\" 'b'\r\ndel k")
 	f.Fuzz(func(t *testing.T, input string) {
-		input = input[:min(len(input), 200)]
-		_, _ = endpointtest.Decode(t, newArgsCodec, input) // any verdict will do, if every split agrees
-
-		echo := []string{"echo", input}
-		endpointtest.VerifyCodec(t, newArgsCodec, endpointtest.Case{Input: array(echo...), Want: []string{fmt.Sprintf("%q", echo)}})
+		s := &session{db: newStore()}
+		for buf := []byte(input); len(buf) > 0; {
+			command, n, _ := s.codec.Decode(buf, 0, true)
+			if n == 0 {
+				return
+			}
+			if buf = buf[n:]; command == nil {
+				continue
+			}
+			if reply, _ := s.execute(nil, command); len(reply) > 0 { // A large value is sent apart.
+				_, size, err := new(resp.Replies).Decode(reply, 0, true)
+				require.NoError(t, err)
+				require.Len(t, reply, size, "%q is not one reply", reply)
+			}
+		}
 	})
 }

@@ -1,11 +1,11 @@
 // Command kv is an in-memory key-value server that speaks the Redis protocol,
-// on a codec of its own. It knows PING, ECHO, GET, SET, DEL, INCR and QUIT.
+// on the codec in examples/resp. It knows PING, ECHO, GET, SET, DEL, INCR and QUIT.
 //
 //	go run ./examples/kv
 //	redis-cli set greeting hello
 //
-// It has no authentication and no bound on what it stores, so it listens on
-// loopback unless told otherwise.
+// It does far less than Redis. It has no authentication and no bound on what it
+// stores, so it listens on loopback unless told otherwise.
 package main
 
 import (

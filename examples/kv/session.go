@@ -1,9 +1,8 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/examples/resp"
 )
 
 const (
@@ -19,7 +18,7 @@ func protocol() endpoint.Protocol {
 		OutputLimit: outputLimit,
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
 			s := &session{db: db}
-			c.SetCodec(&s.resp)
+			c.SetCodec(&s.codec)
 			return s, nil
 		},
 	}
@@ -27,7 +26,7 @@ func protocol() endpoint.Protocol {
 
 // session is one client. Its callbacks run one at a time, so it needs no lock.
 type session struct {
-	resp  resp
+	codec resp.Commands
 	db    *store
 	reply []byte // reused, which is safe because Write copies
 	large []byte // a value that is the reply, and was not copied to it
@@ -40,7 +39,7 @@ func (s *session) OnMessage(c *endpoint.Conn, command []byte) error {
 	}
 	if large := s.large; large != nil {
 		s.large = nil
-		return c.Writev(appendNumber(reply, '$', int64(len(large))), large, []byte("\r\n"))
+		return c.Writev(resp.AppendNumber(reply, '$', int64(len(large))), large, []byte("\r\n"))
 	}
 	if _, err := c.Write(reply); err != nil || !quit {
 		return err
@@ -50,18 +49,15 @@ func (s *session) OnMessage(c *endpoint.Conn, command []byte) error {
 
 // OnError tells the client why it is about to be closed.
 func (*session) OnError(c *endpoint.Conn, err error) {
-	fmt.Fprintf(c, "-ERR Protocol error: %v\r\n", err)
+	_, _ = c.Write(resp.AppendError(nil, "Protocol error: %v", err))
 }
 
 // execute runs a command and appends its reply.
 func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
-	arg := func(i int) []byte { return s.resp.arg(command, i) }
-	count := len(s.resp.args) - 1
+	arg := func(i int) []byte { return s.codec.Arg(command, i) }
+	count := s.codec.Len() - 1
 	var buf [5]byte // longer than any name, so a name that is cut short matches none
-	name := buf[:copy(buf[:], arg(0))]
-	for i := range name {
-		name[i] |= 'a' - 'A'
-	}
+	name := s.codec.Name(buf[:], command)
 	switch string(name) {
 	case "get":
 		if count == 1 {
@@ -74,20 +70,20 @@ func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
 			return append(reply, "+OK\r\n"...), false
 		}
 		if count > 2 {
-			return fmt.Appendf(reply, "-ERR syntax error: SET has no option %.32q\r\n", arg(3)), false
+			return resp.AppendError(reply, "syntax error: SET has no option %.32q", arg(3)), false
 		}
 	case "del":
 		if count > 0 {
 			removed := s.db.del(count, func(i int) []byte { return arg(i + 1) })
-			return appendNumber(reply, ':', int64(removed)), false
+			return resp.AppendNumber(reply, ':', int64(removed)), false
 		}
 	case "incr":
 		if count == 1 {
 			n, err := s.db.incr(arg(1))
 			if err != nil {
-				return fmt.Appendf(reply, "-ERR %v\r\n", err), false
+				return resp.AppendError(reply, "%v", err), false
 			}
-			return appendNumber(reply, ':', n), false
+			return resp.AppendNumber(reply, ':', n), false
 		}
 	case "ping":
 		if count == 0 {
@@ -96,13 +92,12 @@ func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
 		fallthrough
 	case "echo":
 		if count == 1 {
-			return appendBulk(reply, arg(1)), false
+			return resp.AppendBulk(reply, arg(1)), false
 		}
 	case "quit":
 		return append(reply, "+OK\r\n"...), true
 	default:
-		// Quoted, so that a CRLF in the name cannot end the reply and forge another.
-		return fmt.Appendf(reply, "-ERR unknown command %.32q\r\n", arg(0)), false
+		return resp.AppendError(reply, "unknown command %.32q", arg(0)), false
 	}
-	return fmt.Appendf(reply, "-ERR wrong number of arguments for '%s' command\r\n", string(name)), false
+	return resp.AppendError(reply, "wrong number of arguments for '%s' command", string(name)), false
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 	"sync"
+
+	"github.com/wharf/wharf/examples/resp"
 )
 
 // largeValue is the size from which a value is sent from where it lies.
@@ -31,7 +33,7 @@ func (s *store) appendValue(reply, key []byte) (_, large []byte) {
 	case len(*value) >= largeValue:
 		return reply, *value
 	default:
-		return appendBulk(reply, *value), nil
+		return resp.AppendBulk(reply, *value), nil
 	}
 }
 

@@ -1,0 +1,157 @@
+package resp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/wharf/wharf/codec"
+)
+
+const (
+	maxCommand = 16 << 20 // bytes on the wire, for all arguments together
+	maxArgs    = 1 << 20  // as in Redis before version 7
+	keptArgs   = 64
+)
+
+// Commands is a server's codec. A command is an array of strings, such as
+// "*2\r\n$3\r\nGET\r\n$1\r\nk\r\n", or a line that a person typed.
+type Commands struct {
+	args    []span // of the command in progress, or of the last one
+	missing int    // arguments still to come
+	next    int    // where the next of them begins; 0 after a typed line
+}
+
+type span struct{ start, end int32 }
+
+// Len returns how many arguments the command has that Decode has just returned, with its name.
+func (r *Commands) Len() int { return len(r.args) }
+
+// Arg returns the i-th of them.
+func (r *Commands) Arg(command []byte, i int) []byte { return command[r.args[i].start:r.args[i].end] }
+
+// Name returns the first in lower case, in buf. One that does not fit is cut short.
+func (r *Commands) Name(buf, command []byte) []byte {
+	name := r.Arg(command, 0)
+	buf = buf[:min(len(buf), len(name))]
+	for i := range buf {
+		if buf[i] = name[i]; name[i]-'A' < 26 {
+			buf[i] += 'a' - 'A'
+		}
+	}
+	return buf
+}
+
+// Array returns the command as an array, even if it was typed.
+func (r *Commands) Array(command []byte) []byte {
+	if r.next > 0 {
+		return command
+	}
+	array := AppendNumber(nil, '*', int64(r.Len()))
+	for i := range r.args {
+		array = AppendBulk(array, r.Arg(command, i))
+	}
+	return array
+}
+
+// MaxFrame tells the Conn that Decode enforces a limit of its own.
+func (*Commands) MaxFrame() int { return maxCommand + maxHeader }
+
+// Encode appends msg as a string.
+func (*Commands) Encode(dst, msg []byte) ([]byte, error) { return AppendBulk(dst, msg), nil }
+
+// Decode returns the next command, and notes where its arguments are.
+func (r *Commands) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
+	if r.missing == 0 {
+		if r.args, r.next = r.args[:0], 0; cap(r.args) > keptArgs {
+			r.args = nil
+		}
+		if buf[0] != '*' {
+			return r.decodeLine(buf, scanned, eof)
+		}
+		if r.missing, r.next, err = header(buf, 0, '*'); r.missing == 0 {
+			return nil, r.next, err // incomplete, bad, or an empty array to skip
+		} else if r.missing > maxArgs {
+			return nil, 0, fmt.Errorf("%w: %d arguments, limit %d", codec.ErrTooLarge, r.missing, maxArgs)
+		}
+	}
+	for ; r.missing > 0; r.missing-- {
+		start, end, err := bulk(buf, r.next, maxCommand)
+		if start == 0 {
+			return nil, 0, err
+		}
+		r.args, r.next = append(r.args, span{int32(start), int32(end)}), end+2
+	}
+	return buf[:r.next], r.next, nil
+}
+
+func (r *Commands) decodeLine(buf []byte, scanned int, eof bool) ([]byte, int, error) {
+	line, n, err := codec.Lines(maxLine).Decode(buf, scanned, eof)
+	if n == 0 {
+		return nil, 0, err
+	}
+	line = bytes.TrimPrefix(line, []byte("\uFEFF")) // a file piped in may begin with a byte order mark
+	if at := bytes.IndexFunc(line, isMisleading); at >= 0 {
+		char, _ := utf8.DecodeRune(line[at:])
+		return nil, 0, fmt.Errorf("%+q at byte %d of a line: lines are UTF-8 and end with LF or CRLF, and in double quotes \\xNN stands for any byte", char, at)
+	}
+	for at := 0; at < len(line); {
+		if isBlank(line[at]) {
+			at++
+			continue
+		}
+		size, used, err := word(line[at:])
+		if err != nil {
+			return nil, 0, err
+		}
+		r.args = append(r.args, span{int32(at), int32(at + size)})
+		at += used
+	}
+	if len(r.args) == 0 {
+		return nil, n, nil
+	}
+	return line, n, nil
+}
+
+// isMisleading reports a character that the sender may have meant as the end of a line, such as a
+// bare CR. The next command's words would be taken for arguments: "DEL a\rGET b" would delete b.
+func isMisleading(char rune) bool {
+	return char != '\t' && unicode.IsControl(char) || char == '\u2028' || char == '\u2029'
+}
+
+func isBlank(b byte) bool { return b == ' ' || b == '\t' }
+
+// word reads the word that text begins with, and unquotes it in place. Double
+// quotes allow escapes such as \n and \x00, and single quotes only \'.
+func word(text []byte) (size, used int, err error) {
+	quote := text[0]
+	if quote != '"' && quote != '\'' {
+		for size < len(text) && !isBlank(text[size]) {
+			size++
+		}
+		return size, size, nil
+	}
+	for used = 1; used < len(text) && text[used] != quote; size++ {
+		b, n := text[used], 1
+		if rest := text[used:]; b == '\\' && len(rest) > 1 && (quote == '"' || rest[1] == quote) {
+			b, n = unescape(rest)
+		}
+		text[size], used = b, used+n
+	}
+	if used == len(text) || used+1 < len(text) && !isBlank(text[used+1]) {
+		return 0, 0, errors.New("unbalanced quotes in request")
+	}
+	return size, used + 1, nil
+}
+
+// unescape returns the byte that the escape at the start of text stands for, and the escape's size.
+func unescape(text []byte) (byte, int) {
+	escape := string(text[:min(len(text), len(`\x00`))])
+	if value, _, tail, err := strconv.UnquoteChar(escape, '"'); err == nil {
+		return byte(value), len(escape) - len(tail)
+	}
+	return text[1], 2
+}
