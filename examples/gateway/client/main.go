@@ -1,16 +1,19 @@
-// Command client logs in to the gateway example, sends each line of its
-// standard input as a frame, and prints the frames that it receives.
+// Command client logs in to the gateway example, sends each line of its standard input as a
+// request, and prints the replies and the ticks. If the gateway restarts, it logs in again.
 package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"log"
 	"os"
 
+	"github.com/wharf/wharf/client"
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/reactor"
@@ -26,47 +29,59 @@ func main() {
 	}
 }
 
-// run returns when the gateway has closed the connection.
+// run returns at the end of its input, or when the first login or a request fails.
 func run(addr, token string, in io.Reader, out io.Writer) error {
 	r, err := reactor.New(reactor.Config{})
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	p := printer{out, make(chan error, 1)}
-	c, err := r.Dial(context.Background(), "tcp", addr, endpoint.Protocol{Codec: codec.LengthPrefix(4, 1<<20), Handler: p})
+
+	screen := log.New(out, "", 0) // It keeps lines from different goroutines apart.
+	first := make(chan error, 1)  // how the first attempt went
+	report := func(err error) {
+		select {
+		case first <- err:
+		default:
+		}
+	}
+	c, err := client.New(r, "tcp", addr, client.Config{
+		Protocol: endpoint.Protocol{Codec: codec.LengthPrefix(4, 1<<20)},
+		Login: func(call func([]byte) ([]byte, error)) error {
+			reply, err := call([]byte(token))
+			if err != nil {
+				return err
+			} else if string(reply) == "denied" {
+				return errors.New("the gateway denied the token")
+			}
+			screen.Printf("%s", reply)
+			report(nil)
+			return nil
+		},
+		OnPush: func(msg []byte) bool {
+			isTick := bytes.HasPrefix(msg, []byte("tick "))
+			if isTick {
+				screen.Printf("%s", msg)
+			}
+			return isTick
+		},
+		OnDown: report,
+	})
 	if err != nil {
 		return err
 	}
-	if err := c.Send([]byte(token)); err != nil {
+	defer c.Close()
+	if err := <-first; err != nil {
 		return err
 	}
-	go func() {
-		lines := bufio.NewScanner(in)
-		for lines.Scan() {
-			if c.Send(lines.Bytes()) != nil {
-				return // closed, and OnClose has the cause
-			}
-		}
-		if err := lines.Err(); err != nil {
-			c.Abort(fmt.Errorf("reading input: %w", err))
-		}
-		_ = c.CloseWrite() // the replies that are due still arrive
-	}()
-	return <-p.closed
-}
 
-type printer struct {
-	out    io.Writer
-	closed chan error
-}
-
-func (p printer) OnMessage(_ *endpoint.Conn, msg []byte) error {
-	if string(msg) == "denied" {
-		return errors.New("the gateway denied the token")
+	lines := bufio.NewScanner(in)
+	for lines.Scan() {
+		reply, err := c.Call(context.Background(), lines.Bytes())
+		if err != nil {
+			return err
+		}
+		screen.Printf("%s", reply)
 	}
-	_, err := fmt.Fprintf(p.out, "%s\n", msg)
-	return err
+	return lines.Err()
 }
-
-func (p printer) OnClose(_ *endpoint.Conn, cause error) { p.closed <- cause }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -28,4 +29,16 @@ func TestSendsTheTokenAndEachLineAndPrintsEveryReply(t *testing.T) {
 
 func TestADenialIsAnError(t *testing.T) {
 	assert.ErrorContains(t, run(echoFrames(t), "denied", strings.NewReader(""), io.Discard), "denied the token")
+}
+
+func TestATickIsPrintedAndNotTakenForAReply(t *testing.T) {
+	server := endpointtest.Start(t, endpoint.Protocol{
+		Codec: codec.LengthPrefix(4, 64),
+		Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, msg []byte) error {
+			return errors.Join(c.Send([]byte("tick 1")), c.Send(msg))
+		}),
+	})
+	var out strings.Builder
+	require.NoError(t, run(server.Addr, "token", strings.NewReader("one"), &out))
+	assert.Equal(t, "tick 1\ntoken\ntick 1\none\n", out.String())
 }
