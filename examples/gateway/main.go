@@ -38,8 +38,7 @@ func gateway(online *endpoint.Group, loginTimeout time.Duration) endpoint.Protoc
 			if err != nil {
 				return errors.Join(err, c.Send([]byte("denied")))
 			}
-			c.SetHandler(user(name))
-			return errors.Join(c.Send([]byte("welcome "+name)), online.Join(c))
+			return errors.Join(c.SetHandler(user(name)), c.Send([]byte("welcome "+name)), online.Join(c))
 		}), nil
 	}
 	return endpoint.Protocol{Codec: codec.LengthPrefix(4, 64<<10), Open: open}
