@@ -1,0 +1,126 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// maxPings is how many may go unanswered.
+const maxPings = 2
+
+var info = fmt.Appendf(nil, `INFO {"server_id":"wharf","version":"2.0.0","proto":1,"headers":false,"max_payload":%d}`, maxPayload)
+
+func protocol(all *subjects, maxPending int, pingAfter time.Duration) endpoint.Protocol {
+	return endpoint.Protocol{
+		OutputLimit:    maxPending,
+		SilenceTimeout: pingAfter,
+		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+			s := &session{conn: c, subjects: all, options: options{Verbose: true, Echo: true}}
+			c.SetCodec(&s.codec)
+			return s, c.Send(info)
+		},
+	}
+}
+
+// session is one client.
+type session struct {
+	// For publishers too.
+	conn     *endpoint.Conn
+	subjects *subjects
+	slow     atomic.Bool
+
+	// For its own callbacks, which run one at a time.
+	codec    opCodec
+	options  options
+	subs     map[string]*subscription // by ID
+	audience audience
+	pings    int
+}
+
+type options struct {
+	Verbose bool `json:"verbose"` // each operation is acknowledged
+	Echo    bool `json:"echo"`    // the client gets what it publishes
+}
+
+func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
+	first := &s.codec.ops[0]
+	word := func(i int) []byte { return first.words[i].of(msg) }
+	s.pings = 0
+	switch name, args := word(0), first.count-1; {
+	case isOp(name, "pub"):
+		if !s.subjects.find(word(1), &s.audience) {
+			return s.answerEach("-ERR 'Invalid Publish Subject'")
+		}
+		s.publish(msg)
+	case isOp(name, "sub") && (args == 2 || args == 3):
+		if !isValid(word(1), true) {
+			return s.answerEach("-ERR 'Invalid Subject'")
+		}
+		sub := &subscription{owner: s, pattern: string(word(1)), id: string(word(args))}
+		if args == 3 {
+			sub.queue = string(word(2))
+		}
+		s.subscribe(sub)
+	case isOp(name, "unsub") && args == 1:
+		s.unsubscribe(s.subs[string(word(1))])
+	case isOp(name, "unsub") && args == 2:
+		limit, ok := number(word(2))
+		if !ok {
+			return fmt.Errorf("%w: %.32q is not a number of messages", endpoint.ErrBadMessage, word(2))
+		}
+		s.unsubscribeAfter(s.subs[string(word(1))], limit)
+	case isOp(name, "connect") && args == 1:
+		if err := json.Unmarshal(word(1), &s.options); err != nil {
+			return fmt.Errorf("%w: CONNECT: %w", endpoint.ErrBadMessage, err)
+		}
+	case isOp(name, "ping") && args == 0:
+		return c.Send([]byte("PONG"))
+	case isOp(name, "pong") && args == 0:
+		return nil
+	default:
+		return fmt.Errorf("%w: there is no operation %.32q with %d arguments", endpoint.ErrBadMessage, name, args)
+	}
+	if s.options.Verbose {
+		return s.answerEach("+OK")
+	}
+	return nil
+}
+
+func (s *session) answerEach(line string) error {
+	for range s.codec.ops {
+		if err := s.conn.Send([]byte(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// OnSilence finds a client that has gone, even one that is being sent messages.
+func (s *session) OnSilence(c *endpoint.Conn) error {
+	if s.pings++; s.pings > maxPings {
+		return endpoint.ErrSilenceTimeout
+	}
+	return c.Send([]byte("PING"))
+}
+
+// OnError tells the client why it is about to be closed.
+func (*session) OnError(c *endpoint.Conn, err error) {
+	why := "Protocol Error: " + strings.Join(strings.Fields(err.Error()), " ")
+	if errors.Is(err, endpoint.ErrSilenceTimeout) {
+		why = "Stale Connection" // Clients know these words.
+	}
+	_ = c.Send([]byte("-ERR '" + why + "'"))
+}
+
+func (s *session) OnClose(*endpoint.Conn, error) {
+	for _, sub := range s.subs {
+		s.unsubscribe(sub)
+	}
+	s.audience = audience{} // Other clients' audiences may keep this session for a while.
+}
