@@ -1,4 +1,4 @@
-// Package programs_test runs the gateway, kv and proxy examples as processes.
+// Package programs_test runs the examples as processes.
 package programs_test
 
 import (
@@ -22,7 +22,7 @@ func TestTheClientReachesTheGatewayThroughTheProxy(t *testing.T) {
 
 func TestABusyPortIsOneLineAndAFailure(t *testing.T) {
 	busy := harness.Listen(t).Addr().String()
-	for name, args := range map[string][]string{"gateway": nil, "kv": nil, "proxy": {"-to", busy}} {
+	for name, args := range map[string][]string{"gateway": nil, "kv": nil, "broker": nil, "redisproxy": {"-backend", busy}, "proxy": {"-to", busy}} {
 		out, err := exec.CommandContext(t.Context(), harness.BuildExample(t, name), append(args, "-addr", busy)...).CombinedOutput()
 		assert.EqualError(t, err, "exit status 1", name)
 		assert.Regexp(t, "^"+name+": .*address already in use\n$", string(out))

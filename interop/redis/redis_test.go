@@ -1,4 +1,4 @@
-// Package redis_test drives the kv example with real Redis clients.
+// Package redis_test drives the kv and redisproxy examples with real Redis clients.
 package redis_test
 
 import (
@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -23,10 +22,7 @@ func TestKV(t *testing.T) {
 	tool := func(t *testing.T, stdin, name string, args ...string) string {
 		return harness.Run(t, stdin, name, append([]string{"-h", host, "-p", port}, args...)...)
 	}
-	// No retries, which would hide a dropped connection.
-	client := redis.NewClient(&redis.Options{Addr: kv.Addr, MaxRetries: -1, ReadTimeout: time.Minute})
-	defer client.Close()
-	ctx := t.Context()
+	client, ctx := connect(t, kv.Addr), t.Context()
 
 	t.Run("go-redis runs every command", func(t *testing.T) {
 		const binary = "a\r\n\x00\xff"
