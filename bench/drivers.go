@@ -144,43 +144,54 @@ func publish(n, members int, join, burst func(topic int) load.Shape) driver {
 				return err
 			}
 		}
-		return t.warmed(0, load.Shape{}, func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, topics...) })
+		return t.topics(topics)
 	}
 }
 
+// topics measures the traffic among connections that are open already.
+func (t *trial) topics(topics []load.Topic) error {
+	return t.warmed(0, load.Shape{}, func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, topics...) })
+}
+
 // resident opens n more connections, lets the server settle, and returns its resident bytes.
-func (t *trial) resident(n int, s load.Shape) (float64, error) {
-	if err := t.clients.Open(n, s); err != nil {
+func (t *trial) resident(n int, open func(n int) error) (float64, error) {
+	if err := open(n); err != nil {
 		return 0, err
 	}
 	time.Sleep(30 * time.Millisecond)
 	return t.server.memory("VmRSS")
 }
 
+func (t *trial) opener(s load.Shape) func(n int) error {
+	return func(n int) error { return t.clients.Open(n, s) }
+}
+
+func idle(n int, s load.Shape) driver {
+	return func(t *trial) error { return t.idle(n, t.opener(s)) }
+}
+
 // idle reports what n connections add to a server that has 256 already, then what it does while
 // they are silent. No garbage collection is forced.
-func idle(n int, s load.Shape) driver {
-	return func(t *trial) error {
-		before, err := t.resident(256, s)
-		if err != nil {
-			return err
-		}
-		after, err := t.resident(n, s)
-		if err != nil {
-			return err
-		}
-		used, woken, silence := t.server.cpu(), t.server.wakeUps(), 2*t.duration
-		time.Sleep(silence)
-		t.sample[perConn] = (after - before) / float64(n)
-		t.sample[idleCPU] = 100 * (t.server.cpu() - used).Seconds() / silence.Seconds()
-		t.sample[wakeUps] = (t.server.wakeUps() - woken) / silence.Seconds()
-		return nil
+func (t *trial) idle(n int, open func(n int) error) error {
+	before, err := t.resident(256, open)
+	if err != nil {
+		return err
 	}
+	after, err := t.resident(n, open)
+	if err != nil {
+		return err
+	}
+	used, woken, silence := t.server.cpu(), t.server.wakeUps(), 2*t.duration
+	time.Sleep(silence)
+	t.sample[perConn] = (after - before) / float64(n)
+	t.sample[idleCPU] = 100 * (t.server.cpu() - used).Seconds() / silence.Seconds()
+	t.sample[wakeUps] = (t.server.wakeUps() - woken) / silence.Seconds()
+	return nil
 }
 
 // stalled reports how a proxy grows when its backend takes nothing.
 func stalled(t *trial) error {
-	before, err := t.resident(1, load.Shape{Request: []byte("x")})
+	before, err := t.resident(1, t.opener(load.Shape{Request: []byte("x")}))
 	if err != nil {
 		return err
 	}

@@ -147,6 +147,9 @@ func (r *result) compare(own row, metric string) ratio {
 	if other := r.row(own.Name + otherSuffix); len(other.samples) > 0 {
 		q.ToOther = own.against(other, metric)
 	}
+	if len(peers) == 0 { // Some work has no peer in Go, and its target names a server in another language.
+		peers = slices.DeleteFunc(r.measured(outside, metric), func(row row) bool { return !slices.Contains(r.Rivals, row.Name) })
+	}
 	if len(peers) == 0 {
 		return q
 	}

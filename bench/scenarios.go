@@ -26,7 +26,8 @@ type scenario struct {
 	tool     string   // the program that drive needs
 	network  string   // by default "tcp"
 	tls      bool
-	proxied  bool // the backend echoes; otherwise it never reads
+	proxied  bool   // the backend echoes; otherwise it never reads
+	backend  server // if it has a name, what {to} stands for; it shares the load's core
 	unpinned bool
 	procs    int
 }
@@ -42,7 +43,7 @@ func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
 	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), codecScenarios(),
-		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios())
+		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios())
 }
 
 func echoScenarios() []scenario {

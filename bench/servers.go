@@ -18,7 +18,7 @@ const (
 )
 
 // server is one contender. In its arguments {addr}, {port}, {to} and {dir} stand for its address,
-// its port, a proxy's backend and the folder of fixtures.
+// its port, a proxy's backend and the folder of fixtures. So they do in its config.
 type server struct {
 	name    string
 	role    role
@@ -27,6 +27,7 @@ type server struct {
 	pkg     string // a Go program's folder, from the repository's root; or
 	program string // an installed program
 	args    []string
+	config  string // written to {dir}/config before it starts
 	library string // the checkout that pkg is built against, if not this one
 }
 

@@ -152,7 +152,7 @@ func (s *suite) build(sv server) error {
 	if err != nil {
 		return err
 	}
-	compared := regexp.MustCompile(`/(ants|gnet|nbio|netpoll|fasthttp|gws|websocket|redcon)(/v\d)?$`)
+	compared := regexp.MustCompile(`/(ants|gnet|nbio|netpoll|fasthttp|gws|websocket|redcon|rueidis|go-redis)(/v\d)?$`)
 	for _, dep := range info.Deps {
 		if compared.MatchString(dep.Path) && sv.role != baseline {
 			s.results.Versions[strings.TrimPrefix(dep.Path, "github.com/")] = dep.Version
@@ -204,6 +204,11 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 			return nil, err
 		}
 	}
+	if sc.backend.name != "" {
+		if err = s.prepare(sc.backend); err != nil {
+			return nil, err
+		}
+	}
 	r := s.newResult(sc)
 	servers := s.contenders(sc.servers)
 	if len(servers) == 0 {
@@ -226,7 +231,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 			i := (turn + round) % len(servers) // nobody always goes first
 			if row := &r.Rows[i]; row.Error == "" && (round == 0 || !servers[i].once) {
 				s.progress("%s: round %d of %d, %s", r.Name, round+1, r.Rounds, row.Name)
-				sample, err := s.trial(sc, servers[i], &r, serverCores)
+				sample, err := s.trial(sc, servers[i], &r, serverCores, loadCores)
 				row.samples = append(row.samples, sample)
 				row.fail(err)
 			}
@@ -251,12 +256,21 @@ func (s *suite) twoCores() (first, last unix.CPUSet) {
 }
 
 // trial starts a fresh server, drives it and kills it.
-func (s *suite) trial(sc scenario, sv server, r *result, serverCores unix.CPUSet) (sample, error) {
+func (s *suite) trial(sc scenario, sv server, r *result, serverCores, loadCores unix.CPUSet) (sample, error) {
 	behind, err := load.NewBackend()
 	if err != nil {
 		return nil, err
 	}
 	defer behind.Close()
+	to := behind.Addr
+	if sc.backend.name != "" {
+		p, at, err := s.launch(sc.backend, "tcp", "", loadCores)
+		if err != nil {
+			return nil, fmt.Errorf("the backend: %w", err)
+		}
+		defer p.stop()
+		to = at.Addr
+	}
 	var env []string
 	if r.Procs > 0 {
 		env = append(env, "GOMAXPROCS="+strconv.Itoa(r.Procs))
@@ -264,7 +278,7 @@ func (s *suite) trial(sc scenario, sv server, r *result, serverCores unix.CPUSet
 	if s.profile != "" && sv.role == subject {
 		env = append(env, "BENCH_PROFILE="+filepath.Join(s.profile, fileName(r.Name+"."+sv.name)))
 	}
-	p, target, err := s.launch(sv, cmp.Or(sc.network, "tcp"), behind.Addr, serverCores, env...)
+	p, target, err := s.launch(sv, cmp.Or(sc.network, "tcp"), to, serverCores, env...)
 	if err != nil {
 		return nil, err
 	}
@@ -310,6 +324,11 @@ func (s *suite) launch(sv server, network, to string, cores unix.CPUSet, env ...
 	fill := strings.NewReplacer("{addr}", addr, "{port}", port, "{to}", to, "{dir}", s.dir)
 	for _, arg := range sv.args {
 		cmd.Args = append(cmd.Args, fill.Replace(arg))
+	}
+	if sv.config != "" {
+		if err = os.WriteFile(filepath.Join(s.dir, "config"), []byte(fill.Replace(sv.config)), 0o600); err != nil {
+			return nil, target, err
+		}
 	}
 	cmd.Env = slices.Concat(os.Environ(), env, []string{"BENCH_ADDR=" + addr, "BENCH_TO=" + to})
 	p, err := start(cmd, sv.pkg != "", cores, s.memory<<20)

@@ -25,6 +25,8 @@ var tools = map[string]struct{ versionFlag, source string }{
 	"tcpkali":         {"--version", "build it from https://github.com/satori-com/tcpkali"},
 	"redis-benchmark": {"--version", "apt install redis-tools"},
 	"redis-server":    {"--version", "apt install redis-server"},
+	"nats-server":     {"-v", "apt install nats-server, which puts it in /usr/sbin"},
+	"nutcracker":      {"-V", "apt install nutcracker, which puts it in /usr/sbin"},
 	"haproxy":         {"-v", "apt install haproxy"},
 	"strace":          {"-V", "apt install strace"},
 }

@@ -126,10 +126,14 @@ func (c *conn) receive(buf []byte) error {
 		if err != nil {
 			return err
 		}
-		if err = c.check(buf[:n]); err != nil {
+		got := buf[:n]
+		if unasked := c.shape.Unasked; unasked != nil && !bytes.HasPrefix(c.want, got) {
+			got = bytes.ReplaceAll(got, unasked, nil)
+		}
+		if err = c.check(got); err != nil {
 			return err
 		}
-		c.want = c.want[n:]
+		c.want = c.want[len(got):]
 		drained := n == 0 || c.tls == nil && !c.datagrams && n < len(buf)
 		if drained || len(c.want) == 0 {
 			return nil

@@ -13,6 +13,7 @@ type Shape struct {
 	Request, Reply []byte
 	Units          float64 // what one exchange counts for: requests, or MiB
 	Slow           bool
+	Unasked        []byte // what the server may send between replies, such as a ping
 
 	parts  int            // how many requests Batch joined
 	places map[string]int // each reply's place in the batch, if they may come in any order
