@@ -39,9 +39,10 @@ $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(@:bin/golangci-lint-%=%)
 	mv bin/golangci-lint $@
 
-cross: ## Type-check for the other architectures, and pool and codec for other systems
+cross: ## Type-check for the other architectures and systems
 	for arch in arm64 386 arm; do GOARCH=$$arch go vet ./... && GOARCH=$$arch go build ./... || exit; done
-	for os in darwin windows; do GOOS=$$os go build ./pool ./codec || exit; done
+	for os in darwin freebsd windows; do GOOS=$$os go vet ./... && GOOS=$$os go -C metrics build ./... || exit; done
+	for os in openbsd netbsd; do GOOS=$$os go build ./... || exit; done
 
 fuzz: ## Run each fuzz target for FUZZTIME (2m)
 	for package in $$(go list ./...); do \

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/internal/tests/testkit"
@@ -161,18 +159,6 @@ func TestABurstIsReadToItsEndWithNoFurtherTraffic(t *testing.T) {
 	client.send(numbered(200)...)
 	gate.Open()
 	client.expect(numbered(200)...)
-}
-
-func TestTheKernelsDropsAreCounted(t *testing.T) {
-	s, gate := stallLoop(t, handling(echo), option(unix.SO_RCVBUF, 4096))
-	s.client().send(numbered(100)...)
-	gate.Open()
-	testkit.Until(t, "every datagram to be counted", func() bool {
-		stats := s.Stats()
-		return stats.Received+stats.KernelDropped == 101
-	})
-	require.NoError(t, s.Shutdown(t.Context()))
-	assert.Positive(t, s.Stats().KernelDropped)
 }
 
 func TestAFailureCostsOneDatagram(t *testing.T) {

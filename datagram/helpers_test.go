@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -36,6 +37,9 @@ func blockingOn(word string, gate *testkit.Gate) datagram.Protocol {
 func inBothModes(t *testing.T, test func(*testing.T, reactor.Config)) {
 	t.Run("queued", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2}) })
 	t.Run("leader", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2, Dispatch: reactor.LeaderFollower}) })
+	if epoll.Supported { // Elsewhere those two are portable.
+		t.Run("portable", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2, Portable: true}) })
+	}
 }
 
 type server struct {

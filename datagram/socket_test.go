@@ -7,11 +7,9 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/internal/socket"
@@ -21,7 +19,7 @@ import (
 
 func option(name, value int) reactor.PacketConfig {
 	return reactor.PacketConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return socket.Control(raw, func(fd socket.FD) error { return unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, name, value) })
+		return socket.Control(raw, func(fd socket.FD) error { return socket.SetOption(uintptr(fd), syscall.SOL_SOCKET, name, value) })
 	}}
 }
 
@@ -162,19 +160,6 @@ func TestAFailedListenLeavesNothing(t *testing.T) {
 	assert.Len(t, s.reactor.Stats().Packets, 1)
 }
 
-func TestControlLetsSocketsShareAPort(t *testing.T) {
-	shared := option(unix.SO_REUSEPORT, 1)
-	s := start(t, reactor.Config{SelectSets: 2})
-	s.of(s.reactor.ListenPacketWith("udp", "127.0.0.1:0", handling(echo), shared))
-	second, err := s.reactor.ListenPacketWith("udp", s.Addr().String(), handling(echo), shared)
-	require.NoError(t, err)
-	for range 64 {
-		s.client().exchange("ping")
-	}
-	assert.Positive(t, s.Stats().Received)
-	assert.Positive(t, second.Stats().Received)
-}
-
 func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
 	conn, err := net.ListenUDP("udp", nil)
 	require.NoError(t, err)
@@ -183,7 +168,7 @@ func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
 	client.send("early")
 
 	s := start(t, reactor.Config{})
-	_, err = s.reactor.AdoptPacketWith(conn, handling(echo), option(unix.SO_REUSEPORT, 1))
+	_, err = s.reactor.AdoptPacketWith(conn, handling(echo), option(syscall.SO_REUSEADDR, 1))
 	require.ErrorContains(t, err, "PacketConfig.Control")
 
 	s.of(s.reactor.AdoptPacket(conn, handling(echo)))
@@ -191,29 +176,4 @@ func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
 	client.exchange("late")
 	require.NoError(t, s.Shutdown(t.Context()))
 	assert.ErrorIs(t, conn.Close(), net.ErrClosed)
-}
-
-func TestAnErrorOnTheSocketDoesNotEndIt(t *testing.T) {
-	// Connected to itself, remote holds its port and refuses everyone else.
-	remote, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	require.NoError(t, err)
-	defer remote.Close()
-	remoteAddr := remote.LocalAddr().(*net.UDPAddr).AddrPort()
-	connect := func(to netip.AddrPort) {
-		raw, err := remote.SyscallConn()
-		require.NoError(t, err)
-		require.NoError(t, socket.Control(raw, func(fd socket.FD) error {
-			return unix.Connect(int(fd), &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
-		}))
-	}
-	connect(remoteAddr)
-	s := start(t, reactor.Config{})
-	s.of(s.reactor.AdoptPacket(dial(t, remoteAddr).UDPConn, handling(echo)))
-	require.NoError(t, s.Send([]byte("anyone?"), remoteAddr))
-	testkit.Until(t, "the refusal", func() bool { return s.log.String() != "" })
-	assert.Contains(t, s.log.String(), "connection refused")
-
-	connect(s.addr())
-	require.NoError(t, remote.SetDeadline(time.Now().Add(testkit.Patience)))
-	(&client{UDPConn: remote, t: t}).exchange("now")
 }

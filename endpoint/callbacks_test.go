@@ -3,11 +3,9 @@ package endpoint_test
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"runtime"
 	"strconv"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -308,21 +306,6 @@ func rounds(k Case, n int) int {
 		return n / 10
 	}
 	return n
-}
-
-func TestBytesAroundUrgentDataAreDelivered(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		gate := testkit.NewGate(t)
-		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
-		block(peer, conn)
-		peer.Send("before\n")
-		raw, err := peer.Raw.(*net.TCPConn).SyscallConn()
-		require.NoError(t, err)
-		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)) }))
-		peer.Send("after\n")
-		gate.Open()
-		peer.Expect("block\nbefore\nafter\n")
-	}, overIP)
 }
 
 func TestLargeFrameArrivesAsOneMessage(t *testing.T) {

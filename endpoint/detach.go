@@ -86,8 +86,10 @@ func (c *Conn) letGo() (take func() (net.Conn, []byte), err error) {
 	case c.state.Output.Has(state.Reserved):
 		return nil, errors.New("endpoint: a connection cannot be detached while a reply is reserved")
 	}
-	if c.flush(); !mayDetach(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(mayDetach)) {
-		return nil, errNoCallback
+	for more := true; more; more = !c.state.Ending() && c.transport.AwaitWritten() {
+		if c.flush(); !mayDetach(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(mayDetach)) {
+			return nil, errNoCallback
+		}
 	}
 	if c.state.Ending() {
 		return nil, c.closedError()

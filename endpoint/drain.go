@@ -75,7 +75,7 @@ func (c *Conn) setUnread(unread int) {
 
 func (c *Conn) readWhileDraining(r transport.Received) {
 	switch stage := c.state.Drain.Stage(); {
-	case stage == state.Arrived && !r.More:
+	case stage == state.Arrived && !r.More && !c.transport.Behind():
 		c.setUnread(0)
 	case stage == state.Arrived:
 		c.setUnread(c.extras().unread - r.Wire)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -88,7 +89,7 @@ func TestIdleTLSConnectionsHaveNoGoroutineEach(t *testing.T) {
 			s.Peer().Exchange("hello")
 		}
 		testkit.Until(t, "the goroutines to end", func() bool { return runtime.NumGoroutine() < before+conns/3 })
-	}, overTLS)
+	}, overTLS, testkit.Epoll)
 }
 
 func TestBuffersOfABurstAreGivenBack(t *testing.T) {
@@ -141,7 +142,7 @@ func TestSocketsHaveNoDelayAndKeepAlive(t *testing.T) {
 			for _, option := range [][2]int{{syscall.IPPROTO_TCP, syscall.TCP_NODELAY}, {syscall.SOL_SOCKET, syscall.SO_KEEPALIVE}} {
 				raw, _ := c.SyscallConn()
 				assert.NoError(t, raw.Control(func(fd uintptr) {
-					on, err := syscall.GetsockoptInt(int(fd), option[0], option[1])
+					on, err := socket.Option(fd, option[0], option[1])
 					assert.NoError(t, err)
 					assert.NotZero(t, on, "option %v", option)
 				}))

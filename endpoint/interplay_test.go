@@ -3,12 +3,9 @@ package endpoint_test
 // Each test here is of two features that meet.
 
 import (
-	"context"
 	"errors"
 	"net"
-	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -124,7 +121,7 @@ func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 		peer.Finish()
 		require.NoError(t, conn.Cause())
 		require.NoError(t, <-stopped)
-	})
+	}, testkit.Accepted, testkit.Epoll)
 }
 
 func TestIdleConnectionGetsWhatAnotherSendsItDuringShutdown(t *testing.T) {
@@ -313,29 +310,4 @@ func TestRefusingNeedsNoWorker(t *testing.T) {
 	}
 	testkit.Until(t, "the refused connections are gone", func() bool { return connector.Stats().Open == 1 })
 	gate.Open()
-}
-
-func TestListenerThatASharerMadeBlockingStillShutsDown(t *testing.T) {
-	r := testkit.Case{}.Serve(t, testkit.Script{}).Reactor
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	require.NoError(t, err)
-	connector, err := r.Adopt(l, endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
-	require.NoError(t, err)
-	exchange := func() {
-		conn, err := net.Dial("tcp", l.Addr().String())
-		require.NoError(t, err)
-		peer := testkit.NewPeer(t, conn)
-		peer.Exchange("hello")
-		peer.Finish()
-	}
-	exchange()
-
-	var shared *os.File
-	shared, err = l.File()
-	require.NoError(t, err)
-	defer shared.Close()
-	require.NoError(t, syscall.SetNonblock(int(shared.Fd()), false)) // as passing it to a child does
-	exchange()
-	stopped := testkit.Async(func() error { return connector.Shutdown(context.Background()) })
-	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 }

@@ -23,7 +23,7 @@ func (c *Conn) beginProtocol() {
 	c.state.Life.Move(state.Opening)
 	if set.TLS != nil {
 		c.startTLS(set.TLS)
-	} else if c.transport.BringsTLS() {
+	} else if c.transport.ExpectOwnTLS() {
 		c.awaitStreamTLS()
 	}
 	switch {

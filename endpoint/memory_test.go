@@ -167,7 +167,7 @@ func TestRepliesBetweenBroadcastsHoldAboutTheirSize(t *testing.T) {
 		}
 		assert.Greater(t, stalled.Pending(), pending)
 		testkit.Until(t, "the heap to be small", func() bool { return testkit.LiveHeap()-before < miB })
-	}, testkit.Accepted, testkit.Over(testkit.TCP))
+	}, testkit.Accepted, testkit.Over(testkit.TCP), testkit.Epoll)
 }
 
 func TestPeerThatAsksForFilesAndDoesNotReadKeepsFewOpen(t *testing.T) {

@@ -95,15 +95,15 @@ func (c *Conn) unsent() int  { return c.transport.Unsent(c.state.Transport.Has(s
 
 // measureOutput brings the state up to date after the amount of output has changed.
 func (c *Conn) measureOutput() {
-	out, pending := &c.state.Output, c.pending()
-	if pending == 0 && !out.Has(state.Reserved) {
+	out, pending, awaited := &c.state.Output, c.pending(), c.transport.Awaited()
+	if pending == 0 && !awaited && !out.Has(state.Reserved) {
 		c.returnOutbox()
 		return
 	}
 	box := c.outbox()
 	box.batchRoom = 0
 	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles
-	out.Put(state.Pending, pending > 0)
+	out.Put(state.Pending, pending > 0 || awaited)
 	if out.Put(state.Full, full); !full {
 		box.excess = 0
 		c.pause(state.ByOutput, false)
@@ -189,6 +189,10 @@ func (c *Conn) endOutput(end state.End) {
 func (c *Conn) resetOutput() { c.state.Output.Finish(state.CutEnd) }
 
 func (c *Conn) sendEnd() {
+	if c.transport.AwaitWritten() {
+		c.flush() // It comes back here once that has left.
+		return
+	}
 	end := c.state.Output.End()
 	if end == state.CleanEnd {
 		if c.transport.CloseNotify(); c.transport.CanWrite(nil) && !c.state.Output.Has(state.FlushDue) {

@@ -267,11 +267,10 @@ func (c *Conn) forgetRefusal() { c.state.Output.Remove(state.WriteRefused) }
 // output. It fails if that output was lost, or when ctx ends.
 func (c *Conn) Flush(ctx context.Context) error {
 	c.mu.Lock()
+	defer c.unlock()
 	err := c.awaitFlushed(ctx)
-	awaitStream := c.transport.AwaitWritten()
-	c.unlock()
-	if err == nil && awaitStream != nil {
-		c.engine().Blocking(func() { err = awaitStream(ctx) })
+	if err == nil && c.transport.AwaitWritten() {
+		err = c.awaitFlushed(ctx)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package reactor
 
 import (
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -19,8 +20,9 @@ const (
 	acceptBatch = 64
 	// maxBacklog bounds the last accepts of a shutdown, against clients that keep coming.
 	maxBacklog = 1 << 16
-	// backlogTime is how long those go on where the backlog cannot be asked whether it is empty.
-	backlogTime = 20 * time.Millisecond
+	// Where the backlog cannot be asked whether it is empty, each of those waits backlogTime, and
+	// all together at most maxBacklogTime.
+	backlogTime, maxBacklogTime = 5 * time.Millisecond, time.Second
 	// A failed accept leaves the connection in the backlog, and no new event will
 	// announce it. So it is retried, at intervals that grow between these.
 	minRetry, maxRetry = 2 * time.Millisecond, 200 * time.Millisecond
@@ -45,11 +47,15 @@ func (c *Connector) newAcceptors(l net.Listener, n int, adopted bool) (acceptors
 		return nil, errors.New("it is not a stream listener")
 	}
 	for range n {
-		if !tcp && !unix || c.reactor.engine.Streams.Always {
-			acceptors = append(acceptors, &netAcceptor{connector: c, listener: l, bare: tcp || unix})
-			continue
+		var a acceptor
+		switch {
+		case !tcp && !unix:
+			a = &wrappedAcceptor{c, l}
+		case c.reactor.engine.Streams.Always:
+			a, err = &netAcceptor{c, l.(deadlineListener)}, l.(deadlineListener).SetDeadline(time.Time{})
+		default:
+			a, err = newSocketAcceptor(c, l.(syscall.Conn), unix, adopted)
 		}
-		a, err := newSocketAcceptor(c, l.(syscall.Conn), unix, adopted)
 		if err != nil {
 			for _, a := range acceptors {
 				a.close()
@@ -78,14 +84,18 @@ func (c *Connector) acceptAll(a acceptor) {
 			c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: the listener has been closed", slog.String("addr", c.addr.String()))
 			return
 		}
-		c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
-			slog.String("addr", c.addr.String()), slog.Any("err", err))
+		c.logFailedAccept(err)
 		retry = min(max(2*retry, minRetry), maxRetry)
 		select {
 		case <-time.After(retry):
 		case <-c.stop:
 		}
 	}
+}
+
+func (c *Connector) logFailedAccept(err error) {
+	c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
+		slog.String("addr", c.addr.String()), slog.Any("err", err))
 }
 
 // socketAcceptor calls accept4 itself, on a descriptor of its own. It waits in Go's poller.
@@ -180,45 +190,91 @@ func (a *socketAcceptor) takeBacklog() {
 
 func (a *socketAcceptor) close() { _ = a.file.Close() }
 
-// netAcceptor calls a listener's own Accept.
+// netAcceptor calls the Accept of one of package net's own listeners.
 type netAcceptor struct {
 	connector *Connector
-	listener  net.Listener
-	bare      bool // it is package net's own, so a deadline interrupts it and leaves it open
+	listener  deadlineListener
 }
 
-type deadlineSetter interface{ SetDeadline(time.Time) error }
+type deadlineListener interface {
+	net.Listener
+	SetDeadline(time.Time) error
+}
 
 func (a *netAcceptor) accept() error {
 	conn, err := a.listener.Accept()
 	if err != nil {
 		return err
 	}
-	r := a.connector.reactor
-	t, at, err := r.take(conn)
-	if err != nil {
-		return err
-	}
-	tcp, _ := at.Remote.(*net.TCPAddr)
-	peer, _ := socket.AddrFrom(tcp.AddrPort()) // It is zero for any other kind of address.
-	a.connector.conns.Accept(r.place(peer), t, at)
-	return nil
+	return a.connector.handOver(conn)
 }
 
-func (a *netAcceptor) interrupt() {
-	if a.bare {
-		_ = a.listener.(deadlineSetter).SetDeadline(time.Unix(1, 0))
-	} else {
-		_ = a.listener.Close()
-	}
-}
+func (a *netAcceptor) interrupt() { _ = a.listener.SetDeadline(time.Unix(1, 0)) }
 
 func (a *netAcceptor) takeBacklog() {
-	for last := time.Now().Add(10 * backlogTime); a.bare && time.Now().Before(last); {
-		if a.listener.(deadlineSetter).SetDeadline(time.Now().Add(backlogTime)) != nil || a.accept() != nil {
-			return
+	// The deadline can pass on a busy machine before Accept has looked, so one miss proves nothing.
+	for misses, last := 0, time.Now().Add(maxBacklogTime); misses < 2 && time.Now().Before(last); {
+		if misses++; a.listener.SetDeadline(time.Now().Add(backlogTime)) == nil && a.accept() == nil {
+			misses = 0
 		}
 	}
 }
 
 func (*netAcceptor) close() {}
+
+// wrappedAcceptor calls the Accept of any other listener. Only closing that is sure to interrupt
+// it, so its backlog is lost.
+type wrappedAcceptor struct {
+	connector *Connector
+	listener  net.Listener
+}
+
+func (a *wrappedAcceptor) accept() error {
+	conn, err := a.listener.Accept()
+	if errors.Is(err, io.EOF) { // from the listeners of package ssh
+		return net.ErrClosed
+	} else if err != nil {
+		return err
+	}
+	// A wrapper may wait for the peer before it knows the addresses, as those for the PROXY
+	// protocol do. That must hold up neither other connections nor a shutdown.
+	c := a.connector
+	c.accepting.Go(func() {
+		known := make(chan struct{})
+		go func() {
+			defer close(known)
+			_, _ = conn.LocalAddr(), conn.RemoteAddr()
+		}()
+		if !c.awaitUnlessStopped(known) {
+			_ = conn.Close()
+		} else if err := c.handOver(conn); err != nil {
+			c.logFailedAccept(err)
+		}
+	})
+	return nil
+}
+
+func (a *wrappedAcceptor) interrupt() { a.connector.release() }
+func (*wrappedAcceptor) takeBacklog() {}
+func (*wrappedAcceptor) close()       {}
+
+// awaitUnlessStopped reports whether event came, at the latest a moment after the Connector stopped.
+func (c *Connector) awaitUnlessStopped(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-c.stop:
+		return awaitBriefly(event)
+	}
+}
+
+func (c *Connector) handOver(conn net.Conn) error {
+	t, at, err := c.reactor.take(conn)
+	if err != nil {
+		return err
+	}
+	tcp, _ := at.Remote.(*net.TCPAddr)
+	peer, _ := socket.AddrFrom(tcp.AddrPort()) // It is zero for any other kind of address.
+	c.conns.Accept(c.reactor.place(peer), t, at)
+	return nil
+}

@@ -63,7 +63,7 @@ func TestAFailedListenNamesItsCauseAndLeavesNothing(t *testing.T) {
 		"missing port":           {"tcp", "127.0.0.1"},
 		"invalid port":           {"tcp", "127.0.0.1:65536"},
 		"unknown network udp":    {"udp", anyPort},
-		"no such file":           {"unix", socketPath(t) + "/below"},
+		"no such file":           {"unix", testkit.SocketPath(t) + "/below"},
 	} {
 		_, err := s.Listen(where[0], where[1], echo)
 		assert.ErrorContains(t, err, want)
@@ -79,32 +79,4 @@ func TestAFailedRunLeavesNothing(t *testing.T) {
 	require.NoError(t, err)
 	defer busy.Close()
 	assert.ErrorIs(t, reactor.Run(t.Context(), busy.Addr().String(), echo), syscall.EADDRINUSE)
-}
-
-func TestAStartThatRunsOutOfDescriptorsLeavesNothing(t *testing.T) {
-	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
-		testkit.NoLeaks(t)
-		var usual syscall.Rlimit
-		require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &usual))
-		defer func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &usual)) }()
-		attempt := func() error {
-			r, err := reactor.New(cfg)
-			if err != nil {
-				return err
-			}
-			defer r.Close()
-			_, err = r.ListenWith("tcp", anyPort, echo, reactor.ConnectorConfig{Acceptors: 3})
-			return err
-		}
-		require.NoError(t, attempt(), "package net learns about the machine once, and must not do it short of descriptors")
-		// Each limit lets the start get one descriptor further.
-		for limit := (syscall.Rlimit{Max: usual.Max}); ; limit.Cur++ {
-			require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
-			err := attempt()
-			if err == nil {
-				break
-			}
-			require.ErrorIs(t, err, syscall.EMFILE)
-		}
-	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/socket"
 )
 
 // Connector is one listening socket, its acceptors, and the connections that came of it.
@@ -43,7 +44,7 @@ func (r *Reactor) ListenWith(network, addr string, p endpoint.Protocol, cfg Conn
 	}
 	l, remove, err := listen(network, addr, cfg.Control)
 	if err != nil {
-		return nil, err
+		return nil, socket.Named(err)
 	}
 	c.release = func() {
 		remove()
@@ -76,12 +77,12 @@ func (r *Reactor) AdoptWith(l net.Listener, p endpoint.Protocol, cfg ConnectorCo
 	if err != nil {
 		return nil, err
 	}
-	c.release = func() {
+	c.release = sync.OnceFunc(func() {
 		if unix, ok := l.(*net.UnixListener); ok {
 			unix.SetUnlinkOnClose(false)
 		}
 		_ = l.Close()
-	}
+	})
 	if err := c.start(l, cfg, true); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 
@@ -35,7 +36,7 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 		// The socket's deadline and the context's race, and callers test for the context's.
 		return nil, fmt.Errorf("%w: %w", err, context.DeadlineExceeded)
 	} else if err != nil {
-		return nil, err
+		return nil, socket.Named(err)
 	}
 	host, _, _ := net.SplitHostPort(addr) // A Unix socket has none.
 	c, err := r.attach(ctx, r.dialed, conn, p, host)
@@ -50,9 +51,11 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 // returns after any TLS handshake and Open, with their errors; ctx bounds only that.
 //
 // On Linux a *net.TCPConn or *net.UnixConn is watched with epoll. Any other is read and
-// written through its own methods, by goroutines.
-func (r *Reactor) AdoptConn(ctx context.Context, conn net.Conn, p endpoint.Protocol) (*endpoint.Conn, error) {
-	c, err := r.attach(ctx, r.adopted, conn, p, "")
+// written through its own methods, by goroutines. It need not be a net.Conn, but its Close must
+// end a Read that is waiting. CloseWrite and Reset are used if it has them: docs/portability.md
+// says what holds if it has not.
+func (r *Reactor) AdoptConn(ctx context.Context, conn io.ReadWriteCloser, p endpoint.Protocol) (*endpoint.Conn, error) {
+	c, err := r.attach(ctx, r.adopted, transport.AsConn(conn), p, "")
 	if err != nil {
 		return nil, fmt.Errorf("reactor: AdoptConn: %w", err)
 	}

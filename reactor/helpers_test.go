@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
@@ -28,6 +29,9 @@ func handling(f endpoint.HandlerFunc) endpoint.Protocol { return endpoint.Protoc
 func inBothModes(t *testing.T, test func(*testing.T, reactor.Config)) {
 	t.Run("queued", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2}) })
 	t.Run("leader", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2, Dispatch: reactor.LeaderFollower}) })
+	if epoll.Supported { // Elsewhere those two are portable.
+		t.Run("portable", func(t *testing.T) { test(t, reactor.Config{SelectSets: 2, Portable: true}) })
+	}
 }
 
 // server is a Reactor with no connector yet, which ends with the test.

@@ -54,7 +54,7 @@ func listenUnix(cfg net.ListenConfig, path string) (net.Listener, func(), error)
 	if path == "" || strings.HasPrefix(path, "@") || strings.HasPrefix(path, "\x00") {
 		return l, func() {}, err // An abstract name has no file.
 	}
-	if errors.Is(err, syscall.EADDRINUSE) && isStale(path) && os.Remove(path) == nil {
+	if errors.Is(socket.Named(err), syscall.EADDRINUSE) && isStale(path) && os.Remove(path) == nil {
 		l, err = cfg.Listen(context.Background(), "unix", path)
 	}
 	if err != nil {
@@ -83,5 +83,5 @@ func isStale(path string) bool {
 	if err == nil {
 		_ = probe.Close()
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	return errors.Is(socket.Named(err), syscall.ECONNREFUSED)
 }

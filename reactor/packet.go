@@ -60,7 +60,7 @@ func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cf
 	}}
 	conn, err := listener.ListenPacket(context.Background(), network, addr)
 	if err != nil {
-		return nil, err
+		return nil, socket.Named(err)
 	}
 	c, err := r.servePackets(conn, p, cfg.Executor, false)
 	if err != nil {

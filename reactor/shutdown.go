@@ -55,6 +55,7 @@ func (r *Reactor) Serve(ctx context.Context) error {
 func (r *Reactor) Shutdown(ctx context.Context) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) error {
 		accepted := r.stopIntake()
+		r.engine.Streams.CatchUp(ctx)
 		r.dialed.Watch()
 		if drain(ctx, accepted, r.dialed) && drain(ctx, []drainer{r.dialed}) && await(ctx, r.stopped) {
 			return nil
@@ -74,6 +75,7 @@ func (r *Reactor) Close() error {
 func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
 		d := s.stopIntake()
+		r.engine.Streams.CatchUp(ctx)
 		if !drain(ctx, []drainer{d}) {
 			err = cutOff(ctx, d.Done(), d.Abort)
 		}
@@ -123,7 +125,7 @@ func (r *Reactor) stopWhenDone(all []drainer) {
 		<-d.Done()
 	}
 	r.stopLoops()
-	r.engine.Streams.Running.Wait()
+	r.engine.Streams.Wait()
 	if r.engine.Disowned.Load() > 0 {
 		go r.workers.stop() // It waits for those.
 	} else {

@@ -160,7 +160,7 @@ func TestAnIdleReactorStopsCleanlyEvenWithAnEndedContext(t *testing.T) {
 
 func TestAStoppedReactorTakesNothingNew(t *testing.T) {
 	testkit.NoLeaks(t)
-	s, path := start(t, reactor.Config{}), socketPath(t)
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
 	require.NoError(t, drain(s))
 	_, err := s.Listen("unix", path, echo)
 	assert.ErrorIs(t, err, net.ErrClosed)
@@ -216,27 +216,4 @@ func TestAHandlerMayCloseItsOwnReactor(t *testing.T) {
 		dial(t, s.listen(handling(func(*endpoint.Conn, []byte) error { return s.Close() })).Addr()).Send("stop")
 		assert.NoError(t, testkit.Receive(t, testkit.Async(func() error { return s.Serve(t.Context()) }), "Serve"))
 	})
-}
-
-func TestRunServesUntilItsContextEndsAndThenDrains(t *testing.T) {
-	testkit.NoLeaks(t)
-	// A socket that is only bound reserves the port, and with SO_REUSEADDR lets Run listen on it.
-	fd, addr := boundPort(t)
-	require.NoError(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	b := newBlocker(t)
-	ran := testkit.Async(func() error { return reactor.Run(ctx, addr.String(), b.protocol()) })
-	testkit.Until(t, "Run to listen", func() bool {
-		conn, err := net.Dial("tcp", addr.String())
-		return err == nil && conn.Close() == nil
-	})
-	peers := block(t, net.TCPAddrFromAddrPort(addr), 1)
-	b.await(t, 1)
-	cancel()
-	awaitFree(t, net.TCPAddrFromAddrPort(addr))
-	assert.Empty(t, ran)
-	b.release(peers)
-	hungUp(peers[0])
-	assert.NoError(t, testkit.Receive(t, ran, "Run"))
 }

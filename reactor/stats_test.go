@@ -14,6 +14,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -66,7 +67,8 @@ func TestStatsCountByConnectorSetAndCause(t *testing.T) {
 
 		var sum endpoint.Stats
 		for _, set := range stats.SelectSets {
-			assert.Positive(t, set.Loop.Events)
+			assert.Positive(t, set.Loop.Cycles)
+			assert.Equal(t, epoll.Supported && !cfg.Portable, set.Loop.Events > 0)
 			sum.Add(set.Stats)
 		}
 		assert.Equal(t, s.Stats().Stats, sum)
@@ -109,7 +111,7 @@ func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {
 }
 
 func TestAPeersNameCannotForgeALineOfTheDump(t *testing.T) {
-	s, path := start(t, reactor.Config{}), socketPath(t)
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
 	_, err := s.Listen("unix", path, echo)
 	require.NoError(t, err)
 	served(dialWith(t, net.Dialer{LocalAddr: &net.UnixAddr{Net: "unix", Name: path + "\nforged"}}, "unix", path))

@@ -107,21 +107,6 @@ func TestChangesThatArriveTogetherShareAWakeUp(t *testing.T) {
 	assert.Equal(t, 200, applied)
 }
 
-func TestAChangeThatRenewsItselfStarvesNothing(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, l loop) {
-		var again selector.ChangeFunc
-		again = func() { l.Submit(again) }
-		l.Submit(again)
-		_, heard := l.watch(eventfd(t))
-		testkit.Receive(t, heard, "an event")
-		fired := make(chan struct{})
-		l.do(func() {
-			l.Schedule(&selector.Timer{Change: selector.ChangeFunc(func() { close(fired) })}, l.Now()+time.Millisecond)
-		})
-		testkit.Receive(t, fired, "a timer")
-	})
-}
-
 func TestDeferredChangesEndTheCycle(t *testing.T) {
 	l := start(t, selector.Config{})
 	var order []string
@@ -155,22 +140,6 @@ func TestCloseAppliesExactlyTheChangesThatWereAccepted(t *testing.T) {
 			assert.False(t, l.Submit(count))
 		})
 	}
-}
-
-func TestAnIdleLoopDoesNotWake(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, l loop) {
-		l.watch(eventfd(t))
-		soon := &selector.Timer{Change: selector.ChangeFunc(func() {})}
-		l.do(func() {
-			l.Schedule(soon, 0)
-			l.Schedule(&selector.Timer{Change: soon.Change}, l.Now()+time.Hour)
-		})
-		testkit.Until(t, "a tenth of a second without a cycle", func() bool {
-			before := l.Stats().Cycles
-			time.Sleep(100 * time.Millisecond)
-			return l.Stats().Cycles == before
-		})
-	})
 }
 
 func TestBusyPollKeepsPolling(t *testing.T) {

@@ -23,3 +23,15 @@ func SetOption(fd uintptr, level, name, value int) error {
 
 // Named returns err, which package syscall's names match already. On Windows they do not.
 func Named(err error) error { return err }
+
+// Connected reports whether the socket still has a peer. After a reset it has none.
+func Connected(fd uintptr) bool {
+	_, err := unix.Getpeername(int(fd))
+	return err == nil
+}
+
+// PendingError takes the number of the socket's pending error, or 0.
+func PendingError(fd uintptr) int {
+	errno, _ := Option(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	return errno
+}

@@ -78,3 +78,33 @@ type namedError struct {
 
 func (e namedError) Unwrap() error        { return e.error }
 func (e namedError) Is(target error) bool { return target == error(e.name) }
+
+// Connected reports whether the socket still has a peer.
+func Connected(fd uintptr) bool {
+	_, err := windows.Getpeername(windows.Handle(fd))
+	return err == nil
+}
+
+// Unread returns how many bytes have arrived, and wait to be read.
+func Unread(fd uintptr) int {
+	const fionread = 0x4004667f
+	var n, size uint32
+	_ = windows.WSAIoctl(windows.Handle(fd), fionread, nil, 0, (*byte)(unsafe.Pointer(&n)), 4, &size, nil, 0)
+	return int(n)
+}
+
+// FINSize is 0, like Unacknowledged.
+const FINSize = 0
+
+// Unacknowledged is 0, since Windows does not say.
+func Unacknowledged(uintptr) int { return 0 }
+
+// Unsent is 0 likewise.
+func Unsent(uintptr) int { return 0 }
+
+// PendingError takes the number of the socket's pending error, or 0.
+func PendingError(fd uintptr) int {
+	const soError = 0x1007
+	errno, _ := Option(fd, windows.SOL_SOCKET, soError)
+	return errno
+}

@@ -23,14 +23,17 @@ type securedConn interface {
 	ConnectionState() tls.ConnectionState
 }
 
-// BringsTLS reports whether the stream has TLS of its own, whose handshake is still to be made.
-func (t *Transport) BringsTLS() bool {
+// ExpectOwnTLS reports whether the stream has TLS of its own, whose handshake is still to be
+// made. If so, it moves no bytes until EndHandshake, since those would start that handshake too.
+func (t *Transport) ExpectOwnTLS() bool {
 	s := t.stream()
 	if s == nil {
 		return false
 	}
-	_, secured := s.conn.(securedConn)
-	return secured && !s.established
+	if _, secured := s.conn.Conn.(securedConn); secured && !s.established {
+		s.hold(true)
+	}
+	return s.held
 }
 
 // BeginHandshake returns the handshake, which is to be called without the lock.
@@ -38,7 +41,7 @@ func (t *Transport) BringsTLS() bool {
 func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(context.Context) error {
 	l := t.tls()
 	if l == nil {
-		return t.stream().conn.(securedConn).HandshakeContext
+		return t.stream().conn.Conn.(securedConn).HandshakeContext
 	}
 	l.under.owner, l.under.local, l.under.remote = owner, local, remote
 	if l.handshakeBytes = handshakeMemory; l.client {
@@ -56,6 +59,7 @@ func (t *Transport) EndHandshake(established bool) {
 		l.raw = l.buffers.Shrink(l.raw)
 	} else {
 		t.stream().established = established
+		t.stream().hold(false)
 	}
 }
 

@@ -46,11 +46,13 @@ func newNetPackets(conn net.PacketConn, cfg PacketConfig) *netPackets {
 
 func (p *netPackets) Start() error {
 	_ = p.conn.SetDeadline(time.Time{}) // An adopted one may have come with a deadline.
-	p.Streams.Running.Go(p.readAll)
+	p.Streams.add(1)
+	go p.readAll()
 	return nil
 }
 
 func (p *netPackets) readAll() {
+	defer p.Streams.add(-1)
 	defer close(p.done)
 	var (
 		batch    [1]socket.Datagram

@@ -82,10 +82,14 @@ func (t *Transport) Available() (n int) {
 	return n + t.fd.Available()
 }
 
-// Arrived returns at least how many bytes reads can take from the socket without waiting.
+// Arrived returns at least how many bytes reads can take without waiting for the peer.
 func (t *Transport) Arrived() int {
 	if s := t.stream(); s != nil {
-		return s.available()
+		return s.arrived()
 	}
 	return t.fd.Arrived()
 }
+
+// Behind reports whether some of what Arrived has counted may be still to come, although the last
+// read found no more. An event follows.
+func (t *Transport) Behind() bool { return t.stream() != nil && t.stream().behind() }

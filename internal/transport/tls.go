@@ -73,7 +73,7 @@ func (t *Transport) TLSState() (tls.ConnectionState, bool) {
 		return l.conn.ConnectionState(), true
 	}
 	if s := t.stream(); s != nil && s.established {
-		return s.conn.(securedConn).ConnectionState(), true
+		return s.conn.Conn.(securedConn).ConnectionState(), true
 	}
 	return tls.ConnectionState{}, false
 }

@@ -51,14 +51,20 @@ func OfSocket(fd socket.FD, unix bool) Transport {
 // unless streams are to be used for everything. Anything else may do more than its socket
 // does, so it is served through its own methods. If Take fails, it closes conn.
 func Take(conn net.Conn, streams *Streams) (Transport, error) {
-	_, tcp := conn.(*net.TCPConn)
 	_, unix := conn.(*net.UnixConn)
-	if streams.Always || !tcp && (!unix || conn.LocalAddr().Network() != "unix") {
-		return Transport{fd: selector.NoDescriptor, layers: &layers{stream: newStream(conn, streams)}}, nil
+	if streams.Always || !isSocket(conn) {
+		return Transport{fd: selector.NoDescriptor, layers: &layers{unix: unix, stream: newStream(conn, streams)}}, nil
 	}
 	defer conn.Close()
 	fd, err := socket.Dup(conn.(syscall.Conn))
 	return OfSocket(fd, unix), err
+}
+
+// isSocket reports whether conn is one of package net's own stream sockets.
+func isSocket(conn net.Conn) bool {
+	_, tcp := conn.(*net.TCPConn)
+	_, unix := conn.(*net.UnixConn)
+	return tcp || unix && conn.LocalAddr().Network() == "unix"
 }
 
 func (t *Transport) stream() *stream {
@@ -139,12 +145,10 @@ func (t *Transport) Footprint() int64 {
 // Control returns a call that runs f with a descriptor of the socket. The call needs no lock.
 func (t *Transport) Control(f func(fd uintptr)) (func() error, error) {
 	if s := t.stream(); s != nil {
-		owner, ok := s.innermost().(syscall.Conn)
-		if !ok {
+		if s.conn.socket == nil {
 			return nil, errNoSocket
 		}
-		raw, err := owner.SyscallConn()
-		return func() error { return raw.Control(f) }, err
+		return func() error { return s.conn.socket.Control(f) }, nil
 	}
 	// A duplicate, since the connection may close meanwhile and its number be used again.
 	dup, err := t.fd.Dup()

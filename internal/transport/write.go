@@ -34,17 +34,46 @@ func (t *Transport) WriteRaw(pieces [][]byte) Sent {
 // file, or with output that waits for a handshake.
 func (t *Transport) CanWrite(q *buffer.Queue) bool {
 	ready := q != nil && q.Len() > 0 && q.FrontFile() == nil
-	if l := t.tls(); l != nil {
-		return l.canWrite(ready)
+	if t.layers != nil {
+		return t.layers.canWrite(ready)
 	}
 	return ready
 }
 
+func (l *layers) canWrite(ready bool) bool {
+	switch s := l.stream; {
+	case s != nil && (s.awaited || s.held):
+		return s.awaited
+	case l.tls != nil:
+		return l.tls.canWrite(ready)
+	}
+	return ready
+}
+
+// AwaitWritten reports whether a stream holds output that it has yet to give to its net.Conn. If
+// so, Awaited is true and Write is blocked until that has gone, so that the owner can wait for it
+// as for any other pending output.
+func (t *Transport) AwaitWritten() bool {
+	s := t.stream()
+	if s == nil || s.closed || t.lessCloseNotify(s.unwritten()) == 0 {
+		return false
+	}
+	s.awaited = true
+	return true
+}
+
+// Awaited reports whether the output that AwaitWritten found may still be there.
+func (t *Transport) Awaited() bool { return t.stream() != nil && t.stream().awaited }
+
 // Write offers the front of q to the socket once, and removes from q what it has taken.
 // Under TLS q may be nil, to send only records that are waiting.
 func (t *Transport) Write(q *buffer.Queue) Sent {
-	if l := t.tls(); l != nil {
-		return l.write(t, q)
+	switch l := t.layers; {
+	case l == nil:
+	case l.stream != nil && l.stream.awaited:
+		return l.stream.writeNothing()
+	case l.tls != nil:
+		return l.tls.write(t, q)
 	}
 	return t.writeFront(q, q.Len())
 }
@@ -73,8 +102,11 @@ func (t *Transport) Buffered() int64 {
 	return 0
 }
 
-// DropOutput forgets the records that wait for the socket.
+// DropOutput forgets the records that wait for the socket, and awaits nothing any more.
 func (t *Transport) DropOutput() {
+	if s := t.stream(); s != nil {
+		s.awaited = false
+	}
 	if l := t.tls(); l != nil {
 		l.dropWire()
 	}
@@ -96,7 +128,7 @@ func (t *Transport) CloseWrite() *Error {
 // Backlog returns a figure that changes whenever the peer takes output.
 func (t *Transport) Backlog() int {
 	if s := t.stream(); s != nil {
-		return s.untaken()
+		return s.unwritten() + s.conn.ask(socket.Unacknowledged)
 	}
 	return t.fd.Untaken()
 }
@@ -105,24 +137,30 @@ func (t *Transport) Backlog() int {
 // close_notify do not count, since a peer that has all the rest may leave without them.
 // A Unix socket delivers at once.
 func (t *Transport) Untaken(finSent bool) int {
-	if t.unix() {
-		return 0
-	}
-	return t.usersPart(t.Backlog(), finSent)
+	return t.inTransit(socket.FD.Untaken, (*wrappedConn).untaken, finSent)
 }
 
 // Unsent is Untaken, less the bytes that have left and may have arrived.
 func (t *Transport) Unsent(finSent bool) int {
-	if t.unix() || t.stream() != nil {
-		return t.Untaken(finSent)
-	}
-	return t.usersPart(t.fd.Unsent(), finSent)
+	return t.inTransit(socket.FD.Unsent, (*wrappedConn).unsent, finSent)
 }
 
-func (t *Transport) usersPart(n int, finSent bool) int {
-	if finSent && t.stream() == nil {
-		n--
+func (t *Transport) inTransit(ofSocket func(socket.FD) int, ofConn func(*wrappedConn) int, finSent bool) int {
+	var n, end int
+	switch s := t.stream(); {
+	case s != nil:
+		n, end = s.unwritten()+ofConn(&s.conn), s.conn.endSize()
+	case !t.unix():
+		n, end = ofSocket(t.fd), socket.FINSize
 	}
+	if finSent {
+		n -= end
+	}
+	return t.lessCloseNotify(n)
+}
+
+// lessCloseNotify takes from n what of our close_notify has been given to the socket.
+func (t *Transport) lessCloseNotify(n int) int {
 	if l := t.tls(); l != nil {
 		n -= l.closeNotify - int(min(l.wireLen(), int64(l.closeNotify)))
 	}

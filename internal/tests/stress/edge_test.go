@@ -1,4 +1,4 @@
-//go:build faults
+//go:build faults && linux
 
 package stress
 
@@ -24,7 +24,7 @@ var largeFile = strings.Repeat("file", 16<<10)
 // The socket may drain, and the loop hear of it, between a send's EAGAIN and the
 // writer asking to be told. No other edge will come.
 func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}})
 		peer, conn := server.Connect()
 		peer.Send("before")
@@ -55,7 +55,7 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 
 // onSlowDisk runs test while conn is reading a file for its peer, until resume is called.
 func onSlowDisk(t *testing.T, test func(t *testing.T, server *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func())) {
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{Codec: codec.Lines(100)}})
 		peer, conn := server.Connect()
 		disk, reading := testkit.NewGate(t), make(chan struct{}, 1)

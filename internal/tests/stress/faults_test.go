@@ -1,4 +1,4 @@
-//go:build faults
+//go:build faults && linux
 
 package stress
 
@@ -31,6 +31,11 @@ var callNames = map[fault.Call]string{
 	fault.EpollAdd: "epoll-add", fault.EpollDelete: "epoll-delete",
 }
 
+// eachInTurn leaves out the portable cases, where package net makes the calls and no plan reaches them.
+func eachInTurn(t *testing.T, test func(*testing.T, testkit.Case), filters ...testkit.Filter) {
+	testkit.EachInTurn(t, test, append(filters, testkit.Epoll)...)
+}
+
 // failOnce makes the nth call of a kind fail.
 func failOnce(t testing.TB, call fault.Call, n int64, errno syscall.Errno) (disarm func() (fired bool)) {
 	var calls atomic.Int64
@@ -57,7 +62,7 @@ func TestModelLosesNothingToShortAndInterruptedCalls(t *testing.T) {
 		}
 		return size, 0
 	})()
-	testkit.Each(t, checkModel)
+	testkit.Each(t, checkModel, testkit.Epoll)
 }
 
 func TestModelLosesOneConnectionAtMostToAFailedCall(t *testing.T) {
@@ -65,7 +70,7 @@ func TestModelLosesOneConnectionAtMostToAFailedCall(t *testing.T) {
 		call := oneOf(rt, "call", fault.Send, fault.Recv, fault.Shutdown, fault.SendFile, fault.EpollDelete)
 		n, trial := rapid.Int64Range(1, 12).Draw(rt, "nth"), trial{t, rt}
 		p := &play{
-			scenario: drawScenario(rt), Case: oneOf(rt, "case", testkit.Cases()...),
+			scenario: drawScenario(rt), Case: oneOf(rt, "case", testkit.Cases(testkit.Epoll)...),
 			fatal: oneOf(rt, "errno", syscall.ENOBUFS, syscall.ENOMEM, syscall.ETIMEDOUT, syscall.EIO),
 		}
 		p.arm = func() { failOnce(trial, call, n, p.fatal) }
@@ -118,7 +123,7 @@ func conversation(t *testing.T, server *testkit.Server) error {
 
 // Each call of a connection's life fails in its turn, those of the handshake too.
 func TestAFailedCallCostsItsConnectionAloneAndIsTheCause(t *testing.T) {
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		for call, name := range callNames {
 			if call == fault.SendFile && k.Transport == testkit.TLS {
 				continue // The file is read and encrypted.
@@ -167,7 +172,7 @@ func failInConversation(t *testing.T, k testkit.Case, call fault.Call, n int64) 
 // invented one, since every event carries the socket's whole readiness.
 func TestWorkResumesAtTheEdgeAfterEAGAIN(t *testing.T) {
 	const most = 100 // So few bytes always fit in the socket.
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		peer, conn := k.Serve(t, testkit.Script{Message: testkit.Echo}).Connect()
 		var invented atomic.Int64
 		nudges := make(chan struct{}, most)
@@ -220,7 +225,7 @@ func failAccepts(t *testing.T, errno syscall.Errno) (calls *atomic.Int64, restor
 func TestAFailingAcceptIsRetriedWithPausesAndResumes(t *testing.T) {
 	for _, errno := range []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EPERM} {
 		t.Run(errno.Error(), func(t *testing.T) {
-			testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+			eachInTurn(t, func(t *testing.T, k testkit.Case) {
 				server := k.Serve(t, testkit.Script{Message: testkit.Echo})
 				served := server.Peer()
 				served.Exchange("before")
@@ -242,7 +247,7 @@ func TestAFailingAcceptIsRetriedWithPausesAndResumes(t *testing.T) {
 }
 
 func TestAcceptPassesOverAConnectionThatHasGone(t *testing.T) {
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Message: testkit.Echo})
 		for _, errno := range []syscall.Errno{syscall.ECONNABORTED, syscall.EPROTO, syscall.ENETDOWN, syscall.EHOSTUNREACH, syscall.EINTR} {
 			disarm := failOnce(t, fault.Accept, 1, errno)
@@ -254,7 +259,7 @@ func TestAcceptPassesOverAConnectionThatHasGone(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitForAFailingAccept(t *testing.T) {
-	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
 		server := k.Serve(t, testkit.Script{Message: testkit.Echo})
 		calls, _ := failAccepts(t, syscall.EMFILE)
 		waiting := server.Socket()

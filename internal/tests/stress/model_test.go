@@ -21,10 +21,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if settings, ok := os.LookupEnv(childVariable); ok {
-		runChild(settings)
-		return
-	}
 	// The command line, parsed later, overrides these. A race seldom survives shrinking.
 	for name, value := range map[string]string{"seed": "1", "checks": "60", "shrinktime": "1s", "nofailfile": "true"} {
 		if _, given := os.LookupEnv("RAPID_" + strings.ToUpper(name)); !given {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"io"
+	"runtime"
 	"syscall"
 
 	"github.com/wharf/wharf/internal/socket"
@@ -62,9 +63,12 @@ func (s *session) speak() {
 func (l *life) resets() bool { return l.ending == reset || l.ending == halfCloseReset }
 
 func (s *session) allArrived() bool {
+	if runtime.GOOS != "linux" {
+		return false // It cannot be known.
+	}
 	untaken := 1
 	if raw, err := s.peer.Raw.(syscall.Conn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { untaken = socket.FD(fd).Untaken() })
+		_ = raw.Control(func(fd uintptr) { untaken = socket.Unacknowledged(fd) })
 	}
 	return untaken == 0 || s.Transport == testkit.Unix
 }

@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"runtime"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/tests/testkit"
@@ -285,11 +282,10 @@ func (s *session) wrote(frame []byte) {
 
 func sendAsFile(c *endpoint.Conn, data []byte) error {
 	const offset = 5
-	fd, err := unix.MemfdCreate("stress", unix.MFD_CLOEXEC)
+	f, err := testkit.ScratchFile()
 	if err != nil {
 		return err
 	}
-	f := os.NewFile(uintptr(fd), "stress")
 	defer f.Close()
 	if _, err := f.WriteAt(data, offset); err != nil {
 		return err

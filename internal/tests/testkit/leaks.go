@@ -56,8 +56,11 @@ func watchLeaks() (check func() error) {
 
 // Descriptors maps the number of each open socket, epoll instance, eventfd and
 // deleted file to what it names. Others are left out: the runtime and package
-// testing open files and pipes when they please.
+// testing open files and pipes when they please. Only Linux lists them, so elsewhere it is empty.
 func Descriptors() map[string]string {
+	if runtime.GOOS != "linux" {
+		return nil
+	}
 	time.AfterFunc(time.Hour, func() {}).Stop() // Go's poller starts with the first timer, and keeps its descriptors.
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {

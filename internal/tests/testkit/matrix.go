@@ -12,10 +12,12 @@
 package testkit
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
 
+	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -34,6 +36,8 @@ type Case struct {
 	Transport Transport
 	Dialed    bool // by the reactor, to a listener of the test's
 	Dispatch  reactor.Dispatch
+	// Portable serves it through its net.Conn, as every system but Linux does.
+	Portable bool
 }
 
 func (k Case) String() string {
@@ -43,6 +47,9 @@ func (k Case) String() string {
 	}
 	if k.Dispatch == reactor.LeaderFollower {
 		mode = "leader"
+	}
+	if k.Portable {
+		mode += "-portable"
 	}
 	return string(k.Transport) + "-" + role + "-" + mode
 }
@@ -61,20 +68,36 @@ func Accepted(k Case) bool { return !k.Dialed }
 // Dialed keeps the cases in which the reactor dials.
 func Dialed(k Case) bool { return k.Dialed }
 
-// Cases returns every case that passes all the filters.
+// Epoll keeps the cases in which epoll watches the socket. Only Linux has any.
+func Epoll(k Case) bool { return !k.Portable }
+
+// Portable keeps the others.
+func Portable(k Case) bool { return k.Portable }
+
+// Linux keeps every case on Linux, and none elsewhere. It is for a test that needs that kernel's
+// ways, whichever transport is on top.
+func Linux(Case) bool { return runtime.GOOS == "linux" }
+
+// Cases returns every case that this system has, and that passes all the filters.
 func Cases(filters ...Filter) (cases []Case) {
-	for _, transport := range []Transport{TCP, TLS, Unix} {
-		for _, dialed := range []bool{false, true} {
-			for _, dispatch := range []reactor.Dispatch{reactor.Queued, reactor.LeaderFollower} {
-				k := Case{transport, dialed, dispatch}
-				if !slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) }) {
-					cases = append(cases, k)
+	for i, transport := range []Transport{TCP, TLS, Unix} {
+		for j, dialed := range []bool{false, true} {
+			for n, dispatch := range []reactor.Dispatch{reactor.Queued, reactor.LeaderFollower} {
+				cases = append(cases, Case{transport, dialed, dispatch, !epoll.Supported})
+				// Beside epoll, half of the portable cases are enough to have every pair of choices.
+				if epoll.Supported && (i+j+n)%2 == 0 {
+					cases = append(cases, Case{transport, dialed, dispatch, true})
 				}
 			}
 		}
 	}
-	return cases
+	return slices.DeleteFunc(cases, func(k Case) bool {
+		return k.Transport == Unix && !HasUnixSockets || slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) })
+	})
 }
+
+// HasUnixSockets is false on Windows. Those that it has report no resets, and Wine has none.
+const HasUnixSockets = runtime.GOOS != "windows"
 
 // Each runs test for every case, all at once whatever -parallel says, since
 // they mostly wait. It returns when they have finished.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/internal/socket"
 )
 
 // Peer is the far end of a connection, on package net. The methods that it adds
@@ -28,6 +30,18 @@ func NewPeer(t testing.TB, conn net.Conn) *Peer {
 	t.Cleanup(func() { _ = conn.Close() })
 	require.NoError(t, conn.SetDeadline(time.Now().Add(3*Patience)))
 	return &Peer{Conn: conn, Raw: conn, t: t}
+}
+
+// Read gives a reset the same name on every system.
+func (p *Peer) Read(b []byte) (int, error) {
+	n, err := p.Conn.Read(b)
+	return n, socket.Named(err)
+}
+
+// Write does too.
+func (p *Peer) Write(b []byte) (int, error) {
+	n, err := p.Conn.Write(b)
+	return n, socket.Named(err)
 }
 
 // Handshake puts TLS on top of p.Conn.

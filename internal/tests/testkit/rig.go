@@ -3,10 +3,11 @@ package testkit
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
+	"os"
+	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -52,7 +53,7 @@ type Rig struct {
 	dialErrs chan error
 }
 
-// Start runs a Reactor until the test ends. The case sets cfg.Dispatch, and p.TLS
+// Start runs a Reactor until the test ends. The case sets cfg.Dispatch and cfg.Portable, and p.TLS
 // unless p has one.
 func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig {
 	t.Helper()
@@ -68,7 +69,7 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 		}
 	}
 	r.protocol = p
-	if cfg.Dispatch = k.Dispatch; cfg.Logger == nil {
+	if cfg.Dispatch, cfg.Portable = k.Dispatch, k.Portable; cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(r.Log, nil))
 	}
 	var err error
@@ -78,8 +79,10 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 
 	network, addr := "tcp", "127.0.0.1:0"
 	if k.Transport == Unix {
-		// Abstract, because a path made of a test's name can be too long.
-		network, addr = "unix", fmt.Sprintf("@wharf-test-%x", rand.Uint64())
+		network, addr = "unix", SocketPath(t)
+		if runtime.GOOS == "linux" {
+			addr = "@" + addr // An abstract name refuses connections after a shutdown, as a port does.
+		}
 	}
 	if k.Dialed {
 		config := net.ListenConfig{Control: fixBuffers}
@@ -93,6 +96,14 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 		r.Addr = r.Connector.Addr()
 	}
 	return r
+}
+
+// SocketPath returns a path for a Unix socket. One made of the test's name could be too long.
+func SocketPath(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "wharf")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return filepath.Join(dir, "s")
 }
 
 // stop fails the test if a callback is still blocked, or a connection was lost track of.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -151,4 +152,79 @@ func TestADescriptorThatEpollStillWatchesDoesNotReachTheNextOwnerOfItsKey(t *tes
 	assert.Empty(t, heard)
 	poke(t, newWriter)
 	testkit.Receive(t, heard, "the new pipe's own event")
+}
+
+// pipe returns a pipe's two descriptors, and closes whatever they name when the test ends.
+func pipe(t *testing.T) (r, w int) {
+	var ends [2]int
+	require.NoError(t, unix.Pipe2(ends[:], unix.O_NONBLOCK|unix.O_CLOEXEC))
+	return closing(t, ends[0]), closing(t, ends[1])
+}
+
+func eventfd(t *testing.T) int {
+	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	require.NoError(t, err)
+	return closing(t, fd)
+}
+
+func closing(t *testing.T, fd int) int {
+	t.Cleanup(func() { assert.NoError(t, unix.Close(fd)) })
+	return fd
+}
+
+// replace closes what fd names, and makes that number name an empty pipe.
+func replace(t *testing.T, fd int) (w int) {
+	r, w := pipe(t)
+	assert.NoError(t, unix.Dup3(r, fd, unix.O_CLOEXEC))
+	return w
+}
+
+// poke makes a pipe or an eventfd readable.
+func poke(t *testing.T, fd int) {
+	_, err := unix.Write(fd, []byte{1, 0, 0, 0, 0, 0, 0, 1})
+	assert.NoError(t, err)
+}
+
+// register is loop only.
+func (l loop) register(fd int, h selector.HandlerFunc) selector.Key {
+	key, err := l.Register(fd, h)
+	assert.NoError(l.t, err)
+	return key
+}
+
+func (l loop) watch(fd int) (key selector.Key, heard chan selector.Events) {
+	heard = make(chan selector.Events, 64)
+	l.do(func() { key = l.register(fd, func(e selector.Events) { heard <- e }) })
+	return key, heard
+}
+
+func TestAChangeThatRenewsItselfStarvesNothing(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, l loop) {
+		var again selector.ChangeFunc
+		again = func() { l.Submit(again) }
+		l.Submit(again)
+		_, heard := l.watch(eventfd(t))
+		testkit.Receive(t, heard, "an event")
+		fired := make(chan struct{})
+		l.do(func() {
+			l.Schedule(&selector.Timer{Change: selector.ChangeFunc(func() { close(fired) })}, l.Now()+time.Millisecond)
+		})
+		testkit.Receive(t, fired, "a timer")
+	})
+}
+
+func TestAnIdleLoopDoesNotWake(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, l loop) {
+		l.watch(eventfd(t))
+		soon := &selector.Timer{Change: selector.ChangeFunc(func() {})}
+		l.do(func() {
+			l.Schedule(soon, 0)
+			l.Schedule(&selector.Timer{Change: soon.Change}, l.Now()+time.Hour)
+		})
+		testkit.Until(t, "a tenth of a second without a cycle", func() bool {
+			before := l.Stats().Cycles
+			time.Sleep(100 * time.Millisecond)
+			return l.Stats().Cycles == before
+		})
+	})
 }

@@ -30,6 +30,7 @@ const childVariable = "WHARF_STRESS_CHILD"
 const childIdleTimeout = 200 * time.Millisecond
 
 type childSettings struct {
+	Portable    bool
 	Network     string
 	Dispatch    reactor.Dispatch
 	Descriptors uint64 // RLIMIT_NOFILE, if not 0
@@ -59,7 +60,7 @@ func runChild(text string) {
 		_, err := syscall.Dup(0)
 		must(err)
 	}
-	r, err := reactor.New(reactor.Config{Dispatch: settings.Dispatch, MaxBuffered: settings.MaxBuffered})
+	r, err := reactor.New(reactor.Config{Dispatch: settings.Dispatch, Portable: settings.Portable, MaxBuffered: settings.MaxBuffered})
 	must(err)
 	listen := func(idle time.Duration) string {
 		addr := "127.0.0.1:0"
@@ -92,7 +93,7 @@ type child struct {
 
 // startChild requires, when the test ends, that the server drains and exits cleanly.
 func startChild(t *testing.T, k testkit.Case, settings childSettings, env ...string) *child {
-	settings.Network, settings.Dispatch = string(k.Transport), k.Dispatch
+	settings.Network, settings.Dispatch, settings.Portable = string(k.Transport), k.Dispatch, k.Portable
 	text, err := json.Marshal(settings)
 	require.NoError(t, err)
 	self, err := os.Executable()
@@ -217,5 +218,13 @@ func TestTheLoopCountFollowsGOMAXPROCS(t *testing.T) {
 		for range procs {
 			c.dial(c.Addr).Exchange("hello")
 		}
+	}
+}
+
+// A child is this test program again, which runs a server in place of the tests.
+func init() {
+	if settings, ok := os.LookupEnv(childVariable); ok {
+		runChild(settings)
+		os.Exit(0)
 	}
 }

@@ -1,0 +1,57 @@
+//go:build linux
+
+package endpoint_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
+)
+
+func TestBytesAroundUrgentDataAreDelivered(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
+		block(peer, conn)
+		peer.Send("before\n")
+		raw, err := peer.Raw.(*net.TCPConn).SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)) }))
+		peer.Send("after\n")
+		gate.Open()
+		peer.Expect("block\nbefore\nafter\n")
+	}, overIP)
+}
+
+func TestListenerThatASharerMadeBlockingStillShutsDown(t *testing.T) {
+	r := testkit.Case{}.Serve(t, testkit.Script{}).Reactor
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	connector, err := r.Adopt(l, endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
+	require.NoError(t, err)
+	exchange := func() {
+		conn, err := net.Dial("tcp", l.Addr().String())
+		require.NoError(t, err)
+		peer := testkit.NewPeer(t, conn)
+		peer.Exchange("hello")
+		peer.Finish()
+	}
+	exchange()
+
+	var shared *os.File
+	shared, err = l.File()
+	require.NoError(t, err)
+	defer shared.Close()
+	require.NoError(t, syscall.SetNonblock(int(shared.Fd()), false)) // as passing it to a child does
+	exchange()
+	stopped := testkit.Async(func() error { return connector.Shutdown(context.Background()) })
+	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}

@@ -1,0 +1,184 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/socket"
+	"github.com/wharf/wharf/selector"
+)
+
+const (
+	// A Write shows no progress until it returns. So it is given at most maxStreamWrite bytes,
+	// and only minStreamWrite if there is no socket to ask, lest a slow reader look stalled.
+	minStreamWrite, maxStreamWrite = 16 << 10, 64 << 10
+	// A net.Conn that cannot half-close is closed once its peer has been silent for
+	// silentTime, or has kept sending for maxNoisyTime.
+	silentTime, maxNoisyTime = 50 * time.Millisecond, 5 * time.Second
+)
+
+// streamOutput is the writer's part of a stream. It is under the stream's lock.
+type streamOutput struct {
+	buf      *buffer.Buffer // not yet taken by the writer
+	inFlight int            // taken, and not yet written
+	running  bool
+	inCall   bool  // the writer is inside conn's Write or CloseWrite
+	err      error // of that call
+	refused  bool  // a write found no room, and an event is owed
+	endDue   bool
+}
+
+func (out *streamOutput) size() int { return out.buf.Len() + out.inFlight }
+
+func (s *stream) write(pieces [][]byte) (sent Sent) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.err != nil:
+		return Sent{Err: s.failed()}
+	case s.held:
+		return Sent{}
+	}
+	room := streamBuffer - s.out.size()
+	if room <= 0 {
+		s.out.refused = true
+		return Sent{Blocked: true}
+	}
+	for _, p := range pieces {
+		if n := min(len(p), room-sent.Wire); n > 0 {
+			s.out.buf = s.shared.Buffers.Append(s.out.buf, p[:n])
+			sent.Wire += n
+		}
+	}
+	s.startWriter()
+	return sent
+}
+
+// writeNothing is the owner's write while it awaits the earlier ones.
+func (s *stream) writeNothing() Sent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.awaited = s.out.size() > 0; s.awaited && s.err != nil {
+		return Sent{Err: s.failed()}
+	}
+	s.out.refused = s.awaited
+	return Sent{Blocked: s.awaited}
+}
+
+func (s *stream) closeWrite() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.out.endDue = true
+	s.startWriter()
+}
+
+func (s *stream) unwritten() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.out.size()
+}
+
+// startWriter needs mu.
+func (s *stream) startWriter() {
+	if !s.out.running && s.out.err == nil {
+		s.out.running = true
+		go s.writeGo()
+	}
+}
+
+func (s *stream) writeAll() {
+	out := &s.out
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for out.buf != nil && out.err == nil && !s.shut {
+		b := out.buf
+		out.buf, out.inFlight = nil, b.Len()
+		s.writeBuffer(b)
+		s.shared.Buffers.Put(b)
+	}
+	if out.endDue && out.err == nil && !s.shut {
+		out.endDue = false
+		s.endOutput()
+	}
+	if out.err != nil {
+		s.writeFailed()
+	}
+	if out.running = false; s.closed || s.detached {
+		s.changed.Broadcast()
+	}
+}
+
+func (s *stream) writeBuffer(b *buffer.Buffer) {
+	most := maxStreamWrite
+	if s.conn.socket == nil {
+		most = minStreamWrite
+	}
+	for out := &s.out; b.Len() > 0 && out.err == nil; {
+		out.inCall = true
+		s.mu.Unlock()
+		n, err := s.conn.Write(b.Bytes()[:min(b.Len(), most)])
+		s.mu.Lock()
+		b.Off, out.inFlight = b.Off+n, out.inFlight-n
+		if s.callReturned(err); out.refused && err == nil {
+			out.refused = false
+			s.report(selector.Writable)
+		}
+	}
+}
+
+func (s *stream) callReturned(err error) {
+	if s.out.inCall, s.out.err = false, err; s.in.err != nil {
+		s.changed.Broadcast()
+	}
+}
+
+// writeFailed tells the owner. If the reader has met the same failure, its error is the one that
+// names the cause, since a Write that follows says only that the pipe is broken.
+func (s *stream) writeFailed() {
+	if in := &s.in; in.running && in.err == nil && !s.closed {
+		s.unlocked(s.boundLastRead)
+		s.await(lastCallTime/2, func() bool { return in.err != nil || in.full() || s.closed })
+	}
+	if errors.Is(socket.Named(s.in.err), syscall.ECONNRESET) {
+		s.fail(s.in.err)
+	}
+	s.fail(s.out.err)
+}
+
+// endOutput half-closes. A connection that cannot is closed, or its peer would never see the end.
+func (s *stream) endOutput() {
+	err := errors.ErrUnsupported
+	if conn, ok := s.conn.Conn.(halfCloser); ok && !s.held {
+		s.out.inCall = true
+		s.unlocked(func() { err = socket.Named(conn.CloseWrite()) })
+		if errors.Is(err, syscall.ECONNRESET) {
+			s.callReturned(err)
+		} else {
+			s.callReturned(nil) // If the peer has gone, the reader learns how.
+		}
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		s.awaitSilence()
+		if !s.closed {
+			s.shutConn(false)
+		}
+	}
+}
+
+// awaitSilence comes before a close. Input that arrives after that makes the system reset the
+// connection, which can cost the peer output that it has not read yet.
+func (s *stream) awaitSilence() {
+	over := func() bool { return s.closed || s.err != nil || s.in.err != nil && s.in.err != io.EOF } //nolint:errorlint // as io.Reader says
+	for began := time.Now(); ; {
+		reads := s.in.reads
+		if s.await(silentTime, func() bool { return over() || s.in.err != nil && s.conn.untaken() == 0 }) {
+			return
+		}
+		if s.conn.untaken() == 0 && (s.in.reads == reads || time.Since(began) >= maxNoisyTime) {
+			return
+		}
+	}
+}

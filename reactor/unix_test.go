@@ -1,0 +1,115 @@
+//go:build unix
+
+package reactor_test
+
+import (
+	"net"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+func TestSourceHashSpreadsUnixPeers(t *testing.T) {
+	s := start(t, reactor.Config{SelectSets: 2, Balance: reactor.SourceHash})
+	c, err := s.Listen("unix", testkit.SocketPath(t), echo)
+	require.NoError(t, err)
+	served(dial(t, c.Addr()))
+	served(dial(t, c.Addr()))
+	assert.Equal(t, []int{1, 1}, openPerSet(s))
+}
+
+func TestAUnixSocketsFileIsRemovedOnceAndOnlyWhileItIsOurs(t *testing.T) {
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
+	listen := func() *reactor.Connector {
+		c, err := s.Listen("unix", path, echo)
+		require.NoError(t, err)
+		served(dial(t, c.Addr())).Finish()
+		return c
+	}
+	first := listen()
+	require.NoError(t, drain(first))
+	require.NoFileExists(t, path)
+
+	second := listen()
+	require.NoError(t, drain(first))
+	require.FileExists(t, path)
+
+	require.NoError(t, os.Remove(path))
+	third := listen()
+	require.NoError(t, drain(second))
+	served(dial(t, third.Addr()))
+	require.NoError(t, s.Close())
+	assert.NoFileExists(t, path)
+}
+
+func TestARelativeSocketPathIsRemovedAfterAChdir(t *testing.T) {
+	s, dir := start(t, reactor.Config{}), t.TempDir()
+	t.Chdir(dir)
+	c, err := s.Listen("unix", "s", echo)
+	require.NoError(t, err)
+	require.FileExists(t, dir+"/s")
+	t.Chdir(t.TempDir())
+	require.NoError(t, drain(c))
+	assert.NoFileExists(t, dir+"/s")
+}
+
+func TestOnlyAStaleSocketFileIsReplaced(t *testing.T) {
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
+	other, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path+".txt", []byte("precious"), 0o600))
+	require.NoError(t, os.Mkdir(path+".d", 0o700))
+	refused := func(name string) {
+		before, err := os.Lstat(name)
+		require.NoError(t, err)
+		_, err = s.Listen("unix", name, echo)
+		assert.ErrorIs(t, err, syscall.EADDRINUSE, name)
+		after, err := os.Lstat(name)
+		require.NoError(t, err)
+		assert.True(t, os.SameFile(before, after), name)
+	}
+	refused(path)
+	refused(path + ".txt")
+	refused(path + ".d")
+
+	other.SetUnlinkOnClose(false)
+	require.NoError(t, other.Close())
+	require.NoError(t, os.Symlink(path, path+".link"))
+	refused(path + ".link")
+	c, err := s.Listen("unix", path, echo)
+	require.NoError(t, err)
+	served(dial(t, c.Addr()))
+}
+
+func TestAdoptServesTheBacklogAndLeavesASharedListenerWorking(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		for network, addr := range map[string]string{"tcp": anyPort, "unix": testkit.SocketPath(t)} {
+			l, err := net.Listen(network, addr)
+			require.NoError(t, err)
+			file, err := l.(interface{ File() (*os.File, error) }).File()
+			require.NoError(t, err)
+			shared, err := net.FileListener(file)
+			require.NoError(t, err)
+			require.NoError(t, file.Close())
+
+			early := dial(t, l.Addr())
+			old := start(t, cfg)
+			_, err = old.Adopt(l, echo)
+			require.NoError(t, err)
+			served(early).Finish()
+			require.NoError(t, drain(old))
+			assert.ErrorIs(t, l.Close(), net.ErrClosed)
+
+			between := dial(t, l.Addr())
+			_, err = start(t, cfg).Adopt(shared, echo)
+			require.NoError(t, err)
+			served(between)
+		}
+	})
+}
