@@ -44,6 +44,7 @@ type greeting struct {
 	// Narrow is the same with fixed socket buffers. Left to grow, those of a thousand
 	// stalled connections would take all the kernel's TCP memory.
 	Narrow      []door
+	Web         []door // HTTP, in the clear and with TLS
 	Certificate []byte
 }
 
@@ -128,6 +129,8 @@ func listen(r *reactor.Reactor, o options, books *ledger) (hello greeting, err e
 		local, narrow := open("unix", filepath.Join(o.dir, "socket"), nil), bufferSizes(128<<10)
 		hello.Doors = append(hello.Doors, local)
 		hello.Narrow = []door{open("tcp", host, nil, narrow...), open("tcp", host, secure, narrow...), local}
+		web, failure := listenHTTP(r, secure, books)
+		hello.Web, err = web, errors.Join(err, failure)
 	}
 	return hello, err
 }

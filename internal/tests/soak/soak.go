@@ -18,7 +18,7 @@ import (
 const (
 	roundTime = time.Minute
 	// statesTime is about what a round needs besides its mixed traffic.
-	statesTime = 11 * time.Second
+	statesTime = 13 * time.Second
 	// settleTime is how long the server has to give back what it used.
 	settleTime = 10 * time.Second
 
@@ -54,7 +54,7 @@ func (s *soak) local(ctx context.Context) error {
 			mixed := max(time.Until(began.Add(s.time/rounds*round))-statesTime, 2*time.Second)
 			for _, state := range []func(){
 				func() { s.mixWithStops(ctx, mixed) },
-				s.idle, s.pastTheLimit, s.floods, s.neverRead, s.outOfDescriptors, s.burst, s.settle,
+				s.idle, s.pastTheLimit, s.floods, s.neverRead, s.outOfDescriptors, s.burst, s.multiplexed, s.settle,
 			} {
 				if ctx.Err() != nil || s.server.err != nil {
 					return
