@@ -2,6 +2,7 @@ package http1
 
 import (
 	"bufio"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -74,6 +75,7 @@ func (w connWriter) Header() http.Header {
 }
 
 // Hijack returns the bare *net.TCPConn, *net.UnixConn or *tls.Conn. What had arrived is in the reader's buffer.
+// Only behind a proxy's preamble is the result a wrapper, which keeps the client's address.
 func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.writing.Lock()
 	defer w.writing.Unlock()
@@ -97,6 +99,9 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.ctx.end()
 		return nil, nil, err
 	}
+	if _, secure := conn.(*tls.Conn); !secure && x.conn.Preamble() != nil {
+		conn = proxiedConn{conn, x.conn.LocalAddr(), x.conn.RemoteAddr()}
+	}
 	_ = x.conn.Disown() // It fails only outside a callback, where there is none to wait for.
 	w.mu.Lock()
 	w.hijacked = conn
@@ -107,6 +112,22 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	reader := bufio.NewReaderSize(&hijackedInput{early, conn, w.ctx}, max(len(early), 4<<10))
 	_, _ = reader.Peek(len(early)) // cannot fail or wait
 	return conn, bufio.NewReadWriter(reader, bufio.NewWriter(conn)), nil
+}
+
+type proxiedConn struct {
+	net.Conn
+	local, remote net.Addr
+}
+
+func (c proxiedConn) LocalAddr() net.Addr  { return c.local }
+func (c proxiedConn) RemoteAddr() net.Addr { return c.remote }
+
+// CloseWrite is what a tunnel needs to pass a half-close on.
+func (c proxiedConn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
 
 // hijackedInput is what had arrived before Hijack, and then the connection.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -19,6 +20,7 @@ import (
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/proxyproto"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -116,6 +118,19 @@ func TestHijackedConnectionCanHalfClose(t *testing.T) {
 	for _, request := range []string{get, get + "early", post + "Content-Length: 2\r\n\r\nab"} {
 		assert.Empty(t, dial(t, s).send(request).rest())
 	}
+}
+
+func TestHijackedConnectionKeepsTheAddressThatAProxyGave(t *testing.T) {
+	r := serve(t, echo).Reactor
+	connector, err := r.ListenWith("tcp", "127.0.0.1:0", http1.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
+			_, _ = io.WriteString(conn, conn.RemoteAddr().String())
+			conn.Close()
+		}
+	}))), reactor.ConnectorConfig{Preamble: proxyproto.Preamble{Trusted: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}}})
+	require.NoError(t, err)
+	c := dial(t, &endpointtest.Server{Addr: connector.Addr().String()})
+	assert.Equal(t, "127.0.0.3:1000", c.send("PROXY TCP4 127.0.0.3 127.0.0.1 1000 2000\r\n"+get).rest())
 }
 
 func TestNativeReadDeadlineGets408(t *testing.T) {

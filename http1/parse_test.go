@@ -63,6 +63,9 @@ func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) 
 		if err != nil {
 			return parsed{}, nil, err
 		}
+		if n > 0 && r.major == 2 {
+			return parsed{}, nil, errVersion // the preface of HTTP/2, which is no request
+		}
 		if n > 0 {
 			rest := strings.NewReader(input[n:])
 			r.body.src, r.expects = rest, false

@@ -148,7 +148,7 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 		return nil, 0, nil
 	}
 	// net/http gives the preface to the handler, and middleware that speaks HTTP/2 by itself relies on that.
-	if x.req.major == 2 && !isStd(s.srv.handler) {
+	if x.req.major == 2 && (!isStd(s.srv.handler) || len(x.req.header.spans) > 0) {
 		n, err = 0, errVersion
 	}
 	s.current = x

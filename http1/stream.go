@@ -131,6 +131,11 @@ func (r *Request) addFields(stream *h2.Stream) {
 
 func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
 	x, out := w.x, w.out[:0]
+	// The answer to HEAD ends with its header. Its client would wait for the end, however long the handler streams.
+	headOnly := string(x.req.method) == http.MethodHead
+	if headOnly && !first {
+		return
+	}
 	if first {
 		out = w.encodeHead(out, w.status)
 		if w.length >= 0 && allowsBody(w.status) && (w.status >= 300 || string(x.req.method) != http.MethodConnect) {
@@ -148,7 +153,8 @@ func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
 		out = w.encodeLines(out, w.trailer)
 	}
 	w.out = out
-	w.err = x.stream.Send(h2.Part{Header: out[:split], Body: body, More: more, Trailer: out[split:], Last: last})
+	w.err = x.stream.Send(h2.Part{Header: out[:split], Body: body, More: more, Trailer: out[split:],
+		Last: last || headOnly, Early: headOnly && !last})
 }
 
 func (w *Response) sendInterimFrames(status int) {

@@ -225,6 +225,18 @@ func TestEarlyAnswerLetsTheRequestFinishOrStopsIt(t *testing.T) {
 	f.expectReset(3, http2.ErrCodeNo)
 }
 
+func TestAnswerToHEADEndsItsStreamAndTheHandlersContext(t *testing.T) {
+	ended := make(chan struct{})
+	onBoth(t, func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+		ended <- struct{}{}
+	}, func(t *testing.T, s *endpointtest.Server) {
+		assert.True(t, next[*http2.MetaHeadersFrame](dialFrames(t, s).request(1, true, "HEAD", "/")).StreamEnded())
+		receive(t, ended)
+	})
+}
+
 func TestPanicCostsOnlyItsStream(t *testing.T) {
 	s, logged := start(t, reactor.Config{}, http1.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {

@@ -77,8 +77,8 @@ func (c *Conn) endRequest(s *Stream) error {
 	s.reader.wake()
 	if s.stage == returned {
 		s.close()
-	} else if s.responseEnded {
-		c.remove(s)
+	} else {
+		s.freePlaceIfDone()
 	}
 	return nil
 }

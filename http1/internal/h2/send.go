@@ -22,6 +22,8 @@ type Part struct {
 	Body, More []byte // sent as if they were one
 	Trailer    []byte // a block; only with Last
 	Last       bool
+	// Early goes with Last if the handler has not returned. It is told as of a reset, and keeps the stream's place.
+	Early bool
 }
 
 func (p *Part) size() int { return len(p.Body) + len(p.More) }
@@ -67,12 +69,20 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 	}
 	s.leaveQueue()
 	if done = p.size() == 0; done && p.Last && s.err == nil {
-		// The client may open another stream as soon as it sees this one end.
-		if s.responseEnded = true; s.requestEnded {
-			c.remove(s)
+		if s.responseEnded, s.endedEarly = true, p.Early; p.Early {
+			s.tellGone()
 		}
+		s.freePlaceIfDone()
 	}
 	return done, s.err
+}
+
+// freePlaceIfDone does not wait for handlerReturned, since the client may open another stream as soon as it sees this
+// one end.
+func (s *Stream) freePlaceIfDone() {
+	if s.requestEnded && s.responseEnded && !s.endedEarly {
+		s.conn.remove(s)
+	}
 }
 
 // continueBlock is ":status: 100" in HPACK.

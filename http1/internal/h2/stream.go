@@ -46,6 +46,7 @@ type streamState struct {
 
 	stage                       stage
 	requestEnded, responseEnded bool
+	endedEarly                  bool   // see Part.Early
 	err                         error  // why the stream was reset or lost
 	onGone                      func() // see Watch
 	headerBytes                 int
@@ -178,7 +179,7 @@ func (s *Stream) Watch(gone func()) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
 	s.conn.watchConn()
-	if s.onGone = gone; s.err != nil || s.conn.inputEnded {
+	if s.onGone = gone; s.err != nil || s.endedEarly || s.conn.inputEnded {
 		s.tellGone()
 	}
 }
