@@ -1,0 +1,73 @@
+package guide_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+)
+
+func logEvents(log *slog.Logger) endpoint.Middleware {
+	return func(c *endpoint.Conn, e endpoint.Event) error {
+		began := time.Now()
+		err := e.Next()
+		log.Info(e.Kind.String(), "peer", c.RemoteAddr(), "bytes", len(e.Msg), "took", time.Since(began), "err", errors.Join(e.Err, err))
+		return err
+	}
+}
+
+var user endpoint.Local[string]
+
+func requireLogin(c *endpoint.Conn, e endpoint.Event) error {
+	if e.Kind != endpoint.EventMessage || user.Get(c) != "" {
+		return e.Next()
+	}
+	name, ok := lookUpToken(string(e.Msg))
+	if !ok {
+		return errors.Join(errors.New("bad token"), c.Send([]byte("denied")))
+	}
+	user.Set(c, name)
+	return c.Send([]byte("welcome")) // The handler never sees this message.
+}
+
+func lookUpToken(token string) (string, bool) { return strings.CutSuffix(token, "-token") }
+
+func withLogin(log *slog.Logger) endpoint.Protocol {
+	return endpoint.Protocol{
+		Codec:      codec.Lines(4096),
+		Middleware: []endpoint.Middleware{logEvents(log), requireLogin},
+		Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, line []byte) error {
+			return c.Send(fmt.Appendf(nil, "%s: %s", user.Get(c), line))
+		}),
+	}
+}
+
+func Example_middleware() {
+	var events strings.Builder
+	p := withLogin(slog.New(slog.NewTextHandler(&events, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key != slog.MessageKey {
+			return slog.Attr{}
+		}
+		return a
+	}})))
+	closed := make(chan struct{})
+	p.Middleware = append([]endpoint.Middleware{func(_ *endpoint.Conn, e endpoint.Event) error {
+		if e.Kind == endpoint.EventClose {
+			defer close(closed)
+		}
+		return e.Next()
+	}}, p.Middleware...)
+	talk(p, "ada-token\nhello\n")
+	<-closed
+	fmt.Println(strings.Fields(strings.ReplaceAll(events.String(), "msg=", "")))
+	talk(withLogin(slog.New(slog.DiscardHandler)), "guess\nhello\n")
+	// Output:
+	// welcome
+	// ada: hello
+	// [open send message send message eof close]
+	// denied
+}
