@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -72,6 +73,7 @@ func (s *session) judgeCause() {
 		is(endpoint.ErrAborted) && (s.did(abort) || s.stop == "Close"),
 		is(endpoint.ErrTruncated) && s.ending == truncate,
 		is(endpoint.ErrFrameTimeout, endpoint.ErrWriteTimeout) && s.patience > 0,
+		is(os.ErrDeadlineExceeded) && is(endpoint.ErrUndelivered) && s.patience > 0 && s.did(reserve),
 		is(syscall.ECONNRESET, syscall.EPIPE, io.ErrUnexpectedEOF) && s.resets(),
 		s.injected():
 	default:
@@ -93,6 +95,7 @@ func (s *session) judgeOutput() {
 		}
 		at, accepted := slices.Index(s.frames, a.id), r.ended != 0 && r.err == nil
 		switch {
+		case r.unsure:
 		case at < 0 && accepted && complete:
 			s.violated("write #%d was accepted and lost", a.id)
 		case at >= 0 && !accepted && (!s.mayLoseOutput() || errors.Is(r.err, endpoint.ErrFull)):
@@ -155,7 +158,7 @@ func (s *session) judgeResult(a *action, r *record) {
 	}
 	undisturbed := s.ending == settle && s.stop == "" && !s.mayLoseInput() && !s.did(closeWrite)
 	switch {
-	case errors.Is(r.err, endpoint.ErrFull) && a.verb == trySend && r.began < closed:
+	case errors.Is(r.err, endpoint.ErrFull) && a.verb == trySend && r.began < closed, r.unsure && r.err == nil:
 	case r.err == nil && r.began > closed:
 		s.violated("#%d succeeded on a closed connection", a.id)
 	case r.err != nil && !errors.Is(r.err, net.ErrClosed):
@@ -212,7 +215,7 @@ func (s *session) story() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s\n%v, %d set(s), %d worker(s), output limit %d, Go limit %d, stop %q at %v\n",
 		strings.Join(s.violations, "\n"), s.Case, s.sets, s.workers, s.outputLimit, s.goLimit, s.stop, s.stopBegan)
-	fmt.Fprintf(&b, "hooks %v, patience %v; the peer's plan: %s\n", s.hooks, s.patience, s.ending)
+	fmt.Fprintf(&b, "middleware %v, hooks %v, patience %v; the peer's plan: %s\n", s.middleware, s.hooks, s.patience, s.ending)
 	fmt.Fprintf(&b, "closed at %v with cause %v, after %d OnEOF and %d OnShutdown\nthe peer got %v, then %v\n",
 		s.closedAt, s.cause, s.eofs, s.shutdowns, s.frames, s.readErr)
 	var tell func(indent string, actions []*action)

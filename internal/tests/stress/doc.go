@@ -1,8 +1,9 @@
 // Package stress holds only tests: those that hunt for races, and those that need
 // a process of their own.
 //
-// The model test draws scenarios, plays them over real sockets, and checks what
-// happened against the Contract. It takes a few seconds with a fixed seed. For longer:
+// The model tests draw scenarios, play them over real sockets, and check what happened
+// against docs/guarantees.md. One is about a connection and all that a program does with
+// it, and one about a proxy. They take a few seconds with a fixed seed. For longer:
 //
 //	go test -race -cpu 1,2,8 -run Model ./internal/tests/stress -rapid.checks 5000 -rapid.seed 0
 //

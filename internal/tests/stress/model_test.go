@@ -1,11 +1,14 @@
 package stress
 
 import (
+	"context"
 	"flag"
 	"log/slog"
+	"math"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -61,6 +64,9 @@ type play struct {
 	fatal syscall.Errno // what system calls may fail with, once arm has been called
 	arm   func()
 
+	room          endpoint.Group
+	opens, closes atomic.Int64 // as the middleware saw them
+
 	began     time.Time
 	stopBegan time.Duration
 }
@@ -71,9 +77,14 @@ var patterns = testkit.Pattern(1, largest+8<<10)
 
 func (p *play) run(t testing.TB) (sessions []*session) {
 	p.began = time.Now()
+	p.room.Limit = math.MaxInt
+	var middleware []endpoint.Middleware
+	if p.middleware {
+		middleware = append(middleware, p.passOn)
+	}
 	next := make(chan *session, 1)
 	rig := p.Start(t, reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, Logger: slog.New(slog.DiscardHandler)}, endpoint.Protocol{
-		Codec: codec.LengthPrefix(4, 4+largest), OutputLimit: p.outputLimit, GoLimit: p.goLimit,
+		Codec: codec.LengthPrefix(4, 4+largest), OutputLimit: p.outputLimit, GoLimit: p.goLimit, Middleware: middleware,
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) { return (<-next).onOpen(c) },
 	})
 	for i, l := range p.lives {
@@ -99,6 +110,7 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 		p.arm()
 	}
 
+	checkMemory := watchMemory(t, rig.Reactor, p.watched, p.memorySlack())
 	stopped := testkit.Async(func() error { return p.interrupt(rig) })
 	for _, s := range sessions {
 		ended := testkit.Async(func() bool {
@@ -114,6 +126,7 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 	}
 	require.NoError(t, <-stopped)
 	require.NoError(t, rig.Shutdown())
+	checkMemory()
 
 	for _, s := range sessions {
 		if s.judge(); len(s.violations) > 0 {
@@ -124,8 +137,10 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 	for _, n := range stats.Closed {
 		closed += n
 	}
-	require.Zero(t, stats.Open, "open connections")
-	require.Zero(t, stats.Pending, "pending bytes")
+	require.Zero(t, p.room.Len(), "members")
+	if p.middleware {
+		require.EqualValues(t, [2]int{len(sessions), len(sessions)}, [2]int{int(p.opens.Load()), int(p.closes.Load())}, "opens and closes in the middleware")
+	}
 	require.EqualValues(t, len(sessions), closed, "closed connections")
 	return sessions
 }
@@ -139,4 +154,53 @@ func (p *play) interrupt(rig *testkit.Rig) error {
 		return rig.Reactor.Close()
 	}
 	return rig.Shutdown()
+}
+
+func (p *play) passOn(_ *endpoint.Conn, e endpoint.Event) error {
+	switch e.Kind {
+	case endpoint.EventOpen:
+		p.opens.Add(1)
+	case endpoint.EventClose:
+		p.closes.Add(1)
+	}
+	return e.Next()
+}
+
+// memorySlack is what a connection may hold besides its pending output: its input, in buffers
+// that have doubled, and a large write that has almost left.
+func (p *play) memorySlack() (slack int64) {
+	for _, l := range p.lives {
+		input := 0
+		for _, m := range l.messages {
+			input += m.size
+		}
+		slack = max(slack, int64(4*input+4*l.sizeCap))
+	}
+	return slack
+}
+
+// watchMemory returns a check for when r has stopped: that nothing is left, and, if sample
+// is set, that no connection was seen to hold much more than its pending output and the slack.
+func watchMemory(t testing.TB, r *reactor.Reactor, sample bool, slack int64) (check func()) {
+	const buffers = 768 << 10 // for reading, for encrypting, and for a batch
+	ctx, stop := context.WithCancel(context.Background())
+	t.Cleanup(stop)
+	excessive := testkit.Async(func() (found []endpoint.ConnInfo) {
+		for ; sample && ctx.Err() == nil && found == nil; time.Sleep(500 * time.Microsecond) {
+			for _, c := range r.Conns() {
+				if c.Buffered > 4*c.Pending+slack+buffers {
+					found = append(found, c)
+				}
+			}
+		}
+		return found
+	})
+	return func() {
+		stop()
+		require.Empty(t, <-excessive, "memory must stay near the bytes pending")
+		stats := r.Stats()
+		require.Zero(t, stats.Open, "open connections")
+		require.Zero(t, stats.Pending, "pending bytes")
+		require.Zero(t, stats.Buffered, "bytes of memory")
+	}
 }

@@ -87,7 +87,7 @@ func (s *session) awaitEverything() {
 	await = func(actions []*action) {
 		for _, a := range actions {
 			switch r := &s.acted[a.id]; {
-			case !happened(r.done) || r.err != nil || r.stopped:
+			case !happened(r.done) || r.err != nil || r.stopped || r.unsure:
 			case a.writes():
 				happened(r.received)
 			case a.defers() && happened(r.thenDone):
@@ -121,6 +121,12 @@ func (s *session) listen() {
 			return
 		}
 		size, id := int(binary.BigEndian.Uint32(head[:]))-4, int(binary.BigEndian.Uint32(head[4:]))
+		if id == chatterID && size <= largest {
+			if s.readErr = s.skipChatter(size); s.readErr != nil {
+				return
+			}
+			continue
+		}
 		if id < 0 || id >= len(s.actions) || !s.actions[id].writes() || s.actions[id].size != size || testkit.Ready(s.acted[id].received) {
 			s.violated("the peer got a frame that nobody wrote, or got it twice: %x", head)
 			return
@@ -137,4 +143,13 @@ func (s *session) listen() {
 		s.frames = append(s.frames, id)
 		close(s.acted[id].received)
 	}
+}
+
+func (s *session) skipChatter(size int) error {
+	body := make([]byte, size)
+	n, err := io.ReadFull(s.peer, body)
+	if !bytes.Equal(body[:n], patterns[:n]) {
+		s.violated("a broadcast to the room arrived with wrong bytes")
+	}
+	return err
 }

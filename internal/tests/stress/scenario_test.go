@@ -19,6 +19,10 @@ const (
 	trySend  verb = "TrySend"
 	sendFile verb = "SendFile"
 
+	reserve   verb = "Reserve"               // and a goroutine sends the reply after the delay
+	broadcast verb = "Broadcast"             // to a group of one
+	chatter   verb = "Broadcast to the room" // to every connection, in a frame that no peer waits for
+
 	flush verb = "Flush"
 	pause verb = "PauseReading" // and ResumeReading after the delay
 	read  verb = "Read"         // a body that follows the message
@@ -99,6 +103,9 @@ type scenario struct {
 	lives                               []*life
 	stop                                string // "Shutdown" or "Close" while they run, if anything
 	stopDelay                           time.Duration
+	middleware                          bool
+	// watched samples the memory. Only some scenarios do, since a look at a connection makes up for a lost wake-up.
+	watched bool
 }
 
 const largest = 600 << 10 // more than a socket's buffers hold
@@ -124,6 +131,7 @@ func newScenario(t *rapid.T) scenario {
 		sets: oneOf(t, "sets", 1, 2), workers: oneOf(t, "workers", 0, 1, 2),
 		outputLimit: oneOf(t, "output limit", 64<<10, 1, 4<<10, 1<<20), goLimit: oneOf(t, "Go limit", 0, 1, 2),
 		stop: oneOf(t, "stop", "", "", "Shutdown", "", "Shutdown", "Close"), stopDelay: drawDelay(t),
+		middleware: oneOf(t, "middleware", false, false, true), watched: oneOf(t, "watched", false, false, true),
 	}
 	for range rapid.IntRange(1, 4).Draw(t, "connections") {
 		s.lives = append(s.lives, drawLife(t))
@@ -161,7 +169,7 @@ func drawLife(t *rapid.T) *life {
 }
 
 func (l *life) drawActions(t *rapid.T, where place, endings []verb, most int) (actions []*action) {
-	verbs := []verb{send, write, do, sleep, writev, spawn, timer, pause, trySend, flush, sendFile, stopTimer, moveTimer}
+	verbs := []verb{send, write, do, sleep, writev, spawn, timer, pause, trySend, flush, sendFile, stopTimer, moveTimer, reserve, broadcast, chatter}
 	if where == inMessage {
 		verbs = append(verbs, read, read)
 	}

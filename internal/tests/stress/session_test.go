@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"net"
 	"runtime"
 	"sync"
 	"time"
@@ -16,6 +18,8 @@ import (
 )
 
 const headSize = 4 + 4 // a frame's length, and its id
+
+const chatterID = math.MaxInt32
 
 var errPlanned = errors.New("a planned failure")
 
@@ -27,6 +31,7 @@ type record struct {
 	began, ended      time.Duration
 	err               error
 	ran               time.Duration // the function that it was given
+	unsure            bool          // it was a broadcast, and the connection closed at about that time
 	stopped           bool          // Stop returned true
 	resuming, resumed time.Duration
 	arrived           time.Duration // by when the server's kernel had the message
@@ -49,6 +54,7 @@ type session struct {
 	pattern []byte
 	conn    *endpoint.Conn
 	peer    *testkit.Peer
+	group   endpoint.Group
 
 	acted, handled []record // by action, and by message
 	opened, closed chan struct{}
@@ -98,6 +104,8 @@ func (s *session) callback(name string) (end func()) {
 func (s *session) onOpen(c *endpoint.Conn) (endpoint.Handler, error) {
 	defer s.callback("Open")()
 	s.conn = c
+	s.group.Limit = math.MaxInt
+	_, _ = s.group.Join(c), s.room.Join(c) // They fail if the Reactor has been closed.
 	close(s.opened)
 	_ = s.perform(s.open) // Nothing there fails.
 	if !s.hooks {
@@ -178,8 +186,9 @@ func (h hooked) wrapUp(calls int, actions []*action) error {
 func (s *session) perform(actions []*action) error {
 	for _, a := range actions {
 		r := &s.acted[a.id]
-		s.act(a, r)
-		close(r.done)
+		if s.act(a, r); a.verb != reserve {
+			close(r.done)
+		}
 		switch {
 		case a.verb == fail:
 			return errPlanned
@@ -224,6 +233,20 @@ func (s *session) act(a *action, r *record) {
 		r.err = c.TrySend(frame[4:])
 	case sendFile:
 		r.err = sendAsFile(c, frame)
+	case reserve:
+		reply, msg := c.Reserve(), bytes.Clone(frame[4:])
+		r.ended = s.now() // Its place in the output is settled.
+		s.goroutines.Go(func() {
+			defer close(r.done)
+			wait(a.delay)
+			r.err = reply.Send(msg)
+		})
+		return
+	case broadcast:
+		r.err = s.group.Broadcast(frame[4:])
+		r.unsure = errors.Is(c.TryWrite(), net.ErrClosed)
+	case chatter:
+		r.err = s.room.Broadcast(append(binary.BigEndian.AppendUint32(nil, chatterID), patterns[:a.size]...))
 	case flush:
 		r.err = c.Flush(context.Background())
 	case read:
@@ -262,7 +285,7 @@ func (s *session) act(a *action, r *record) {
 }
 
 func (a *action) writes() bool {
-	return a.verb == write || a.verb == writev || a.verb == send || a.verb == trySend || a.verb == sendFile
+	return a.verb == write || a.verb == writev || a.verb == send || a.verb == trySend || a.verb == sendFile || a.verb == reserve || a.verb == broadcast
 }
 
 // wrote reuses the caller's slice, as it may, and checks the bound on pending output.
@@ -275,9 +298,21 @@ func (s *session) wrote(frame []byte) {
 		}
 	}
 	const recordOverhead, ownAllowance = 4 << 10, 4 << 10
-	if pending := s.conn.Pending(); pending > int64(s.outputLimit+biggest+recordOverhead+ownAllowance) {
+	if pending := s.conn.Pending(); pending > int64(s.outputLimit+biggest+recordOverhead+ownAllowance+s.unlimited()) {
 		s.violated("%d bytes are pending, which is more than the limit and one write", pending)
 	}
+}
+
+// unlimited is the size of all the writes that never wait for room.
+func (p *play) unlimited() (size int) {
+	for _, l := range p.lives {
+		for _, a := range l.actions {
+			if a.verb == reserve || a.verb == broadcast || a.verb == chatter {
+				size += headSize + a.size
+			}
+		}
+	}
+	return size
 }
 
 func sendAsFile(c *endpoint.Conn, data []byte) error {
