@@ -147,3 +147,11 @@ func (c *client) flood(stop func() bool, sending func([]head)) error {
 	}
 	return nil
 }
+
+// floodUnheard is flood for a client that never reads. The server must keep it until stop says so.
+func (c *client) floodUnheard(stop func() bool) error {
+	if err := c.flood(stop, func([]head) {}); !stop() {
+		return fmt.Errorf("%+v: a stalled client was dropped: %w", c.door, err)
+	}
+	return nil
+}

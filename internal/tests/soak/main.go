@@ -8,7 +8,7 @@
 //	sudo go run ./internal/tests/soak -netns
 //
 // The time is divided into rounds of about a minute, each of which visits every
-// state, so a run takes some ten seconds at the least. A figure is the worst of all
+// state, so a run takes some twenty seconds at the least. A figure is the worst of all
 // rounds. Traffic stays on loopback, or between two network namespaces made for it.
 package main
 

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -43,7 +44,9 @@ type greeting struct {
 	Doors []door // TCP, TLS and Unix
 	// Narrow is the same with fixed socket buffers. Left to grow, those of a thousand
 	// stalled connections would take all the kernel's TCP memory.
-	Narrow      []door
+	Narrow []door
+	// Piped are proxies, each of which joins one transport to the narrow door of the next.
+	Piped       []door
 	Web         []door // HTTP, in the clear and with TLS
 	Certificate []byte
 }
@@ -51,8 +54,9 @@ type greeting struct {
 // status is its answer to each line of input. A pipe works when no descriptor is free.
 type status struct {
 	endpoint.Stats
-	Goroutines int
-	CPU        time.Duration
+	Buffered, MaxBuffered int64
+	Goroutines            int
+	CPU                   time.Duration
 }
 
 func (o options) mode() (mode reactor.Dispatch, known bool) {
@@ -81,7 +85,8 @@ func serve(ctx context.Context, o options) error {
 		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 			var used unix.Rusage
 			_ = unix.Getrusage(unix.RUSAGE_SELF, &used)
-			_ = out.Encode(status{r.Stats().Stats, runtime.NumGoroutine(), time.Duration(used.Utime.Nano() + used.Stime.Nano())})
+			stats := r.Stats()
+			_ = out.Encode(status{stats.Stats, stats.Buffered, stats.MaxBuffered, runtime.NumGoroutine(), time.Duration(used.Utime.Nano() + used.Stime.Nano())})
 		}
 	}()
 	if err := r.Serve(ctx); err != nil {
@@ -104,9 +109,15 @@ func listen(r *reactor.Reactor, o options, books *ledger) (hello greeting, err e
 	}
 	secure := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{hello.Certificate}, PrivateKey: private}}}
 
+	certificate, err := x509.ParseCertificate(hello.Certificate)
+	if err != nil {
+		return hello, err
+	}
+
+	serve := books.newSession
 	open := func(network, addr string, config *tls.Config, options ...socketOption) door {
 		c, failure := r.ListenWith(network, addr, endpoint.Protocol{
-			Codec: codec.LengthPrefix(prefixSize, messageLimit), Open: books.newSession, TLS: config,
+			Codec: codec.LengthPrefix(prefixSize, messageLimit), Open: serve, TLS: config,
 			FrameTimeout: o.patience, WriteTimeout: o.patience,
 		}, reactor.ConnectorConfig{Control: setOptions(options)})
 		if err = errors.Join(err, failure); failure != nil {
@@ -131,9 +142,43 @@ func listen(r *reactor.Reactor, o options, books *ledger) (hello greeting, err e
 		hello.Narrow = []door{open("tcp", host, nil, narrow...), open("tcp", host, secure, narrow...), local}
 		web, failure := listenHTTP(r, secure, books)
 		hello.Web, err = web, errors.Join(err, failure)
+		for i, front := range []struct {
+			network, addr string
+			config        *tls.Config
+		}{{"unix", filepath.Join(o.dir, "proxy"), nil}, {"tcp", host, nil}, {"tcp", host, secure}} {
+			serve = pipeTo(r, hello.Narrow[i], trusting(certificate))
+			hello.Piped = append(hello.Piped, open(front.network, front.addr, front.config, narrow...))
+		}
 	}
 	return hello, err
 }
+
+func trusting(certificate *x509.Certificate) *tls.Config {
+	config := &tls.Config{ServerName: serverName, RootCAs: x509.NewCertPool()}
+	config.RootCAs.AddCert(certificate)
+	return config
+}
+
+// pipeTo returns the Open of a proxy.
+func pipeTo(r *reactor.Reactor, to door, trust *tls.Config) func(*endpoint.Conn) (endpoint.Handler, error) {
+	var p endpoint.Protocol
+	if to.TLS {
+		p.TLS = trust
+	}
+	dialer := &net.Dialer{Control: setOptions(bufferSizes(128 << 10))}
+	return func(c *endpoint.Conn) (endpoint.Handler, error) {
+		backend, err := r.DialWith(c.Context(), dialer, to.Network, to.Addr, p)
+		if err != nil {
+			return nil, err
+		}
+		return pipeEnd{}, errors.Join(endpoint.Pipe(c, backend), backend.SetHandler(pipeEnd{}))
+	}
+}
+
+// pipeEnd keeps the causes of the resets that the clients make out of the log.
+type pipeEnd struct{ endpoint.Handler }
+
+func (pipeEnd) OnClose(*endpoint.Conn, error) {}
 
 type socketOption struct{ level, name, value int }
 

@@ -18,7 +18,7 @@ import (
 const (
 	roundTime = time.Minute
 	// statesTime is about what a round needs besides its mixed traffic.
-	statesTime = 13 * time.Second
+	statesTime = 20 * time.Second
 	// settleTime is how long the server has to give back what it used.
 	settleTime = 10 * time.Second
 
@@ -54,7 +54,7 @@ func (s *soak) local(ctx context.Context) error {
 			mixed := max(time.Until(began.Add(s.time/rounds*round))-statesTime, 2*time.Second)
 			for _, state := range []func(){
 				func() { s.mixWithStops(ctx, mixed) },
-				s.idle, s.pastTheLimit, s.floods, s.neverRead, s.outOfDescriptors, s.burst, s.multiplexed, s.settle,
+				s.idle, s.pastTheLimit, s.floods, s.neverRead, s.stalledPipes, s.outOfDescriptors, s.hoard, s.burst, s.multiplexed, s.settle,
 			} {
 				if ctx.Err() != nil || s.server.err != nil {
 					return
@@ -81,8 +81,7 @@ func (s *soak) withServer(ctx context.Context, o options, plan func()) (err erro
 	if err != nil {
 		return err
 	}
-	s.trust = &tls.Config{ServerName: serverName, RootCAs: x509.NewCertPool()}
-	s.trust.RootCAs.AddCert(certificate)
+	s.trust = trusting(certificate)
 	s.baseline = s.usage()
 	s.note("resident memory at the start", s.baseline.resident, "MiB")
 
@@ -173,6 +172,7 @@ func (s *soak) settle() {
 	status := s.server.status()
 	s.none("connections open at rest", status.Open)
 	s.none("bytes pending at rest", int(max(status.Pending, -status.Pending)))
+	s.none("bytes counted against MaxBuffered at rest", int(status.Buffered))
 	s.none("descriptors at rest, over the baseline", now.descriptors-s.baseline.descriptors)
 	s.none("goroutines at rest, over the baseline", now.goroutines-s.baseline.goroutines)
 	s.atMost("resident memory at rest, over the baseline", now.resident-s.baseline.resident, memoryMargin, "MiB")

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
 // noSpin measures the CPU that the server uses with nothing to do. A spin lasts, so
@@ -49,12 +51,7 @@ func (s *soak) neverRead() {
 	relent := make(chan struct{})
 	late, deaf := all[:min(len(all), relenting)], all[min(len(all), relenting):]
 	waitLate := late.start(func(c *client) error { return floodAndCheck(c, over.Load, relent) })
-	waitDeaf := deaf.start(func(c *client) error {
-		if err := c.flood(over.Load, func([]head) {}); !over.Load() {
-			return fmt.Errorf("%+v: a stalled client was dropped: %w", c.door, err)
-		}
-		return nil
-	})
+	waitDeaf := deaf.start(func(c *client) error { return c.floodUnheard(over.Load) })
 	s.server.untilStill()
 	s.noSpin("with 1,000 clients that never read")
 	s.atMost("resident memory with 1,000 clients that never read", s.server.resident(), 256, "MiB")
@@ -69,6 +66,53 @@ func (s *soak) neverRead() {
 	deaf.reset()
 	waitDeaf()
 	waitLate()
+}
+
+// stalledPipes fills pipes both ways. A few clients then read after all, and must get everything.
+// The rest reset, and nothing may be left of their pipes.
+func (s *soak) stalledPipes() {
+	const clients, relenting = 90, 9
+	all := s.gather(clients, s.server.Piped, bufferSizes(32<<10)...)
+	all.each((*client).ping)
+
+	var over atomic.Bool
+	relent := make(chan struct{})
+	late, deaf := all[:min(len(all), relenting)], all[min(len(all), relenting):]
+	waitLate := late.start(func(c *client) error { return floodAndCheck(c, over.Load, relent) })
+	waitDeaf := deaf.start(func(c *client) error { return c.floodUnheard(over.Load) })
+	s.server.untilStill()
+	s.noSpin("with pipes that are full both ways")
+	s.atMost("memory held for each of those pipes and its backend", mib(s.server.status().Buffered)/clients, 2, "MiB")
+	over.Store(true)
+	close(relent)
+	deaf.reset()
+	waitDeaf()
+	waitLate()
+	late.reset()
+	s.server.until(settleTime, func() bool { return s.server.status().Open == 0 })
+	s.none("connections left of those pipes 10 s after their resets", s.server.status().Open)
+}
+
+// hoard has clients send most of a large frame each, half as much again as MaxBuffered together.
+// The server must close some, and serve a modest client meanwhile.
+func (s *soak) hoard() {
+	before, filler := s.server.status(), make([]byte, largestBody*15/16)
+	all, modest := s.gather(int(before.MaxBuffered*3/2)/len(filler), s.server.Doors), s.gather(3, s.server.Doors)
+	defer all.reset()
+	defer modest.reset()
+	var sending sync.WaitGroup
+	for _, c := range all {
+		sending.Go(func() { _ = errors.Join(c.write(c.next(opEcho, 0).appendFrame(nil, largestBody)), c.write(filler)) }) // It may be cut off.
+	}
+	var sent atomic.Bool
+	go func() { sending.Wait(); sent.Store(true) }()
+	s.server.until(stuckAfter, func() bool {
+		modest.each((*client).ping)
+		s.atMost("resident memory beside hoarders, as a part of MaxBuffered", 100*s.server.resident()/mib(before.MaxBuffered), 125, "%")
+		return sent.Load()
+	})
+	closed := s.server.status().Closed[endpoint.ReasonMemory] - before.Closed[endpoint.ReasonMemory]
+	s.atMost("hoarders that were left open", 100*(1-float64(closed)/float64(len(all))), 67, "%")
 }
 
 // floodAndCheck floods until stop, and checks the replies from when begin is closed.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +22,7 @@ func (s *soak) mix(ctx context.Context, d time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
 	var visitors sync.WaitGroup
-	for _, door := range s.server.Doors {
+	for _, door := range slices.Concat(s.server.Doors, s.server.Piped) {
 		for _, visit := range []visit{converse, converse, pipeline, halfClose, readLast, resetMidway, trickle, sendUrgent, pingOnce} {
 			s.streams++
 			random := rand.New(rand.NewPCG(s.seed, s.streams))
