@@ -3,6 +3,8 @@ package endpoint_test
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -101,6 +103,37 @@ func TestHandshakeTimeoutIsLoggedAsATimeout(t *testing.T) {
 		assert.Contains(t, s.Log.String(), "connection closed: timeout")
 	}, overTLS, testkit.Accepted)
 }
+
+func TestResetDuringAHandshakeCostsNoOutput(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		cert, gate, asked := testkit.NewCertificate(t), testkit.NewGate(t), make(chan context.Context, 1)
+		p, causes := endpoint.Protocol{TLS: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			asked <- hello.Context()
+			gate.Wait()
+			return &cert.Certificate, nil
+		}}}, make(chan error, 1)
+		p.Handler = witness{testkit.Echo, causes}
+		peer := k.Start(t, reactor.Config{}, p).Socket()
+		shaken := testkit.Async(tls.Client(peer.Raw, cert.Client()).Handshake)
+		ctx := testkit.Receive(t, asked, "GetCertificate")
+		peer.Reset()
+		testkit.Receive(t, ctx.Done(), "the reset")
+		gate.Open()
+		require.Error(t, outcome(t, shaken))
+		cause := outcome(t, causes)
+		require.ErrorIs(t, cause, endpoint.ErrTLS)
+		require.NotErrorIs(t, cause, endpoint.ErrUndelivered)
+		require.NotErrorIs(t, cause, context.Canceled)
+	}, overTLS, testkit.Accepted)
+}
+
+// witness reports the cause of its connection's close.
+type witness struct {
+	endpoint.HandlerFunc
+	causes chan<- error
+}
+
+func (w witness) OnClose(_ *Conn, cause error) { w.causes <- cause }
 
 func TestCloseWithCauseIsCountedUnderItsReasonEvenWithNoError(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {

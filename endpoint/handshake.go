@@ -128,6 +128,8 @@ func (c *Conn) endHandshake(reason Reason, err error) {
 	c.transport.EndHandshake(wanted && err == nil)
 	switch {
 	case !wanted:
+	case errors.Is(err, context.Canceled) && flags.Has(state.Broken):
+		c.handshakeFailed(reason, io.ErrUnexpectedEOF) // The context was ours, and ended because the peer had gone.
 	case err != nil:
 		c.handshakeFailed(reason, err)
 	default:

@@ -213,7 +213,8 @@ func (c *Conn) sendEnd() {
 
 // dropOutput forgets pending output, and adds that loss to the cause, with what the kernel held.
 func (c *Conn) dropOutput(reason Reason, inKernel int) {
-	lost, unfilled := c.pending()+int64(inKernel), c.dropReplies()
+	left := max(c.transport.Buffered()+int64(inKernel)-c.transport.HandshakeOutput(), 0) // A handshake's bytes are nobody's loss.
+	lost, unfilled := c.out.pending()+left, c.dropReplies()
 	if lost > 0 {
 		c.undelivered(reason, fmt.Sprintf("%d bytes", lost))
 	} else if unfilled {

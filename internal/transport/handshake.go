@@ -110,6 +110,7 @@ func (u *underTLS) Write(p []byte) (int, error) {
 	if u.owner != nil {
 		u.owner.Lock()
 		defer u.owner.Unlock()
+		l.handshakeOutput += int64(len(p))
 	}
 	if l.wire == nil {
 		l.wire = l.buffers.Queue()

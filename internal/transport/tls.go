@@ -37,10 +37,11 @@ type tlsLayer struct {
 	wire       *buffer.Queue  // records that wait for the socket; nil if there are none
 	clear      int64          // how much of the output was written before StartTLS
 
-	established    bool
-	handshakeBytes int // what a running handshake holds
-	answers        int // what reading has added to wire since that was empty
-	closeNotify    int // the size of ours, once it is written
+	established     bool
+	handshakeBytes  int   // what a running handshake holds
+	handshakeOutput int64 // what it has written, until other records follow
+	answers         int   // what reading has added to wire since that was empty
+	closeNotify     int   // the size of ours, once it is written
 }
 
 func (t *Transport) tls() *tlsLayer {
@@ -82,6 +83,14 @@ func (t *Transport) TLSState() (tls.ConnectionState, bool) {
 func (t *Transport) Unprotected() int64 {
 	if l := t.tls(); l != nil {
 		return l.clear
+	}
+	return 0
+}
+
+// HandshakeOutput returns how many of the last bytes of the output are the handshake's.
+func (t *Transport) HandshakeOutput() int64 {
+	if l := t.tls(); l != nil {
+		return l.handshakeOutput
 	}
 	return 0
 }
@@ -206,6 +215,7 @@ func (l *tlsLayer) encryptFront(q *buffer.Queue) error {
 		}
 		plain = joined.B
 	}
+	l.handshakeOutput = 0
 	n, err := l.conn.Write(plain)
 	q.Discard(int64(n))
 	return err

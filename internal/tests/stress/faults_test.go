@@ -168,6 +168,65 @@ func failInConversation(t *testing.T, k testkit.Case, call fault.Call, n int64) 
 	return reached
 }
 
+func TestHandshakeThatCannotBeSentCostsNoOutput(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		server := k.Serve(t, testkit.Script{})
+		failOnce(t, fault.Send, 1, syscall.ECONNRESET)
+		server.Socket()
+		err := server.DialError()
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+		require.NotErrorIs(t, err, endpoint.ErrUndelivered)
+	}, testkit.Over(testkit.TLS), testkit.Dialed)
+}
+
+func TestWriteAfterAFlushThatFailsLeavesNothingBehind(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		written := make(chan error, 1)
+		server := k.Serve(t, testkit.Script{Message: func(c *endpoint.Conn, _ []byte) error {
+			_, _ = c.Writev([]byte("sent at once")), c.Writev([]byte("gathered"))
+			failOnce(t, fault.Send, 1, syscall.ENOBUFS)
+			written <- errors.Join(c.Writev(farewell), c.Flush(t.Context()))
+			return nil
+		}})
+		peer, conn := server.Connect()
+		peer.Send("?")
+		require.ErrorIs(t, testkit.Receive(t, written, "Flush"), syscall.ENOBUFS)
+		require.ErrorIs(t, conn.Cause(), syscall.ENOBUFS)
+		require.NoError(t, server.Shutdown())
+		require.Zero(t, server.Reactor.Stats().Buffered)
+	})
+}
+
+func TestFileThatSendfileRefusesIsCopied(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		for _, errno := range []syscall.Errno{syscall.EINVAL, syscall.ENOSYS} {
+			peer, conn := k.Serve(t, testkit.Script{}).Connect()
+			disarm := failOnce(t, fault.SendFile, 1, errno)
+			require.NoError(t, sendAsFile(conn.Conn, farewell))
+			peer.ExpectBytes(farewell)
+			require.True(t, disarm())
+		}
+	}, testkit.Over(testkit.TCP, testkit.Unix))
+}
+
+// At urgent data, a pending signal makes recv fail with EAGAIN although input is there, and no edge follows.
+func TestInputBehindUrgentDataIsReadDespiteEAGAIN(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		peer, conn := k.Serve(t, testkit.Script{Message: testkit.Echo}).Connect()
+		conn.PauseReading()
+		raw, err := peer.Raw.(syscall.Conn).SyscallConn()
+		require.NoError(t, err)
+		peer.Send("before")
+		require.NoError(t, raw.Control(func(fd uintptr) { require.NoError(t, syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)) }))
+		peer.Send("after")
+		time.Sleep(20 * time.Millisecond)
+		disarm := failOnce(t, fault.Recv, 2, syscall.EAGAIN)
+		conn.ResumeReading()
+		peer.Expect("beforeafter")
+		require.True(t, disarm())
+	}, testkit.Over(testkit.TCP))
+}
+
 // A real EAGAIN is followed by an edge. Here the peer sends a byte after each
 // invented one, since every event carries the socket's whole readiness.
 func TestWorkResumesAtTheEdgeAfterEAGAIN(t *testing.T) {
