@@ -18,7 +18,7 @@ import (
 //
 // The result's type never depends on what has arrived. From an Open that has called neither Read nor Peek it is
 // a *tls.Conn if there is TLS, and otherwise the socket's own type where that can be had. Any
-// other is a wrapper that has CloseWrite, SyscallConn and, with TLS, ConnectionState.
+// other is a wrapper that has CloseWrite, and either SyscallConn or, with TLS, ConnectionState.
 func (c *Conn) Detach() (net.Conn, error) {
 	conn, buffered, untouched, err := c.detach()
 	if err != nil || untouched {

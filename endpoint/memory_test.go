@@ -160,12 +160,12 @@ func TestRepliesBetweenBroadcastsHoldAboutTheirSize(t *testing.T) {
 			peer, _ := s.Connect()
 			go func() { _, _ = io.Copy(io.Discard, peer) }()
 		}
-		before, pending := testkit.LiveHeap(), stalled.Pending()
+		before := testkit.LiveHeap()
 		for range rounds {
 			require.NoError(t, room.Broadcast([]byte("news")))
 			require.NoError(t, stalled.Reserve().Send([]byte("ok")))
 		}
-		assert.Greater(t, stalled.Pending(), pending)
+		require.Greater(t, stalled.Pending(), int64(rounds*len("news\nok\n")))
 		testkit.Until(t, "the heap to be small", func() bool { return testkit.LiveHeap()-before < miB })
 	}, testkit.Accepted, testkit.Over(testkit.TCP), testkit.Epoll)
 }

@@ -88,6 +88,30 @@ func TestRoundRobinIgnoresLoadAndLeastConnectionsFillsTheGap(t *testing.T) {
 	}
 }
 
+// doorman turns away every other client. It embeds the listener's own type, and so has all its methods.
+type doorman struct{ *net.TCPListener }
+
+func (d doorman) Accept() (net.Conn, error) {
+	unwanted, err := d.TCPListener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	_ = unwanted.Close()
+	return d.TCPListener.Accept()
+}
+
+func TestAdoptHonoursAWrappedListenersOwnAccept(t *testing.T) {
+	l, err := net.Listen("tcp", anyPort)
+	require.NoError(t, err)
+	c, err := start(t, reactor.Config{}).Adopt(doorman{l.(*net.TCPListener)}, echo)
+	require.NoError(t, err)
+	for range 2 {
+		dial(t, c.Addr()).ExpectEOF()
+		served(dial(t, c.Addr()))
+	}
+	assert.EqualValues(t, 2, c.Stats().Accepted)
+}
+
 func TestAFailedAdoptLeavesTheListenerToItsOwner(t *testing.T) {
 	s := start(t, reactor.Config{})
 	l, err := net.Listen("tcp", anyPort)

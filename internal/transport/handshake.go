@@ -122,6 +122,9 @@ func (u *underTLS) Write(p []byte) (int, error) {
 func (u *underTLS) LocalAddr() net.Addr  { return u.local }
 func (u *underTLS) RemoteAddr() net.Addr { return u.remote }
 
+// NetConn leads to the socket after Detach, so that it can be reset, and asked what it holds.
+func (u *underTLS) NetConn() net.Conn { return u.detached }
+
 // Until Detach the owner has the socket and its timeouts, and these do nothing.
 
 func (u *underTLS) Close() error { return u.ifDetached(net.Conn.Close) }

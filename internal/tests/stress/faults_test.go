@@ -176,7 +176,7 @@ func TestHandshakeThatCannotBeSentCostsNoOutput(t *testing.T) {
 		err := server.DialError()
 		require.ErrorIs(t, err, syscall.ECONNRESET)
 		require.NotErrorIs(t, err, endpoint.ErrUndelivered)
-	}, testkit.Over(testkit.TLS), testkit.Dialed)
+	}, testkit.Over(testkit.TLS), testkit.Dialed, testkit.Epoll)
 }
 
 func TestWriteAfterAFlushThatFailsLeavesNothingBehind(t *testing.T) {
@@ -194,7 +194,7 @@ func TestWriteAfterAFlushThatFailsLeavesNothingBehind(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), syscall.ENOBUFS)
 		require.NoError(t, server.Shutdown())
 		require.Zero(t, server.Reactor.Stats().Buffered)
-	})
+	}, testkit.Epoll)
 }
 
 func TestFileThatSendfileRefusesIsCopied(t *testing.T) {
@@ -206,7 +206,7 @@ func TestFileThatSendfileRefusesIsCopied(t *testing.T) {
 			peer.ExpectBytes(farewell)
 			require.True(t, disarm())
 		}
-	}, testkit.Over(testkit.TCP, testkit.Unix))
+	}, testkit.Over(testkit.TCP, testkit.Unix), testkit.Epoll)
 }
 
 // At urgent data, a pending signal makes recv fail with EAGAIN although input is there, and no edge follows.
@@ -224,7 +224,7 @@ func TestInputBehindUrgentDataIsReadDespiteEAGAIN(t *testing.T) {
 		conn.ResumeReading()
 		peer.Expect("beforeafter")
 		require.True(t, disarm())
-	}, testkit.Over(testkit.TCP))
+	}, testkit.Over(testkit.TCP), testkit.Epoll)
 }
 
 // A real EAGAIN is followed by an edge. Here the peer sends a byte after each

@@ -10,8 +10,6 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,7 +32,10 @@ var streams = testkit.Pattern(6, 6*largest+4<<10)
 
 func TestModelOfAProxy(t *testing.T) {
 	cert := testkit.NewCertificate(t)
-	transports := []testkit.Transport{testkit.TCP, testkit.TLS, startTLS, testkit.Unix}
+	transports := []testkit.Transport{testkit.TCP, testkit.TLS, startTLS}
+	if testkit.HasUnixSockets {
+		transports = append(transports, testkit.Unix)
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	for i := range len(transports) * len(transports) {
@@ -139,10 +140,7 @@ func (p *proxy) run(t testing.TB) {
 func (p *proxy) listenAsBackend(t testing.TB) net.Listener {
 	network, addr := "tcp", "127.0.0.1:0"
 	if p.back.transport == testkit.Unix {
-		dir, err := os.MkdirTemp("", "wharf")
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = os.RemoveAll(dir) })
-		network, addr = "unix", filepath.Join(dir, "s")
+		network, addr = "unix", testkit.SocketPath(t)
 	}
 	listener, err := net.Listen(network, addr)
 	require.NoError(t, err)
