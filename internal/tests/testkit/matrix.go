@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/reactor"
@@ -38,6 +39,8 @@ type Case struct {
 	Dispatch  reactor.Dispatch
 	// Portable serves it through its net.Conn, as every system but Linux does.
 	Portable bool
+	// Memory takes the place of the socket, for [InFakeTime].
+	Memory bool
 }
 
 func (k Case) String() string {
@@ -48,7 +51,9 @@ func (k Case) String() string {
 	if k.Dispatch == reactor.LeaderFollower {
 		mode = "leader"
 	}
-	if k.Portable {
+	if k.Memory {
+		mode += "-memory"
+	} else if k.Portable {
 		mode += "-portable"
 	}
 	return string(k.Transport) + "-" + role + "-" + mode
@@ -78,22 +83,33 @@ func Portable(k Case) bool { return k.Portable }
 // ways, whichever transport is on top.
 func Linux(Case) bool { return runtime.GOOS == "linux" }
 
+// ShowsResets says that a reset arrives as one, behind the bytes that were sent before it. Windows
+// drops those bytes, and Wine often turns the reset into an end of stream.
+const ShowsResets = runtime.GOOS != "windows"
+
+// Resets keeps the cases in which that holds.
+func Resets(k Case) bool { return ShowsResets || k.Memory }
+
 // Cases returns every case that this system has, and that passes all the filters.
 func Cases(filters ...Filter) (cases []Case) {
 	for i, transport := range []Transport{TCP, TLS, Unix} {
 		for j, dialed := range []bool{false, true} {
 			for n, dispatch := range []reactor.Dispatch{reactor.Queued, reactor.LeaderFollower} {
-				cases = append(cases, Case{transport, dialed, dispatch, !epoll.Supported})
+				cases = append(cases, Case{Transport: transport, Dialed: dialed, Dispatch: dispatch, Portable: !epoll.Supported})
 				// Beside epoll, half of the portable cases are enough to have every pair of choices.
 				if epoll.Supported && (i+j+n)%2 == 0 {
-					cases = append(cases, Case{transport, dialed, dispatch, true})
+					cases = append(cases, Case{Transport: transport, Dialed: dialed, Dispatch: dispatch, Portable: true})
 				}
 			}
 		}
 	}
 	return slices.DeleteFunc(cases, func(k Case) bool {
-		return k.Transport == Unix && !HasUnixSockets || slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) })
+		return k.Transport == Unix && !HasUnixSockets || !k.passes(filters)
 	})
+}
+
+func (k Case) passes(filters []Filter) bool {
+	return !slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) })
 }
 
 // HasUnixSockets is false on Windows. Those that it has report no resets, and Wine has none.
@@ -113,5 +129,17 @@ func Each(t *testing.T, test func(*testing.T, Case), filters ...Filter) {
 func EachInTurn(t *testing.T, test func(*testing.T, Case), filters ...Filter) {
 	for _, k := range Cases(filters...) {
 		t.Run(k.String(), func(t *testing.T) { test(t, k) })
+	}
+}
+
+// InFakeTime is Each for a test of time. It runs inside testing/synctest, over memory, so a sleep
+// costs nothing and ends only when all else has come to rest. The reactor accepts.
+func InFakeTime(t *testing.T, test func(*testing.T, Case), filters ...Filter) {
+	for _, transport := range []Transport{TCP, TLS} {
+		for _, dispatch := range []reactor.Dispatch{reactor.Queued, reactor.LeaderFollower} {
+			if k := (Case{Transport: transport, Dispatch: dispatch, Portable: true, Memory: true}); k.passes(filters) {
+				t.Run(k.String(), func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, k) }) })
+			}
+		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -169,8 +170,11 @@ func (p *Peer) Finish() {
 
 // Reset closes abruptly. A Unix socket resets only if it has unread input.
 func (p *Peer) Reset() {
-	if conn, ok := p.Raw.(*net.TCPConn); ok {
+	switch conn := p.Raw.(type) {
+	case *net.TCPConn:
 		_ = conn.SetLinger(0)
+	case *memnet.Conn:
+		_ = conn.Reset()
 	}
 	_ = p.Raw.Close()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/reactor"
 )
@@ -49,6 +50,7 @@ type Rig struct {
 	t        testing.TB
 	protocol endpoint.Protocol
 	listener net.Listener
+	memory   *memnet.Listener
 	dials    sync.WaitGroup
 	dialErrs chan error
 }
@@ -77,6 +79,13 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 	require.NoError(t, err)
 	t.Cleanup(r.stop)
 
+	if k.Memory {
+		r.memory = memnet.Listen()
+		r.Connector, err = r.Reactor.Adopt(r.memory, p)
+		require.NoError(t, err)
+		r.Addr = r.Connector.Addr()
+		return r
+	}
 	network, addr := "tcp", "127.0.0.1:0"
 	if k.Transport == Unix {
 		network, addr = "unix", SocketPath(t)
@@ -129,6 +138,11 @@ func (r *Rig) Shutdown() error {
 // In a dialed case, Dial goes on in the background.
 func (r *Rig) Socket() *Peer {
 	r.t.Helper()
+	if r.Memory {
+		conn, err := r.memory.Dial(context.Background())
+		require.NoError(r.t, err)
+		return NewPeer(r.t, conn)
+	}
 	dialer := &net.Dialer{Control: fixBuffers, Timeout: Patience}
 	if !r.Dialed {
 		conn, err := dialer.Dial(r.Addr.Network(), r.Addr.String())
