@@ -3,13 +3,10 @@ package pool
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/panjf2000/ants/v2"
 
 	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ring"
@@ -33,7 +30,6 @@ type Job = interface{ Run() }
 type Pool struct {
 	// Set by New.
 	shards []shard
-	ants   *ants.Pool
 	epoch  time.Time
 	crowd  int             // more active workers than this are a crowd
 	ctx    context.Context // the parent of every job's context
@@ -68,6 +64,10 @@ type Pool struct {
 	ledJobs  uint64 // run by a former leader, without being queued
 	panics   uint64
 	dropped  uint64
+
+	source      *source // nil while the pool is at rest
+	sourceCheck alarm
+	releasing   sync.WaitGroup // earlier sources, until their goroutines have ended
 }
 
 // New starts a pool with its Min workers. End it with Shutdown or Close.
@@ -76,15 +76,8 @@ func New(cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Admission is ours. With a limit of its own, ants would refuse the successor of a
-	// worker that has left us but is not yet back with it.
-	goroutines, err := ants.NewPool(-1, ants.WithExpiryDuration(cfg.keepRetired()))
-	if err != nil {
-		return nil, fmt.Errorf("pool: starting ants: %w", err)
-	}
 	p := &Pool{
 		shards: make([]shard, cfg.Shards),
-		ants:   goroutines,
 		epoch:  time.Now(),
 		crowd:  max(2*runtime.GOMAXPROCS(0), standbys*cfg.Shards),
 		done:   make(chan struct{}),

@@ -150,3 +150,30 @@ func TestResizeMovesBothBounds(t *testing.T) {
 		assert.ErrorIs(t, p.Resize(1, 1), pool.ErrClosed)
 	})
 }
+
+func TestAPoolAtRestLetsAntsGoAndStillGrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ticking := func() bool {
+			stacks := make([]byte, 1<<20)
+			for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
+				if strings.Contains(stack, "synctest bubble") && strings.Contains(stack, ".ticktock") {
+					return true
+				}
+			}
+			return false
+		}
+		p, err := pool.New(pool.Config{Min: 1, Max: 10})
+		require.NoError(t, err)
+		for range 2 {
+			for range 10 {
+				require.NoError(t, p.Submit(func() { time.Sleep(time.Second) }))
+			}
+			synctest.Wait()
+			assert.Equal(t, 10, p.Stats().Running)
+			assert.True(t, ticking())
+			time.Sleep(time.Hour)
+			assert.False(t, ticking())
+		}
+		require.NoError(t, p.Shutdown(t.Context()))
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 )
 
 // state is a step in the life of a pool. It only moves forward.
@@ -81,19 +80,10 @@ func (p *Pool) finishIfEmpty() {
 	}
 	p.finished = true
 	p.monitor.stop()
+	p.releaseSource()
 	go func() { // the caller may be one of the goroutines that ants waits for
 		defer close(p.done)
 		p.cancel(ErrClosed)
-		// This fails only if repeated, or if the context ends.
-		_ = p.ants.ReleaseContext(yieldingContext{context.Background()})
+		p.releasing.Wait()
 	}()
-}
-
-// yieldingContext yields whenever it is polled. ants spins on its context until its
-// ticker has ended, which on one CPU would otherwise take a whole time slice.
-type yieldingContext struct{ context.Context }
-
-func (yieldingContext) Done() <-chan struct{} {
-	runtime.Gosched()
-	return nil
 }

@@ -18,8 +18,9 @@ type order struct {
 
 // worker is one goroutine of the pool.
 type worker struct {
-	pool *Pool
-	wake chan struct{}
+	pool   *Pool
+	source *source
+	wake   chan struct{}
 
 	// Written under Pool.mu while the worker is idle, and handed over by wake.
 	order order
@@ -33,22 +34,12 @@ type worker struct {
 	admitted bool // its job holds a place at the gate
 }
 
-// startWorker adds an idle worker, which may be given an order before it runs. Its goroutine
-// comes from ants, which keeps those of retired workers for a while, with their grown stacks.
+// startWorker adds an idle worker, which may be given an order before it runs.
 func (p *Pool) startWorker() {
 	w := &worker{pool: p, wake: make(chan struct{}, 1)}
 	p.idle = append(p.idle, w)
-	kept := p.ants.Running() > p.live
 	p.live++
-	// ants has no limit and is released only when live is 0, so it cannot refuse.
-	submit := func() { _ = p.ants.Submit(w.live) }
-	if kept {
-		submit()
-	} else {
-		// On one CPU, ants waits for a new goroutine to run. If our caller did, a batch of
-		// quick jobs would start one worker each, before any of them had run.
-		go submit()
-	}
+	p.goroutineFor(w)
 }
 
 func (w *worker) live() {
@@ -98,6 +89,7 @@ func (w *worker) exit() {
 	w.countAs(nil)
 	delete(p.byID, w.id)
 	p.live--
+	w.source.workers--
 	p.settle()
 }
 
