@@ -187,7 +187,7 @@ func TestFinalTokenEndsTheInputCleanly(t *testing.T) {
 }
 
 func TestRepliesThatKeepComingAreNotTimedOutBehindWaitingWriters(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{OutputLimit: 1, WriteTimeout: roomy}}).Connect()
 		var replies []endpoint.Reply
 		for range 4 * roomy / tick {

@@ -150,7 +150,7 @@ func TestHandshakesContextEndsWithIt(t *testing.T) {
 		"at Close":       {time.Hour, func(s *testkit.Server, _ *Peer) { _ = s.Reactor.Close() }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, k Case) {
+			inFakeTime(t, func(t *testing.T, k Case) {
 				asked, ended := make(chan struct{}), make(chan struct{})
 				config := &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 					close(asked)
@@ -168,7 +168,7 @@ func TestHandshakesContextEndsWithIt(t *testing.T) {
 				c.end(s, peer)
 				testkit.Receive(t, ended, "the context to end")
 				require.Error(t, outcome(t, shaken))
-			}, overTLS, testkit.Accepted)
+			}, overTLS)
 		})
 	}
 }

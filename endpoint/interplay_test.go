@@ -32,7 +32,7 @@ func TestBadFrameWaitsForTheRepliesOfGoWork(t *testing.T) {
 		cause error
 	}{"cut off": {"\x05he", endpoint.ErrTruncated}, "too large": {"\xff", codec.ErrTooLarge}} {
 		t.Run(name, func(t *testing.T) {
-			testkit.Each(t, func(t *testing.T, k testkit.Case) {
+			inFakeTime(t, func(t *testing.T, k testkit.Case) {
 				gate := testkit.NewGate(t)
 				peer, conn := k.Serve(t, replyThroughGo(gate, endpoint.Protocol{Codec: codec.LengthPrefix(1, 8)})).Connect()
 				peer.Send("\x02hi" + bad.input)
@@ -105,7 +105,7 @@ func TestHandshakeTimeoutDoesNotCountTheWaitForAWorker(t *testing.T) {
 }
 
 func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
-	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+	inFakeTime(t, func(t *testing.T, k testkit.Case) {
 		gate := testkit.NewGate(t)
 		server := k.Serve(t, replyThroughGo(gate, endpoint.Protocol{Codec: codec.Lines(8), FrameTimeout: 500 * time.Millisecond}))
 		peer, conn := server.Connect()
@@ -113,7 +113,6 @@ func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 		stopped := testkit.Async(server.Shutdown)
 		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
 		peer.ExpectSilence(moment)
-		server.Reactor.Conns() // It answers after the loop has begun the drain.
 		peer.Send("t\nlate")
 		peer.ExpectSilence(time.Second)
 		gate.Open()
@@ -121,7 +120,7 @@ func TestShutdownThatWaitsForGoWorkRunsNoFrameTimeout(t *testing.T) {
 		peer.Finish()
 		require.NoError(t, conn.Cause())
 		require.NoError(t, <-stopped)
-	}, testkit.Accepted, testkit.Epoll)
+	})
 }
 
 func TestIdleConnectionGetsWhatAnotherSendsItDuringShutdown(t *testing.T) {
@@ -167,7 +166,7 @@ func TestShutdownDuringStartTLSStillCallsOnShutdown(t *testing.T) {
 }
 
 func TestReadThatOutlivesItsCallbackLeavesTheNextReadAlone(t *testing.T) {
-	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+	inFakeTime(t, func(t *testing.T, k testkit.Case) {
 		stale := make(chan error, 1)
 		server := k.Serve(t, testkit.Script{Message: func(c *endpoint.Conn, _ []byte) error {
 			go func() { _, err := c.ReadByte(); stale <- err }()
@@ -203,7 +202,7 @@ func TestTimeoutThatAHandlerPassesOnFromReadGoesToOnError(t *testing.T) {
 
 func TestTimeSpentOnBufferedMessagesIsNotIdleness(t *testing.T) {
 	const idle = 300 * time.Millisecond
-	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+	inFakeTime(t, func(t *testing.T, k testkit.Case) {
 		returned := make(chan time.Time, 1)
 		peer, _ := k.Serve(t, testkit.Script{Protocol: endpoint.Protocol{Codec: codec.Lines(8)}, Message: func(c *endpoint.Conn, line []byte) error {
 			if string(line) == "pause" {
@@ -223,7 +222,7 @@ func TestTimeSpentOnBufferedMessagesIsNotIdleness(t *testing.T) {
 }
 
 func TestAnswerThatCameInTimeStopsItsDeadline(t *testing.T) {
-	testkit.Each(t, func(t *testing.T, k testkit.Case) {
+	inFakeTime(t, func(t *testing.T, k testkit.Case) {
 		var deadline *endpoint.Timer
 		gate := testkit.NewGate(t)
 		peer, _ := k.Serve(t, testkit.Script{Message: func(c *endpoint.Conn, msg []byte) error {

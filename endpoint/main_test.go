@@ -1,7 +1,7 @@
 package endpoint_test
 
 // The Contract suite. A test that calls each runs over TCP, TLS and Unix sockets,
-// accepted and dialed, in both dispatch modes. Those that measure the whole process
+// accepted and dialed, in both dispatch modes, with epoll and without. Those that measure the whole process
 // are in footprint_test.go, and run alone.
 
 import (
@@ -64,6 +64,12 @@ var (
 func each(t *testing.T, test func(*testing.T, Case), filters ...testkit.Filter) {
 	t.Parallel()
 	testkit.Each(t, test, filters...)
+}
+
+// inFakeTime is each for a test whose subject is time. Its sleeps cost nothing, and cannot be late.
+func inFakeTime(t *testing.T, test func(*testing.T, Case), filters ...testkit.Filter) {
+	t.Parallel()
+	testkit.InFakeTime(t, test, filters...)
 }
 
 // bulk returns pattern bytes that all tests share, and must not change.

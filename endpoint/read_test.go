@@ -122,7 +122,7 @@ func TestConnectionOutlivesAReadDeadline(t *testing.T) {
 }
 
 func TestReadThatOutlivesItsCallbackTakesNothing(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		stray := make(chan error, 1)
 		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
 			go func() { _, err := c.ReadByte(); stray <- err }()

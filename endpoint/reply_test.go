@@ -147,7 +147,7 @@ func TestBadFrameIsAnsweredAfterReservedReplies(t *testing.T) {
 }
 
 func TestConnectionIsNotIdleWhileAReplyIsReserved(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s, b := serveLater(t, k, Script{})
 		peer, conn := s.Connect()
 		peer.Send("request\n")

@@ -97,7 +97,7 @@ func TestFileThatShrinksAbortsTheConnection(t *testing.T) {
 }
 
 func TestAFileThatResumesAfterAStallIsNotIdle(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{}).Connect()
 		require.NoError(t, conn.SendFile(tempFile(t, bulk(backlog)), 0, backlog))
 		conn.SetIdleTimeout(roomy)

@@ -353,7 +353,7 @@ func TestClientHelloSaysWhyThereIsNone(t *testing.T) {
 			os.ErrDeadlineExceeded, endpoint.ReasonTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, k Case) {
+			inFakeTime(t, func(t *testing.T, k Case) {
 				result := make(chan error, 1)
 				p := opening(func(c *Conn) error {
 					_, err := endpoint.ClientHello(c)
@@ -367,7 +367,7 @@ func TestClientHelloSaysWhyThereIsNone(t *testing.T) {
 				assert.ErrorIs(t, outcome(t, result), tc.want)
 				peer.ExpectEOF() // with no alert before it
 				testkit.Until(t, "the close to be counted", func() bool { return rig.Reactor.Stats().Closed[tc.reason] == 1 })
-			}, plaintext, testkit.Accepted)
+			}, plaintext)
 		})
 	}
 }

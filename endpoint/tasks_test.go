@@ -35,7 +35,7 @@ func TestTasksRunInOrderAfterABlockedHandler(t *testing.T) {
 }
 
 func TestTasksAndTimersNeverRunAfterClose(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
 		peer, conn := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)}).Connect()
 		block(peer, conn)
@@ -68,7 +68,7 @@ func TestTimerIsNeverEarlyAndCanBeResetEitherWay(t *testing.T) {
 }
 
 func TestStopAndResetOvertakeATimerThatWaitsForItsTurn(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := inCallback(t, k, Script{}, func(c *Conn, msg []byte) error {
 			ring := func() error { return say(c, "ring") }
 			stopped, postponed := c.AfterFunc(0, ring), c.AfterFunc(0, ring)
@@ -126,7 +126,7 @@ func TestEndingWaitsForWorkStartedWithGo(t *testing.T) {
 }
 
 func TestOnCloseWaitsForWorkStartedWithGo(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
 		_, conn := k.Serve(t, Script{}).Connect()
 		require.NoError(t, conn.Go(func() error { gate.Wait(); return nil }))
@@ -139,7 +139,7 @@ func TestOnCloseWaitsForWorkStartedWithGo(t *testing.T) {
 }
 
 func TestGoLimitPausesReading(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		const limit, requests = 3, 20
 		gate := testkit.NewGate(t)
 		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: limit}, Message: beside(gate)}).Connect()

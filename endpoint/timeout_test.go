@@ -1,7 +1,10 @@
 package endpoint_test
 
 import (
+	"context"
+	"errors"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -9,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
@@ -31,7 +35,7 @@ func TestIdleTimeoutGoesToOnErrorAndIsNeverEarly(t *testing.T) {
 func TestAnyByteFromThePeerRestartsItsTimeouts(t *testing.T) {
 	for name, piece := range map[string]string{"idle": "x\n", "frame": "x"} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, k Case) {
+			inFakeTime(t, func(t *testing.T, k Case) {
 				peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, IdleTimeout: roomy, FrameTimeout: roomy}}).Connect()
 				var last time.Time
 				keepUp(func() { last = time.Now(); peer.Send(piece) })
@@ -43,14 +47,14 @@ func TestAnyByteFromThePeerRestartsItsTimeouts(t *testing.T) {
 }
 
 func TestOutputThatThePeerTakesIsNotIdleness(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: roomy}}).Connect()
 		keepUp(func() { require.NoError(t, say(conn.Conn, "news")); peer.Expect("news") })
 	})
 }
 
 func TestFrameTimeoutRunsOnlyInsideAFrame(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{
 			Protocol: endpoint.Protocol{Codec: lines.Codec, FrameTimeout: brief}, Message: testkit.Echo, Error: answerError,
 		}).Connect()
@@ -66,7 +70,7 @@ func TestFrameTimeoutRunsOnlyInsideAFrame(t *testing.T) {
 }
 
 func TestTimeoutsDoNotCountTheHandlersTimeOrAPause(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
 		s := k.Serve(t, Script{Protocol: lines, Message: func(*Conn, []byte) error { gate.Wait(); return nil }})
 		peer, blocked := s.Connect()
@@ -90,7 +94,7 @@ func TestTimeoutsDoNotCountTheHandlersTimeOrAPause(t *testing.T) {
 }
 
 func TestTimeoutsDoNotCountAWaitForAWorker(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
 		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: blockOn(gate)})
 		peer, conn := s.Connect()
@@ -137,7 +141,7 @@ func TestSlowReaderIsNotCutOff(t *testing.T) {
 }
 
 func TestTimeoutsCanBeLiftedPerConnection(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{
 			Protocol: endpoint.Protocol{Codec: lines.Codec, IdleTimeout: brief, FrameTimeout: brief, WriteTimeout: brief},
 			Message:  testkit.Echo,
@@ -162,7 +166,7 @@ func TestTimeoutsCanBeLiftedPerConnection(t *testing.T) {
 }
 
 func TestOnIdleReplacesTheIdleCloseAndRepeats(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: tick}, Idle: func(c *Conn) error { return say(c, "ping") }})
 		start := time.Now()
 		peer, conn := s.Connect()
@@ -173,7 +177,7 @@ func TestOnIdleReplacesTheIdleCloseAndRepeats(t *testing.T) {
 }
 
 func TestTimersEndWithTheirConnection(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Config: oneWorker, Message: testkit.Echo})
 		_, old := s.Connect()
 		old.SetIdleTimeout(brief)
@@ -184,4 +188,38 @@ func TestTimersEndWithTheirConnection(t *testing.T) {
 		successor.ExpectSilence(2 * brief) // The Session fails the test if a callback follows OnClose.
 		successor.Exchange("alive")
 	})
+}
+
+func TestReaderThatIsSlowOverMemoryIsNotCutOffUntilItStops(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{WriteTimeout: roomy}}).Connect()
+		jam(t, conn)
+		keepUp(func() { peer.Take(kiB) })
+		stopped := time.Now()
+		require.NoError(t, conn.Context().Err())
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrWriteTimeout)
+		assert.Less(t, time.Since(stopped), 2*roomy)
+	})
+}
+
+func TestFlushCloseAndDetachGiveUpOnTheLastOutputThatIsNotTaken(t *testing.T) {
+	for name, call := range map[string]func(*Conn) error{
+		"Flush":  func(c *Conn) error { return c.Flush(context.Background()) },
+		"Close":  shut,
+		"Detach": func(c *Conn) error { _, err := c.Detach(); return err },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{WriteTimeout: brief}, Message: func(c *Conn, _ []byte) error {
+					// The transport takes all of this, and the net.Conn only some.
+					return errors.Join(write(c, bulk(memnet.Window+32*kiB)), call(c))
+				}}).Connect()
+				peer.Send("go")
+				require.ErrorIs(t, conn.Cause(), endpoint.ErrWriteTimeout)
+				require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+				_, err := peer.Rest()
+				require.ErrorIs(t, err, syscall.ECONNRESET)
+			})
+		})
+	}
 }

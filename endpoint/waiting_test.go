@@ -144,7 +144,7 @@ func TestSilentPeerIsFoundWhileWePushToIt(t *testing.T) {
 }
 
 func TestSilenceIsNotCountedWhileThePeerSpeaksOrCannotBeHeard(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
 		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, SilenceTimeout: roomy}, Message: blockOn(gate)})
 		_, paused := s.Connect()
