@@ -71,7 +71,7 @@ func TestNoReplyWaitsForAHandlerThatBlocks(t *testing.T) {
 		}))
 		s.client().send("first")
 		s.awaitReceived(1)
-		// With a turn waiting behind it, the reply is gathered, and only the timer can send it.
+		// With a turn waiting behind it, the reply is gathered, and must not wait for either handler.
 		early, late := s.client(), s.client()
 		early.send("early")
 		late.send("late")

@@ -3,6 +3,8 @@
 package datagram_test
 
 import (
+	"runtime"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -70,4 +72,23 @@ func TestInjectedFailureToWatchClosesTheSocket(t *testing.T) {
 	failing(t, fault.EpollAdd, func(int64) syscall.Errno { return syscall.ENOSPC })
 	_, err := s.reactor.ListenPacket("udp", "127.0.0.1:0", handling(echo))
 	assert.ErrorIs(t, err, syscall.ENOSPC)
+}
+
+func TestSendsOfManyGoroutinesShareSystemCalls(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that all of them are runnable ahead of the flush
+	s := serve(t, reactor.Config{}, handling(echo))
+	var calls atomic.Int64
+	t.Cleanup(fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+		if call == fault.Send {
+			calls.Add(1)
+		}
+		return size, 0
+	}))
+	const senders = 128
+	client := s.client()
+	for range senders {
+		go func() { assert.NoError(t, s.Send([]byte("news"), client.addr())) }()
+	}
+	client.expect(slices.Repeat([]string{"news"}, senders)...)
+	assert.LessOrEqual(t, calls.Load(), int64(senders/8))
 }

@@ -1,6 +1,7 @@
 package datagram_test
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"net/netip"
@@ -32,9 +33,9 @@ func TestRepliesLeaveFromTheAddressThatWasAsked(t *testing.T) {
 		{"udp", ":0", "127.0.0.3"},
 		{"udp", ":0", "::1"},
 	} {
-		t.Run(fmt.Sprint(c), func(t *testing.T) {
+		inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 			peers := make(chan datagram.Peer, 1)
-			s := start(t, reactor.Config{}).listen(c.network, c.listen, handling(func(p *datagram.Packet) error {
+			s := start(t, cfg).listen(c.network, c.listen, handling(func(p *datagram.Packet) error {
 				defer func() { peers <- p.Peer() }()
 				return p.Reply(fmt.Append(nil, p.RemoteAddr(), p.LocalAddr()))
 			}))
@@ -107,6 +108,64 @@ func TestTruncationIsReportedAndNeverPassedOffAsWhole(t *testing.T) {
 	assert.Empty(t, s.log.String())
 }
 
+// masking is a net.PacketConn that does more than its socket: it changes what passes through it.
+type masking struct{ net.PacketConn }
+
+func (m masking) ReadFrom(p []byte) (int, net.Addr, error) {
+	n, from, err := m.PacketConn.ReadFrom(p)
+	return copy(p, bytes.ToLower(p[:n])), from, err
+}
+
+func (m masking) WriteTo(p []byte, to net.Addr) (int, error) {
+	return m.PacketConn.WriteTo(append(bytes.Clone(p), '!'), to)
+}
+
+func TestAnyPacketConnIsServedThroughItsOwnMethods(t *testing.T) {
+	testkit.NoLeaks(t)
+	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
+	require.NoError(t, err)
+	s := start(t, reactor.Config{})
+	s.of(s.reactor.AdoptPacket(masking{conn}, datagram.Protocol{Handler: complaining{echo}, MaxSize: 4}))
+	client := s.client()
+	client.send("AHOY", "AVAST")
+	client.expect("ahoy!", "avas... is 5 bytes!")
+	assert.ErrorIs(t, s.Send(make([]byte, 65508), client.addr()), syscall.EMSGSIZE)
+
+	client.send(numbered(100)...)
+	require.NoError(t, s.Shutdown(t.Context()))
+	for _, d := range numbered(100) {
+		client.expect(d + "!")
+	}
+	assert.ErrorIs(t, s.Send(nil, client.addr()), net.ErrClosed)
+	assert.ErrorIs(t, conn.Close(), net.ErrClosed)
+}
+
+type notUDP struct{ net.PacketConn }
+
+func (notUDP) LocalAddr() net.Addr { return &net.UnixAddr{Net: "unixgram"} }
+
+func TestAPacketConnWithoutIPAddressesIsRefused(t *testing.T) {
+	_, err := start(t, reactor.Config{}).reactor.AdoptPacket(notUDP{}, handling(echo))
+	assert.ErrorContains(t, err, "not a UDP socket")
+}
+
+func TestSendsThatReturnedBeforeAShutdownOrACloseArrive(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		for _, stop := range []func(*server) error{
+			func(s *server) error { return s.Shutdown(t.Context()) },
+			func(s *server) error { return s.reactor.Close() },
+		} {
+			s := serve(t, cfg, handling(echo))
+			client := s.client()
+			for _, d := range numbered(40) {
+				require.NoError(t, s.Send([]byte(d), client.addr()))
+			}
+			require.NoError(t, stop(s))
+			client.expect(numbered(40)...)
+		}
+	})
+}
+
 func TestAnyGoroutineMaySend(t *testing.T) {
 	s := start(t, reactor.Config{}).listen("udp", ":0", handling(echo))
 	var senders sync.WaitGroup
@@ -132,10 +191,11 @@ func TestSendNamesWhatIsWrong(t *testing.T) {
 	assert.ErrorIs(t, s.Send(make([]byte, 65508), client.addr()), syscall.EMSGSIZE)
 	assert.ErrorContains(t, s.Send(nil, netip.AddrPort{}), "missing address")
 	assert.ErrorContains(t, s.Send(nil, netip.MustParseAddrPort("[::1%no-such-link]:1")), `zone "no-such-link"`)
+	assert.Error(t, s.Send(nil, netip.MustParseAddrPort("[::1]:9")), "an IPv4 socket does not reach IPv6")
 	client.exchange("still here")
 	s.awaitIdle()
 	stats := s.Stats()
-	assert.EqualValues(t, 1, stats.Unsent)
+	assert.EqualValues(t, 2, stats.Unsent)
 	assert.EqualValues(t, len("still here"), stats.SentBytes)
 }
 
