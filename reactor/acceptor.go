@@ -203,7 +203,9 @@ type deadlineListener interface {
 
 func (a *netAcceptor) accept() error {
 	conn, err := a.listener.Accept()
-	if err != nil {
+	if errors.Is(socket.Named(err), syscall.ENOTCONN) { // That connection has gone already.
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return a.connector.handOver(conn)

@@ -53,6 +53,8 @@ func usualName(code syscall.Errno) syscall.Errno {
 		return syscall.ECONNRESET // Which of these a reset gives depends on the call that meets it.
 	case windows.WSAECONNREFUSED, windows.ERROR_CONNECTION_REFUSED:
 		return syscall.ECONNREFUSED
+	case windows.WSAENOTCONN:
+		return syscall.ENOTCONN
 	case windows.WSAESHUTDOWN:
 		return syscall.EPIPE
 	case windows.WSAETIMEDOUT:
