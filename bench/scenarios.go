@@ -43,7 +43,7 @@ func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
 	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), codecScenarios(),
-		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios())
+		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios(), portableScenarios())
 }
 
 func echoScenarios() []scenario {

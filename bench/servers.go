@@ -29,6 +29,8 @@ type server struct {
 	args    []string
 	config  string // written to {dir}/config before it starts
 	library string // the checkout that pkg is built against, if not this one
+
+	noBaseline bool // it uses what older checkouts lack, so -against leaves it out
 }
 
 func (s server) as(name string, args ...string) server {
@@ -66,7 +68,7 @@ func (o options) contenders(listed []server) (servers []server) {
 			continue
 		}
 		servers = append(servers, sv)
-		if sv.role == subject && o.against != "" {
+		if sv.role == subject && o.against != "" && !sv.noBaseline {
 			other := sv.as(sv.name + otherSuffix)
 			other.role, other.library = baseline, o.against
 			servers = append(servers, other)
