@@ -82,7 +82,7 @@ func (s service) methods() map[string]func(call) error {
 		},
 		"Fail": func(call) error { return errors.New("as asked") },
 		"Wait": func(c call) error {
-			s.entered <- nil
+			s.entered <- c.ctx.Err()
 			<-c.ctx.Done()
 			s.ended <- c.ctx.Err()
 			return status.FromContextError(c.ctx.Err()).Err()
@@ -228,7 +228,8 @@ func TestDeadlinesAndCancellingReachTheHandler(t *testing.T) {
 		for want, timeout := range map[codes.Code]time.Duration{codes.DeadlineExceeded: time.Second, codes.Canceled: time.Hour} {
 			ctx, cancel := context.WithTimeout(t.Context(), timeout)
 			stream := r.open(ctx, t, "Wait")
-			if <-r.entered; want == codes.Canceled {
+			require.NoError(t, <-r.entered)
+			if want == codes.Canceled {
 				cancel()
 			}
 			_, err := stream.Recv()
