@@ -35,14 +35,17 @@ func serve(t testing.TB, k testkit.Case, echo endpoint.HandlerFunc) *testkit.Rig
 	return k.Start(t, reactor.Config{}, endpoint.Protocol{Codec: codec.Lines(1 << 20), Handler: echo})
 }
 
-// bothWays runs a test with replies matched by order, and by ID.
-func bothWays(t *testing.T, cfg client.Config, test func(*testing.T, client.Config, endpoint.HandlerFunc)) {
+// everyWay runs a test with replies matched by order, also with Coalesce, and by ID.
+func everyWay(t *testing.T, cfg client.Config, test func(*testing.T, client.Config, endpoint.HandlerFunc)) {
 	t.Run("in order", func(t *testing.T) { test(t, cfg, testkit.Echo) })
+	coalescing := cfg
+	coalescing.Coalesce = true
+	t.Run("coalescing", func(t *testing.T) { test(t, coalescing, testkit.Echo) })
 	t.Run("by ID", func(t *testing.T) { test(t, withIDs(cfg), echoLater) })
 }
 
 func TestManyCallersShareAFewConnectionsAndEachGetsItsOwnReply(t *testing.T) {
-	bothWays(t, client.Config{Conns: 2, MaxCalls: 8}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
+	everyWay(t, client.Config{Conns: 2, MaxCalls: 8}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
 		testkit.Each(t, func(t *testing.T, k testkit.Case) {
 			rig, cfg := serve(t, k, echo), cfg
 			cfg.Protocol.TLS = rig.PeerTLS
@@ -67,7 +70,7 @@ func TestManyCallersShareAFewConnectionsAndEachGetsItsOwnReply(t *testing.T) {
 }
 
 func TestLostConnectionsAndCancelledCallsNeverMisdeliverOrRepeat(t *testing.T) {
-	bothWays(t, client.Config{Conns: 2, MaxCalls: 4, MaxBackoff: time.Millisecond}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
+	everyWay(t, client.Config{Conns: 2, MaxCalls: 4, MaxBackoff: time.Millisecond}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
 		var (
 			seen            sync.Map
 			count, answered atomic.Int32
@@ -189,6 +192,26 @@ func TestCallsInFlightAndCallsWaitingAreBounded(t *testing.T) {
 	}
 }
 
+func TestCoalescedCallsLeaveAfterTheLastReplyOrOnTheNextConnection(t *testing.T) {
+	s := newStage(t, client.Config{Coalesce: true})
+	a, server := s.start("a"), s.accept()
+	server.Expect("a\n")
+	b, c := s.start("b"), s.start("c")
+	server.ExpectSilence(moment)
+	server.Send("A\n")
+	server.Expect("b\nc\n")
+	d := s.start("d")
+	server.Send("B\n")
+	server.ExpectSilence(moment)
+	server.Reset()
+	a.gets("A")
+	b.gets("B")
+	c.isLost()
+	s.accept().Expect("d\n")
+	require.NoError(t, s.Close())
+	d.isLost()
+}
+
 func TestRequestThatTheCodecRefusesCostsOnlyItsCall(t *testing.T) {
 	s := newStage(t, client.Config{MaxCalls: 2})
 	a, b := s.start("a"), s.start("b")
@@ -269,6 +292,7 @@ func TestNewRefusesAConfigThatCannotWork(t *testing.T) {
 		"no Codec":      {},
 		"has a Handler": {Protocol: endpoint.Protocol{Codec: lines.Codec, Handler: endpoint.HandlerFunc(testkit.Echo)}},
 		"go together":   {Protocol: lines, AddID: withIDs(client.Config{}).AddID},
+		"with IDs":      withIDs(client.Config{Protocol: lines, Coalesce: true}),
 		"Conns is -1":   {Protocol: lines, Conns: -1},
 	} {
 		_, err := client.New(nil, "tcp", "127.0.0.1:1", cfg)

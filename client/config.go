@@ -38,6 +38,10 @@ type Config struct {
 	Conns int
 	// MaxCalls is how many calls may be in flight on one connection. 0 means 4,096.
 	MaxCalls int
+	// Coalesce makes calls wait while any is in flight, and then sends them together. That saves both
+	// ends system calls, and delays a call by up to a round trip. It is for a server that is near, and
+	// answers each request before it begins the next. It cannot be used with IDs.
+	Coalesce bool
 	// Timeout bounds a dial, and a time in which calls are in flight and none gets its reply. The
 	// server is then taken to be mute, and the connection is dialed again. With IDs, it also bounds
 	// each call. 0 means 30 s, and a negative value none.
@@ -55,6 +59,8 @@ func (cfg *Config) validate() error {
 		return errors.New("client: Config.Protocol has no Codec, and no Open to set one")
 	case (cfg.AddID == nil) != (cfg.CutID == nil):
 		return errors.New("client: Config.AddID and Config.CutID go together: set both or neither")
+	case cfg.Coalesce && cfg.AddID != nil:
+		return errors.New("client: Config.Coalesce would make calls with IDs wait for each other")
 	case cfg.Conns < 0 || cfg.MaxCalls < 0 || cfg.MaxBackoff < 0 || p.OutputLimit < 0:
 		return fmt.Errorf("client: Config.Conns is %d, MaxCalls %d, MaxBackoff %v and Protocol.OutputLimit %d, and none may be negative",
 			cfg.Conns, cfg.MaxCalls, cfg.MaxBackoff, p.OutputLimit)

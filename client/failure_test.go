@@ -224,14 +224,15 @@ func TestCloseFailsEveryCallEvenFromDone(t *testing.T) {
 	require.NoError(t, s.Start([]byte("a"), func([]byte, error) { s.Close() }))
 	inFlight, server := s.start("b"), s.accept()
 	server.Expect("a\nb\n")
-	waiting := s.start("c")
+	next, waiting := s.start("c"), s.start("d")
 	server.Send("A\n")
 	inFlight.isLost(net.ErrClosed)
+	next.isLost(net.ErrClosed)
 	_ = waiting.fails(net.ErrClosed, client.ErrNotSent)
-	_, err := s.Call(t.Context(), []byte("d"))
+	_, err := s.Call(t.Context(), []byte("e"))
 	assert.ErrorIs(t, err, net.ErrClosed)
 	rest, _ := server.Rest()
-	assert.Empty(t, rest)
+	assert.NotContains(t, string(rest), "d")
 	assert.Empty(t, s.downs)
 }
 

@@ -57,7 +57,7 @@ func (l *link) submit(request []byte, done func([]byte, error), stays bool) (*li
 	switch s := l.current.Load(); {
 	case l.refusal != nil:
 		return nil, notSent(l.refusal)
-	case s != nil && l.waiting.Len() == 0 && s.hasRoom():
+	case s != nil && l.waiting.Len() == 0 && s.hasRoom() && !s.holdsCalls():
 		return nil, s.send(request, done)
 	case stays:
 	case !l.cfg.fits(l.waiting.Len(), l.waitingBytes):

@@ -100,7 +100,9 @@ func (s *session) takeCalls() error {
 	return err
 }
 
-// hasRoom, send and takeNoCalls need the lock.
+// holdsCalls, hasRoom, send and takeNoCalls need the lock.
+
+func (s *session) holdsCalls() bool { return s.cfg.Coalesce && s.calls.places > 0 }
 
 func (s *session) hasRoom() bool { return s.cfg.fits(s.calls.places, s.calls.bytes) }
 
@@ -150,16 +152,17 @@ func (s *session) answer(id uint32, reply []byte) bool {
 	l.mu.Lock()
 	done, found := s.calls.take(id)
 	s.heard, s.answered = s.now, s.answered || found
-	queued, drained := l.waiting.Len() > 0, s.draining && s.calls.awaited == 0
+	next, drained := found && l.waiting.Len() > 0 && !s.holdsCalls(), s.draining && s.calls.awaited == 0
 	l.mu.Unlock()
 
+	if next { // First, so that the server works on them meanwhile.
+		defer finish(l.sendWaiting())
+	}
 	if done != nil {
 		done(reply, nil)
 	}
 	if drained {
 		s.end(endpoint.ReasonOrderly, errShutdown)
-	} else if queued && found {
-		finish(l.sendWaiting())
 	}
 	return found
 }

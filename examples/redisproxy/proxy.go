@@ -20,8 +20,9 @@ func dial(r *reactor.Reactor, addr string, timeout time.Duration) (*client.Clien
 			c.SetCodec(new(resp.Replies))
 			return nil, nil
 		}},
-		Timeout: timeout,
-		OnDown:  func(cause error) { slog.Warn("a backend is down", "addr", addr, "cause", cause) },
+		Coalesce: true,
+		Timeout:  timeout,
+		OnDown:   func(cause error) { slog.Warn("a backend is down", "addr", addr, "cause", cause) },
 	})
 }
 

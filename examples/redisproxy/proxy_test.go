@@ -111,7 +111,7 @@ func TestLostOrMuteBackendCostsErrorsForItsOwnCallsAndIsDialedAgain(t *testing.T
 func TestMoreCommandsThanABackendTakesAtOnceWaitTheirTurn(t *testing.T) {
 	proxy, release := start(t, time.Minute)
 	var clients sync.WaitGroup
-	for client := range 12 { // Each has 1,024 in flight, and the backend's client holds 8,192.
+	for client := range 12 { // With 1,024 each, that is more than the backend's client holds.
 		conn := proxy.Dial(t)
 		clients.Go(func() {
 			input, want := []byte("get {d}slow\n"), []byte("+first {d}slow;")
