@@ -96,11 +96,14 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 }
 
 // Start is Call for a caller that must not wait. The caller keeps request. Unless Start fails,
-// done is called exactly once, on another goroutine, and reply is valid until it returns.
+// done is called exactly once, on another goroutine, and reply is valid until it returns. It may be nil.
 //
 // Later replies on the connection wait for done, so it must be quick. It may use Start and Close,
 // but not Call. The error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
 func (c *Client) Start(request []byte, done func(reply []byte, err error)) error {
+	if done == nil {
+		done = func([]byte, error) {}
+	}
 	_, err := c.pick().submit(request, done, false)
 	return err
 }

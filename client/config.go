@@ -12,7 +12,7 @@ import (
 // Config describes a Client. Only the Protocol's codec is needed.
 type Config struct {
 	// Protocol gives the codec, TLS, middleware and timeouts. It has no Handler. Its Open, if any,
-	// prepares a connection, for instance with SetCodec, and returns no Handler either.
+	// prepares a connection, for instance with SetCodec. It must not give it a Handler either.
 	// Its OutputLimit bounds the bytes of the requests in flight, and here 0 means 16 MiB.
 	Protocol endpoint.Protocol
 

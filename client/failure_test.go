@@ -209,6 +209,25 @@ func TestLoginGoesFirstOnEveryConnectionAndMayFailIt(t *testing.T) {
 	call.gets("B")
 }
 
+func TestMiddlewareThatRefusesTheConnectionFailsTheAttempt(t *testing.T) {
+	refuse := func(c *endpoint.Conn, _ endpoint.Event) error { return c.Close() }
+	s := newStage(t, client.Config{Protocol: endpoint.Protocol{Middleware: []endpoint.Middleware{refuse}}})
+	assert.ErrorContains(t, s.start("a").fails(client.ErrNotSent), "closed")
+}
+
+func TestCallWithNobodyToTellStillTakesItsReply(t *testing.T) {
+	s := newStage(t, client.Config{})
+	require.NoError(t, s.Start([]byte("a"), nil))
+	call := s.start("b")
+	require.NoError(t, s.Start([]byte("c"), nil))
+	server := s.accept()
+	server.Expect("a\nb\nc\n")
+	server.Send("A\nB\n")
+	server.Reset()
+	call.gets("B")
+	assert.Error(t, s.down())
+}
+
 func TestPanicInDoneCostsItsConnectionAlone(t *testing.T) {
 	s := newStage(t, client.Config{})
 	require.NoError(t, s.Start([]byte("a"), func([]byte, error) { panic("kaboom") }))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -186,5 +187,8 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 	}
 	s := newSession(l)
 	_, err := l.dial(ctx, s.protocol())
+	if err == nil && s.conn == nil {
+		err = errors.New("client: a Middleware closed the connection before it opened")
+	}
 	return s, err
 }

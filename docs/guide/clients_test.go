@@ -90,7 +90,7 @@ func TestRepliesByID(t *testing.T) {
 	c, err := client.New(server.Reactor, "tcp", server.Addr, cfg)
 	require.NoError(t, err)
 	defer c.Close()
-	require.NoError(t, c.Start([]byte("never"), func([]byte, error) {}))
+	require.NoError(t, c.Start([]byte("never"), nil))
 	reply, err := c.Call(t.Context(), []byte("now"))
 	require.NoError(t, err)
 	require.Equal(t, "now", string(reply))

@@ -103,7 +103,7 @@ func TestWildcards(t *testing.T) {
 		"a": "a > *", "a.b": "a.b a.* a.> *.b *.* >", "a.x.c": "a.> > a.*.c", "x.b.c": ">", "a.b*": "a.b* a.* a.> *.* >",
 	} {
 		var found audience
-		require.True(t, all.find([]byte(subject), &found))
+		all.find([]byte(subject), &found)
 		var got []string
 		for _, sub := range found.all {
 			got = append(got, sub.pattern)

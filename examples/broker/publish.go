@@ -18,9 +18,6 @@ type frames struct {
 	count int
 }
 
-// spareFrames keeps idle clients from holding a buffer each.
-var spareFrames = sync.Pool{New: func() any { return new(frames) }}
-
 func (f *frames) of(msg []byte, pubs []op, id string) []byte {
 	if f.first == &pubs[0] && f.count == len(pubs) && f.id == id {
 		return f.bytes
@@ -38,13 +35,23 @@ func (f *frames) of(msg []byte, pubs []op, id string) []byte {
 	return b
 }
 
-// publish sends the run of PUBs that has just been decoded to the session's audience.
-func (s *session) publish(msg []byte) {
-	f, pubs := spareFrames.Get().(*frames), s.codec.ops
-	for _, sub := range s.audience.all {
+// scratch is the memory that publishing needs. It is pooled, so that idle clients hold none.
+type scratch struct {
+	audience audience
+	frames   frames
+}
+
+var spareScratch = sync.Pool{New: func() any { return new(scratch) }}
+
+// publish delivers the run of PUBs that has just been decoded.
+func (s *session) publish(subject, msg []byte) {
+	work := spareScratch.Get().(*scratch)
+	to, f, pubs := &work.audience, &work.frames, s.codec.ops
+	s.subjects.find(subject, to)
+	for _, sub := range to.all {
 		s.deliver(sub, f, msg, pubs)
 	}
-	for _, members := range s.audience.queues {
+	for _, members := range to.queues {
 		for pub := range pubs {
 			for i, first := 0, rand.IntN(len(members)); i < len(members); i++ {
 				if s.deliver(members[(first+i)%len(members)], f, msg, pubs[pub:pub+1]) {
@@ -53,8 +60,9 @@ func (s *session) publish(msg []byte) {
 			}
 		}
 	}
-	f.first = nil
-	spareFrames.Put(f)
+	clear(to.all)
+	*work = scratch{audience{all: to.all[:0]}, frames{bytes: f.bytes}}
+	spareScratch.Put(work)
 }
 
 // deliver reports whether sub has taken anything. It never waits.

@@ -30,17 +30,16 @@ func protocol(all *subjects, maxPending int, pingAfter time.Duration) endpoint.P
 
 // session is one client.
 type session struct {
-	// For publishers too.
+	// Other clients use these too, to deliver.
 	conn     *endpoint.Conn
 	subjects *subjects
 	slow     atomic.Bool
 
 	// For its own callbacks, which run one at a time.
-	codec    opCodec
-	options  options
-	subs     map[string]*subscription // by ID
-	audience audience
-	pings    int
+	codec   opCodec
+	options options
+	subs    map[string]*subscription // by ID
+	pings   int
 }
 
 type options struct {
@@ -54,10 +53,10 @@ func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
 	s.pings = 0
 	switch name, args := word(0), first.count-1; {
 	case isOp(name, "pub"):
-		if !s.subjects.find(word(1), &s.audience) {
+		if !isValid(word(1), false) {
 			return s.answerEach("-ERR 'Invalid Publish Subject'")
 		}
-		s.publish(msg)
+		s.publish(word(1), msg)
 	case isOp(name, "sub") && (args == 2 || args == 3):
 		if !isValid(word(1), true) {
 			return s.answerEach("-ERR 'Invalid Subject'")
@@ -122,5 +121,4 @@ func (s *session) OnClose(*endpoint.Conn, error) {
 	for _, sub := range s.subs {
 		s.unsubscribe(sub)
 	}
-	s.audience = audience{} // Other clients' audiences may keep this session for a while.
 }

@@ -4,15 +4,13 @@ import (
 	"bytes"
 	"strings"
 	"sync"
-	"sync/atomic"
 )
 
 // subjects is all subscriptions, in a tree with a level for each token of their patterns. The
 // token * stands for any one, and a last token > for one or more.
 type subjects struct {
-	mu      sync.RWMutex
-	root    node
-	changes atomic.Uint64 // written under mu
+	mu   sync.RWMutex
+	root node
 }
 
 type node struct {
@@ -46,14 +44,12 @@ func (t *subjects) add(sub *subscription) {
 		n = n.children[token]
 	}
 	sub.place, n.subs = len(n.subs), append(n.subs, sub)
-	t.changes.Add(1)
 }
 
 func (t *subjects) remove(sub *subscription) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.root.remove(sub, sub.pattern)
-	t.changes.Add(1)
 }
 
 // remove leaves no empty node behind, since each request may have a subject of its own for its reply.
@@ -72,28 +68,17 @@ func (n *node) remove(sub *subscription, pattern string) {
 	}
 }
 
-// audience is who gets one subject. Each publisher keeps its last, since the next is often the same.
+// audience is who gets one subject.
 type audience struct {
-	subject []byte
-	changes uint64
-	all     []*subscription
-	queues  map[string][]*subscription // one of each gets a message
+	all    []*subscription
+	queues map[string][]*subscription // one of each gets a message
 }
 
-// find brings a up to date, and reports whether subject is one that may be published to.
-func (t *subjects) find(subject []byte, a *audience) bool {
-	if a.changes == t.changes.Load() && bytes.Equal(subject, a.subject) {
-		return true
-	}
-	if !isValid(subject, false) {
-		return false
-	}
+// find fills an empty audience. Messages are sent after that, so the lock is held only briefly.
+func (t *subjects) find(subject []byte, a *audience) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	clear(a.all)
-	*a = audience{subject: append(a.subject[:0], subject...), changes: t.changes.Load(), all: a.all[:0]}
 	t.root.collect(subject, a)
-	return true
 }
 
 func (n *node) collect(subject []byte, a *audience) {
