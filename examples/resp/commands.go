@@ -78,12 +78,13 @@ func (r *Commands) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int,
 			return nil, 0, fmt.Errorf("%w: %d arguments, limit %d", codec.ErrTooLarge, r.missing, maxArgs)
 		}
 	}
-	for ; r.missing > 0; r.missing-- {
-		start, end, err := bulk(buf, r.next, maxCommand)
+	for next := r.next; r.missing > 0; r.missing-- {
+		start, end, err := bulk(buf, next, maxCommand)
 		if start == 0 {
 			return nil, 0, err
 		}
-		r.args, r.next = append(r.args, span{int32(start), int32(end)}), end+2
+		next = end + 2
+		r.args, r.next = append(r.args, span{int32(start), int32(end)}), next
 	}
 	return buf[:r.next], r.next, nil
 }

@@ -41,10 +41,27 @@ func header(buf []byte, at int, kind byte) (number, next int, err error) {
 	return 0, 0, fmt.Errorf("expected '%c', a length and CRLF, got %.16q", kind, line)
 }
 
+// shortHeader is header for the usual string, of under 100 bytes. It returns zeros for anything else.
+func shortHeader(b []byte) (number, size int) {
+	switch {
+	case len(b) < 5 || b[0] != '$' || b[1]-'0' > 9:
+	case string(b[2:4]) == "\r\n":
+		return int(b[1] - '0'), 4
+	case string(b[3:5]) == "\r\n" && b[2]-'0' <= 9 && b[1] != '0':
+		return int(b[1]-'0')*10 + int(b[2]-'0'), 5
+	}
+	return 0, 0
+}
+
 // bulk parses a string such as "$2\r\nhi\r\n" at buf[at:], which must end within limit. It returns
 // where the text starts and ends, or zeros if it is not all there.
 func bulk(buf []byte, at, limit int) (start, end int, err error) {
-	size, start, err := header(buf, at, '$')
+	size, start := shortHeader(buf[at:])
+	if start > 0 {
+		start += at
+	} else {
+		size, start, err = header(buf, at, '$')
+	}
 	switch end = start + size; {
 	case start == 0:
 		return 0, 0, err
