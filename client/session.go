@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,9 @@ const (
 	// A timer ticks this often within Timeout, while calls are in flight. So no call reads the clock,
 	// and a timeout is never early and at most a quarter late.
 	ticksPerTimeout = 4
+	// headStart is how many requests of a burst leave without waiting for the rest. Otherwise the
+	// client and the server take turns, and each is idle while the other works.
+	headStart = 64
 	// keptScratch is the largest buffer for AddID that is kept.
 	keptScratch = 64 << 10
 )
@@ -29,10 +33,12 @@ type session struct {
 	link   *link
 	cfg    *Config
 	conn   *endpoint.Conn
-	closed chan struct{} // by OnClose
+	closed chan struct{}   // by OnClose
+	noWait context.Context // has ended
 
 	// Under the link's lock.
 	calls    inFlight
+	sent     uint
 	scratch  []byte
 	answered bool  // a call, since the login
 	draining bool  // it closes after the last reply
@@ -45,7 +51,9 @@ type session struct {
 }
 
 func newSession(l *link) *session {
-	return &session{link: l, cfg: l.cfg, closed: make(chan struct{}), calls: newInFlight(l.cfg)}
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return &session{noWait: ended, link: l, cfg: l.cfg, closed: make(chan struct{}), calls: newInFlight(l.cfg)}
 }
 
 func (s *session) protocol() endpoint.Protocol {
@@ -123,6 +131,9 @@ func (s *session) send(request []byte, done func([]byte, error)) error {
 		s.watch()
 	}
 	s.calls.add(call{done, len(request), s.now})
+	if s.sent++; s.sent%headStart == 0 && !s.cfg.Coalesce {
+		_ = s.conn.Flush(s.noWait) // It only starts the sending, and OnClose tells of a failure.
+	}
 	return nil
 }
 
