@@ -123,6 +123,29 @@ func TestBurstOfWritesIsFewTLSRecords(t *testing.T) {
 	}, overTLS)
 }
 
+func TestLoopWithManyFlushesPassesMostToWorkers(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // With one P to begin with, a loop does it all.
+	const members = 600
+	var room endpoint.Group
+	rig := tcp.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
+		return endpoint.HandlerFunc(testkit.Echo), room.Join(c)
+	}})
+	var peers []*Peer
+	for range members {
+		peers = append(peers, rig.Peer())
+	}
+	testkit.Until(t, "the members", func() bool { return room.Len() == members })
+	runtime.GOMAXPROCS(1)
+	before := rig.Reactor.Stats().Pool.Started
+	require.NoError(t, room.Broadcast([]byte("news")))
+	for _, peer := range peers {
+		peer.Expect("news")
+	}
+	jobs := rig.Reactor.Stats().Pool.Started - before
+	assert.Positive(t, jobs)
+	assert.LessOrEqual(t, jobs, uint64(members))
+}
+
 func TestBurstLeavesWhileEveryWorkerIsBlocked(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Config: oneWorker, Protocol: lines, Message: blockOn(testkit.NewGate(t))})

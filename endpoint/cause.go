@@ -118,6 +118,7 @@ func (c *Conn) peerLost(err *transport.Error) {
 		c.setCause(ReasonPeerLost, err.Err)
 		c.dropOutput(ReasonPeerLost, c.unsent())
 		c.readTheRest()
+		c.failQueuedHandshake()
 		return
 	}
 	// A peer that has all our output may leave before our FIN or close_notify. That is no failure.

@@ -334,7 +334,6 @@ func (l *loopState) eachRegistered(f func(*Conn)) {
 			c := (*Conn)(found)
 			c.mu.Lock()
 			f(c)
-			c.serveOnLoop()
 			c.unlock()
 		}
 	}

@@ -70,7 +70,10 @@ func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err err
 	if err != nil {
 		return nil, nil, false, err
 	}
-	conn, ahead := take()
+	conn, ahead, err := take()
+	if err != nil {
+		return nil, nil, false, fmt.Errorf("endpoint: Detach: %w", err)
+	}
 	return conn, append(buffered, ahead...), untouched, nil
 }
 
@@ -79,7 +82,7 @@ func (c *Conn) isUntouched() bool {
 		!c.transport.ReadsAhead() && (c.Preamble() == nil || c.transport.HasTLS())
 }
 
-func (c *Conn) letGo() (take func() (net.Conn, []byte), err error) {
+func (c *Conn) letGo() (take func() (net.Conn, []byte, error), err error) {
 	switch {
 	case !c.inCallback():
 		return nil, errNoCallback

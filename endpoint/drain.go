@@ -54,9 +54,7 @@ func (c *Conn) measureArrived() {
 		}
 	}
 	c.state.Drain.Enter(state.Arrived)
-	if c.setUnread(unread); unread > 0 {
-		c.raise(state.Readable)
-	}
+	c.setUnread(unread)
 }
 
 // setUnread notes how much of what had arrived is left to read, and moves on if that is nothing.

@@ -276,3 +276,15 @@ func TestOnShutdownMayStopTheWorkThatHoldsUpTheShutdown(t *testing.T) {
 		assert.Less(t, time.Since(began), testkit.Patience/2)
 	})
 }
+
+func TestOnCloseFollowsWorkThatOutlivesItsReactor(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+		_, conn := s.Connect()
+		require.NoError(t, conn.Go(func() error { gate.Wait(); return nil }))
+		require.NoError(t, s.Reactor.Close())
+		require.False(t, conn.Closed())
+		gate.Open()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrAborted)
+	})
+}

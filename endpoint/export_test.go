@@ -15,3 +15,11 @@ func WaitingWriters(c *Conn) int {
 	}
 	return 0
 }
+
+// HandshakePlaces returns how many handshakes of c's Connector hold a place, and how many wait for one.
+func HandshakePlaces(c *Conn) (running, queued int) {
+	h := &c.loop().conns.handshakes
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.running, len(h.queue)
+}

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -83,6 +85,32 @@ func TestDetachGivesOneKindOfConnectionWhateverHadArrived(t *testing.T) {
 			})
 		})
 	}
+}
+
+// resetAtDetach is a connection whose Read, when it is interrupted, has just taken a reset.
+type resetAtDetach struct{ net.Conn }
+
+func (c resetAtDetach) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = syscall.ECONNRESET
+	}
+	return n, err
+}
+
+func TestDetachDoesNotHideAResetThatComesMeanwhile(t *testing.T) {
+	t.Parallel()
+	ours, theirs := net.Pipe()
+	detached := make(chan error, 1)
+	_, err := tcp.Serve(t, Script{}).Reactor.AdoptConn(t.Context(), resetAtDetach{ours}, endpoint.Protocol{
+		Handler: endpoint.HandlerFunc(func(c *Conn, _ []byte) error { _, err := c.Detach(); detached <- err; return nil }),
+	})
+	require.NoError(t, err)
+	peer := testkit.NewPeer(t, theirs)
+	peer.Send("detach")
+	require.ErrorIs(t, outcome(t, detached), syscall.ECONNRESET)
+	_, err = theirs.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF, "it has been closed")
 }
 
 func TestRequestThatCameWithTheHandshakeIsDetachedInATLSConn(t *testing.T) {

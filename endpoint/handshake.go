@@ -139,6 +139,13 @@ func (c *Conn) endHandshake(reason Reason, err error) {
 	}
 }
 
+// failQueuedHandshake is for a peer that has gone, so that it does not wait for a place only to fail there.
+func (c *Conn) failQueuedHandshake() {
+	if flags := c.state.Transport; flags.Has(state.Handshaking) && flags.Has(state.HandshakeQueued) && !flags.Has(state.HandshakeRunning) {
+		c.handshakeFailed(ReasonPeerLost, io.ErrUnexpectedEOF)
+	}
+}
+
 // handshakeFailed closes the connection after any alert.
 func (c *Conn) handshakeFailed(reason Reason, err error) {
 	c.addCause(reason, fmt.Errorf("%w: handshake: %w", ErrTLS, err))

@@ -31,6 +31,19 @@ func TestBytesAroundUrgentDataAreDelivered(t *testing.T) {
 	}, overIP)
 }
 
+func TestShutdownDoesNotWaitForInputBehindAnUrgentByte(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Message: testkit.Echo})
+		peer, _ := s.Connect()
+		peer.Exchange("before")
+		raw, err := peer.Raw.(*net.TCPConn).SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)) }))
+		peer.ExpectSilence(moment)
+		require.NoError(t, s.Shutdown())
+	}, overIP)
+}
+
 func TestListenerThatASharerMadeBlockingStillShutsDown(t *testing.T) {
 	r := testkit.Case{}.Serve(t, testkit.Script{}).Reactor
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

@@ -30,7 +30,6 @@ func (l *onLoop) Ready(events selector.Events) {
 	if ended && c.state.Life.Phase() < state.Closed {
 		c.peerEnded(events)
 	}
-	c.serveOnLoop()
 }
 
 func (c *Conn) peerEnded(events selector.Events) {
@@ -161,7 +160,6 @@ func turnRefused(job engine.Job, err error) {
 	c := (*Conn)(job.(*onWorker))
 	c.mu.Lock()
 	c.abort(ReasonAborted, fmt.Errorf("endpoint: the executor refused a turn: %w", err))
-	c.serveOnLoop()
 	c.unlock()
 	go job.Run()
 }

@@ -209,6 +209,22 @@ func TestFileIsNotAMembersLag(t *testing.T) {
 	})
 }
 
+func TestStoppedTimersAreLetGoBeforeTheirTime(t *testing.T) {
+	_, conn := tcp.Serve(t, Script{}).Connect()
+	before := testkit.LiveHeap()
+	timers := make([]*endpoint.Timer, 100)
+	for i := range timers {
+		kept := make([]byte, 100*kiB)
+		timers[i] = conn.AfterFunc(time.Hour, func() error { return write(conn.Conn, kept) })
+	}
+	settle(t, conn)
+	for _, timer := range timers {
+		require.True(t, timer.Stop())
+	}
+	clear(timers)
+	testkit.Until(t, "the heap to shrink", func() bool { return testkit.LiveHeap()-before < miB })
+}
+
 func TestGroupOfOneIsSmall(t *testing.T) {
 	peer, conn := tcp.Serve(t, Script{}).Connect()
 	go func() { _, _ = io.Copy(io.Discard, peer) }()

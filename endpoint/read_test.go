@@ -153,10 +153,9 @@ func TestReadStartTLSAndDetachAreRefusedOutsideCallbacks(t *testing.T) {
 
 func TestUnreadCountsInputBehindTheMessage(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		gate := testkit.NewGate(t)
 		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
-			if string(msg) == "block" {
-				gate.Wait()
+			for string(msg) == "block" && c.Available() == 0 && t.Context().Err() == nil {
+				time.Sleep(time.Millisecond)
 			}
 			return say(c, fmt.Sprintln(c.Available() > 0))
 		}}).Connect()
@@ -164,8 +163,6 @@ func TestUnreadCountsInputBehindTheMessage(t *testing.T) {
 		peer.Expect("true\nfalse\n")
 		block(peer, conn)
 		peer.Send("in the socket\n")
-		time.Sleep(tick)
-		gate.Open()
 		peer.Expect("true\nfalse\n")
 	})
 }

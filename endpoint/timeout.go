@@ -144,8 +144,7 @@ func (a *onAlarm) Apply() {
 	c := (*Conn)(a)
 	c.mu.Lock()
 	defer c.unlock()
-	c.timeouts.due = 0
-	c.serveOnLoop()
+	c.timeouts.due = 0 // With no alarm set, unlock asks for the loop, and that checks the timeouts.
 }
 
 // checkAlarm checks the timeouts if their alarm has rung. One that rang during a turn is dealt

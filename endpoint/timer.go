@@ -91,7 +91,6 @@ func (l *timerOnLoop) Apply() {
 		t.unlist()
 		t.when = 0
 		c.queueTask(task{f: t.f, timer: t, setting: t.setting})
-		c.serveOnLoop()
 	}
 	c.unlock()
 }

@@ -13,9 +13,9 @@ func (t *Transport) ReadsAhead() bool { return t.stream() != nil && t.tls() == n
 
 // Detach prepares to hand the connection over as a net.Conn. Close must still follow, and
 // leaves that open. Detach returns a call that needs no lock, and may wait a moment. The call
-// returns the connection, and input that was taken from it already.
-func (t *Transport) Detach() (func() (net.Conn, []byte), error) {
-	var take func() (net.Conn, []byte)
+// returns the connection and input that was taken from it already, unless it has failed meanwhile.
+func (t *Transport) Detach() (func() (net.Conn, []byte, error), error) {
+	var take func() (net.Conn, []byte, error)
 	if s := t.stream(); s != nil {
 		if err := s.stopReading(); err != nil {
 			return nil, err
@@ -26,17 +26,20 @@ func (t *Transport) Detach() (func() (net.Conn, []byte), error) {
 		if err != nil {
 			return nil, err
 		}
-		take = func() (net.Conn, []byte) { return conn, nil }
+		take = func() (net.Conn, []byte, error) { return conn, nil, nil }
 	}
 	l := t.tls()
 	if l == nil {
 		return take, nil
 	}
 	records := bytes.Clone(l.raw.Bytes())
-	return func() (net.Conn, []byte) {
-		conn, ahead := take()
+	return func() (net.Conn, []byte, error) {
+		conn, ahead, err := take()
+		if err != nil {
+			return nil, nil, err
+		}
 		l.under.detached = &prefixedConn{Conn: conn, prefix: append(records, ahead...)}
-		return l.conn, nil
+		return l.conn, nil, nil
 	}, nil
 }
 

@@ -49,7 +49,13 @@ func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(con
 	} else {
 		l.conn = tls.Server(&l.under, l.config)
 	}
-	return l.conn.HandshakeContext
+	return func(ctx context.Context) error {
+		// crypto/tls reports a context that has ended even if the handshake was completed.
+		if err := l.conn.HandshakeContext(ctx); err != nil && !l.conn.ConnectionState().HandshakeComplete {
+			return err
+		}
+		return nil
+	}
 }
 
 // EndHandshake records whether TLS is established.

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -241,7 +243,7 @@ func (s *stream) stopReading() error {
 }
 
 // surrender follows stopReading. It returns conn, and what was read from it and not used.
-func (s *stream) surrender() (net.Conn, []byte) {
+func (s *stream) surrender() (net.Conn, []byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.in.running || s.out.running {
@@ -251,5 +253,13 @@ func (s *stream) surrender() (net.Conn, []byte) {
 	ahead := bytes.Clone(s.in.buf.Bytes())
 	s.shared.Buffers.Put(s.in.buf)
 	s.in.buf = nil
-	return s.conn.Conn, ahead
+	// A reset is reported once. If the last Read has taken it, the new owner would see a clean end.
+	if err := s.in.err; err != nil && err != io.EOF && !errors.Is(err, os.ErrDeadlineExceeded) { //nolint:errorlint // as io.Reader says
+		s.fail(err)
+	}
+	if s.err != nil {
+		s.shutConn(true)
+		return nil, nil, s.err
+	}
+	return s.conn.Conn, ahead, nil
 }

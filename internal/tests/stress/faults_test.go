@@ -209,6 +209,33 @@ func TestFileThatSendfileRefusesIsCopied(t *testing.T) {
 	}, testkit.Over(testkit.TCP, testkit.Unix), testkit.Epoll)
 }
 
+// While sendfile runs, an end that is read may be a reset whose error sendfile has taken.
+func TestFINThatComesDuringSendfileIsNoticedAfterIt(t *testing.T) {
+	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
+		peer, conn := k.Serve(t, testkit.Script{}).Connect()
+		gate, sending, read := testkit.NewGate(t), testkit.NewGate(t), testkit.NewGate(t)
+		defer fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+			switch call {
+			case fault.SendFile:
+				sending.Open()
+				gate.Wait()
+			case fault.Recv:
+				read.Open()
+			}
+			return size, 0
+		})()
+		sent := testkit.Async(func() error { return sendAsFile(conn.Conn, farewell[:40<<10]) })
+		sending.Wait()
+		peer.HalfClose()
+		read.Wait()
+		require.NoError(t, conn.Context().Err())
+		gate.Open()
+		peer.ExpectBytes(farewell[:40<<10])
+		peer.ExpectEOF()
+		require.NoError(t, <-sent)
+	}, testkit.Over(testkit.TCP, testkit.Unix), testkit.Epoll)
+}
+
 // At urgent data, a pending signal makes recv fail with EAGAIN although input is there, and no edge follows.
 func TestInputBehindUrgentDataIsReadDespiteEAGAIN(t *testing.T) {
 	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
