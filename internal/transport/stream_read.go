@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxStreamRead is the largest single Read.
-	maxStreamRead = streamBuffer / 2
+	maxStreamRead = streamBuffer
 	// catchUpTime is how long a reader must have room before it counts as having all that arrived.
 	catchUpTime = 20 * time.Millisecond
 	// minWatch and maxWatch bound the intervals at which a socket that is not read is asked for a reset.
@@ -72,7 +72,12 @@ func (s *stream) readAll() {
 		size.Note(n, n == scratch.Cap())
 		s.mu.Lock()
 		if n > 0 {
-			in.buf = buffers.Append(in.buf, scratch.Spare()[:n])
+			if scratch.Extend(n); in.buf == nil && n > scratch.Cap()/2 {
+				in.buf, scratch = scratch, nil
+			} else {
+				in.buf = buffers.Append(in.buf, scratch.Bytes())
+				scratch.B = scratch.B[:0]
+			}
 			in.reads++
 			s.report(selector.Readable)
 		}

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// A Write shows no progress until it returns. So it is given at most maxStreamWrite bytes,
-	// and only minStreamWrite if there is no socket to ask, lest a slow reader look stalled.
-	minStreamWrite, maxStreamWrite = 16 << 10, 64 << 10
+	// A Write shows no progress until it returns. If there is no socket to ask, it is given
+	// at most maxBlindWrite bytes, so that a slow reader does not look stalled.
+	maxBlindWrite = 16 << 10
 	// A net.Conn that cannot half-close is closed once its peer has been silent for
 	// silentTime, or has kept sending for maxNoisyTime.
 	silentTime, maxNoisyTime = 50 * time.Millisecond, 5 * time.Second
@@ -112,9 +112,9 @@ func (s *stream) writeAll() {
 }
 
 func (s *stream) writeBuffer(b *buffer.Buffer) {
-	most := maxStreamWrite
+	most := streamBuffer
 	if s.conn.socket == nil {
-		most = minStreamWrite
+		most = maxBlindWrite
 	}
 	for out := &s.out; b.Len() > 0 && out.err == nil; {
 		out.inCall = true
