@@ -1,15 +1,16 @@
 # Only Go and make are needed, except where a target says otherwise.
 MODULES := . bench interop metrics
 GOLANGCI_LINT := bin/golangci-lint-v2.15.0
+ACTIONLINT := bin/actionlint-v1.7.7
 ADDR ?= :9000
 FUZZTIME ?= 2m
 SOAKTIME ?= 10m
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-race test-long test-interop lint cross fuzz soak bench bench-wrk bench-tcpkali
+.PHONY: help run test test-race test-long test-interop test-wine test-arm64 lint cross fuzz soak bench bench-wrk bench-tcpkali
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: ## Run the echo server on ADDR (:9000)
 	go run ./examples/echo -addr $(ADDR)
@@ -30,7 +31,14 @@ test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists th
 	go -C interop test ./...
 	go -C bench test ./...
 
-lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint over every module, tests included
+test-wine: ## Run the tests as Windows programs (needs wine and gcc-mingw-w64)
+	GOOS=windows RAPID_CHECKS=15 .ci/wine/run go test -timeout 10m -tags wine -exec wine ./...
+
+test-arm64: ## Run the core's tests for linux/arm64 (needs qemu-user)
+	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./selector ./endpoint ./reactor ./datagram
+
+lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## Run go vet and golangci-lint over every module, tests included, and actionlint
+	$(ACTIONLINT)
 	for module in $(MODULES); do (cd $$module && go vet ./... && $(CURDIR)/$(GOLANGCI_LINT) run) || exit; done
 	go vet -tags faults ./...
 	$(GOLANGCI_LINT) run --build-tags faults
@@ -38,6 +46,10 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint over every module, tests 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(@:bin/golangci-lint-%=%)
 	mv bin/golangci-lint $@
+
+$(ACTIONLINT):
+	GOBIN=$(CURDIR)/bin go install github.com/rhysd/actionlint/cmd/actionlint@$(@:bin/actionlint-%=%)
+	mv bin/actionlint $@
 
 cross: ## Type-check for the other architectures and systems
 	for arch in arm64 386 arm; do GOARCH=$$arch go vet ./... && GOARCH=$$arch go build ./... || exit; done

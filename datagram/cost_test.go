@@ -1,4 +1,4 @@
-//go:build !race
+//go:build !race && !wine
 
 package datagram_test
 

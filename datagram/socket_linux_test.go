@@ -73,15 +73,3 @@ func TestAnErrorOnTheSocketDoesNotEndIt(t *testing.T) {
 	require.NoError(t, remote.SetDeadline(time.Now().Add(testkit.Patience)))
 	(&client{UDPConn: remote, t: t}).exchange("now")
 }
-
-func TestTheKernelsDropsAreCounted(t *testing.T) {
-	s, gate := stallLoop(t, handling(echo), option(unix.SO_RCVBUF, 4096))
-	s.client().send(numbered(100)...)
-	gate.Open()
-	testkit.Until(t, "every datagram to be counted", func() bool {
-		stats := s.Stats()
-		return stats.Received+stats.KernelDropped == 101
-	})
-	require.NoError(t, s.Shutdown(t.Context()))
-	assert.Positive(t, s.Stats().KernelDropped)
-}

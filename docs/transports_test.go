@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"net"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/codec"
-	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/internal/tests/testkit"
@@ -59,16 +57,4 @@ func TestPipe(t *testing.T) {
 		return nil, endpoint.Pipe(client, backend)
 	}}
 	exchange(t, endpointtest.Start(t, proxy).Dial(t), "hello", "hello")
-}
-
-func TestUDP(t *testing.T) {
-	r := endpointtest.Start(t, lines((*endpoint.Conn).Send)).Reactor
-	echo := datagram.HandlerFunc(func(p *datagram.Packet) error { return p.Reply(p.Data) })
-	socket, err := r.ListenPacket("udp", "127.0.0.1:0", datagram.Protocol{Handler: echo})
-	require.NoError(t, err)
-	conn, err := net.Dial("udp", socket.Addr().String())
-	require.NoError(t, err)
-	defer conn.Close()
-	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
-	exchange(t, conn, "hello", "hello")
 }

@@ -1,3 +1,7 @@
+// qemu-user passes on only the first four bytes of TCP_INFO.
+
+//go:build !qemu
+
 package endpoint_test
 
 import (

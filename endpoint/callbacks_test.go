@@ -144,7 +144,7 @@ func TestOnCloseWaitsForABlockedHandlerWhoseAddressesStayValid(t *testing.T) {
 		gate.Open()
 		require.Error(t, conn.Cause())
 		addressesHold()
-	})
+	}, testkit.Resets)
 }
 
 func TestBlockedHandlersDelayNoOtherConnection(t *testing.T) {

@@ -40,7 +40,7 @@ func TestOutputThatTheKernelHeldForAHalfClosedPeerIsInTheCause(t *testing.T) {
 		peer.Reset()
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		countedAs(t, s.Reactor, endpoint.ReasonPeerLost)
-	}, overIP)
+	}, overIP, testkit.Linux)
 }
 
 func TestEachTimeoutIsCountedAndReportedAsWhatItIs(t *testing.T) {
@@ -124,7 +124,7 @@ func TestResetDuringAHandshakeCostsNoOutput(t *testing.T) {
 		require.ErrorIs(t, cause, endpoint.ErrTLS)
 		require.NotErrorIs(t, cause, endpoint.ErrUndelivered)
 		require.NotErrorIs(t, cause, context.Canceled)
-	}, overTLS, testkit.Accepted)
+	}, overTLS, testkit.Accepted, testkit.Resets)
 }
 
 // witness reports the cause of its connection's close.

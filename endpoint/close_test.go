@@ -87,7 +87,7 @@ func TestCloseKeepsTheSocketForAPeerThatHasNotTakenItsReply(t *testing.T) {
 		peer.ExpectBytes(bulk(inKernel))
 		peer.ExpectEOF()
 		require.NoError(t, conn.Cause())
-	})
+	}, testkit.Linux)
 }
 
 func TestCloseEndsOnceThePeerHasTakenEverythingAndGoneQuiet(t *testing.T) {
@@ -128,7 +128,7 @@ func TestCloseToAPeerThatNeverReadsEndsAtTheWriteTimeout(t *testing.T) {
 		if _, err := peer.Rest(); k.Transport != testkit.Unix {
 			require.Error(t, err, "a cut stream must not pass for a whole one")
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestCauseSaysThatAResetCostOutput(t *testing.T) {
@@ -143,7 +143,7 @@ func TestCauseSaysThatAResetCostOutput(t *testing.T) {
 			peer.Reset()
 			require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestCauseIsNotOrderlyWhenThePeerResetsOverOutputInTheKernel(t *testing.T) {
@@ -154,7 +154,7 @@ func TestCauseIsNotOrderlyWhenThePeerResetsOverOutputInTheKernel(t *testing.T) {
 		time.Sleep(moment)
 		peer.Reset()
 		require.Error(t, conn.Cause())
-	})
+	}, testkit.Linux)
 }
 
 func TestAbortResetsAndDropsOutput(t *testing.T) {
@@ -169,7 +169,7 @@ func TestAbortResetsAndDropsOutput(t *testing.T) {
 		got, err := peer.Rest()
 		assert.Less(t, len(got), backlog)
 		if k.Transport != testkit.Unix {
-			require.ErrorIs(t, err, syscall.ECONNRESET)
+			testkit.RequireReset(t, err)
 		}
 	})
 }
@@ -209,7 +209,7 @@ func TestFlushingClosingAndAbortingNeedNoWorker(t *testing.T) {
 
 		reset(t, resetPeer, wasReset)
 		require.ErrorIs(t, cancelled(t, wasReset.Conn), syscall.ECONNRESET)
-	})
+	}, testkit.Resets)
 }
 
 func TestEveryCallAfterCloseSaysClosed(t *testing.T) {
@@ -322,7 +322,7 @@ func TestResetsDuringWritesCostOnlyThoseConnections(t *testing.T) {
 		}
 		s.Peer().ExpectBytes(bulk(miB))
 		assert.EqualValues(t, 10, s.Reactor.Stats().Closed[endpoint.ReasonPeerLost])
-	})
+	}, testkit.Resets)
 }
 
 func TestCloseWriteEndsTheOutputAndKeepsTheInput(t *testing.T) {
@@ -360,7 +360,7 @@ func TestContextEndsWithTheCauseWhileTheHandlerIsBlocked(t *testing.T) {
 			testkit.Receive(t, done, "PeerDone")
 			require.ErrorIs(t, cancelled(t, conn.Conn), cause)
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestContextFirstAskedForAfterCloseHasEnded(t *testing.T) {
@@ -387,5 +387,5 @@ func TestCauseSaysThatOutputInTheKernelWentUndelivered(t *testing.T) {
 			end(conn)
 			require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		}
-	}, overIP)
+	}, overIP, testkit.Linux)
 }

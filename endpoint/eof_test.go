@@ -108,7 +108,7 @@ func TestLastLineWithoutATerminatorIsDroppedAfterAReset(t *testing.T) {
 		reset(t, peer, conn)
 		require.ErrorIs(t, conn.Cause(), syscall.ECONNRESET)
 		assert.Equal(t, []string{"open", "message whole", "close"}, conn.Events())
-	})
+	}, testkit.Resets)
 }
 
 // A send takes the reset's error, and the next read then looks like FIN.
@@ -137,7 +137,7 @@ func TestWholeMessagesBeforeAResetAreDelivered(t *testing.T) {
 		gate.Open()
 		require.ErrorIs(t, conn.Cause(), syscall.ECONNRESET)
 		assert.Equal(t, []string{"open", "message block", "message one", "message two", "close"}, conn.Events())
-	})
+	}, testkit.Resets)
 }
 
 func TestFrameCutOffByEOFIsReportedAsTruncated(t *testing.T) {

@@ -186,7 +186,7 @@ func TestResetClosesAPausedConnection(t *testing.T) {
 		peer.Send("held")
 		reset(t, peer, conn)
 		require.ErrorIs(t, conn.Cause(), syscall.ECONNRESET)
-	})
+	}, testkit.Resets)
 }
 
 func TestCodecWithoutALimitIsCutOff(t *testing.T) {

@@ -263,23 +263,25 @@ func TestLeavingTakesNoLongerForAMemberOfManyGroups(t *testing.T) {
 }
 
 func TestConnWithATimeoutAContextATimerAndAGroupIsSmall(t *testing.T) {
-	const conns = 500
-	var room endpoint.Group
-	rig := tcp.Start(t, oneWorker, endpoint.Protocol{IdleTimeout: time.Hour, Open: func(c *Conn) (endpoint.Handler, error) {
-		c.AfterFunc(time.Hour, c.Close)
-		return endpoint.HandlerFunc(testkit.Echo), errors.Join(c.Context().Err(), room.Join(c))
-	}})
-	var peers []*Peer
-	for range conns {
-		peers = append(peers, rig.Peer())
-		peers[len(peers)-1].Exchange("hello")
-	}
-	with := testkit.LiveHeap()
-	for _, peer := range peers {
-		peer.HalfClose()
-	}
-	testkit.Until(t, "the closes", func() bool { return rig.Reactor.Stats().Open == 0 })
-	size := (with - testkit.LiveHeap()) / conns
-	assert.Greater(t, size, int64(200))
-	assert.Less(t, size, int64(700))
+	testkit.EachInTurn(t, func(t *testing.T, k Case) {
+		const conns = 500
+		var room endpoint.Group
+		rig := k.Start(t, oneWorker, endpoint.Protocol{IdleTimeout: time.Hour, Open: func(c *Conn) (endpoint.Handler, error) {
+			c.AfterFunc(time.Hour, c.Close)
+			return endpoint.HandlerFunc(testkit.Echo), errors.Join(c.Context().Err(), room.Join(c))
+		}})
+		var peers []*Peer
+		for range conns {
+			peers = append(peers, rig.Peer())
+			peers[len(peers)-1].Exchange("hello")
+		}
+		with := testkit.LiveHeap()
+		for _, peer := range peers {
+			peer.HalfClose()
+		}
+		testkit.Until(t, "the closes", func() bool { return rig.Reactor.Stats().Open == 0 })
+		size := (with - testkit.LiveHeap()) / conns
+		assert.Greater(t, size, int64(200))
+		assert.Less(t, size, int64(700))
+	}, func(k Case) bool { return k == tcp })
 }

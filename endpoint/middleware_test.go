@@ -126,7 +126,7 @@ func TestMiddlewareSeesTheCauseOfAReset(t *testing.T) {
 		require.Error(t, conn.Cause())
 		assert.Equal(t, []string{"open", "write unread", "close"}, watcher.seen())
 		assert.Equal(t, conn.Cause(), watcher.cause)
-	})
+	}, testkit.Resets)
 }
 
 func TestCallbacksPassMiddlewareInwardsAndWritesOutwards(t *testing.T) {

@@ -145,7 +145,7 @@ func TestWaitingWritersFailWhenTheConnectionEnds(t *testing.T) {
 			require.ErrorIs(t, outcome(t, first), net.ErrClosed)
 			require.ErrorIs(t, outcome(t, second), net.ErrClosed)
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestTrySendRefusesWhereSendWouldWait(t *testing.T) {
@@ -369,7 +369,7 @@ func TestFlushReportsLostOutput(t *testing.T) {
 		flushed := testkit.Async(func() error { return conn.Flush(t.Context()) })
 		peer.Reset()
 		require.ErrorIs(t, outcome(t, flushed), endpoint.ErrUndelivered)
-	})
+	}, testkit.Resets)
 }
 
 func TestFlushAfterCloseWaitsForTheOutput(t *testing.T) {

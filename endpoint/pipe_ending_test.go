@@ -34,7 +34,7 @@ func expectCut(t *testing.T, k Case, peer *Peer) []byte {
 	t.Helper()
 	rest, err := peer.Rest()
 	if k.Transport == testkit.TCP || k.Transport == testkit.TLS {
-		require.ErrorIs(t, err, syscall.ECONNRESET, "after %d bytes", len(rest))
+		testkit.RequireReset(t, err)
 	}
 	return rest
 }
@@ -55,7 +55,7 @@ func TestPipeEndsWhenBothPeersLeaveDuringAStall(t *testing.T) {
 		require.Error(t, ends[1].Cause())
 		_, _ = ends[0].Cause(), outcome(t, sent)
 		require.NoError(t, s.Shutdown())
-	})
+	}, testkit.Resets)
 }
 
 func TestResetPassesThroughAPipeThatIsFullBothWays(t *testing.T) {
@@ -68,7 +68,7 @@ func TestResetPassesThroughAPipeThatIsFullBothWays(t *testing.T) {
 		require.ErrorIs(t, ends[0].Cause(), endpoint.ErrUndelivered)
 		require.ErrorIs(t, ends[1].Cause(), endpoint.ErrUndelivered)
 		_, _ = outcome(t, up), outcome(t, down)
-	})
+	}, testkit.Resets)
 }
 
 func TestStreamThatWasCutBeforeThePipeIsPassedOnAsCut(t *testing.T) {
@@ -91,7 +91,7 @@ func TestStreamThatWasCutBeforeThePipeIsPassedOnAsCut(t *testing.T) {
 
 				_ = endpoint.Pipe(front.Conn, back) // It fails if there was nothing to keep.
 				assert.Equal(t, sent, string(expectCut(t, k, client)))
-			})
+			}, testkit.Resets)
 		})
 	}
 }

@@ -102,7 +102,7 @@ func TestLosingOneEndOfAPipeClosesTheOther(t *testing.T) {
 		assert.Empty(t, rest)
 		client.Reset()
 		_, _ = ends[0].Cause(), outcome(t, sent)
-	})
+	}, testkit.Resets)
 }
 
 func TestACutStreamLeavesAPipeWholeAndThenCut(t *testing.T) {
@@ -120,7 +120,7 @@ func TestACutStreamLeavesAPipeWholeAndThenCut(t *testing.T) {
 			require.ErrorIs(t, err, syscall.ECONNRESET)
 		}
 		require.NoError(t, ends[0].Cause())
-	})
+	}, testkit.Resets)
 }
 
 func TestFailedPipeClosesBothEnds(t *testing.T) {

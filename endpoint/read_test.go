@@ -102,7 +102,7 @@ func TestWaitingReadLearnsHowTheConnectionEnded(t *testing.T) {
 			end(peer, conn)
 			require.ErrorIs(t, outcome(t, read), want)
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestConnectionOutlivesAReadDeadline(t *testing.T) {

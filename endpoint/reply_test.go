@@ -213,7 +213,7 @@ func TestLostConnectionFailsItsRepliesAndSaysSo(t *testing.T) {
 				assert.ErrorIs(t, r[0].Send([]byte("late")), net.ErrClosed)
 				assert.ErrorIs(t, conn.Reserve().Write([]byte("later")), net.ErrClosed)
 				assert.Zero(t, s.Reactor.Stats().Pending)
-			})
+			}, testkit.Resets)
 		})
 	}
 }
@@ -247,7 +247,7 @@ func TestReplyThatNeverComesEndsInAResetNotACleanEnd(t *testing.T) {
 				rest, err := peer.Rest()
 				assert.Empty(t, rest)
 				assert.Error(t, err)
-			}, overIP)
+			}, overIP, testkit.Resets)
 		})
 	}
 }

@@ -3,7 +3,7 @@ package endpoint_test
 import (
 	"io"
 	"os"
-	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -17,10 +17,9 @@ import (
 // tempFile returns a file that has no name left, which the leak check counts.
 func tempFile(t *testing.T, content []byte) *os.File {
 	t.Helper()
-	f, err := os.Create(filepath.Join(t.TempDir(), "file"))
+	f, err := testkit.ScratchFile()
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = f.Close() })
-	require.NoError(t, os.Remove(f.Name()))
 	_, err = f.WriteAt(content, 0)
 	require.NoError(t, err)
 	return f
@@ -63,7 +62,9 @@ func TestSendFileRefusesWhatTheFileDoesNotHold(t *testing.T) {
 		require.NoError(t, err)
 		require.ErrorContains(t, conn.SendFile(dir, 0, 1), "not a regular file")
 		require.NoError(t, dir.Close())
-		require.ErrorIs(t, conn.SendFile(dir, 0, 1), os.ErrClosed)
+		if runtime.GOOS != "windows" { // Stat has another error for a closed file there.
+			require.ErrorIs(t, conn.SendFile(dir, 0, 1), os.ErrClosed)
+		}
 
 		require.NoError(t, conn.SendFile(file, 5, 5))
 		peer.Expect("56789")
@@ -78,7 +79,7 @@ func TestFileCountsAsPendingOutput(t *testing.T) {
 		require.ErrorIs(t, conn.TrySend([]byte("x")), endpoint.ErrFull)
 		peer.Reset()
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
-	})
+	}, testkit.Resets)
 }
 
 func TestFileThatShrinksAbortsTheConnection(t *testing.T) {
@@ -90,7 +91,7 @@ func TestFileThatShrinksAbortsTheConnection(t *testing.T) {
 		got, err := peer.Rest()
 		assert.Less(t, len(got), backlog)
 		if k.Transport != testkit.Unix {
-			require.Error(t, err)
+			testkit.RequireReset(t, err)
 		}
 		require.ErrorIs(t, conn.Cause(), io.ErrUnexpectedEOF)
 	})

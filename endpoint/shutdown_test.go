@@ -67,7 +67,7 @@ func TestShutdownIsNotHeldUpByAPeerThatKeepsSending(t *testing.T) {
 		peer.ExpectEOF()
 		peer.Reset()
 		require.NoError(t, outcome(t, stopped))
-	})
+	}, testkit.Resets)
 }
 
 func TestOnShutdownKeepsReceivingAndClosesItself(t *testing.T) {

@@ -120,7 +120,7 @@ func TestPeekEndsAtAReset(t *testing.T) {
 		err := outcome(t, result)
 		require.Error(t, err)
 		assert.NotErrorIs(t, err, io.EOF)
-	}, overIP)
+	}, overIP, testkit.Resets)
 }
 
 func TestPeekAndSwitchRefuseMisuse(t *testing.T) {

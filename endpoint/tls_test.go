@@ -242,7 +242,7 @@ func TestBadHandshakeGivesACauseThatNamesTLS(t *testing.T) {
 				assert.True(t, limit != brief || time.Since(start) >= brief, "the timeout was early")
 				peer.Reset()
 				assert.Contains(t, failedHandshake(t, s, reason), c.cause)
-			}, overTLS)
+			}, overTLS, testkit.Resets)
 		})
 	}
 }

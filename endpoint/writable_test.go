@@ -93,7 +93,7 @@ func TestResetEndsTheWaitForOnWritable(t *testing.T) {
 		peer.HalfClose()
 		peer.Reset()
 		assert.ErrorIs(t, outcome(t, f.closed), endpoint.ErrUndelivered)
-	})
+	}, testkit.Resets)
 }
 
 func TestTryWriteTakesAllOrNothingAndOwesOneOnWritable(t *testing.T) {
@@ -171,7 +171,7 @@ func TestSlowMemberThatNeverTakesItsLastWordStillEnds(t *testing.T) {
 			assert.ErrorIs(t, conn.Cause(), endpoint.ErrSlowMember)
 			assert.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		}
-	})
+	}, testkit.Resets)
 }
 
 func TestOnSlowRunsOnceAndMayUseItsGroups(t *testing.T) {

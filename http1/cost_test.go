@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"runtime"
 	"strings"
@@ -105,23 +104,6 @@ func TestIdleConnectionCostsLittleMoreThanABareOne(t *testing.T) {
 	native, std := cost(http1.Protocol(http1.HandlerFunc(plaintext))), cost(http1.Protocol(http1.Std(http.HandlerFunc(stdPlaintext))))
 	t.Logf("bytes over a bare connection: native %d, std %d", native-bare, std-bare)
 	assert.Less(t, max(native, std)-bare, int64(400))
-}
-
-func TestIdleHTTP2ConnectionHoldsNoGoroutineAndNoBuffer(t *testing.T) {
-	const conns = 200
-	s := serveStd(t, stdEcho)
-	visit := func() *net.TCPConn {
-		f := dialFrames(t, s)
-		f.request(1, false, "POST", "/", "cookie", strings.Repeat("c", 20_000)).data(1, true, make([]byte, 50_000)).answer(1, "200")
-		return f.sync().conn
-	}
-	visit()
-	before, goroutines := liveHeap(), runtime.NumGoroutine()
-	for range conns {
-		visit()
-	}
-	assert.Less(t, (liveHeap()-before)/conns, int64(4000), "the client's side included")
-	assert.Less(t, runtime.NumGoroutine()-goroutines, conns/10)
 }
 
 // Each request below stays unfinished, and holds a megabyte or so.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/proxyproto"
 	"github.com/wharf/wharf/reactor"
@@ -92,7 +93,7 @@ func TestSourceMayFlushTheResponseThatItIsCopiedTo(t *testing.T) {
 
 func TestFileMayBeEmptiedOnceItIsCopied(t *testing.T) {
 	const size = 32 << 20
-	file, err := os.Create(filepath.Join(t.TempDir(), "spool"))
+	file, err := os.Create(filepath.Join(testkit.TempDir(t), "spool"))
 	require.NoError(t, err)
 	defer file.Close()
 	require.NoError(t, file.Truncate(size))

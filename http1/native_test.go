@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func TestRequestParts(t *testing.T) {
@@ -260,5 +260,5 @@ func TestAbortedHTTP10StreamDoesNotLookComplete(t *testing.T) {
 		panic(http.ErrAbortHandler)
 	})).send("GET / HTTP/1.0\r\n\r\n")
 	_, err := io.ReadAll(c)
-	assert.ErrorIs(t, err, syscall.ECONNRESET)
+	testkit.RequireReset(t, err)
 }

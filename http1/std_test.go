@@ -22,10 +22,11 @@ import (
 
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
 func TestHandlersAnswerAsTheyDoUnderNetHTTP(t *testing.T) {
-	dir := t.TempDir()
+	dir := testkit.TempDir(t)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "big.txt"), bytes.Repeat([]byte("0123456"), 100_000), 0o600))
 	mux := http.NewServeMux()
 	mux.Handle("/files/", http.StripPrefix("/files", http.FileServer(http.Dir(dir))))

@@ -18,6 +18,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
 )
@@ -119,6 +120,7 @@ func TestCancellingAndPingingInStepWithRequestsIsNoFlood(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	for id := uint32(1); id < 2*5000; id += 2 {
+		require.NoError(t, f.conn.SetDeadline(time.Now().Add(testkit.Patience)))
 		f.request(id, true, "GET", "/")
 		<-entered
 		f.must(f.WriteRSTStream(id, http2.ErrCodeCancel)).sync()

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/proxyproto"
 	"github.com/wharf/wharf/reactor"
 )
@@ -47,7 +47,7 @@ func connectWith(t *testing.T, network string, cfg reactor.ConnectorConfig, p en
 	t.Cleanup(func() { r.Close() })
 	addr := "127.0.0.1:0"
 	if network == "unix" {
-		addr = filepath.Join(t.TempDir(), "s")
+		addr = testkit.SocketPath(t)
 	}
 	connector, err := r.ListenWith(network, addr, p, cfg)
 	require.NoError(t, err)
@@ -139,14 +139,6 @@ func TestADirectClientKeepsItsAddressWhereMixingIsAskedFor(t *testing.T) {
 	conn := connectWith(t, "tcp", reactor.ConnectorConfig{Preamble: trust("192.0.2.0/24"), AllowDirect: true}, whoAmI())
 	want := fmt.Sprintln(conn.LocalAddr(), conn.RemoteAddr(), v1Header[:len(v1Header)-2])
 	assert.Equal(t, want, exchange(t, conn, v1Header))
-}
-
-func TestUnixPeersAreTrustedByChoice(t *testing.T) {
-	conn := connect(t, "unix", proxyproto.Preamble{TrustUnix: true}, whoAmI())
-	assert.Equal(t, ipv4Wanted+" hi\n", exchange(t, conn, v1Header+"hi\n"))
-
-	conn = connectWith(t, "unix", reactor.ConnectorConfig{Preamble: trust("0.0.0.0/0"), AllowDirect: true}, whoAmI())
-	assert.Contains(t, exchange(t, conn, v1Header), "PROXY TCP4")
 }
 
 func TestATrustedPeerWithoutAHeaderNeverReachesOpen(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -89,9 +88,8 @@ func TestAnAbortBehindAWrapperIsAReset(t *testing.T) {
 	behindEachWrapper(t, func(c *endpoint.Conn, _ []byte) error { c.Abort(nil); return nil }, func(t *testing.T, w wrapped) {
 		peer := w.peer()
 		peer.Send("abort")
-		if _, err := peer.Rest(); testkit.ShowsResets {
-			assert.ErrorIs(t, err, syscall.ECONNRESET)
-		}
+		_, err := peer.Rest()
+		testkit.RequireReset(t, err)
 		assert.ErrorIs(t, w.cause(), endpoint.ErrAborted)
 	})
 }

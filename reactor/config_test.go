@@ -63,7 +63,6 @@ func TestAFailedListenNamesItsCauseAndLeavesNothing(t *testing.T) {
 		"missing port":           {"tcp", "127.0.0.1"},
 		"invalid port":           {"tcp", "127.0.0.1:65536"},
 		"unknown network udp":    {"udp", anyPort},
-		"no such file":           {"unix", testkit.SocketPath(t) + "/below"},
 	} {
 		_, err := s.Listen(where[0], where[1], echo)
 		assert.ErrorContains(t, err, want)

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"syscall"
 	"testing"
 	"time"
 
@@ -56,8 +55,6 @@ func TestAFailedDialNamesItsCauseAndLeavesNothing(t *testing.T) {
 		s, addr := start(t, cfg), silent(t)
 		_, err := s.Dial(t.Context(), "udp", addr, echo)
 		assert.ErrorAs(t, err, new(net.UnknownNetworkError))
-		_, err = s.Dial(t.Context(), "unix", testkit.SocketPath(t), echo)
-		assert.ErrorIs(t, err, syscall.ENOENT)
 		_, err = s.Dial(t.Context(), "tcp", addr, endpoint.Protocol{OutputLimit: -1})
 		assert.ErrorContains(t, err, "OutputLimit")
 

@@ -3,7 +3,6 @@ package reactor_test
 import (
 	"errors"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -34,7 +33,7 @@ func TestACustomExecutorRunsTheTurnsAndOneThatItRefusesCostsOneConnection(t *tes
 	unlucky.Send("ping")
 	assert.ErrorIs(t, testkit.Receive(t, causes, "OnClose"), errFull)
 	_, err := unlucky.Rest()
-	assert.ErrorIs(t, err, syscall.ECONNRESET)
+	testkit.RequireReset(t, err)
 
 	refusing.Store(false)
 	served(dial(t, addr)).Finish()

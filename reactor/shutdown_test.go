@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -127,7 +126,7 @@ func TestAStopOutOfTimeAbortsAndDoesNotWaitForBlockedCallbacks(t *testing.T) {
 				stop(t, s, c)
 				for _, p := range peers {
 					_, err := p.Rest()
-					assert.ErrorIs(t, err, syscall.ECONNRESET)
+					testkit.RequireReset(t, err)
 				}
 				assert.Empty(t, causes, "OnClose must follow the blocked callback")
 				b.Open()
@@ -156,19 +155,6 @@ func TestAnIdleReactorStopsCleanlyEvenWithAnEndedContext(t *testing.T) {
 		s.listen(echo)
 		assert.NoError(t, drainWithin(0, s))
 	})
-}
-
-func TestAStoppedReactorTakesNothingNew(t *testing.T) {
-	testkit.NoLeaks(t)
-	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
-	require.NoError(t, drain(s))
-	_, err := s.Listen("unix", path, echo)
-	assert.ErrorIs(t, err, net.ErrClosed)
-	assert.NoFileExists(t, path)
-	_, err = s.Dial(t.Context(), "tcp", silent(t), echo)
-	assert.ErrorIs(t, err, net.ErrClosed)
-	assert.Empty(t, s.Conns())
-	assert.NoError(t, s.Serve(t.Context()))
 }
 
 func TestEveryWayToStopMayRace(t *testing.T) {

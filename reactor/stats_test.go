@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -108,17 +107,6 @@ func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {
 		s.awaitOpen(2)
 		assert.Zero(t, s.Stats().Pending)
 	})
-}
-
-func TestAPeersNameCannotForgeALineOfTheDump(t *testing.T) {
-	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
-	_, err := s.Listen("unix", path, echo)
-	require.NoError(t, err)
-	served(dialWith(t, net.Dialer{LocalAddr: &net.UnixAddr{Net: "unix", Name: path + "\nforged"}}, "unix", path))
-	var dump strings.Builder
-	require.NoError(t, s.Dump(&dump))
-	assert.Contains(t, dump.String(), `\nforged"`)
-	assert.Equal(t, 2, strings.Count(dump.String(), "\n"))
 }
 
 func TestTheLogIsQuietWhenAllIsWell(t *testing.T) {

@@ -5,6 +5,7 @@ package reactor_test
 import (
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -112,4 +113,37 @@ func TestAdoptServesTheBacklogAndLeavesASharedListenerWorking(t *testing.T) {
 			served(between)
 		}
 	})
+}
+
+func TestAStoppedReactorTakesNothingNew(t *testing.T) {
+	testkit.NoLeaks(t)
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
+	require.NoError(t, drain(s))
+	_, err := s.Listen("unix", path, echo)
+	assert.ErrorIs(t, err, net.ErrClosed)
+	assert.NoFileExists(t, path)
+	_, err = s.Dial(t.Context(), "tcp", silent(t), echo)
+	assert.ErrorIs(t, err, net.ErrClosed)
+	assert.Empty(t, s.Conns())
+	assert.NoError(t, s.Serve(t.Context()))
+}
+
+func TestAPeersNameCannotForgeALineOfTheDump(t *testing.T) {
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
+	_, err := s.Listen("unix", path, echo)
+	require.NoError(t, err)
+	served(dialWith(t, net.Dialer{LocalAddr: &net.UnixAddr{Net: "unix", Name: path + "\nforged"}}, "unix", path))
+	var dump strings.Builder
+	require.NoError(t, s.Dump(&dump))
+	assert.Contains(t, dump.String(), `\nforged"`)
+	assert.Equal(t, 2, strings.Count(dump.String(), "\n"))
+}
+
+func TestAMissingPathIsNamedByListenAndByDial(t *testing.T) {
+	testkit.NoLeaks(t)
+	s := start(t, reactor.Config{})
+	_, err := s.Listen("unix", testkit.SocketPath(t)+"/below", echo)
+	assert.ErrorIs(t, err, syscall.ENOENT)
+	_, err = s.Dial(t.Context(), "unix", testkit.SocketPath(t), echo)
+	assert.ErrorIs(t, err, syscall.ENOENT)
 }

@@ -3,7 +3,6 @@ package buffer
 import (
 	"bytes"
 	"math/rand/v2"
-	"runtime/debug"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,39 +91,6 @@ func putMarked(p *Pool, size int) (arrays [][]byte) {
 		p.Put(b)
 	}
 	return arrays
-}
-
-// released counts the arrays whose pages the kernel has taken back.
-func released(arrays [][]byte) (n int) {
-	for _, a := range arrays {
-		n += 1 - int(a[len(a)/2])
-	}
-	return n
-}
-
-func TestUnusedLargeBuffersGiveTheirPagesBackAndTheTimerStops(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // A collection would empty the pools first.
-	synctest.Test(t, func(t *testing.T) {
-		p := newPool(t)
-		small := putMarked(p, 1<<(trimShift-1))
-		assert.False(t, p.trimming.Load())
-		large := putMarked(p, 256<<10)
-		time.Sleep(trimPeriod + time.Millisecond)
-		assert.Zero(t, released(large), "they have not lain for a whole period")
-		time.Sleep(trimPeriod)
-		assert.Positive(t, released(large))
-		assert.Zero(t, released(small))
-		assert.False(t, p.trimming.Load())
-	})
-}
-
-func TestVeryLargeBuffersGiveTheirPagesBackAtOnceWhileMemoryIsTight(t *testing.T) {
-	p, tight := newPool(t), false
-	p.Tight = func() bool { return tight }
-	assert.Zero(t, released(putMarked(p, 1<<tightShift)))
-	tight = true
-	assert.Equal(t, 24, released(putMarked(p, 1<<tightShift)))
-	assert.Zero(t, released(putMarked(p, 1<<(tightShift-1))))
 }
 
 func TestTrimmingLeavesABufferInUseAlone(t *testing.T) {

@@ -41,7 +41,7 @@ func SetOption(fd uintptr, level, name, value int) error {
 // On Windows those names are numbers that Go has made up, and that no call returns.
 func Named(err error) error {
 	code, _ := errors.AsType[syscall.Errno](err)
-	if name := usualName(code); name != 0 {
+	if name := usualName(code); name != 0 && !errors.Is(err, name) {
 		return namedError{err, name}
 	}
 	return err
@@ -78,6 +78,7 @@ type namedError struct {
 	name syscall.Errno
 }
 
+func (e namedError) Error() string        { return e.error.Error() + " (" + e.name.Error() + ")" }
 func (e namedError) Unwrap() error        { return e.error }
 func (e namedError) Is(target error) bool { return target == error(e.name) }
 

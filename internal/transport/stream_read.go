@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// maxStreamRead is the largest single Read.
-	maxStreamRead = streamBuffer
+	// maxStreamRead is the largest single Read. One that follows a short one may wait for
+	// long, and holds its buffer meanwhile, so it gets at most maxIdleRead.
+	maxStreamRead, maxIdleRead = streamBuffer, 16 << 10
 	// catchUpTime is how long a reader must have room before it counts as having all that arrived.
 	catchUpTime = 20 * time.Millisecond
 	// minWatch and maxWatch bound the intervals at which a socket that is not read is asked for a reset.
@@ -49,6 +50,7 @@ func (s *stream) readAll() {
 	var (
 		size    state.ReadSize
 		scratch *buffer.Buffer
+		most    = maxIdleRead
 	)
 	in, buffers := &s.in, s.shared.Buffers
 	s.mu.Lock()
@@ -64,12 +66,16 @@ func (s *stream) readAll() {
 		if failed {
 			s.boundLastRead()
 		}
-		if want := min(size.Bytes(), maxStreamRead); scratch.Cap() != want {
+		if want := min(size.Bytes(), most); scratch.Cap() != want {
 			buffers.Put(scratch)
 			scratch = buffers.Get(want)
 		}
 		n, err := s.conn.Read(scratch.Spare())
-		size.Note(n, n == scratch.Cap())
+		if size.Note(n, n == scratch.Cap()); n == scratch.Cap() {
+			most = maxStreamRead
+		} else {
+			most = maxIdleRead
+		}
 		s.mu.Lock()
 		if n > 0 {
 			if scratch.Extend(n); in.buf == nil && n > scratch.Cap()/2 {

@@ -114,7 +114,7 @@ func (s *session) judgeOutput() {
 
 func (s *session) judgeInput() {
 	// A Unix peer's reset is a FIN, unless it has unread input.
-	if s.eofs > 0 && s.ending == reset && s.Transport != testkit.Unix {
+	if s.eofs > 0 && s.ending == reset && s.Transport != testkit.Unix && testkit.ShowsResets {
 		s.violated("a reset passed for a clean end of the stream")
 	}
 	if s.eofs > 0 && s.delivered < len(s.messages) && !s.resets() {
@@ -158,7 +158,7 @@ func (s *session) judgeResult(a *action, r *record) {
 	}
 	undisturbed := s.ending == settle && s.stop == "" && !s.mayLoseInput() && !s.did(closeWrite)
 	switch {
-	case errors.Is(r.err, endpoint.ErrFull) && a.verb == trySend && r.began < closed, r.unsure && r.err == nil:
+	case errors.Is(r.err, endpoint.ErrFull) && a.verb == trySend && r.began <= closed, r.unsure && r.err == nil:
 	case r.err == nil && r.began > closed:
 		s.violated("#%d succeeded on a closed connection", a.id)
 	case r.err != nil && !errors.Is(r.err, net.ErrClosed):

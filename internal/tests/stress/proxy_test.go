@@ -350,7 +350,7 @@ func (p *proxy) judge(to, from *side) error {
 		return errors.New("a stream was cut for no reason")
 	case calm && cause != nil && *cause != nil:
 		return errors.New("an orderly end has a cause")
-	case clean && seesCuts && p.piped.Load() && (!whole || from.drops()):
+	case clean && seesCuts && testkit.ShowsResets && p.piped.Load() && (!whole || from.drops()):
 		return errors.New("a stream that was cut looks whole")
 	case p.piped.Load() && to == &p.client && cause == nil:
 		return errors.New("OnClose never came")

@@ -109,7 +109,7 @@ func Cases(filters ...Filter) (cases []Case) {
 }
 
 func (k Case) passes(filters []Filter) bool {
-	return !slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) })
+	return affordable(k) && !slices.ContainsFunc(filters, func(keep Filter) bool { return !keep(k) })
 }
 
 // HasUnixSockets is false on Windows. Those that it has report no resets, and Wine has none.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -136,6 +137,14 @@ func (p *Peer) ExpectEOF() {
 	rest, err := p.Rest()
 	if err != nil || len(rest) > 0 {
 		p.t.Fatalf("want the end of the stream, got %d bytes %.80q and error %v", len(rest), rest, err)
+	}
+}
+
+// RequireReset requires that err is a reset, on the systems that are sure to show one.
+func RequireReset(t testing.TB, err error) {
+	t.Helper()
+	if ShowsResets {
+		require.ErrorIs(t, err, syscall.ECONNRESET)
 	}
 }
 

@@ -108,11 +108,15 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 }
 
 // SocketPath returns a path for a Unix socket. One made of the test's name could be too long.
-func SocketPath(t testing.TB) string {
+func SocketPath(t testing.TB) string { return filepath.Join(TempDir(t), "s") }
+
+// TempDir is t.TempDir with a short name. It does not fail the test under Wine, where
+// os.RemoveAll cannot remove a file.
+func TempDir(t testing.TB) string {
 	dir, err := os.MkdirTemp("", "wharf")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return filepath.Join(dir, "s")
+	return dir
 }
 
 // stop fails the test if a callback is still blocked, or a connection was lost track of.

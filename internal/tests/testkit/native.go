@@ -1,0 +1,5 @@
+//go:build !wine && !qemu
+
+package testkit
+
+func affordable(Case) bool { return true }
