@@ -202,8 +202,10 @@ func (s *stream) finish(reset bool) {
 		// The owner has waited for its output. This is for the end, or for a refusal.
 		s.await(lastCallTime, func() bool { return !s.out.running })
 	}
+	// Not every Close interrupts the calls that are under way. It may write, so that deadline comes last.
+	s.unlocked(func() { _ = s.conn.SetReadDeadline(longAgo) })
 	s.shutConn(reset)
-	s.unlocked(func() { _ = s.conn.SetDeadline(longAgo) }) // Not every Close interrupts a Read.
+	s.unlocked(func() { _ = s.conn.SetWriteDeadline(longAgo) })
 	for s.in.running || s.out.running {
 		s.changed.Wait()
 	}
