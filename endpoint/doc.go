@@ -5,10 +5,10 @@
 // may block: that delays no other connection. A message is valid until its
 // callback returns.
 //
-// Any goroutine may write to a [Conn] or close it, at any time. Writes are whole
-// and in call order, and they copy what they cannot send. Pending output is
-// bounded: a write that finds it over the limit waits, and a connection whose own
-// callback leaves it over the limit is not read until it falls.
+// Any goroutine may write to a [Conn] or close it, at any time. Writes are whole and in call
+// order, and those that come in a burst leave in one system call. Pending output is bounded: a
+// write that finds it over the limit waits, and a connection whose own callback fills it is
+// not read until there is room.
 //
 // Closing loses nothing. What was written is flushed first, and the peer's FIN
 // closes a connection only after all that came before it has been handled.

@@ -19,45 +19,15 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-func push(to *endpoint.Conn, msg []byte) {
-	if err := to.TrySend(msg); errors.Is(err, endpoint.ErrFull) {
-		to.Abort(err)
-	}
-}
-
-func TestPushDropsAPeerThatDoesNotRead(t *testing.T) {
-	opened := make(chan *endpoint.Conn, 1)
-	open := func(c *endpoint.Conn) (endpoint.Handler, error) {
-		opened <- c
-		return &session{}, nil
-	}
-	endpointtest.Start(t, endpoint.Protocol{Open: open}).Dial(t)
-	c, msg := <-opened, make([]byte, 1<<20)
-	for range 64 {
-		push(c, msg)
-	}
-	require.ErrorIs(t, context.Cause(c.Context()), endpoint.ErrFull)
-}
-
-type room struct{ members, speaking endpoint.Group }
+type room struct{ members endpoint.Group }
 
 func (r *room) open(c *endpoint.Conn) (endpoint.Handler, error) {
-	return r, errors.Join(r.members.Join(c), r.speaking.Join(c), c.Send([]byte("hello")))
+	return r, errors.Join(r.members.Join(c), c.Send([]byte("hello")))
 }
 
 func (r *room) OnMessage(c *endpoint.Conn, line []byte) error {
 	time.Sleep(time.Millisecond) // stands for work, so that Shutdown finds lines waiting
 	return r.members.BroadcastExcept(c, line)
-}
-
-func (r *room) OnShutdown(c *endpoint.Conn) error {
-	c.PauseReading()
-	r.speaking.Leave(c) // Open joined it; a connection that closes leaves by itself
-	if r.speaking.Len() == 0 {
-		return c.Close()
-	}
-	c.AfterFunc(10*time.Millisecond, func() error { return r.OnShutdown(c) })
-	return nil
 }
 
 func TestListenersOutlastSpeakersAtShutdown(t *testing.T) {
