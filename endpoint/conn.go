@@ -66,6 +66,7 @@ type extras struct {
 	readDeadline  time.Time
 	locals        []local
 	charged       int64 // through Charge
+	goLimit       int   // from SetGoLimit; 0 means the protocol's
 	unread        int   // of the input that had arrived when Shutdown began
 	watchedCalls  int   // calls of Go that the Shutdown of other connections waits for
 }

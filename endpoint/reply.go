@@ -101,7 +101,7 @@ func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
 func (c *Conn) measureReplies() {
 	n := c.out.replies.places.Len()
 	c.state.Output.Put(state.Reserved, n > 0)
-	c.pause(state.ByReplies, n >= c.settings().GoLimit)
+	c.pause(state.ByReplies, n >= c.goLimit())
 }
 
 // dropReplies forgets the reserved places and what is behind them, and reports whether there were any.

@@ -19,8 +19,8 @@ import (
 // usually an Open that has looked at the first bytes with Peek. No buffered byte is lost.
 //
 // The last handler gets no more callbacks, not even OnClose, and an Open that calls Switch returns
-// no Handler. The timeouts become the new Protocol's, and a read deadline is cleared. Timers and
-// groups stay. So does the last Protocol's middleware, outside the new one's.
+// no Handler. The timeouts and GoLimit become the new Protocol's, and a read deadline is cleared.
+// Timers and groups stay. So does the last Protocol's middleware, outside the new one's.
 func (c *Conn) Switch(p Protocol) error {
 	resolved, err := resolve(p, c.settings().dialed)
 	if err != nil {
@@ -48,6 +48,7 @@ func (c *Conn) Switch(p Protocol) error {
 	c.setup.Store(&set)
 	c.useProtocol(&set)
 	c.setReadDeadline(time.Time{})
+	c.setGoLimit(0)
 	c.receiverChanged()
 	c.retellEOF()
 	if c.reopen(); p.TLS != nil {

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/wharf/wharf/internal/ring"
@@ -61,7 +62,7 @@ func (c *Conn) measureTasks() {
 	flags.Put(state.Queued, t.queue.Len() > 0)
 	flags.Put(state.WorkWaiting, t.calls.Len() > 0)
 	flags.Put(state.Working, t.inFlight > 0)
-	c.pause(state.ByWork, t.inFlight >= c.settings().GoLimit)
+	c.pause(state.ByWork, t.inFlight >= c.goLimit())
 	if !flags.Has(state.Queued | state.Working) {
 		if c.rare.tasks = nil; max(t.queue.Cap(), t.calls.Cap()) <= keptTasks {
 			c.loop().conns.spareTasks.Put(t)
@@ -157,6 +158,28 @@ func (c *Conn) Go(f func() error) error {
 	c.measureTasks()
 	return nil
 }
+
+// SetGoLimit changes this connection's GoLimit, for a protocol that learns only later how much
+// it will run side by side. Here 0 means the Protocol's.
+func (c *Conn) SetGoLimit(n int) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.setGoLimit(max(n, 0))
+}
+
+func (c *Conn) setGoLimit(n int) {
+	if n == c.extras().goLimit {
+		return
+	}
+	if c.makeExtras().goLimit = n; c.rare.tasks != nil {
+		c.measureTasks()
+	}
+	if c.state.Output.Has(state.Reserved) {
+		c.measureReplies()
+	}
+}
+
+func (c *Conn) goLimit() int { return cmp.Or(c.extras().goLimit, c.settings().GoLimit) }
 
 func (c *Conn) callWorker() {
 	c.state.Tasks.Add(state.WorkerCalled)
