@@ -133,6 +133,10 @@ func (c *Connector) Stats() endpoint.Stats { return c.conns.Stats() }
 // Shutdown is [Reactor.Shutdown] for this Connector's connections alone.
 func (c *Connector) Shutdown(ctx context.Context) error { return c.reactor.shutdownService(ctx, c) }
 
+// StopAccepting is the first step of Shutdown, which must follow. When it returns, the listener is
+// closed and its port is free, and [endpoint.Conn.ShuttingDown] is true.
+func (c *Connector) StopAccepting() { c.stopIntake() }
+
 func (c *Connector) stopIntake() drainer {
 	c.stopping.Do(func() {
 		c.conns.Announce()

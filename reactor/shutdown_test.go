@@ -60,6 +60,18 @@ func TestOneConnectorShutsDownAlone(t *testing.T) {
 	})
 }
 
+func TestStopAcceptingFreesThePortAndLeavesTheConnections(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		connector := start(t, cfg).listen(echo)
+		peer := served(dial(t, connector.Addr()))
+		connector.StopAccepting()
+		l, err := net.Listen("tcp", connector.Addr().String())
+		require.NoError(t, err)
+		defer l.Close()
+		served(peer)
+	})
+}
+
 func TestShutdownAnswersClientsThatWereStillInTheBacklog(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		l, err := net.Listen("tcp", anyPort)
