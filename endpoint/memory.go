@@ -4,9 +4,15 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/ceiling"
+	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/state"
 )
+
+func init() {
+	engine.BuffersOf = func(conn any) *buffer.Pool { return conn.(*Conn).buffers() }
+}
 
 // memoryUnits is an amount of memory in the size of the smallest buffer, which fits 32 bits.
 type memoryUnits uint32

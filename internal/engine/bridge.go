@@ -3,6 +3,7 @@ package engine
 import (
 	"net"
 
+	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -15,6 +16,10 @@ var (
 	// NewPacketServer makes the server of one UDP socket.
 	NewPacketServer func(e *Engine, set int, dispatch Dispatch) any
 )
+
+// BuffersOf returns the pool of an *endpoint.Conn's Reactor. Package endpoint sets it. A protocol
+// that borrows there leaves no idle buffers of its own resident while memory is tight.
+var BuffersOf func(conn any) *buffer.Pool
 
 // Admission is a Connector's limits on connections, and its reply to those over them.
 type Admission struct {
