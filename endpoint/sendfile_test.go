@@ -58,7 +58,7 @@ func TestSendFileRefusesWhatTheFileDoesNotHold(t *testing.T) {
 		for _, r := range [][2]int64{{-1, 1}, {0, -1}, {0, 11}, {11, 0}, {5, 6}, {1, 1<<63 - 1}} {
 			require.Error(t, conn.SendFile(file, r[0], r[1]), "range %v", r)
 		}
-		dir, err := os.Open(t.TempDir())
+		dir, err := os.Open(testkit.TempDir(t))
 		require.NoError(t, err)
 		require.ErrorContains(t, conn.SendFile(dir, 0, 1), "not a regular file")
 		require.NoError(t, dir.Close())

@@ -40,7 +40,7 @@ func TestABadStartIsOneLineAndStatus1(t *testing.T) {
 	for want, args := range map[string][]string{
 		"address already in use": {"-addr", busy.Addr().String()},
 		"missing port":           {"-addr", "127.0.0.1"},
-		"-tls-cert":              {"-addr", "127.0.0.1:0", "-tls-cert", t.TempDir() + "/missing.pem"},
+		"-tls-cert":              {"-addr", "127.0.0.1:0", "-tls-cert", testkit.TempDir(t) + "/missing.pem"},
 	} {
 		cmd, log := start(t, args...)
 		require.Error(t, cmd.Wait())
