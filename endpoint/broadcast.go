@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
 )
 
 // A frame is copied to each member's output, unless sharing one copy saves enough to pay for
@@ -22,7 +23,7 @@ type broadcast struct {
 	single bool // it is for one member only
 
 	// The first codecs that it meets. More than that are made for each connection, and are never equal.
-	frames  [4]frame
+	frames  [3]frame
 	known   int
 	buffers *buffer.Pool
 }
@@ -38,6 +39,48 @@ type frame struct {
 	scratch *buffer.Buffer // holds them otherwise
 }
 
+// deliver writes the message to c, or else what bytesFor returns, if that is not nil. It is
+// Conn.write with the Group's limit in place of the connection's.
+func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
+	c.mu.Lock()
+	joined := false
+	defer c.unlockAfterWrite(&joined)
+	if !c.state.TakesWrites() || c.state.Life.Has(state.Rejected) && c.reason() == ReasonSlow {
+		return nil
+	}
+	codec := b.group.Codec
+	if bytesFor != nil {
+		if codec, b.msg = nil, bytesFor(c.receiver.codec); len(b.msg) == 0 {
+			return nil
+		}
+	} else if codec == nil {
+		codec = c.receiver.codec
+	}
+	if !c.out.canJoin(len(b.msg)) && !b.group.keepsUp(c) {
+		return nil
+	}
+
+	size := 0
+	switch f := b.frameFor(codec, c); {
+	case f == nil:
+		size, err = c.encode(c.tail(), codec, b.msg)
+	case f.err != nil || len(f.bytes) == 0:
+		return f.err
+	case f.block != nil:
+		size = len(f.bytes)
+		c.tail().Share(f.bytes, f.block)
+	default:
+		size = len(f.bytes)
+		c.tail().Append(f.bytes)
+	}
+	if joined = err == nil && c.out.join(size); !joined && err == nil {
+		c.noteTail(size)
+		c.sendQueued(false)
+	}
+	return err
+}
+
+// frameFor returns the frame that all members with this codec get, or nil if no other can use it.
 func (b *broadcast) frameFor(codec Codec, c *Conn) *frame {
 	for i := range b.frames[:b.known] {
 		f := &b.frames[i]
@@ -45,20 +88,17 @@ func (b *broadcast) frameFor(codec Codec, c *Conn) *frame {
 			return f
 		}
 	}
-	f := &b.frames[b.known] // The last entry serves every codec that is not remembered.
-	b.buffers = c.buffers()
-	b.buffers.Put(f.scratch)
-	*f = frame{codec: codec, msg: b.msg, bytes: b.msg}
 	members := len(b.group.members)
-	if b.single || members == 1 || b.known == len(b.frames)-1 || b.group.Codec == nil && !isComparable(codec) {
-		members = 1
-	} else {
-		b.known++
+	if b.single || members == 1 || b.known == len(b.frames) || b.group.Codec == nil && !isComparable(codec) {
+		return nil
 	}
-
-	if need := len(b.msg) + frameOverhead; members >= largeGroup || members > 1 && need >= sharedFrame {
+	f := &b.frames[b.known]
+	b.known++
+	f.codec, f.msg, f.bytes = codec, b.msg, b.msg
+	if need := len(b.msg) + frameOverhead; members >= largeGroup || need >= sharedFrame {
 		b.encodeShared(f, need, c.loop().memory)
 	} else if codec != nil {
+		b.buffers = c.buffers()
 		f.scratch = b.buffers.Get(need)
 		f.bytes, f.err = codec.Encode(f.scratch.B, b.msg)
 	}
@@ -94,7 +134,7 @@ func (b *broadcast) encodeShared(f *frame, need int, meter buffer.Meter) {
 }
 
 func (b *broadcast) release() {
-	for i := range b.frames[:b.known+1] {
+	for i := range b.frames[:b.known] {
 		if scratch := b.frames[i].scratch; scratch != nil {
 			b.buffers.Put(scratch)
 		}

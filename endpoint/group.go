@@ -230,39 +230,18 @@ func (g *Group) sendTo(c *Conn, msg []byte, bytesFor func(Codec) []byte) error {
 	})
 }
 
-// deliver writes the message to c, or else what bytesFor returns, if that is not nil.
-func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) error {
-	g := b.group
-	c.mu.Lock()
-	before := c.state
-	defer c.unlockIfChanged(&before)
-	if !c.state.TakesWrites() || c.state.Life.Has(state.Rejected) && c.reason() == ReasonSlow {
-		return nil
-	}
-	codec := g.Codec
-	if bytesFor != nil {
-		if codec, b.msg = nil, bytesFor(c.receiver.codec); len(b.msg) == 0 {
-			return nil
-		}
-	} else if codec == nil {
-		codec = c.receiver.codec
-	}
-	f := b.frameFor(codec, c)
-	if f.err != nil || len(f.bytes) == 0 {
-		return f.err
+// keepsUp reports whether c may be given another broadcast, and otherwise drops it.
+func (g *Group) keepsUp(c *Conn) bool {
+	limit := int64(cmp.Or(max(g.Limit, 0), defaultGroupLimit))
+	if c.pending() <= limit {
+		return true
 	}
 	// A sender that outruns the loop flushes for it, or it would make a healthy member look slow.
-	limit := int64(cmp.Or(max(g.Limit, 0), defaultGroupLimit))
-	if c.pending() > limit {
-		if c.flush(); c.lag() > limit {
-			g.dropSlow(c, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, c.lag(), limit))
-		}
-		if !c.state.TakesWrites() || c.lag() > limit {
-			return nil
-		}
+	if c.flush(); c.lag() > limit {
+		g.dropSlow(c, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, c.lag(), limit))
+		return false
 	}
-	c.putBroadcast(f.bytes, f.block)
-	return nil
+	return c.state.TakesWrites()
 }
 
 func (g *Group) dropSlow(c *Conn, cause error) {

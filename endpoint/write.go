@@ -62,13 +62,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	}
 	c.mu.Lock()
 	joined := false
-	defer func() {
-		if joined {
-			c.mu.Unlock()
-		} else {
-			c.unlock()
-		}
-	}()
+	defer c.unlockAfterWrite(&joined)
 	size, own := len(msg), false
 	for _, p := range pieces {
 		size += len(p)
@@ -118,7 +112,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	}
 	if codec != nil {
 		var err error
-		if size, err = c.putFrame(q, msg); err != nil {
+		if size, err = c.encode(q, codec, msg); err != nil {
 			return err
 		}
 	} else {
@@ -128,6 +122,15 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		return nil
 	}
 	return c.wrote(size-sent, alone, own)
+}
+
+// unlockAfterWrite is unlock, less the wake-ups if the write only joined a batch, which concerns nobody.
+func (c *Conn) unlockAfterWrite(joined *bool) {
+	if *joined {
+		c.mu.Unlock()
+	} else {
+		c.unlock()
+	}
 }
 
 // assemble appends a write to dst in one piece: its frame if there is a codec, or else its pieces.
@@ -158,10 +161,18 @@ func put(q *buffer.Queue, pieces [][]byte, skip int) {
 	}
 }
 
-// putFrame has the codec encode msg at the end of q, and returns the frame's size.
 func (c *Conn) putFrame(q *buffer.Queue, msg []byte) (int, error) {
+	return c.encode(q, c.receiver.codec, msg)
+}
+
+// encode adds msg to q as the codec, if any, encodes it, and returns the frame's size.
+func (c *Conn) encode(q *buffer.Queue, codec Codec, msg []byte) (int, error) {
+	if codec == nil {
+		q.Append(msg)
+		return len(msg), nil
+	}
 	room := q.Spare(len(msg) + frameOverhead)
-	frame, err := c.receiver.codec.Encode(room[:0], msg)
+	frame, err := codec.Encode(room[:0], msg)
 	switch {
 	case err != nil:
 		c.measureOutput()
@@ -172,19 +183,6 @@ func (c *Conn) putFrame(q *buffer.Queue, msg []byte) (int, error) {
 		q.Append(frame)
 	}
 	return len(frame), nil
-}
-
-// putBroadcast is write for a frame of a Group's, which has a limit of its own.
-func (c *Conn) putBroadcast(frame []byte, shared *buffer.Block) {
-	if shared != nil {
-		c.tail().Share(frame, shared)
-	} else {
-		c.tail().Append(frame)
-	}
-	if !c.out.join(len(frame)) {
-		c.noteTail(len(frame))
-		c.sendQueued(false)
-	}
 }
 
 // noteTail follows each addition to the tail.
