@@ -89,6 +89,7 @@ func (w *worker) stepDown() bool {
 
 func (w *worker) Lead(loop func()) {
 	w.moveTo(&w.pool.leaders, 0)
+	defer func() { w.wasLoop = true }() // At the end, since the jobs that it serves are measured.
 	loop()
 	w.moveTo(&w.pool.active, 0)
 }

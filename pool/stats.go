@@ -105,6 +105,10 @@ func (w *worker) runMeasured(s *shard, e entry) {
 	p := w.pool
 	start := p.now()
 	defer func() {
+		if w.wasLoop { // The life of an event loop is not a job's run time.
+			w.wasLoop = false
+			return
+		}
 		waited, ran := start-e.at, p.now()-start
 		s.takeMu.Lock()
 		defer s.takeMu.Unlock()

@@ -32,6 +32,7 @@ type worker struct {
 	id       goroutine.ID
 	counted  *int // the Pool's count that it is in: active, waiting, leaders, or nil if idle or retired
 	admitted bool // its job holds a place at the gate
+	wasLoop  bool // the job that is ending has called Lead
 }
 
 // startWorker adds an idle worker, which may be given an order before it runs.

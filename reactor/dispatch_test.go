@@ -4,6 +4,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -144,5 +146,14 @@ func TestAHandlerOnTheOnlyWorkerMayDriveAnotherConnection(t *testing.T) {
 		dial(t, front.Addr()).Send("relayed")
 		assert.Equal(t, "relayed", testkit.Receive(t, answers, "the backend's answer"))
 		s.awaitOpen(1)
+	})
+}
+
+func TestALoopsLifeIsNotMeasuredAsAJobsRunTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, reactor.Config{Portable: true, Pool: pool.Config{Measure: true}})
+		time.Sleep(time.Minute)
+		require.NoError(t, drain(s))
+		assert.Zero(t, s.Stats().Pool.RunTime)
 	})
 }
