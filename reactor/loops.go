@@ -1,7 +1,9 @@
 package reactor
 
 import (
+	"fmt"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/goroutine"
@@ -61,6 +63,7 @@ type loopJob struct {
 func (l *loopJob) Run() { l.loop() }
 
 func (l *loopJob) RunOn(w goroutine.Worker) {
+	defer crashOnPanic()
 	l.leader = w.(goroutine.Leader)
 	l.leader.Lead(l.loop)
 }
@@ -85,10 +88,22 @@ func (r *Reactor) leadAndFollow(cfg *selector.Config) {
 	cfg.Drive = func(s *selector.SelectSet) error {
 		jobs := &found[s.Index()].jobs
 		return r.workers.shared.(*pool.Pool).Lead(s.Index(), func() ([]engine.Job, bool) {
+			defer crashOnPanic()
 			clear(*jobs)
 			*jobs = (*jobs)[:0]
 			more := s.Select()
 			return *jobs, more
 		})
+	}
+}
+
+// crashOnPanic is deferred by a loop that runs on a pool's worker. The pool would recover a panic
+// and leave a server that answers nobody and cannot be closed. This ends the process, as a panic
+// on any other goroutine does. A callback's panic never gets here, because its turn recovers it.
+func crashOnPanic() {
+	if value := recover(); value != nil {
+		report := fmt.Sprintf("wharf: panic on an event loop: %v\n\n%s", value, debug.Stack())
+		go func() { panic(report) }()
+		select {}
 	}
 }
