@@ -18,6 +18,8 @@ const (
 	// A net.Conn that cannot half-close is closed once its peer has been silent for
 	// silentTime, or has kept sending for maxNoisyTime.
 	silentTime, maxNoisyTime = 50 * time.Millisecond, 5 * time.Second
+	// closeNotifyTime is how long crypto/tls waits to write its close_notify.
+	closeNotifyTime = 5 * time.Second
 )
 
 // streamOutput is the writer's part of a stream. It is under the stream's lock.
@@ -153,7 +155,9 @@ func (s *stream) endOutput() {
 	err := errors.ErrUnsupported
 	if conn, ok := s.conn.Conn.(halfCloser); ok && !s.held {
 		s.out.inCall = true
+		extending := s.keepExtendingDeadline()
 		s.unlocked(func() { err = socket.Named(conn.CloseWrite()) })
+		extending.Stop()
 		if errors.Is(err, syscall.ECONNRESET) {
 			s.callReturned(err)
 		} else {
@@ -166,6 +170,21 @@ func (s *stream) endOutput() {
 			s.shutConn(false)
 		}
 	}
+}
+
+// keepExtendingDeadline needs mu, and works until the stream is closed or the writer's call returns.
+// A tls.Conn's CloseWrite sets a deadline of its own, and would never send the end to a peer
+// that is slower than that to read.
+func (s *stream) keepExtendingDeadline() (timer *time.Timer) {
+	timer = time.AfterFunc(closeNotifyTime/5, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.out.inCall && !s.closed {
+			timer.Reset(closeNotifyTime / 5)
+			_ = s.conn.SetWriteDeadline(time.Now().Add(closeNotifyTime))
+		}
+	})
+	return timer
 }
 
 // awaitSilence comes before a close. Input that arrives after that makes the system reset the
