@@ -2,7 +2,6 @@ package reactor
 
 import (
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -50,7 +49,7 @@ func (c *Connector) newAcceptors(l net.Listener, n int, adopted bool) (acceptors
 		var a acceptor
 		switch {
 		case !tcp && !unix:
-			a = &wrappedAcceptor{c, l}
+			a = newWrappedAcceptor(c, l)
 		case c.reactor.engine.Streams.Always:
 			a, err = &netAcceptor{c, l.(deadlineListener)}, l.(deadlineListener).SetDeadline(time.Time{})
 		default:
@@ -67,7 +66,7 @@ func (c *Connector) newAcceptors(l net.Listener, n int, adopted bool) (acceptors
 	return acceptors, nil
 }
 
-// acceptAll is the mainReactor's loop for one acceptor.
+// acceptAll accepts until the Connector stops or the listener is closed.
 func (c *Connector) acceptAll(a acceptor) {
 	for retry := time.Duration(0); ; {
 		err := a.accept()
@@ -84,18 +83,14 @@ func (c *Connector) acceptAll(a acceptor) {
 			c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: the listener has been closed", slog.String("addr", c.addr.String()))
 			return
 		}
-		c.logFailedAccept(err)
+		c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
+			slog.String("addr", c.addr.String()), slog.Any("err", err))
 		retry = min(max(2*retry, minRetry), maxRetry)
 		select {
 		case <-time.After(retry):
 		case <-c.stop:
 		}
 	}
-}
-
-func (c *Connector) logFailedAccept(err error) {
-	c.reactor.engine.Log.Log(slog.LevelWarn, "wharf: accept failed, and will be retried",
-		slog.String("addr", c.addr.String()), slog.Any("err", err))
 }
 
 // socketAcceptor calls accept4 itself, on a descriptor of its own. It waits in Go's poller.
@@ -208,7 +203,7 @@ func (a *netAcceptor) accept() error {
 	} else if err != nil {
 		return err
 	}
-	return a.connector.handOver(conn)
+	return a.connector.handOver(conn, addressesOf(conn))
 }
 
 func (a *netAcceptor) interrupt() { _ = a.listener.SetDeadline(time.Unix(1, 0)) }
@@ -224,54 +219,9 @@ func (a *netAcceptor) takeBacklog() {
 
 func (*netAcceptor) close() {}
 
-// wrappedAcceptor calls the Accept of any other listener. Only closing that is sure to interrupt
-// it, so its backlog is lost.
-type wrappedAcceptor struct {
-	connector *Connector
-	listener  net.Listener
-}
-
-func (a *wrappedAcceptor) accept() error {
-	conn, err := a.listener.Accept()
-	if errors.Is(err, io.EOF) { // from the listeners of package ssh
-		return net.ErrClosed
-	} else if err != nil {
-		return err
-	}
-	// A wrapper may wait for the peer before it knows the addresses, as those for the PROXY
-	// protocol do. That must hold up neither other connections nor a shutdown.
-	c := a.connector
-	c.accepting.Go(func() {
-		known := make(chan struct{})
-		go func() {
-			defer close(known)
-			_, _ = conn.LocalAddr(), conn.RemoteAddr()
-		}()
-		if !c.awaitUnlessStopped(known) {
-			_ = conn.Close()
-		} else if err := c.handOver(conn); err != nil {
-			c.logFailedAccept(err)
-		}
-	})
-	return nil
-}
-
-func (a *wrappedAcceptor) interrupt() { a.connector.release() }
-func (*wrappedAcceptor) takeBacklog() {}
-func (*wrappedAcceptor) close()       {}
-
-// awaitUnlessStopped reports whether event came, at the latest a moment after the Connector stopped.
-func (c *Connector) awaitUnlessStopped(event <-chan struct{}) bool {
-	select {
-	case <-event:
-		return true
-	case <-c.stop:
-		return awaitBriefly(event)
-	}
-}
-
-func (c *Connector) handOver(conn net.Conn) error {
-	t, at, err := c.reactor.take(conn)
+// handOver serves conn, or closes it.
+func (c *Connector) handOver(conn net.Conn, at engine.Addresses) error {
+	t, err := transport.Take(conn, &c.reactor.engine.Streams)
 	if err != nil {
 		return err
 	}

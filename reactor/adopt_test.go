@@ -3,9 +3,11 @@ package reactor_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -160,12 +162,16 @@ type headerConn struct {
 
 func (c headerConn) RemoteAddr() net.Addr { return c.remote() }
 
-func (l headerListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
+func withHeader(conn net.Conn) net.Conn {
 	return headerConn{conn, sync.OnceValue(func() net.Addr {
 		_, _ = conn.Read(make([]byte, 1))
 		return conn.RemoteAddr()
-	})}, err
+	})}
+}
+
+func (l headerListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return withHeader(conn), err
 }
 
 func TestAConnectionThatWaitsForItsAddressHoldsUpNothing(t *testing.T) {
@@ -178,6 +184,91 @@ func TestAConnectionThatWaitsForItsAddressHoldsUpNothing(t *testing.T) {
 		served(other).Finish()
 		require.NoError(t, drain(s))
 		silent.ExpectEOF()
+	})
+}
+
+func TestHandshakeTimeoutBoundsTheWaitForAnAddress(t *testing.T) {
+	for timeout, want := range map[time.Duration]time.Duration{0: 10 * time.Second, time.Second: time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			s, l, p := start(t, reactor.Config{Portable: true}), memnet.Listen(), echo
+			p.HandshakeTimeout = timeout
+			_, err := s.Adopt(headerListener{l}, p)
+			require.NoError(t, err)
+			began := time.Now()
+			dialMemory(t, l).ExpectEOF()
+			assert.Equal(t, want, time.Since(began))
+			synctest.Wait()
+			assert.Contains(t, s.log.String(), "HandshakeTimeout")
+		})
+	}
+}
+
+func TestAdoptConnStopsWaitingForAnAddress(t *testing.T) {
+	for want, interrupt := range map[error]func(server, context.CancelFunc){
+		context.Canceled:       func(_ server, cancel context.CancelFunc) { cancel() },
+		net.ErrClosed:          func(s server, _ context.CancelFunc) { _ = s.Close() },
+		os.ErrDeadlineExceeded: func(server, context.CancelFunc) {},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := start(t, reactor.Config{Portable: true})
+			ours, theirs := net.Pipe()
+			peer := testkit.NewPeer(t, theirs)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			adopted := testkit.Async(func() error {
+				_, err := s.AdoptConn(ctx, withHeader(ours), echo)
+				return err
+			})
+			synctest.Wait()
+			interrupt(s, cancel)
+			assert.ErrorIs(t, testkit.Receive(t, adopted, "AdoptConn"), want)
+			peer.ExpectEOF()
+		})
+	}
+}
+
+// eagerListener reads a byte inside Accept, where its Close cannot interrupt it.
+type eagerListener struct{ net.Listener }
+
+func (l eagerListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		_, _ = conn.Read(make([]byte, 1))
+	}
+	return conn, err
+}
+
+func TestShutdownDoesNotWaitForAnAcceptThatCloseCannotInterrupt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, l := start(t, reactor.Config{Portable: true}), memnet.Listen()
+		_, err := s.Adopt(eagerListener{l}, echo)
+		require.NoError(t, err)
+		late := dialMemory(t, l)
+		assert.NoError(t, testkit.Receive(t, testkit.Async(func() error { return drain(s) }), "Shutdown"))
+		late.Send("!")
+		late.ExpectEOF()
+	})
+}
+
+// crypto/tls gives close_notify five seconds, and a net.Pipe takes it only when the peer reads.
+func TestAHalfCloseOfATLSConnReachesAPeerThatReadsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, cert := start(t, reactor.Config{Portable: true}), testkit.NewCertificate(t)
+		ours, theirs := net.Pipe()
+		peer := testkit.NewPeer(t, theirs)
+		secured := testkit.Async(func() error { return peer.Handshake(cert.Client(), false) })
+		config, received := cert.Server(), make(chan string, 1)
+		config.SessionTicketsDisabled = true
+		conn, err := s.AdoptConn(t.Context(), tls.Server(ours, config), handling(func(_ *endpoint.Conn, msg []byte) error {
+			received <- string(msg)
+			return nil
+		}))
+		require.NoError(t, errors.Join(err, <-secured))
+		require.NoError(t, conn.CloseWrite())
+		time.Sleep(20 * time.Second)
+		peer.ExpectEOF()
+		peer.Send("still open")
+		assert.Equal(t, "still open", testkit.Receive(t, received, "the message"))
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
@@ -21,6 +22,8 @@ type Connector struct {
 	conns     connSet
 	acceptors []acceptor
 	release   func() // closes the listener, and removes its file if that is ours
+
+	addressTimeout time.Duration // for the connections of a wrapped listener
 
 	stop      chan struct{}
 	accepting sync.WaitGroup
@@ -97,7 +100,7 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 	if cfg.Executor != nil {
 		dispatch = r.workers.dispatchTo(cfg.Executor)
 	}
-	c := &Connector{reactor: r, conns: r.newConnSet(dispatch), stop: make(chan struct{})}
+	c := &Connector{reactor: r, conns: r.newConnSet(dispatch), addressTimeout: addressTimeout(p), stop: make(chan struct{})}
 	return c, c.conns.Configure(p, cfg.Preamble, engine.Admission{
 		MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply), AllowDirect: cfg.AllowDirect,
 	})
@@ -110,7 +113,7 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) err
 	r := c.reactor
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed {
+	if r.intake.Err() != nil {
 		return errStopped
 	}
 	var err error

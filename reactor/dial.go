@@ -39,7 +39,7 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 		return nil, socket.Named(err)
 	}
 	host, _, _ := net.SplitHostPort(addr) // A Unix socket has none.
-	c, err := r.attach(ctx, r.dialed, conn, p, host)
+	c, err := r.attach(ctx, r.dialed, conn, addressesOf(conn), p, host)
 	if err != nil {
 		return nil, fmt.Errorf("reactor: dial %s %s: %w", network, addr, err)
 	}
@@ -48,37 +48,36 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 
 // AdoptConn serves p on a connection that is already open, such as an SSH channel or a yamux
 // stream, as if it had been accepted. It takes conn over, and closes it even if it fails. It
-// returns after any TLS handshake and Open, with their errors; ctx bounds only that.
+// returns after any TLS handshake and Open, with their errors; ctx bounds only that. If conn's
+// RemoteAddr waits for the peer, ctx and p.HandshakeTimeout bound that too.
 //
 // On Linux a *net.TCPConn or *net.UnixConn is watched with epoll. Any other is read and
 // written through its own methods, by goroutines. It need not be a net.Conn, but its Close must
 // end a Read that is waiting. CloseWrite and Reset are used if it has them: docs/portability.md
 // says what holds if it has not.
 func (r *Reactor) AdoptConn(ctx context.Context, conn io.ReadWriteCloser, p endpoint.Protocol) (*endpoint.Conn, error) {
-	c, err := r.attach(ctx, r.adopted, transport.AsConn(conn), p, "")
+	c, err := r.adoptConn(ctx, transport.AsConn(conn), p)
 	if err != nil {
 		return nil, fmt.Errorf("reactor: AdoptConn: %w", err)
 	}
 	return c, nil
 }
 
-func (r *Reactor) attach(ctx context.Context, to connSet, conn net.Conn, p endpoint.Protocol, host string) (*endpoint.Conn, error) {
-	t, at, err := r.take(conn)
+func (r *Reactor) adoptConn(ctx context.Context, conn net.Conn, p endpoint.Protocol) (*endpoint.Conn, error) {
+	untilShutdown, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.intake, func() { cancel(errStopped) })()
+	at, err := awaitAddresses(untilShutdown, conn, addressTimeout(p))
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return r.attach(ctx, r.adopted, conn, at, p, "")
+}
+
+func (r *Reactor) attach(ctx context.Context, to connSet, conn net.Conn, at engine.Addresses, p endpoint.Protocol, host string) (*endpoint.Conn, error) {
+	t, err := transport.Take(conn, &r.engine.Streams)
 	if err != nil {
 		return nil, err
 	}
 	return to.Attach(ctx, r.place(socket.Addr{}), t, at, p, to == r.dialed, host)
 }
-
-// take makes a transport of conn, or closes it.
-func (r *Reactor) take(conn net.Conn) (transport.Transport, engine.Addresses, error) {
-	at := engine.Addresses{Local: cmp.Or[net.Addr](conn.LocalAddr(), noAddr{}), Remote: cmp.Or[net.Addr](conn.RemoteAddr(), noAddr{})}
-	t, err := transport.Take(conn, &r.engine.Streams)
-	return t, at, err
-}
-
-// noAddr stands in where a net.Conn gives no address.
-type noAddr struct{}
-
-func (noAddr) Network() string { return "unknown" }
-func (noAddr) String() string  { return "unknown" }

@@ -90,7 +90,7 @@ func (r *Reactor) AdoptPacketWith(conn net.PacketConn, p datagram.Protocol, cfg 
 func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executor Executor, adopted bool) (*PacketConnector, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed {
+	if r.intake.Err() != nil {
 		return nil, errStopped
 	}
 	dispatch := r.dispatch

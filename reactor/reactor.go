@@ -53,13 +53,15 @@ type Reactor struct {
 	seed     maphash.Seed
 	stopped  chan struct{} // closed when nothing is left
 
+	intake    context.Context // ends when the Reactor takes no more connections
+	endIntake context.CancelFunc
+
 	placed   atomic.Uint32
 	stopping sync.Once
 
 	mu       sync.Mutex
 	services []service
 	past     []endpoint.Stats // of connectors that have been shut down, by set
-	closed   bool
 }
 
 // Run serves p on a TCP address with the default settings, until ctx ends. It then
@@ -87,6 +89,7 @@ func New(cfg Config) (*Reactor, error) {
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), stopped: make(chan struct{})}
+	r.intake, r.endIntake = context.WithCancel(context.Background())
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = ceiling.New(cfg.maxBuffered(), cfg.sets(), r.holdings)

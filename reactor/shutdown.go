@@ -108,7 +108,7 @@ func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Co
 // stopIntake refuses new services and connections, and returns all but the dialed ones.
 func (r *Reactor) stopIntake() []drainer {
 	r.mu.Lock()
-	r.closed = true
+	r.endIntake() // Under mu, so that no service is added after the copy.
 	services := slices.Clone(r.services)
 	r.mu.Unlock()
 

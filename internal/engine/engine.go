@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/ceiling"
@@ -14,6 +15,9 @@ import (
 	"github.com/wharf/wharf/internal/transport"
 	"github.com/wharf/wharf/selector"
 )
+
+// DefaultHandshakeTimeout is what a Protocol.HandshakeTimeout of 0 stands for.
+const DefaultHandshakeTimeout = 10 * time.Second
 
 // Job is work for a pool worker.
 type Job = interface{ Run() }
