@@ -105,8 +105,12 @@ func (b *broadcast) frameFor(codec Codec, c *Conn) *frame {
 	return f
 }
 
+// isComparable reports whether == works on codec. It may panic even if the type allows it, because of
+// a field's value. reflect.Value.Comparable would tell, but allocates.
 func isComparable(codec Codec) bool {
-	return codec == nil || reflect.TypeOf(codec).Kind() == reflect.Pointer || reflect.ValueOf(codec).Comparable()
+	defer func() { _ = recover() }()
+	same := codec
+	return codec == nil || reflect.TypeOf(codec).Comparable() && codec == same
 }
 
 // encodeShared lays small frames end to end in the group's block, so that a burst is one run

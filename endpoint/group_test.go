@@ -184,3 +184,29 @@ func TestMiddlewareSeesBroadcastFuncAsAWrite(t *testing.T) {
 		peer.Expect("SENT")
 	})
 }
+
+// holder is a codec whose type allows ==, which may panic all the same.
+type holder struct{ endpoint.Codec }
+
+type incomparable struct {
+	endpoint.Codec
+	_ []byte
+}
+
+func TestBroadcastServesCodecsThatCannotBeCompared(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var room endpoint.Group
+		s := k.Serve(t, Script{Open: room.Join})
+		var peers []*Peer
+		odd := incomparable{Codec: lines.Codec}
+		for _, framing := range []endpoint.Codec{holder{odd}, holder{odd}, odd, odd, holder{lines.Codec}} {
+			peer, conn := s.Connect()
+			conn.SetCodec(framing)
+			peers = append(peers, peer)
+		}
+		require.NoError(t, room.Broadcast([]byte("hi")))
+		for _, peer := range peers {
+			peer.Expect("hi\n")
+		}
+	})
+}
