@@ -40,8 +40,8 @@ func example() result {
 
 func TestRatiosAreToTheBestGoPeerThatDidNotFail(t *testing.T) {
 	assert.Equal(t, []ratio{
-		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, Ahead: 1, Rounds: 1, ToFloor: 0.8},
-		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, Rounds: 1, ToFloor: 0.4, Overhead: 1.5},
+		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, Low: 1.2, High: 1.2, Ahead: 1, Rounds: 1, ToFloor: 0.8},
+		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, Low: 0.8, High: 0.8, Rounds: 1, ToFloor: 0.4, Overhead: 1.5},
 	}, example().Ratios)
 }
 
@@ -52,8 +52,8 @@ func TestAMachineThatChangesSpeedFavoursNobody(t *testing.T) {
 		{Name: "peer", Role: peer, samples: []sample{{rate: 100}, {rate: 100}, {rate: 200}}},
 	}}
 	r.conclude()
-	assert.Equal(t, []ratio{{Server: "wharf", Metric: rate, Peer: "peer", ToPeer: 0.9, Ahead: 1, Rounds: 3}}, r.Ratios)
-	assert.True(t, lost(r, r.Ratios[0]))
+	assert.Equal(t, []ratio{{Server: "wharf", Metric: rate, Peer: "peer", ToPeer: 0.9, Low: 0.9, High: 1.8, Ahead: 1, Rounds: 3}}, r.Ratios)
+	assert.Equal(t, "**0.90× behind** (0.90 to 1.80)", r.Ratios[0].verdict())
 }
 
 func TestEveryScalingPairExists(t *testing.T) {
@@ -86,26 +86,27 @@ func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
 		require.NoError(t, err)
 		return string(got), failed
 	}
-	got, err := render("A\n<!-- bench losses -->\nstale\n<!-- /bench -->\nB\n<!-- bench chart echo/.* -->\n<!-- /bench -->\nC\n")
+	got, err := render("A\n<!-- bench summary -->\nstale\n<!-- /bench -->\nB\n<!-- bench chart echo/.* -->\n<!-- /bench -->\nC\n")
 	require.NoError(t, err)
 	assert.Equal(t, `A
-<!-- bench losses -->
-| work | scenario | measure | wharf | best Go peer | against it | rounds ahead | against the floor |
-|---|---|---|---|---|---|---|---|
-| echo | echo/256 | CPU µs/req | 10.0 | 8.00 frugal † | 0.80× | 0 of 1 | 0.40× |
+<!-- bench summary -->
+| work | scenario | measure | wharf | best peer | ratio | against others |
+|---|---|---|---|---|---|---|
+| echo | echo/256 | req/s | 120 | 100 quick † | 1.20× | 0.80× the floor |
+|  |  | CPU µs/req | 10.0 | 8.00 frugal † | **0.80× behind** | 0.40× the floor, 1.50 of frugal's overhead |
 <!-- /bench -->
 B
 <!-- bench chart echo/.* -->
-![echo/256: req/s](charts/echo-256-rate.svg)
+![echo: req/s](charts/echo-256-rate.svg)
 <!-- /bench -->
 C
 `, got)
 	assert.FileExists(t, filepath.Join(dir, "charts/echo-256-rate.svg"))
 
 	for text, want := range map[string]string{
-		"<!-- bench summary -->\nprose\n<!-- bench losses --><!-- /bench -->": "closes it",
-		"<!-- bench summary udp --><!-- /bench -->":                           "no saved scenario",
-		"<!-- bench pie --><!-- /bench -->":                                   "unknown kind",
+		"<!-- bench summary -->\nprose\n<!-- bench summary --><!-- /bench -->": "closes it",
+		"<!-- bench summary udp --><!-- /bench -->":                            "no saved scenario",
+		"<!-- bench pie --><!-- /bench -->":                                    "unknown kind",
 	} {
 		got, err = render(text)
 		assert.ErrorContains(t, err, want)
@@ -129,7 +130,7 @@ func TestAgainstBuildsOnTheOtherCheckoutsLibrary(t *testing.T) {
 		return out.String()
 	}
 	out := run(root)
-	assert.Contains(t, out, "against the other checkout")
+	assert.Contains(t, out, "× the other checkout")
 	assert.Contains(t, out, "echo/256 (wharf-sets-2)")
 	assert.NotContains(t, out, "failed")
 

@@ -13,15 +13,14 @@
 // peak memory is its highest resident size. Where wharf has an example, that is what runs.
 //
 // With -report, the pages named as arguments (by default docs/performance.md) are rewritten between
-// each <!-- bench KIND [SCENARIOS [METRIC]] --> and the next <!-- /bench -->. SCENARIOS is a regular
-// expression for whole names, METRIC a key in the saved file, and KIND one of:
+// each <!-- bench KIND [SCENARIOS] --> and the next <!-- /bench -->. SCENARIOS is regular expressions
+// for whole names, with spaces between them, in the order to show. KIND is one of:
 //
 //	machine   the machine, the versions and the legend
-//	summary   a line a scenario: its title, wharf, the best Go peer, and the ratios
-//	losses    the same, for every judged figure in which a Go peer is ahead
+//	summary   a line a scenario: its title, wharf, the best peer, and the ratios, with losses marked
+//	brief     the same, with only the title and the main ratio
 //	matrix    a line a scenario and a column a server
 //	scaling   how CPU per unit grows at ten times the scale
-//	detail    a table a scenario, with every metric
 //	chart     a bar chart a scenario, drawn in docs/charts
 package main
 
@@ -193,7 +192,7 @@ func measure(o options, chosen []scenario, all *results, out io.Writer) error {
 		}
 		for _, r := range set {
 			r.conclude()
-			fmt.Fprintln(out, r.detail(true))
+			fmt.Fprintln(out, r.detail())
 			done = append(done, r)
 			all.merge(r)
 			if slices.ContainsFunc(r.Rows, func(row row) bool { return row.Role == subject && row.Error != "" }) {
@@ -209,7 +208,7 @@ func measure(o options, chosen []scenario, all *results, out io.Writer) error {
 	if len(done) == 0 {
 		return errors.Join(failures, errors.New("nothing was measured"))
 	}
-	for _, t := range []table{summary(done, headline), scaling(done)} {
+	for _, t := range []table{summary(done), scaling(done)} {
 		if len(t) > 1 && len(done) > 1 {
 			fmt.Fprintln(out, t.markdown(true))
 		}

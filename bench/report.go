@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"image/color"
@@ -17,7 +16,7 @@ import (
 	"gonum.org/v1/plot/vg"
 )
 
-// report rewrites what stands between each <!-- bench KIND [SCENARIOS [METRIC]] --> in a page and
+// report rewrites what stands between each <!-- bench KIND [SCENARIOS] --> in a page and
 // the next <!-- /bench -->. Charts go in the folder charts.
 func (all *results) report(page, charts string) error {
 	old, err := os.ReadFile(page)
@@ -28,7 +27,7 @@ func (all *results) report(page, charts string) error {
 	if err != nil {
 		return err
 	}
-	block := regexp.MustCompile(`(?s)(<!-- bench ([^\n]+?) -->).*?(<!-- /bench -->|\z)`)
+	block := regexp.MustCompile(`(?s)(<!-- bench (\w[^\n]*?) -->).*?(<!-- /bench -->|\z)`)
 	if !block.Match(old) {
 		return fmt.Errorf("%s has no <!-- bench KIND --> marker", page)
 	}
@@ -50,50 +49,51 @@ func (all *results) report(page, charts string) error {
 }
 
 func (all *results) render(words []string, charts, link string) (string, error) {
-	words = append(words, "", "", "")
-	kind, metric := words[0], words[2]
-	pattern, err := regexp.Compile("^(" + cmp.Or(words[1], ".*") + ")$")
+	set, err := all.pick(words[1:])
 	if err != nil {
 		return "", err
 	}
-	set := slices.DeleteFunc(slices.Clone(all.Scenarios), func(r result) bool { return !pattern.MatchString(r.Name) })
-	if len(set) == 0 {
-		return "", errors.New("no saved scenario matches")
-	}
-	if metric != "" && set[0].label(metric) == metric {
-		return "", fmt.Errorf("unknown metric %q", metric)
-	}
-	var parts []string
-	switch kind {
+	switch kind := words[0]; kind {
 	case "machine":
 		return all.setting() + legend, nil
 	case "summary":
-		keep := headline
-		if metric != "" {
-			keep = func(_ result, q ratio) bool { return q.Metric == metric }
-		}
-		return summary(set, keep).markdown(false), nil
-	case "losses":
-		return summary(set, lost).markdown(false), nil
+		return summary(set).markdown(false), nil
+	case "brief":
+		return brief(set).markdown(false), nil
 	case "matrix":
-		return matrix(set, metric).markdown(false), nil
+		return matrix(set).markdown(false), nil
 	case "scaling":
 		return scaling(set).markdown(false), nil
-	case "detail":
-		for _, r := range set {
-			parts = append(parts, r.detail(false))
-		}
 	case "chart":
+		var images []string
 		for _, r := range set {
-			metric := cmp.Or(metric, r.Judged[0])
-			name := fileName(r.Name+"-"+metric) + ".svg"
-			err = errors.Join(err, r.chart(metric, filepath.Join(charts, name)))
-			parts = append(parts, fmt.Sprintf("![%s: %s](%s/%s)", r.Name, r.label(metric), link, name))
+			name := fileName(r.Name+"-"+r.Judged[0]) + ".svg"
+			err = errors.Join(err, r.chart(r.Judged[0], filepath.Join(charts, name)))
+			images = append(images, fmt.Sprintf("![%s: %s](%s/%s)", r.Title, r.label(r.Judged[0]), link, name))
 		}
+		return strings.Join(images, "\n"), err
 	default:
-		err = fmt.Errorf("unknown kind %q: want machine, summary, losses, matrix, scaling, detail or chart", kind)
+		return "", fmt.Errorf("unknown kind %q: want machine, summary, brief, matrix, scaling or chart", kind)
 	}
-	return strings.Join(parts, "\n"), err
+}
+
+// pick returns the scenarios that each pattern matches in turn, or all if there is no pattern.
+func (all *results) pick(patterns []string) (set []result, err error) {
+	if len(patterns) == 0 {
+		return all.Scenarios, nil
+	}
+	for _, text := range patterns {
+		pattern, err := regexp.Compile("^(" + text + ")$")
+		if err != nil {
+			return nil, err
+		}
+		matches := slices.DeleteFunc(slices.Clone(all.Scenarios), func(r result) bool { return !pattern.MatchString(r.Name) })
+		if len(matches) == 0 {
+			return nil, fmt.Errorf("no saved scenario matches %s", text)
+		}
+		set = append(set, matches...)
+	}
+	return set, nil
 }
 
 // chart draws a bar for each server's median.

@@ -99,6 +99,8 @@ type ratio struct {
 	Metric   string             `json:"metric"`
 	Peer     string             `json:"best_peer,omitempty"`
 	ToPeer   float64            `json:"to_best_peer,omitempty"`
+	Low      float64            `json:"low,omitempty"` // the range of the rounds' ratios to it
+	High     float64            `json:"high,omitempty"`
 	Ahead    int                `json:"rounds_ahead"` // of the best peer, or level with it
 	Rounds   int                `json:"rounds"`
 	ToRivals map[string]float64 `json:"to_rivals,omitempty"`
@@ -121,12 +123,14 @@ func advantage(metric string, a, b float64) float64 {
 }
 
 // against is the median of r's advantage, over the rounds that both ran in.
-func (r row) against(other row, metric string) float64 {
+func (r row) against(other row, metric string) float64 { return r.advantages(other, metric).Median }
+
+func (r row) advantages(other row, metric string) stat {
 	ratios := make([]float64, min(len(r.samples), len(other.samples)))
 	for round := range ratios {
 		ratios[round] = advantage(metric, r.samples[round][metric], other.samples[round][metric])
 	}
-	return summarize(ratios).Median
+	return summarize(ratios)
 }
 
 // measured returns the servers of a role that have figures for a metric.
@@ -154,7 +158,8 @@ func (r *result) compare(own row, metric string) ratio {
 		return q
 	}
 	best := slices.MinFunc(peers, func(a, b row) int { return cmp.Compare(own.against(a, metric), own.against(b, metric)) })
-	q.Peer, q.ToPeer, q.Rounds = best.Name, own.against(best, metric), min(len(own.samples), len(best.samples))
+	by := own.advantages(best, metric)
+	q.Peer, q.ToPeer, q.Low, q.High, q.Rounds = best.Name, by.Median, by.Min, by.Max, min(len(own.samples), len(best.samples))
 	for round := range q.Rounds {
 		if a, b := own.samples[round][metric], best.samples[round][metric]; a == b || a > b == higherIsBetter(metric) {
 			q.Ahead++

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -93,8 +92,8 @@ func (r row) cell(metric string, spread bool) string {
 	return figure(s.Median)
 }
 
-// detail shows all of one scenario. In a terminal every figure has its spread; on a page, the judged ones.
-func (r *result) detail(terminal bool) string {
+// detail shows all of one scenario, for a terminal.
+func (r *result) detail() string {
 	t := table{{"server"}}
 	for _, row := range r.Rows {
 		t = append(t, []string{row.title()})
@@ -103,29 +102,15 @@ func (r *result) detail(terminal bool) string {
 		if slices.ContainsFunc(r.Rows, func(row row) bool { _, ok := row.Stats[m.key]; return ok }) {
 			t[0] = append(t[0], r.label(m.key))
 			for i, row := range r.Rows {
-				t[i+1] = append(t[i+1], row.cell(m.key, terminal && m.key != allocs || slices.Contains(r.Judged, m.key)))
+				t[i+1] = append(t[i+1], row.cell(m.key, m.key != allocs))
 			}
 		}
 	}
-	text := fmt.Sprintf("`%s`: %s. Target: %s.\n\n%s\n", r.Name, r.About, r.Target, t.markdown(terminal))
+	text := fmt.Sprintf("`%s`: %s. Target: %s.\n\n%s\n", r.Name, r.About, r.Target, t.markdown(true))
 	for _, q := range r.Ratios {
-		var parts []string
+		parts := q.others()
 		if q.ToPeer > 0 {
-			parts = append(parts, fmt.Sprintf("%s as good as %s (ahead in %s)", times(q.ToPeer), q.Peer, q.score()))
-		}
-		for _, rival := range r.Rivals {
-			if by := q.ToRivals[rival]; by > 0 {
-				parts = append(parts, fmt.Sprintf("%s as good as %s", times(by), rival))
-			}
-		}
-		if q.ToOther > 0 {
-			parts = append(parts, times(q.ToOther)+" as good as in the other checkout")
-		}
-		if q.ToFloor > 0 {
-			parts = append(parts, fmt.Sprintf("%.2f of the floor", q.ToFloor))
-		}
-		if q.Overhead != 0 {
-			parts = append(parts, fmt.Sprintf("%.2f of %s's overhead", q.Overhead, q.Peer))
+			parts = slices.Insert(parts, 0, fmt.Sprintf("%s %s (ahead in %d of %d)", times(q.ToPeer), q.Peer, q.Ahead, q.Rounds))
 		}
 		if parts != nil {
 			text += fmt.Sprintf("- %s, %s: %s\n", q.Server, r.label(q.Metric), strings.Join(parts, ", "))
@@ -139,45 +124,78 @@ func (r *result) detail(terminal bool) string {
 	return text
 }
 
-// summary has a line for each ratio that keep accepts.
-func summary(set []result, keep func(result, ratio) bool) table {
-	t := table{{"work", "scenario", "measure", "wharf", "best Go peer", "against it", "rounds ahead", "against the floor", "against the other checkout"}}
-	var anyOther bool
-	for _, r := range set {
-		for _, q := range r.Ratios {
-			if !keep(r, q) {
-				continue
-			}
-			name, best := r.Name, ""
-			if q.Server != "wharf" {
-				name += " (" + q.Server + ")"
-			}
-			if q.Peer != "" {
-				best = r.row(q.Peer).cell(q.Metric, false) + " " + r.row(q.Peer).title()
-			}
-			t = append(t, []string{r.Title, name, r.label(q.Metric), r.row(q.Server).cell(q.Metric, true), best,
-				times(q.ToPeer), q.score(), times(q.ToFloor), times(q.ToOther)})
-			anyOther = anyOther || q.ToOther > 0
+// others compares wharf with all but the best peer.
+func (q ratio) others() (parts []string) {
+	for _, rival := range slices.Sorted(maps.Keys(q.ToRivals)) {
+		if by := q.ToRivals[rival]; by > 0 {
+			parts = append(parts, times(by)+" "+rival)
 		}
 	}
-	if !anyOther {
-		for i, cells := range t {
-			t[i] = cells[:len(cells)-1]
+	if q.ToOther > 0 {
+		parts = append(parts, times(q.ToOther)+" the other checkout")
+	}
+	if q.ToFloor > 0 {
+		parts = append(parts, times(q.ToFloor)+" the floor")
+	}
+	if q.Overhead != 0 {
+		parts = append(parts, fmt.Sprintf("%.2f of %s's overhead", q.Overhead, q.Peer))
+	}
+	return parts
+}
+
+// lost counts rounds, since a figure of zero has no ratio.
+func (q ratio) lost() bool { return 2*q.Ahead < q.Rounds }
+
+// verdict is the ratio to the best peer with its range, and marks a loss.
+func (q ratio) verdict() string {
+	text := times(q.ToPeer)
+	if q.lost() {
+		text = "**" + strings.TrimSpace(text+" behind") + "**"
+	}
+	if q.Low > 0 && q.High > q.Low {
+		text += fmt.Sprintf(" (%.2f to %.2f)", q.Low, q.High)
+	}
+	return text
+}
+
+// figures is the cells that every table has for a ratio, under figuresHeading.
+func (r *result) figures(q ratio) []string {
+	best := r.row(q.Peer)
+	return []string{r.label(q.Metric), r.row(q.Server).cell(q.Metric, false), strings.TrimSpace(best.cell(q.Metric, false) + " " + best.title()), q.verdict()}
+}
+
+var figuresHeading = []string{"measure", "wharf", "best peer", "ratio"}
+
+// summary has a line for each scenario's headline, and for each other figure in which a peer is ahead.
+func summary(set []result) table {
+	t := table{slices.Concat([]string{"work", "scenario"}, figuresHeading, []string{"against others"})}
+	for _, r := range set {
+		var behind bool
+		for _, q := range r.Ratios {
+			lead := []string{r.Title, r.Name}
+			if q.Server != "wharf" {
+				lead[1] += " (" + q.Server + ")"
+			}
+			if q.Metric == r.Judged[0] {
+				behind = q.lost()
+			} else if lead = []string{"", ""}; !q.lost() || behind && (q.Metric == rate || q.Metric == cpu) {
+				continue // Rate and CPU tell the same loss twice.
+			}
+			t = append(t, slices.Concat(lead, r.figures(q), []string{strings.Join(q.others(), ", ")}))
 		}
 	}
 	return t
 }
 
-func headline(r result, q ratio) bool { return q.Metric == r.Judged[0] }
-
-// lost counts rounds, since a figure of zero has no ratio.
-func lost(_ result, q ratio) bool { return 2*q.Ahead < q.Rounds }
-
-func (q ratio) score() string {
-	if q.Rounds == 0 {
-		return ""
+// brief has a line for each scenario's first ratio, for readers who do not know the suite.
+func brief(set []result) table {
+	t := table{append([]string{"work"}, figuresHeading...)}
+	for _, r := range set {
+		if len(r.Ratios) > 0 {
+			t = append(t, append([]string{r.Title}, r.figures(r.Ratios[0])...))
+		}
 	}
-	return fmt.Sprintf("%d of %d", q.Ahead, q.Rounds)
+	return t
 }
 
 func (r *result) median(server, metric string) float64 { return r.row(server).Stats[metric].Median }
@@ -210,11 +228,20 @@ func across(set []result, heading []string, lead func(result) []string, cell fun
 	return t
 }
 
-// matrix shows one metric for every server; by default, each scenario's headline.
-func matrix(set []result, metric string) table {
-	return across(set, []string{"scenario", "measure"},
-		func(r result) []string { return []string{r.Name, r.label(cmp.Or(metric, r.Judged[0]))} },
-		func(r result, sv row) string { return sv.cell(cmp.Or(metric, r.Judged[0]), false) })
+// matrix shows each scenario's headline for every server.
+func matrix(set []result) table {
+	t := across(set, []string{"scenario", "measure"},
+		func(r result) []string { return []string{r.Name, r.label(r.Judged[0])} },
+		func(r result, sv row) string { return sv.cell(r.Judged[0], false) })
+	t[0] = append(t[0], "ratio")
+	for i, r := range set {
+		var first ratio
+		if len(r.Ratios) > 0 {
+			first = r.Ratios[0]
+		}
+		t[i+1] = append(t[i+1], first.verdict())
+	}
+	return t
 }
 
 // scaling shows how CPU per unit grows from a scenario to the one ten times its size.
@@ -240,4 +267,4 @@ func (all *results) setting() string {
 	return fmt.Sprintf("Machine: %s.\nVersions: %s.\n", all.Machine, strings.Join(versions, ", "))
 }
 
-const legend = "Figures are medians, ± half the range of the rounds. A ratio is the median of the rounds' own, and above 1× wharf is the better. † Handlers must not block.\n"
+const legend = "Figures are medians. A ratio is the median of the rounds' own, followed by their range, and above 1× wharf is the better. † Handlers must not block.\n"
