@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"testing"
 	"time"
@@ -37,31 +36,8 @@ type result struct {
 }
 
 func openTab(t *testing.T, url string) *tab {
-	// Chromium's child processes may still be writing here when it has ended, which would fail t.TempDir.
-	profile, err := os.MkdirTemp("", "wharf-chromium")
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		assert.Eventually(t, func() bool { return os.RemoveAll(profile) == nil }, patience, 50*time.Millisecond)
-	})
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", // nothing but the test's server is reachable
-		"--remote-debugging-port=0", "--user-data-dir=" + profile,
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // it will not start as root otherwise
-	}
-	browser := harness.Start(t, exec.Command(harness.Program(t, "chromium", "chromium-browser"), append(args, "about:blank")...))
-
-	b := &tab{t: t, conn: dialGorilla(t, gorilla.Dialer{}, browser.Await(t, `DevTools listening on (\S+)\s`)[1])}
-	t.Cleanup(func() {
-		// Let it end its own children; the connection drops when it has.
-		_ = b.conn.WriteJSON(params{"id": 0, "method": "Browser.close"})
-		for err := error(nil); err == nil; {
-			_, _, err = b.conn.ReadMessage()
-		}
-	})
+	devTools := harness.Chromium(t, "about:blank").Await(t, `DevTools listening on (\S+)\s`)[1]
+	b := &tab{t: t, conn: dialGorilla(t, gorilla.Dialer{}, devTools)}
 	target := b.call("Target.createTarget", params{"url": "about:blank"}).TargetID
 	b.session = b.call("Target.attachToTarget", params{"targetId": target, "flatten": true}).SessionID
 	require.Empty(t, b.call("Page.navigate", params{"url": url}).ErrorText)
