@@ -72,6 +72,21 @@ func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) {
 	c.expect(fin|text, "alive")
 }
 
+func TestPeerThatHasJustReachedThePingIsNotDroppedForTheNextMessage(t *testing.T) {
+	c := serve(t, &websocket.Upgrader{PingInterval: time.Hour}, echo).connect(t)
+	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(256<<10))
+	first, second := filler(12<<20), filler(24<<20)
+	require.NoError(t, c.server.Send(websocket.Binary, []byte(first)))
+	c.server.PassPingInterval()
+	c.expect(fin|bin, first)
+	require.NoError(t, c.server.Send(websocket.Binary, []byte(second)))
+	c.server.PassPingInterval()
+	require.False(t, c.server.Closing())
+
+	c.server.PassPingInterval() // Now it has had a whole interval to answer.
+	assert.True(t, c.server.Closing())
+}
+
 func TestPingsDoNotStopTheReadingWhileTheOutputIsFull(t *testing.T) {
 	delivered := make(chan string)
 	c := serve(t, &websocket.Upgrader{}, func(_ *websocket.Conn, _ websocket.Kind, msg []byte) error {

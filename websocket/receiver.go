@@ -198,6 +198,9 @@ func (r *receiver) OnSilence(ep *endpoint.Conn) error {
 	case !r.pinged:
 		r.pinged = !errors.Is(r.conn.trySendControl(ws.OpPing, nil), endpoint.ErrFull)
 	case pending < r.aheadOfPing: // The peer is taking the output that the ping is behind.
+	case pending > r.aheadOfPing && r.aheadOfPing > 0:
+		// New output hides whether the peer has just reached the ping. It gets one last interval.
+		pending = 0
 	default:
 		// A dead peer will take no output either, and must not hold the close up for long.
 		ep.SetWriteTimeout(min(cmp.Or(r.conn.settings.pingInterval, defaultCloseTimeout), defaultCloseTimeout))
