@@ -119,3 +119,36 @@ func TestBadFrameWaitsForASendThatIsWaitingForRoom(t *testing.T) {
 	c.expect(fin|text, "waiting")
 	c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
 }
+
+func TestCloseFrameThatMiddlewareRefusesEndsTheConnection(t *testing.T) {
+	s := setup{onWrite: func(endpoint.Event) error { return assert.AnError }}.serve(t, &websocket.Upgrader{})
+	for name, end := range map[string]func(c session){
+		"our close":        func(c session) { require.NoError(t, c.server.Close(websocket.NormalClosure, "")) },
+		"the peer's close": func(c session) { c.write(frame(closeOp, status(1000, ""))) },
+		"a bad frame":      func(c session) { c.write(frame(fin|text, "\xff")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := s.connect(t)
+			end(c)
+			c.expectEnd()
+			assert.Error(t, c.ended())
+		})
+	}
+}
+
+func TestMessagesThatMiddlewareRefusesBehindAStreamAreNotLostInSilence(t *testing.T) {
+	c := setup{onWrite: func(e endpoint.Event) error {
+		if e.Msg[0] == fin|text {
+			return assert.AnError
+		}
+		return e.Next()
+	}}.serve(t, &websocket.Upgrader{}).connect(t)
+	finish := pausedStream(t, c)
+	require.NoError(t, c.server.Send(websocket.Text, []byte("accepted")))
+	require.NoError(t, finish())
+	c.expect(fin|continuation, "!")
+	c.expectEnd()
+	cause := c.ended()
+	assert.ErrorIs(t, cause, endpoint.ErrUndelivered)
+	assert.ErrorIs(t, cause, assert.AnError)
+}

@@ -120,3 +120,27 @@ func TestSmallFramesCannotInflatePastTheCeiling(t *testing.T) {
 	assert.Positive(t, delivered.Load())
 	assert.LessOrEqual(t, delivered.Load(), int64(2*limit))
 }
+
+func TestBroadcastsBehindAStreamCountOnlyUntilTheyAreSent(t *testing.T) {
+	const broadcasts = 100
+	var g websocket.Group
+	msg, sent := filler(100_000), 0
+	s := setup{reactor: reactor.Config{MaxBuffered: 4 << 20}, onWrite: func(e endpoint.Event) error {
+		// One more comes during each write, as for a member that is slow to catch up.
+		if e.Msg[0]&fin != 0 && sent < broadcasts {
+			sent++
+			assert.NoError(t, g.Broadcast(websocket.Text, []byte(msg)))
+		}
+		return e.Next()
+	}}.serve(t, &websocket.Upgrader{})
+	c := s.connect(t)
+	require.NoError(t, g.Join(c.server))
+	finish := pausedStream(t, c)
+	go func() { _ = finish() }()
+	c.expect(fin|continuation, "!")
+	for range broadcasts {
+		c.expect(fin|text, msg)
+	}
+	require.NoError(t, finish())
+	s.expectBuffered(t, 0, 0)
+}

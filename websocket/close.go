@@ -84,8 +84,9 @@ func (c *Conn) beginClose(status closeStatus) {
 
 // sendCloseFrame is step 2.
 func (c *Conn) sendCloseFrame() {
-	if c.write(wholeFrame(ws.OpClose, c.closing.payload)) != nil {
-		return // the endpoint is closed already, and knows why
+	if err := c.write(wholeFrame(ws.OpClose, c.closing.payload)); err != nil {
+		c.writeFailed(err)
+		return
 	}
 	c.mu.Lock()
 	c.closing.frameSent = true
@@ -152,6 +153,14 @@ func (c *Conn) releaseCloseFrame() bool {
 
 // closeEndpoint is step 4. The endpoint counts and logs the cause.
 func (c *Conn) closeEndpoint(why ending) { c.ep.CloseWithCause(why.reason, why.cause) }
+
+// writeFailed ends the connection for a write whose error no caller will see. Unless a
+// Middleware has refused the write, the endpoint is closed already, and knows why.
+func (c *Conn) writeFailed(err error) {
+	if c.ep.Context().Err() == nil {
+		c.closeEndpoint(ownFault(fmt.Errorf("%w: %w", endpoint.ErrUndelivered, err)))
+	}
+}
 
 // peerClosed takes the peer's close frame, and answers with the same code.
 func (c *Conn) peerClosed(status closeStatus) {

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/reactor"
@@ -266,6 +267,7 @@ type setup struct {
 	http      http1.Config
 	onMessage websocket.HandlerFunc // echo, if nil
 	onStream  streamFunc
+	onWrite   func(e endpoint.Event) error // a Middleware for each write that follows the handshake
 }
 
 func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
@@ -273,7 +275,7 @@ func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
 		s.onMessage = echo
 	}
 	accepted, r := make(chan session, 64), newReactor(t, s.reactor)
-	connector, err := r.Listen("tcp", "127.0.0.1:0", s.http.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+	protocol := s.http.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 		watch := watcher{s.onMessage, make(chan error, 1)}
 		var h websocket.Handler = watch
 		if s.onStream != nil {
@@ -282,7 +284,16 @@ func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
 		if c, err := u.Upgrade(w, r, h); err == nil {
 			accepted <- session{server: c, cause: watch.cause}
 		}
-	})))
+	}))
+	if s.onWrite != nil {
+		protocol.Middleware = append(protocol.Middleware, func(_ *endpoint.Conn, e endpoint.Event) error {
+			if e.Kind == endpoint.EventWrite && !strings.HasPrefix(string(e.Msg), "HTTP/") {
+				return s.onWrite(e)
+			}
+			return e.Next()
+		})
+	}
+	connector, err := r.Listen("tcp", "127.0.0.1:0", protocol)
 	require.NoError(t, err)
 	return server{&endpointtest.Server{Reactor: r, Addr: connector.Addr().String()}, accepted}
 }

@@ -110,7 +110,7 @@ func (c *Conn) addToBacklog(f frame) (growth int) {
 	return h.backlog.Cap() - before
 }
 
-// chargeBacklog counts a backlog's growth against MaxBuffered until the hold ends, which it may have already.
+// chargeBacklog counts a backlog's growth against MaxBuffered, unless the hold has ended meanwhile.
 func (c *Conn) chargeBacklog(h *outputHold, growth int) {
 	if growth == 0 {
 		return
@@ -129,13 +129,17 @@ func (c *Conn) chargeBacklog(h *outputHold, growth int) {
 func (c *Conn) releaseOutput(h *outputHold, send bool) {
 	c.mu.Lock()
 	for h.backlog != nil {
-		frames := h.backlog
-		h.backlog = nil
+		// Broadcasts may start another backlog meanwhile, for as long as the peer lags.
+		frames, charged := h.backlog, h.charged
+		h.backlog, h.charged = nil, 0
 		c.mu.Unlock()
 		if send {
-			_ = c.ep.Writev(frames.B) // If it fails, the endpoint has a cause.
+			if err := c.ep.Writev(frames.B); err != nil {
+				c.writeFailed(err)
+			}
 		}
 		c.settings.pools.buffers.Put(frames)
+		c.ep.Charge(-charged)
 		c.mu.Lock()
 	}
 	c.hold = nil
