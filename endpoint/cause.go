@@ -122,8 +122,9 @@ func (c *Conn) peerLost(err *transport.Error) {
 		return
 	}
 	// A peer that has all our output may leave before our FIN or close_notify. That is no failure.
+	// The bytes are counted, since the flag Pending is set only after the flush that may have failed here.
 	untaken := c.untaken()
-	if untaken > 0 || c.state.Output.Has(state.Pending|state.Reserved) || c.transport.LostOutput(err) {
+	if untaken > 0 || c.pending() > 0 || c.state.Output.Has(state.Reserved) || c.transport.LostOutput(err) {
 		c.setCause(ReasonPeerLost, err.Err)
 	}
 	c.dropOutput(ReasonPeerLost, untaken)

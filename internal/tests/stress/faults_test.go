@@ -197,6 +197,18 @@ func TestWriteAfterAFlushThatFailsLeavesNothingBehind(t *testing.T) {
 	}, testkit.Epoll)
 }
 
+func TestResetThatTheLastReplyMeetsIsInTheCause(t *testing.T) {
+	eachInTurn(t, func(t *testing.T, k testkit.Case) {
+		_, conn := k.Serve(t, testkit.Script{}).Connect()
+		reply := conn.Reserve()
+		require.NoError(t, conn.Close())
+		failOnce(t, fault.Send, 1, syscall.EPIPE)
+		_ = reply.Write([]byte("lost"))
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+		require.ErrorIs(t, conn.Cause(), syscall.EPIPE)
+	})
+}
+
 func TestFileThatSendfileRefusesIsCopied(t *testing.T) {
 	testkit.EachInTurn(t, func(t *testing.T, k testkit.Case) {
 		for _, errno := range []syscall.Errno{syscall.EINVAL, syscall.ENOSYS} {
