@@ -113,7 +113,9 @@ func TestOnlyTheLargerHoldersArePausedAndOnlyTheLargestClosed(t *testing.T) {
 		_, fourth := w.add(modest)
 		assert.Equal(t, []Verdict{Proceed, Pause, Proceed, Proceed}, []Verdict{first, second, third, fourth})
 		after(patience - 1)
+		w.mu.Lock() // The Meter's goroutine comes next, and the passing of time orders nothing.
 		assert.Zero(t, largest.evicts+larger.resumes)
+		w.mu.Unlock()
 		after(1)
 		assert.Equal(t, []int{1, 0, 0}, []int{largest.evicts, larger.evicts, smaller.evicts})
 		assert.Equal(t, 1, larger.resumes)
