@@ -146,8 +146,8 @@ func (c *Conn) close(reason Reason, cause error) {
 		c.stop(reason)
 		return
 	}
-	if c.state.Receiver.Has(state.Piped) && (c.state.ShutdownCutsInput() || c.hasUnreadInput()) {
-		c.markCut()
+	if c.state.Receiver.Has(state.Piped) {
+		c.cutPipedStreams()
 	}
 	c.state.Life.Move(state.Flushing)
 	if c.out.pending() <= c.transport.Unprotected() && !c.state.Output.Has(state.Reserved) {

@@ -179,10 +179,15 @@ func (c *Conn) noteSent(s transport.Sent) int {
 
 // endOutput says that nothing more will be written, and how the peer is to learn that.
 func (c *Conn) endOutput(end state.End) {
+	c.planEnd(end)
+	c.flush()
+}
+
+// planEnd leaves an end that has been planned already as it is.
+func (c *Conn) planEnd(end state.End) {
 	if c.state.Output.End() == state.NotEnded {
 		c.state.Output.Finish(end)
 	}
-	c.flush()
 }
 
 // resetOutput replaces whatever end was planned by a reset.

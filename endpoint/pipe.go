@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 
@@ -13,7 +14,8 @@ import (
 // An end is not read while the other is over its output limit. Each passes on the end that it
 // got: a half-close as a half-close, and a stream that was cut as a reset, after the bytes
 // that came before it. When one end closes, the other follows: with a reset if that leaves input
-// unread, or cuts a stream during a shutdown. Handlers still get OnShutdown and OnClose.
+// unread. An end that fails, times out or is closed during a shutdown resets each peer whose
+// stream has not ended, its own too. Handlers still get OnShutdown and OnClose.
 // Shutdown lets the stream flow until its peers end it. If Pipe fails, it closes both ends.
 func Pipe(a, b *Conn) error {
 	err := errors.New("endpoint: Pipe needs two connections")
@@ -102,20 +104,26 @@ func (c *Conn) followPipe() {
 	if c.state.Closing() {
 		return
 	}
-	status := state.PipeStatus(c.rare.pipe.other.status.Load())
+	status := c.otherEnd()
 	c.pause(state.ByPipe, status&state.PipeFull != 0)
 	c.state.Receiver.Put(state.PipeCut, status&state.PipeLost != 0)
-	if c.state.Output.End() == state.NotEnded {
-		switch {
-		case status&state.PipeEnded != 0:
-			c.endOutput(state.CleanEnd)
-		case status&state.PipeEndedBare != 0:
-			c.endOutput(state.BareEnd)
-		case status&state.PipeLost != 0 && status&state.PipeClosed != 0:
-			c.endOutput(state.CutEnd)
-		}
+	if end := status.End(); end != state.NotEnded && c.state.Output.End() == state.NotEnded {
+		c.endOutput(end)
 	}
 	if status&state.PipeClosed != 0 {
 		c.close(ReasonOrderly, nil)
 	}
 }
+
+// cutPipedStreams is for an end that begins to close. Neither peer may take a stream that this
+// cuts short for a whole one: the other end's peer, whose input this is, or this end's own.
+func (c *Conn) cutPipedStreams() {
+	if c.state.ShutdownCutsInput() || c.hasUnreadInput() {
+		c.markCut()
+	}
+	if c.reason() != ReasonOrderly || c.state.Drain.Stage() != state.NotDraining {
+		c.planEnd(cmp.Or(c.otherEnd().End(), state.CutEnd))
+	}
+}
+
+func (c *Conn) otherEnd() state.PipeStatus { return state.PipeStatus(c.rare.pipe.other.status.Load()) }

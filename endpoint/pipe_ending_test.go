@@ -96,7 +96,7 @@ func TestStreamThatWasCutBeforeThePipeIsPassedOnAsCut(t *testing.T) {
 	}
 }
 
-func TestEveryFailureOfOneEndOfAPipeResetsTheOther(t *testing.T) {
+func TestEveryFailureOfOneEndOfAPipeResetsBothPeers(t *testing.T) {
 	for name, fail := range map[string]func(*Session){
 		"idleness": func(c *Session) { c.SetIdleTimeout(tick) },
 		"silence":  func(c *Session) { c.SetSilenceTimeout(tick) },
@@ -109,8 +109,11 @@ func TestEveryFailureOfOneEndOfAPipeResetsTheOther(t *testing.T) {
 				_, client, backend, ends := piped(t, k)
 				client.Send("the beginning")
 				backend.Expect("the beginning")
+				backend.Send("half a reply")
+				client.Expect("half a reply")
 				fail(ends[0])
 				assert.Empty(t, expectCut(t, k, backend))
+				assert.Empty(t, expectCut(t, k, client))
 				require.Error(t, ends[0].Cause())
 			})
 		})
@@ -234,7 +237,7 @@ func TestPipeThatOutlastsAShutdownIsResetAndCounted(t *testing.T) {
 	})
 }
 
-func TestUploadThatOnShutdownClosesDoesNotLookWhole(t *testing.T) {
+func TestStreamsThatOnShutdownClosesDoNotLookWhole(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Shutdown: shut})
 		client, front := s.Connect()
@@ -242,8 +245,11 @@ func TestUploadThatOnShutdownClosesDoesNotLookWhole(t *testing.T) {
 		require.NoError(t, endpoint.Pipe(front.Conn, back.Conn))
 		client.Send("the first half")
 		backend.Expect("the first half")
+		backend.Send("half a reply")
+		client.Expect("half a reply")
 		require.NoError(t, s.Shutdown())
 		expectCut(t, tcp, backend)
+		expectCut(t, k, client)
 	})
 }
 

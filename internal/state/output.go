@@ -83,6 +83,21 @@ const (
 	PipeClosed                           // it has passed on all the input that it ever will
 )
 
+// End returns how the other end's output is to end, or NotEnded while more may come.
+func (p PipeStatus) End() End {
+	switch {
+	case p&PipeEnded != 0:
+		return CleanEnd
+	case p&PipeEndedBare != 0:
+		return BareEnd
+	case p&PipeClosed == 0:
+		return NotEnded
+	case p&PipeLost != 0:
+		return CutEnd
+	}
+	return CleanEnd
+}
+
 // PipeStatus returns the status of a connection that is one end of a Pipe. One that takes
 // no more writes is never full, so the other end is not held up by output that cannot leave.
 func (s *State) PipeStatus() (status PipeStatus) {
