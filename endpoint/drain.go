@@ -36,11 +36,14 @@ func (c *Conn) endHold() {
 	}
 }
 
-// endGreeting gives up on a new peer that has said nothing.
+// endGreeting stops waiting for a new peer's first message. That may have arrived behind a pause.
 func (c *Conn) endGreeting() {
-	if c.state.Drain.Enter(state.Buffered); c.state.Life.Phase() != state.Open {
-		c.close(ReasonOrderly, nil)
+	if c.state.Life.Phase() == state.Open {
+		c.measureArrived()
+		return
 	}
+	c.state.Drain.Enter(state.Buffered)
+	c.close(ReasonOrderly, nil)
 }
 
 func (c *Conn) measureArrived() {
@@ -84,8 +87,18 @@ func (c *Conn) readWhileDraining(r transport.Received) {
 	}
 }
 
-func (c *Conn) lastFrameDelivered() { c.state.Drain.Enter(state.Settled) }
-func (c *Conn) toldShutdown()       { c.state.Drain.Enter(state.Told) }
+// countLateInput follows a read that has added n bytes to the buffer in the stage LastFrame.
+func (c *Conn) countLateInput(n int) { c.makeExtras().late += n }
+
+// lastFrameDelivered follows each message in that stage. There may be several, because Peek
+// reads on while messages that had arrived are still buffered.
+func (c *Conn) lastFrameDelivered() {
+	if c.in.buf.Len() <= c.extras().late {
+		c.state.Drain.Enter(state.Settled)
+	}
+}
+
+func (c *Conn) toldShutdown() { c.state.Drain.Enter(state.Told) }
 
 // retellShutdown is for a new receiver, which has not been told.
 func (c *Conn) retellShutdown() {

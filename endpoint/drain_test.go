@@ -200,6 +200,37 @@ func TestShutdownDeliversWhatHadArrivedOnceAPauseEnds(t *testing.T) {
 	})
 }
 
+func TestShutdownDeliversWhatANewPeerSentBehindAPause(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo, Open: func(c *Conn) error { c.PauseReading(); return nil }})
+		peer := s.Socket()
+		stopped := beginShutdown(t, s)
+		require.NoError(t, peer.Handshake(s.PeerTLS, false))
+		peer.Send("request\n")
+		peer.ExpectSilence(3 * time.Second) // longer than a silent peer is given
+		s.Next().ResumeReading()
+		drained(t, peer, []byte("request\n"))
+		require.NoError(t, outcome(t, stopped))
+	}, overTLS)
+}
+
+func TestShutdownDeliversWhatHadArrivedThoughPeekWaitsForMore(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) (err error) {
+			if string(msg) == "peek" {
+				_, err = c.Peek(len("one\ntwo\n"))
+			}
+			return errors.Join(err, c.Send(msg))
+		}})
+		peer, _ := s.Connect()
+		peer.Send("peek\none\ntw")
+		stopped := beginShutdown(t, s)
+		peer.Send("o\n")
+		drained(t, peer, []byte("peek\none\ntwo\n"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
 func TestShutdownFromAnyCallbackBeginsItAndReturns(t *testing.T) {
 	for name, start := range map[string]func(c *Conn, stop func() error) error{
 		"OnMessage": func(_ *Conn, stop func() error) error { return stop() },

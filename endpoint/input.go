@@ -65,6 +65,7 @@ func (c *Conn) fill() int {
 		size /= 4
 	}
 	var r transport.Received
+	buffered := c.in.buf.Len()
 	if c.transport.Direct() {
 		r = c.transport.ReadRaw(c.buffers().Room(&c.in.buf, size), c.beginRead())
 		c.in.buf.Extend(r.Wire)
@@ -78,7 +79,9 @@ func (c *Conn) fill() int {
 	if size > 4*state.MinRead {
 		c.shrinkInput() // so that a handler which blocks holds no more than it needs
 	}
-	c.endRead(r)
+	if c.endRead(r); c.state.Drain.Stage() == state.LastFrame {
+		c.countLateInput(c.in.buf.Len() - buffered)
+	}
 	return r.Wire
 }
 
