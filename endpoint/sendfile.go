@@ -110,6 +110,8 @@ func (c *Conn) sendRest(f *os.File, queued *buffer.File, held chan<- struct{}) {
 	}
 }
 
+func fileIsAtRest(c *Conn, _ *waiter) bool { return !c.state.Transport.Has(state.ReadingFile) }
+
 func fileIsDue(c *Conn, w *waiter) bool { return w.file.Gone || c.mayReadFile(w.file) }
 
 func (c *Conn) mayReadFile(f *buffer.File) bool {

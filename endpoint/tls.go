@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 
@@ -8,8 +9,9 @@ import (
 )
 
 // StartTLS protects the rest of the connection: as a server if it was accepted, as a client if
-// it was dialed. It works while a callback runs, and does not wait for the handshake; a Read or
-// a Flush after it does. A client whose config has no ServerName uses the host that was dialed.
+// it was dialed. It works while a callback runs, and does not wait for the handshake; a Read
+// does, and so does a Flush of what is written after it. A client whose config has no ServerName
+// uses the host that was dialed.
 //
 // What was written before leaves in the clear, and what is written after waits for the
 // handshake. Input that is already buffered goes to the handshake, so plaintext pipelined
@@ -27,7 +29,12 @@ func (c *Conn) StartTLS(config *tls.Config) error {
 	return nil
 }
 
+// checkStartTLS first waits for a part of a file that is leaving without the lock. Until that is
+// done, nobody knows how much of the pending output is to leave in the clear.
 func (c *Conn) checkStartTLS() error {
+	if !fileIsAtRest(c, nil) {
+		c.wait(context.Background(), forCaller, c.newWaiter(fileIsAtRest))
+	}
 	switch {
 	case !c.state.TakesWrites():
 		return c.closedError()

@@ -3,6 +3,7 @@
 package stress
 
 import (
+	"errors"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -123,5 +124,25 @@ func TestAResetAtTheDiskIsNoCleanEnd(t *testing.T) {
 		resume()
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		require.NotContains(t, conn.Events(), "message cut")
+	})
+}
+
+func TestStartTLSBehindAFileThatIsBeingSentProtectsAllThatFollows(t *testing.T) {
+	cert := testkit.NewCertificate(t)
+	onSlowDisk(t, func(t *testing.T, server *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func()) {
+		ours, theirs := cert.Server(), cert.Client()
+		if server.Dialed {
+			ours, theirs = theirs, ours
+		}
+		require.NoError(t, conn.Do(conn.Task("StartTLS", func(c *endpoint.Conn) error {
+			return errors.Join(c.StartTLS(ours), c.Writev([]byte("secret")))
+		})))
+		conn.Await("StartTLS")
+		time.Sleep(20 * time.Millisecond)
+		resume()
+		peer.Expect(largeFile)
+		require.NoError(t, peer.Handshake(theirs, server.Dialed))
+		peer.Expect("secret")
+		peer.Finish()
 	})
 }
