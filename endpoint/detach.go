@@ -83,15 +83,15 @@ func (c *Conn) isUntouched() bool {
 }
 
 func (c *Conn) letGo() (take func() (net.Conn, []byte, error), err error) {
-	switch {
-	case !c.inCallback():
+	if !c.inCallback() {
 		return nil, errNoCallback
-	case c.state.Output.Has(state.Reserved):
-		return nil, errors.New("endpoint: a connection cannot be detached while a reply is reserved")
 	}
 	for more := true; more; more = !c.state.Ending() && c.transport.AwaitWritten() {
-		if c.flush(); !mayDetach(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(mayDetach)) {
+		if c.flush(); !detachIsDecided(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(detachIsDecided)) {
 			return nil, errNoCallback
+		}
+		if c.state.Output.Has(state.Reserved) {
+			return nil, errors.New("endpoint: a connection cannot be detached while a reply is reserved")
 		}
 	}
 	if c.state.Ending() {
@@ -103,6 +103,8 @@ func (c *Conn) letGo() (take func() (net.Conn, []byte, error), err error) {
 	return take, nil
 }
 
-func mayDetach(c *Conn, _ *waiter) bool {
-	return c.state.Ending() || !c.state.Output.Has(state.Pending) && !c.state.Transport.Has(state.Handshaking)
+// detachIsDecided holds once the output has left, or waiting for that is of no use.
+func detachIsDecided(c *Conn, _ *waiter) bool {
+	s := &c.state
+	return s.Ending() || s.Output.Has(state.Reserved) || !s.Output.Has(state.Pending) && !s.Transport.Has(state.Handshaking)
 }

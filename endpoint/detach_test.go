@@ -61,3 +61,25 @@ func TestDetachInOpenKeepsHalfClose(t *testing.T) {
 		drained(t, own, []byte("request"))
 	})
 }
+
+func TestDetachIsRefusedForAReplyThatIsReservedWhileItWaits(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		detached := make(chan error, 1)
+		s := k.Serve(t, Script{Message: func(c *Conn, _ []byte) error {
+			_ = write(c, bulk(backlog))
+			conn, err := c.Detach()
+			if detached <- err; err == nil {
+				return conn.Close()
+			}
+			return nil
+		}})
+		peer, conn := s.Connect()
+		peer.Send("?")
+		awaitWaiting(t, s.Reactor, 1)
+		reply := conn.Reserve()
+		peer.ExpectBytes(bulk(backlog))
+		require.ErrorContains(t, outcome(t, detached), "reserved")
+		require.NoError(t, reply.Write([]byte("reply")))
+		peer.Expect("reply")
+	})
+}
