@@ -57,7 +57,7 @@ func (c *Conn) admitAfterPreamble() bool {
 		c.countAccepted()
 		c.beginProtocol()
 	} else {
-		c.stop(ReasonRefused)
+		c.endIO(ReasonRefused)
 	}
 	return admitted
 }
@@ -159,8 +159,8 @@ func (l *loopState) released(c *Conn) {
 	l.set.Conns.Add(-1)
 }
 
-// keepTrackOf lists a connection that has left the loop's registrations, and has not finished.
-func (l *loopState) keepTrackOf(c *Conn) {
+// listUnfinished lists a connection that has left the loop's registrations, and has not finished.
+func (l *loopState) listUnfinished(c *Conn) {
 	if life := c.state.Life; life.Has(state.Disowned) && life.Phase() == state.Released {
 		l.retired(c)
 	} else if !c.admission.Has(inUnfinished) {

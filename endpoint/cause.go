@@ -107,8 +107,9 @@ func (c *Conn) transportFailed(err *transport.Error) {
 	}
 }
 
-// peerLost handles a reset. The output is lost. The input that had arrived is still
-// delivered, and the turn closes the connection after that.
+// peerLost handles a reset. The output is dropped, and counted in the cause. An open connection
+// still delivers the input that had arrived, and closes after that: see state.Next. One that
+// is closing already wants no input, and ends here.
 func (c *Conn) peerLost(err *transport.Error) {
 	if c.state.Transport.Has(state.Broken) {
 		return
@@ -128,5 +129,5 @@ func (c *Conn) peerLost(err *transport.Error) {
 		c.setCause(ReasonPeerLost, err.Err)
 	}
 	c.dropOutput(ReasonPeerLost, untaken)
-	c.stop(ReasonPeerLost)
+	c.endIO(ReasonPeerLost)
 }

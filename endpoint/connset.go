@@ -272,7 +272,7 @@ func (s *connSet) Abort(cause error) int {
 		cut = map[*Conn]struct{}{}
 	)
 	s.seal(func(c *Conn) {
-		if c.cutOff(cause) {
+		if c.abortOutOfTime(cause) {
 			mu.Lock()
 			defer mu.Unlock()
 			cut[c] = struct{}{}

@@ -51,7 +51,7 @@ func (c *Conn) Disown() error {
 		t.standAside()
 		c.markDisowned()
 		c.engine().Disowned.Add(1)
-		c.loop().keepTrackOf(c)
+		c.loop().listUnfinished(c)
 	}
 	return nil
 }
@@ -64,7 +64,7 @@ func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err err
 		untouched = c.isUntouched()
 		buffered = bytes.Clone(c.takeInput(c.in.buf.Len()))
 		c.setCause(ReasonOrderly, ErrDetached)
-		c.stop(ReasonOrderly)
+		c.endIO(ReasonOrderly)
 	}
 	c.unlock()
 	if err != nil {

@@ -6,6 +6,11 @@ import (
 )
 
 // This file takes a connection through the stages of a graceful shutdown, in state.Drain.
+//
+// The Reactor calls beginDrain on every connection, waits until none is busy (the hold), and calls
+// endHold. None of this interrupts a callback. One that stays blocked makes the hold last its full
+// time, and at the deadline abortOutOfTime resets its connection, which ends its Context. Its
+// OnClose follows when it returns, through serveWithoutLoop if the loops have stopped by then.
 
 // ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
 // begun. A handler that is running sees it before OnShutdown can be called.
@@ -15,7 +20,7 @@ func (c *Conn) ShuttingDown() bool { return c.loop().conns.draining.Load() }
 // that streams for a long time can wait on it.
 func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.drainStarted }
 
-// beginDrain holds the connection open, and has it deliver what has begun to arrive.
+// beginDrain has the connection deliver what has begun to arrive, and keeps it open until endHold.
 func (c *Conn) beginDrain() {
 	d := &c.state.Drain
 	if d.Stage() != state.NotDraining {
@@ -162,10 +167,11 @@ func (c *Conn) countHold(signals state.Signals) {
 	}
 }
 
-// cutOff ends a connection when a shutdown is out of time, and reports whether that lost anything.
-func (c *Conn) cutOff(cause error) bool {
+// abortOutOfTime ends a connection when a shutdown is out of time. It reports whether that lost
+// anything, or leaves a callback running.
+func (c *Conn) abortOutOfTime(cause error) bool {
 	if c.state.Life.Phase() == state.Lingering && c.untaken() == 0 {
-		c.stop(ReasonOrderly)
+		c.endIO(ReasonOrderly)
 	}
 	cut := c.state.Life.Phase() < state.Closed
 	c.abort(ReasonAborted, cause)

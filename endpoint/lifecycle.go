@@ -9,6 +9,10 @@ import (
 )
 
 // This file makes every move of the life cycle. Package state says which moves are legal.
+//
+// A connection ends in one of three ways: close delivers the output first, abort resets at once,
+// and a failure of the transport goes to peerLost, in cause.go. Each reaches endIO. The loop then
+// calls closeTransport, and OnClose follows once no callback is running.
 
 // start takes a new connection to its first phase.
 func (c *Conn) start(expectPreamble bool) {
@@ -143,7 +147,7 @@ func (c *Conn) close(reason Reason, cause error) {
 		return
 	}
 	if c.state.Transport.Has(state.Broken) {
-		c.stop(reason)
+		c.endIO(reason)
 		return
 	}
 	if c.state.Receiver.Has(state.Piped) {
@@ -175,7 +179,7 @@ func (c *Conn) linger() {
 		c.state.Life.Move(state.Lingering)
 	}
 	if c.state.Life.Phase() == state.Lingering && c.peerNeedsNothingMore() {
-		c.stop(ReasonOrderly)
+		c.endIO(ReasonOrderly)
 	}
 }
 
@@ -197,11 +201,11 @@ func (c *Conn) abort(reason Reason, cause error) {
 	c.setCause(reason, cause)
 	c.dropOutput(reason, lost)
 	c.resetOutput()
-	c.stop(reason)
+	c.endIO(reason)
 }
 
-// stop ends all I/O. The loop then releases the transport.
-func (c *Conn) stop(reason Reason) {
+// endIO moves to Closed, and drops what is pending. The loop then closes the transport.
+func (c *Conn) endIO(reason Reason) {
 	if c.state.Life.Phase() < state.Closed {
 		c.callOffHandshake()
 		c.dropOutput(reason, 0)
@@ -209,8 +213,8 @@ func (c *Conn) stop(reason Reason) {
 	}
 }
 
-// release closes the transport, once the loop has stopped watching it.
-func (c *Conn) release() {
+// closeTransport moves to Released, once the loop has stopped watching the transport.
+func (c *Conn) closeTransport() {
 	if c.state.Transport.Has(state.ReadingFile) {
 		return // Its descriptor is in use. The loop is asked again afterwards.
 	}

@@ -28,11 +28,12 @@ func (l *onLoop) Ready(events selector.Events) {
 	c.mu.Lock()
 	defer c.unlock()
 	if ended && c.state.Life.Phase() < state.Closed {
-		c.peerEnded(events)
+		c.noteHangup(events)
 	}
 }
 
-func (c *Conn) peerEnded(events selector.Events) {
+// noteHangup takes an event that tells of the peer's FIN, or of a reset that no call has met yet.
+func (c *Conn) noteHangup(events selector.Events) {
 	if !c.state.Transport.Has(state.Broken) {
 		if err := c.transport.Failure(events); err != nil {
 			c.transportFailed(err)
@@ -73,7 +74,7 @@ func (c *Conn) serveOnLoop() {
 			c.flushAfterEvent()
 		} else {
 			c.raise(state.FlushQueued)
-			c.engine().Go(c.loop().set.Index(), (*flushing)(c))
+			c.engine().Go(c.loop().set.Index(), (*flushJob)(c))
 		}
 	}
 	if s.LoopReads(c.loadSignals()) {
@@ -89,15 +90,15 @@ func (c *Conn) serveOnLoop() {
 	for c.takeStepOnLoop() {
 	}
 	if phase := s.Life.Phase(); phase == state.Closed || phase == state.Released {
-		c.loop().keepTrackOf(c)
+		c.loop().listUnfinished(c)
 	}
 	c.setAlarm()
 }
 
-// flushing is a Conn as the job that flushes it for a loop with many to flush.
-type flushing Conn
+// flushJob is a Conn as the job that flushes it for a loop with many to flush.
+type flushJob Conn
 
-func (f *flushing) Run() {
+func (f *flushJob) Run() {
 	c := (*Conn)(f)
 	c.mu.Lock()
 	defer c.unlock()
@@ -113,7 +114,7 @@ func (c *Conn) takeStepOnLoop() bool {
 		c.unregister()
 		c.cancelAlarm()
 		c.cancelTimers()
-		c.release()
+		c.closeTransport()
 	}
 	signals := c.loadSignals()
 	if signals.Has(state.Scheduled) {
@@ -145,7 +146,7 @@ func (c *Conn) serveWithoutLoop() {
 	c.lower(state.Posted)
 	c.mu.Lock()
 	if c.state.Life.Phase() == state.Closed {
-		c.release()
+		c.closeTransport()
 	}
 	due := c.state.Next(0, false) == state.Finish && !c.raise(state.Scheduled)
 	c.unlock()

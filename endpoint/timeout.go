@@ -166,7 +166,7 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	clock.Sample(s, c.transport.Backlog(), now)
 	if s.Life.Phase() == state.Lingering && c.untaken() == 0 {
 		if clock.LingeredEnough(now) {
-			c.stop(ReasonOrderly)
+			c.endIO(ReasonOrderly)
 		}
 		return
 	}
@@ -181,7 +181,7 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 		// There is no reset, so the kernel keeps trying and the peer may get the rest yet.
 		c.setCause(ReasonTimeout, ErrWriteTimeout)
 		c.undelivered(ReasonTimeout, fmt.Sprintf("%d bytes", c.untaken()))
-		c.stop(ReasonTimeout)
+		c.endIO(ReasonTimeout)
 	case state.ForGreeting:
 		c.endGreeting()
 	case state.ForHandshake:

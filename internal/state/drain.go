@@ -26,10 +26,10 @@ type DrainFlag uint8
 
 // The facts.
 const (
-	Held        DrainFlag = 1 << iota // other connections are busy, and may still write to this one
+	Held        DrainFlag = 1 << iota // the shutdown still waits for busy connections, which may write to this one
 	Watched                           // it is not draining yet, but the turn that it is running holds the others
 	WorkWatched                       // the same, for its calls of Go
-	Holding                           // it is counted among those that hold the others
+	Holding                           // it is in its set's count of busy connections: see HoldsOthers
 )
 
 // Stage returns the current stage.

@@ -10,7 +10,7 @@ const (
 	Preamble  Phase = iota // a proxy's header is being read
 	Opening                // Open is due or running, after any TLS handshake
 	Open                   // messages are delivered
-	Flushing               // closing: input is discarded, and pending output leaves
+	Flushing               // closing: input is discarded, and pending output leaves, as it also does while Open
 	Lingering              // closing: the transport has all output, and the peer is taking it
 	Closed                 // no more I/O; the loop lets go of the transport
 	Released               // the transport is gone; callbacks may still be running
@@ -49,7 +49,7 @@ const (
 	Opened                             // the connection has reached the phase Open
 	Refused                            // it is over a limit on connections, and gets only the busy reply
 	Rejected                           // bad input or a timeout has ended the input; OnError is due, and then the close
-	Cut                                // it ends before its peer's stream did, or with a cause
+	Cut                                // it ends with a cause or before its peer's stream did, which a Pipe passes on as a reset
 	Disowned                           // it has been detached, and nobody waits for the callback that still runs
 )
 
