@@ -12,50 +12,51 @@ import (
 	"github.com/wharf/wharf/internal/transport"
 )
 
-// outbox gathers the datagrams to some of the peers, so that they share a system call.
+// outbox gathers outgoing datagrams, so that they share a system call. A server has a few outboxes,
+// and each peer always uses the same one.
 //
-// A datagram leaves at once only if nothing can join it. Any other is copied, and asks once
-// for a flush. That comes on a goroutine of its own, after those that are runnable now, so
-// it waits for no handler and needs no worker.
+// A datagram is sent at once if no other is likely to follow. Otherwise it is copied into the
+// batch, and a goroutine is started to flush that. The goroutine first lets the runnable ones add
+// their datagrams. It waits for no handler, and needs no worker.
 type outbox struct {
 	// Fixed.
-	server    *server
-	flushSoon func() // o.yieldAndFlush, bound once so that starting it does not allocate
+	server     *server
+	flushLater func() // o.yieldAndFlush, bound once so that starting it does not allocate
 
-	unhandled       atomic.Int32 // datagrams from its peers whose handlers have yet to start
+	waiting         atomic.Int32 // datagrams from its peers whose handlers have yet to start
 	sent, sentBytes atomic.Uint64
 
-	mu       sync.Mutex // never taken on the loop, since a flush may wait for room
+	mu       sync.Mutex // never taken on the loop, since a flush may wait for room in the socket
 	writer   transport.PacketWriter
 	batch    []socket.Datagram
-	copies   []byte // what batch points into
+	payloads []byte // the copied bytes of the datagrams in batch
 	flushDue bool
 	closed   bool
 }
 
 func newOutbox(s *server) *outbox {
 	o := &outbox{server: s, writer: s.socket.NewWriter(), batch: make([]socket.Datagram, 0, socket.PacketBatch)}
-	o.flushSoon = o.yieldAndFlush
+	o.flushLater = o.yieldAndFlush
 	return o
 }
 
-// send is every write. alone says that no other is likely to follow.
-func (o *outbox) send(data []byte, path socket.Path, alone bool) error {
+// send is behind every way to send a datagram. With now, it flushes before it returns.
+func (o *outbox) send(data []byte, path socket.Path, now bool) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
 		return sendError(path.Remote.AddrPort(), net.ErrClosed)
 	}
-	if alone || len(o.batch) == cap(o.batch)-1 || !o.server.socket.Batches(len(data), path.Remote) {
+	if now || len(o.batch) == cap(o.batch)-1 || !o.server.socket.Batches(len(data), path.Remote) {
 		o.batch = append(o.batch, socket.Datagram{Data: data, Path: path})
 		return o.flush(true)
 	}
-	// If copies moves as it grows, the earlier datagrams keep the old array.
-	o.copies = append(o.copies, data...)
-	o.batch = append(o.batch, socket.Datagram{Data: o.copies[len(o.copies)-len(data):], Path: path})
+	// If append moves payloads, the earlier datagrams keep the old array.
+	o.payloads = append(o.payloads, data...)
+	o.batch = append(o.batch, socket.Datagram{Data: o.payloads[len(o.payloads)-len(data):], Path: path})
 	if !o.flushDue {
 		o.flushDue = true
-		go o.flushSoon()
+		go o.flushLater()
 	}
 	return nil
 }
@@ -68,9 +69,9 @@ func (o *outbox) yieldAndFlush() {
 	_ = o.flush(false)
 }
 
-// flush empties the batch. A datagram that fails costs no other. Its error is
-// logged, or returned if it is the last and that is the caller's own.
-func (o *outbox) flush(ownsLast bool) (lastErr error) {
+// flush sends the batch. If one datagram fails, the others are still sent, and the error is logged.
+// With lastIsCallers, the last datagram's error is returned instead. It needs mu.
+func (o *outbox) flush(lastIsCallers bool) (lastErr error) {
 	if len(o.batch) == 0 {
 		return nil
 	}
@@ -80,19 +81,19 @@ func (o *outbox) flush(ownsLast bool) (lastErr error) {
 		switch d := &o.batch[i]; {
 		case d.Err == nil:
 			sent, bytes = sent+1, bytes+uint64(len(d.Data))
-		case ownsLast && i == len(o.batch)-1:
+		case lastIsCallers && i == len(o.batch)-1:
 			lastErr = sendError(d.Remote.AddrPort(), d.Err)
 		default:
-			o.server.warnOfPeer("wharf: a datagram could not be sent", d.Remote, d.Err)
+			o.server.warnAboutPeer("wharf: a datagram could not be sent", d.Remote, d.Err)
 		}
 	}
 	o.sent.Add(sent)
 	o.sentBytes.Add(bytes)
 	if unsent := uint64(len(o.batch)) - sent; unsent > 0 {
-		o.server.failed.unsent.Add(unsent)
+		o.server.failures.unsent.Add(unsent)
 	}
 	clear(o.batch)
-	o.batch, o.copies = o.batch[:0], o.copies[:0]
+	o.batch, o.payloads = o.batch[:0], o.payloads[:0]
 	return lastErr
 }
 

@@ -18,7 +18,7 @@ type Packet struct {
 	size   int // before any truncation
 	buffer *buffer.Buffer
 
-	replied atomic.Bool // with nothing else waiting
+	replied atomic.Bool // a Reply has been sent at once, so later ones are batched
 
 	next *Packet // from the same sender; under the server's lock
 }
@@ -26,12 +26,12 @@ type Packet struct {
 // RemoteAddr returns the sender's address. IPv4 is never in its mapped form.
 func (p *Packet) RemoteAddr() netip.AddrPort { return p.peer.Addr() }
 
-// LocalAddr returns the address that replies leave from. That is the one that was
-// asked, unless it was a broadcast or multicast address.
+// LocalAddr returns the address that replies leave from. That is the address that the datagram was
+// sent to, unless that was a broadcast or multicast address.
 func (p *Packet) LocalAddr() netip.AddrPort {
 	bound := p.peer.out.server.addr
-	if asked := p.peer.path.Local.AddrPort(); asked.IsValid() {
-		return netip.AddrPortFrom(asked.Addr(), bound.Port())
+	if local := p.peer.path.Local.AddrPort(); local.IsValid() {
+		return netip.AddrPortFrom(local.Addr(), bound.Port())
 	}
 	return bound
 }
@@ -40,14 +40,14 @@ func (p *Packet) LocalAddr() netip.AddrPort {
 // is waiting to be handled.
 func (p *Packet) Reply(data []byte) error {
 	out := p.peer.out
-	return out.send(data, p.peer.path, out.unhandled.Load() == 0 && !p.replied.Swap(true))
+	return out.send(data, p.peer.path, out.waiting.Load() == 0 && !p.replied.Swap(true))
 }
 
-// Peer returns the way back to the sender, which stays valid after the handler returns.
+// Peer returns a handle for sending to the sender. It stays valid after the handler returns.
 func (p *Packet) Peer() Peer { return p.peer }
 
-// Peer is a sender, and the local address that it asked. Peers are comparable, and
-// any goroutine may use one. Only [Packet.Peer] makes a valid one.
+// Peer is a sender, together with the local address that it sent to. Peers are comparable, and any
+// goroutine may use one. Only [Packet.Peer] makes a valid one.
 type Peer struct {
 	out  *outbox
 	path socket.Path
@@ -57,7 +57,7 @@ type Peer struct {
 func (p Peer) Addr() netip.AddrPort { return p.path.Remote.AddrPort() }
 
 // Send sends data as one datagram, behind any earlier ones to that peer, and does not keep the
-// slice. It leaves as soon as the goroutines that are runnable now have had their turn, in one
+// slice. The datagram leaves after the goroutines that are runnable now have run, in one
 // system call with what they send. If the socket's send buffer is full, Send waits up to a
 // second for room.
 //

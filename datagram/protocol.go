@@ -6,18 +6,18 @@
 //   - Handlers run on the worker pool, and may block. One sender's datagrams are
 //     handled one at a time, in the order they arrived. A blocked handler delays no
 //     other sender. A sender is an IP address and a port.
-//   - A reply leaves from the address that was asked, even on a wildcard socket.
+//   - A reply leaves from the address that the request was sent to, even on a wildcard socket.
 //   - On Linux, datagrams that are sent in a burst share a system call, whichever
 //     goroutines send them. None waits for a handler that blocks.
 //   - A datagram reaches OnPacket whole, or not at all.
 //   - Memory is bounded by Protocol.Backlog. What is dropped is counted in [Stats].
-//   - An error, a panic or runtime.Goexit costs one datagram, and is logged.
+//   - An error, a panic or runtime.Goexit in a handler is logged, and affects only that datagram.
 //   - Receiving and replying allocate nothing.
 //
 // A sender's address can be forged. A server on the open internet should not answer
 // an unproven sender with more bytes than it sent.
 //
-// One loop reads each socket. To read on more, listen several times with
+// One loop reads each socket. To read on more loops, listen several times with
 // SO_REUSEPORT.
 package datagram
 
@@ -38,9 +38,9 @@ type Protocol struct {
 	// [TruncatedHandler]. 0 means any that UDP can carry: 65,507 bytes over IPv4, and
 	// 65,527 over IPv6.
 	MaxSize int
-	// Backlog is how many bytes of memory the datagrams that have been read and not
-	// yet handled may take. Past it they are dropped. No sender may hold more than is
-	// left free, so that those who flood leave room for the others. 0 means 16 MiB.
+	// Backlog limits the memory, in bytes, of the datagrams that have been read and not yet
+	// handled. Datagrams over the limit are dropped. One sender may hold no more than is still
+	// free, so a sender that floods leaves room for the others. 0 means 16 MiB.
 	Backlog int
 }
 
@@ -54,9 +54,9 @@ type HandlerFunc func(p *Packet) error
 // OnPacket calls f.
 func (f HandlerFunc) OnPacket(p *Packet) error { return f(p) }
 
-// TruncatedHandler is a Handler that is told of a datagram over Protocol.MaxSize, in
-// place of OnPacket, and may answer it. p.Data is the first MaxSize of its size bytes.
-// For any other Handler, such a datagram is logged and discarded.
+// TruncatedHandler is a Handler that wants to hear of datagrams over Protocol.MaxSize. For those,
+// OnTruncated is called in place of OnPacket, and may reply. p.Data is the first MaxSize bytes, and
+// size is the full length. With any other Handler, such a datagram is logged and discarded.
 type TruncatedHandler interface {
 	OnTruncated(p *Packet, size int) error
 }

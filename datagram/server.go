@@ -32,15 +32,15 @@ type server struct {
 	seed     maphash.Seed
 	done     chan struct{}
 
-	turns   engine.Batch // loop only
-	aborted atomic.Bool
-	closing sync.Once
-	failed  failures
+	turns     engine.Batch // loop only
+	aborted   atomic.Bool
+	closeOnce sync.Once
+	failures  failures
 
-	spareSenders, sparePackets sync.Pool
+	queuePool, packetPool sync.Pool
 
 	mu       sync.Mutex
-	senders  map[socket.Addr]*sender // the backlog
+	senders  map[socket.Addr]*senderQueue // the backlog
 	counts   Stats
 	released bool // the socket is to be closed once the backlog is empty
 	closed   bool // the socket has been closed
@@ -48,10 +48,10 @@ type server struct {
 
 func init() {
 	engine.NewPacketServer = func(e *engine.Engine, set int, dispatch engine.Dispatch) any {
-		s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*sender{}}
+		s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*senderQueue{}}
 		s.turns = engine.Batch{Set: s.set, Dispatch: dispatch, Refused: s.turnRefused}
-		s.spareSenders.New = func() any { return &sender{server: s} }
-		s.sparePackets.New = func() any { return new(Packet) }
+		s.queuePool.New = func() any { return &senderQueue{server: s} }
+		s.packetPool.New = func() any { return new(Packet) }
 		return s
 	}
 }
@@ -79,7 +79,7 @@ func (s *server) Serve(conn net.PacketConn, adopted bool, p Protocol) (err error
 }
 
 // Received moves datagrams to the backlog. The socket is read even while handlers are blocked,
-// since only here can a blocked sender's datagrams be told from the others'.
+// because in the kernel's queue a blocked sender's datagrams would hold up everybody else's.
 func (s *server) Received(batch []socket.Datagram, last bool) {
 	s.mu.Lock()
 	dropped := s.counts.Dropped
@@ -105,7 +105,7 @@ func (s *server) ReadFailed(err error) {
 }
 
 func (s *server) turnRefused(job engine.Job, err error) {
-	job.(*sender).drop()
+	job.(*senderQueue).drop()
 	s.warn("wharf: datagrams dropped, because the executor refused them", slog.Any("err", err))
 }
 
@@ -113,7 +113,7 @@ func (s *server) warn(msg string, detail slog.Attr) {
 	s.engine.Log.Log(slog.LevelWarn, msg, slog.String("addr", s.addr.String()), detail)
 }
 
-func (s *server) warnOfPeer(msg string, peer socket.Addr, err error) {
+func (s *server) warnAboutPeer(msg string, peer socket.Addr, err error) {
 	s.engine.Log.Log(slog.LevelWarn, msg, slog.String("peer", peer.AddrPort().String()), slog.Any("err", err))
 }
 
@@ -150,11 +150,11 @@ func (s *server) Release() {
 	defer s.mu.Unlock()
 	if !s.released {
 		s.released = true
-		s.finishIfIdle()
+		s.closeIfDrained()
 	}
 }
 
-// Done is closed after that.
+// Done is closed when, after Release, all has been handled and the socket is closed.
 func (s *server) Done() <-chan struct{} { return s.done }
 
 // Abort closes the socket without waiting for any handler, and returns how many
@@ -170,8 +170,8 @@ func (s *server) Abort(error) int {
 	return cut
 }
 
-// finishIfIdle needs mu. After Release the backlog only shrinks, so the server finishes once.
-func (s *server) finishIfIdle() {
+// closeIfDrained needs mu. After Release the backlog only shrinks, so this closes done only once.
+func (s *server) closeIfDrained() {
 	if s.released && len(s.senders) == 0 {
 		go func() { // The last flush may wait, which a loop must not.
 			s.close()
@@ -180,9 +180,9 @@ func (s *server) finishIfIdle() {
 	}
 }
 
-// close follows the end of the reading.
+// close flushes the outboxes and closes the socket. Reading must have stopped.
 func (s *server) close() {
-	s.closing.Do(func() {
+	s.closeOnce.Do(func() {
 		for _, out := range s.outboxes {
 			out.close()
 		}

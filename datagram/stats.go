@@ -12,7 +12,7 @@ type Stats struct {
 	// Dropped were read and never handled: the backlog was full, the Executor
 	// refused them, or shutdown ran out of time.
 	Dropped uint64
-	// KernelDropped were never read, mostly because the receive buffer was full. Only Linux says.
+	// KernelDropped were never read, mostly because the receive buffer was full. Only Linux reports it.
 	KernelDropped uint64
 	Truncated     uint64 // over Protocol.MaxSize
 	Unsent        uint64 // refused by the kernel
@@ -22,7 +22,7 @@ type Stats struct {
 	Backlog int // bytes, as Protocol.Backlog counts them
 }
 
-// failures are rare, so all workers may share them.
+// failures counts rare events, so all workers can share its counters without contention.
 type failures struct {
 	unsent, errors, panics atomic.Uint64
 }
@@ -37,7 +37,7 @@ func (s *server) Stats() Stats {
 		stats.Sent += out.sent.Load()
 		stats.SentBytes += out.sentBytes.Load()
 	}
-	stats.Unsent, stats.Errors, stats.Panics = s.failed.unsent.Load(), s.failed.errors.Load(), s.failed.panics.Load()
+	stats.Unsent, stats.Errors, stats.Panics = s.failures.unsent.Load(), s.failures.errors.Load(), s.failures.panics.Load()
 	return stats
 }
 

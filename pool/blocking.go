@@ -2,11 +2,11 @@ package pool
 
 import "github.com/wharf/wharf/internal/goroutine"
 
-// Blocking calls wait. If the caller is a job of p, it does not count against
-// Max meanwhile, and a queued job takes its place. Afterwards it carries on at
-// once, and the pool starts nothing new until it is back under Max.
+// Blocking calls wait. If the caller is a job of p, it does not count against Max meanwhile, so a
+// queued job can start. When wait returns, the caller carries on at once, even if that makes more
+// than Max jobs run. The pool then starts nothing new until it is back under Max.
 //
-// Finding out who is calling takes microseconds, so wrap only a real wait.
+// Finding out which goroutine is calling takes microseconds, so wrap only a real wait.
 func (p *Pool) Blocking(wait func()) { Blocking(wait, p) }
 
 // Blocking is [Pool.Blocking] for a caller that may be a job of any of several
@@ -14,7 +14,7 @@ func (p *Pool) Blocking(wait func()) { Blocking(wait, p) }
 func Blocking(wait func(), pools ...*Pool) {
 	id := goroutine.Current()
 	for _, p := range pools {
-		if w := p.placeHolder(id); w != nil {
+		if w := p.nonLeader(id); w != nil {
 			w.block(wait)
 			return
 		}
@@ -25,44 +25,47 @@ func Blocking(wait func(), pools ...*Pool) {
 // InJob reports whether the caller is one of p's jobs. Like Blocking, it takes microseconds.
 func (p *Pool) InJob() bool { return p.worker(goroutine.Current()) != nil }
 
-// placeHolder is worker, but nil for a leader, which has no place to give up.
-func (p *Pool) placeHolder(id goroutine.ID) *worker {
+// nonLeader returns the worker on the given goroutine, or nil. It is nil for a leader too, since a
+// leader has no place under Max to give up.
+func (p *Pool) nonLeader(id goroutine.ID) *worker {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if w := p.byID[id]; w != nil && w.counted != &p.leaders {
+	if w := p.byID[id]; w != nil && w.counter != &p.leaders {
 		return w
 	}
 	return nil
 }
 
+// block gives up the worker's place under Max, and its job's permit, while it calls wait.
 func (w *worker) block(wait func()) {
-	admitted := w.admitted
-	w.leaveGate()
+	hasPermit := w.hasPermit
+	w.releasePermit()
 	w.StandAside()
 	defer func() {
-		if w.admitted = admitted; admitted {
-			w.pool.gate.force()
+		if w.hasPermit = hasPermit; hasPermit {
+			w.pool.permits.acquireOverLimit()
 		}
 		w.ComeBack()
 	}()
 	wait()
 }
 
+// ID, StandAside and ComeBack make a worker a goroutine.Worker, and are documented there.
 func (w *worker) ID() goroutine.ID { return w.id }
 
 func (w *worker) StandAside() {
 	p := w.pool
 	p.mu.Lock()
-	w.waits++
-	w.countAs(&p.waiting)
-	p.settle()
+	w.waitDepth++
+	w.setCounter(&p.waiting)
+	p.rebalanceAndUnlock()
 }
 
 func (w *worker) ComeBack() {
 	p := w.pool
 	p.mu.Lock()
-	if w.waits--; w.waits == 0 {
-		w.countAs(&p.active)
+	if w.waitDepth--; w.waitDepth == 0 {
+		w.setCounter(&p.active)
 	}
-	p.settle()
+	p.rebalanceAndUnlock()
 }

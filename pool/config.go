@@ -18,7 +18,7 @@ const (
 	defaultQueueLimit  = 4096
 	defaultIdleTimeout = 10 * time.Second
 	defaultStallTime   = 5 * time.Second
-	minKeepRetired     = 100 * time.Millisecond // ants wakes this often
+	minKeepRetired     = 100 * time.Millisecond // because ants wakes at this interval to expire goroutines
 	maxShards          = 1 << 16
 )
 
@@ -34,36 +34,38 @@ const (
 
 // Config describes a Pool. The zero value is ready for production.
 type Config struct {
-	// Min workers are started at once and kept. 0: 8, or Max if that is less. None: no worker.
+	// Min workers are started at once and kept. 0 means 8, or Max if that is less. None means no
+	// worker.
 	Min int
-	// Max is how many jobs may run at once. 0: 16384, or Min if that is more.
+	// Max is how many jobs may run at once. 0 means 16384, or Min or MinSpare if that is more.
 	Max int
-	// MinSpare workers are started in one step, ahead of need and within Max,
-	// whenever fewer than MinSpare are idle. 0: workers start on demand.
+	// MinSpare starts workers ahead of need. Whenever fewer than MinSpare are idle, that many more
+	// are started, within Max. 0 means that workers start on demand.
 	MinSpare int
-	// MaxSpare idle workers are kept; any more retire at once, down to Min. 0: no limit.
+	// MaxSpare is how many idle workers are kept. Any more retire at once, down to Min. 0 means no
+	// limit.
 	MaxSpare int
-	// IdleTimeout is the period of shrinking: only a worker that was idle for a
-	// whole period retires. 0: 10 s. Negative: never.
+	// IdleTimeout is how often the pool shrinks. Only a worker that was idle for a whole such
+	// period retires. 0 means 10 s, and a negative value means never.
 	IdleTimeout time.Duration
-	// ShrinkStep is how many workers may retire in one period. 0: half the excess.
+	// ShrinkStep is how many workers may retire in one period. 0 means half of those that could.
 	ShrinkStep int
 
-	// QueueLimit bounds Submit and SubmitContext: the pool is full while it holds
-	// Max+QueueLimit of their jobs, running or queued. 0: 4096. None: no queue.
+	// QueueLimit bounds Submit and SubmitContext. The pool is full while it holds Max+QueueLimit of
+	// their jobs, running or queued. 0 means 4096, and None means no queue.
 	QueueLimit int
-	// Overload says what they do then.
+	// Overload says what Submit and SubmitContext do when the pool is full.
 	Overload Overload
-	// Shards is the number of queues that Dispatch and Lead choose from. Jobs leave
-	// each in order. Submitted and scheduled jobs use the first. 0: GOMAXPROCS.
+	// Shards is the number of queues that Dispatch and Lead choose from. Jobs leave each queue in
+	// order. Submitted and scheduled jobs use the first. 0 means GOMAXPROCS.
 	Shards int
 
-	// StallTime is how long a job may wait for a saturated pool before that is
-	// reported, in the log and in Stats. 0: 5 s. Negative: no monitor.
+	// StallTime is how long a job may wait for a saturated pool before that is reported, in the log
+	// and in Stats. 0 means 5 s, and a negative value turns the reports off.
 	StallTime time.Duration
-	// Measure fills in Stats.QueueWait and Stats.RunTime, for three clock reads a job.
+	// Measure fills in Stats.QueueWait and Stats.RunTime. It costs three clock reads for each job.
 	Measure bool
-	// Logger receives panics and stalls. nil: slog.Default().
+	// Logger receives panics and stalls. nil means slog.Default().
 	Logger *slog.Logger
 }
 

@@ -1,6 +1,6 @@
 // Package pool runs jobs on a bounded, self-sizing set of goroutines.
 //
-// There is one engine and one [Config]; the classic server thread pools are
+// One [Config] describes every kind of pool. The classic server thread pools are
 // presets of it: [Jetty], [Tomcat], [Fixed], [Cached] and [Single]. The zero
 // Config suits a server whose jobs may block.
 //
@@ -14,19 +14,20 @@
 //   - An accepted job runs exactly once, or is counted as dropped.
 //   - No job waits while a worker could run it, and none starts while Max are running.
 //   - A job that panics or calls [runtime.Goexit] is logged with its stack, and
-//     costs the pool nothing.
+//     its worker is replaced.
 //   - Submit and Dispatch allocate nothing once the queue has grown to its working size.
 //
 // # How it works
 //
-// A queue that holds jobs always has exactly one call for a worker outstanding.
-// The worker that answers takes one job and, if others remain, renews the call
-// before it runs its own. Quick jobs therefore run back to back on one warm
-// worker, while a job that blocks already has a successor on its way. Calls that
-// Max forbids wait in line for the next free place.
+// Jobs wait in queues called shards. A shard that has jobs always has exactly one request for a
+// worker outstanding. The worker that is woken takes one job. If more remain, it requests the next
+// worker before it runs its own. So quick jobs run back to back on one worker, while a job that
+// blocks already has a successor on its way.
 //
-// The goroutines come from github.com/panjf2000/ants, which keeps those of retired workers
-// for another IdleTimeout, to start new workers on. It runs two more for each open Pool.
-// Importing ants also starts two for its own default pool, which
-// this package neither uses nor stops.
+// A worker needs one of Max places to run jobs. While all are taken, the requests wait in line.
+//
+// The goroutines come from github.com/panjf2000/ants. When a worker retires, ants keeps its
+// goroutine for another IdleTimeout, so that a new worker can start on it. ants runs two goroutines
+// of its own for each Pool that is growing or shrinking. Importing it also starts two for its
+// default pool, which this package neither uses nor stops.
 package pool

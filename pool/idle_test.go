@@ -64,7 +64,7 @@ func TestBusyShardsShareNoLock(t *testing.T) {
 	})
 }
 
-func TestStandbysGiveUpTheirPlacesToAnotherShard(t *testing.T) {
+func TestParkedWorkersGiveUpTheirPlacesToAnotherShard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, err := New(Config{Max: 2, Shards: 2})
 		require.NoError(t, err)

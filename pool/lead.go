@@ -6,105 +6,111 @@ type step = func() (jobs []Job, more bool)
 
 // Lead runs an event source in leader/follower style, and returns at once.
 //
-// A worker that does not count against Max, the leader, calls step until more is
-// false, never twice at once. step may block, and its slice need only stay valid
-// until the next call. When it returns jobs, the leader queues all but the first
-// as Dispatch would, makes another worker leader, and runs the first itself as an
-// ordinary worker. If Max allows no more workers, it queues them all and stays leader.
+// One worker, the leader, calls step again and again until more is false. The leader does not count
+// against Max. step is never called twice at once. It may block, and the slice that it returns need
+// only stay valid until the next call.
 //
-// Only step ends the calls, by returning false or by panicking, and Shutdown waits
-// for that. Jobs that it returns during Shutdown run; after Close they are dropped.
+// When step returns jobs, the leader queues all but the first, as Dispatch would. It then makes
+// another worker the leader, and runs the first job itself as an ordinary worker. If Max allows no
+// more workers, it queues them all and stays the leader.
+//
+// The calls end only when step returns false or panics, and Shutdown waits for that. Jobs that step
+// returns during Shutdown are run. After Close they are dropped.
 func (p *Pool) Lead(shard int, step func() (jobs []Job, more bool)) error {
 	if step == nil {
 		return errNilJob
 	}
 	p.mu.Lock()
-	defer p.settle()
+	defer p.rebalanceAndUnlock()
 	if p.state != open {
 		return ErrClosed
 	}
-	p.appoint(order{shard: p.shard(shard), step: step})
+	p.assignLeader(assignment{shard: p.shard(shard), step: step})
 	return nil
 }
 
-func (p *Pool) appoint(o order) {
+func (p *Pool) assignLeader(a assignment) {
 	p.leaders++
-	p.assign(o)
+	p.assign(a)
 }
 
-func (w *worker) lead(o order) {
-	p, s := w.pool, o.shard
+// runSteps is the leader's loop. It returns when the steps have ended, or when this worker has
+// handed them to another and has run out of jobs.
+func (w *worker) runSteps(a assignment) {
+	p, s := w.pool, a.shard
 	for more := true; more; {
 		// Workers that wake each other share one time slice. Without a yield they
 		// would starve timers and every other goroutine on this CPU.
 		runtime.Gosched()
 		var jobs []Job
 		for len(jobs) == 0 && more {
-			jobs, more = o.step()
+			jobs, more = a.step()
 		}
 		if len(jobs) == 0 {
 			return
 		}
-		first := entry{job: jobs[0], at: p.stamp()}
-		serving := w.stepDown()
-		if serving {
+		first := entry{job: jobs[0], queuedAt: p.timestamp()}
+		runsFirst := w.stopLeading()
+		if runsFirst {
 			jobs = jobs[1:]
 		}
-		call, err := s.push(jobs, first, draining)
+		needWorker, err := s.push(jobs, first, draining)
 
 		p.mu.Lock()
 		if err != nil {
 			p.dropped += uint64(len(jobs))
 		}
-		if serving && more {
-			p.appoint(o) // only now: the next step may overwrite jobs
+		if runsFirst && more {
+			p.assignLeader(a) // Only after the push, because the next step may overwrite jobs.
 		}
-		if call {
-			p.calls.Push(s)
+		if needWorker {
+			p.requests.Push(s)
 		}
-		p.settle()
+		p.rebalanceAndUnlock()
 
-		if serving {
+		if runsFirst {
 			w.run(s, first)
-			w.serve(s, false)
+			w.runQueued(s, false)
 			return
 		}
 	}
 }
 
-// stepDown turns a leader into an ordinary worker, if there is a place for one.
-func (w *worker) stepDown() bool {
+// stopLeading turns a leader into an ordinary worker, if there is a place for one under Max.
+func (w *worker) stopLeading() bool {
 	p := w.pool
 	p.mu.Lock()
-	defer p.mu.Unlock() // the caller settles, once it has appointed a successor
+	defer p.mu.Unlock() // The caller rebalances, once it has assigned the next leader.
 	if p.active >= p.cfg.Max || p.state == closed {
 		return false
 	}
-	w.countAs(&p.active)
-	p.ledJobs++
+	w.setCounter(&p.active)
+	p.leaderJobs++
 	return true
 }
 
-// Lead and Serve are for an event loop that is a job of a pool with no Max, and so needs no step.
+// Lead and Serve make a worker a goroutine.Leader. They are for an event loop that runs as an
+// ordinary job, in a pool with no Max. Such a loop can always run a job itself, so it needs no step.
 
 func (w *worker) Lead(loop func()) {
-	w.moveTo(&w.pool.leaders, 0)
+	w.moveToCounter(&w.pool.leaders, 0)
 	defer func() { w.wasLoop = true }() // At the end, since the jobs that it serves are measured.
 	loop()
-	w.moveTo(&w.pool.active, 0)
+	w.moveToCounter(&w.pool.active, 0)
 }
 
 func (w *worker) Serve(job Job) {
 	p := w.pool
-	w.moveTo(&p.active, 1)
-	w.run(&p.shards[0], entry{job: job, at: p.stamp()})
-	w.moveTo(&p.leaders, 0)
+	w.moveToCounter(&p.active, 1)
+	w.run(&p.shards[0], entry{job: job, queuedAt: p.timestamp()})
+	w.moveToCounter(&p.leaders, 0)
 }
 
-func (w *worker) moveTo(count *int, jobs uint64) {
+// moveToCounter is setCounter for a caller without the lock. It also counts jobs as started.
+func (w *worker) moveToCounter(count *int, jobs uint64) {
 	p := w.pool
 	p.mu.Lock()
-	w.countAs(count)
-	p.ledJobs += jobs
-	p.settle()
+	w.setCounter(count)
+	p.leaderJobs += jobs
+	p.rebalanceAndUnlock()
 }

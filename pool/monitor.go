@@ -3,44 +3,44 @@ package pool
 import "time"
 
 const (
-	looksPerStallTime = 10
-	shortestLook      = time.Millisecond
-	logInterval       = time.Minute
+	checksPerStallTime = 10
+	minCheckInterval   = time.Millisecond
+	logInterval        = time.Minute
 )
 
-// monitor looks for starvation and deadlock. It runs only while jobs or
-// submitters wait for a saturated pool. Its fields are under Pool.mu.
+// monitor detects starvation and deadlock. It runs only while jobs or submitters wait for a
+// saturated pool. Its fields are under Pool.mu.
 type monitor struct {
 	alarm
-	since     time.Duration // when it began to run; no job had to wait before that
-	submitter time.Duration // when the first waiting submitter reached the front
-	started   uint64        // Stats.Started at the last look
-	progress  time.Duration // the last look at which that had changed
-	stalled   bool
-	stalls    uint64
-	nextLog   time.Duration
+	since          time.Duration // when it began to run; no job had to wait before that
+	submitterSince time.Duration // when the first waiting submitter became the first
+	started        uint64        // Stats.Started at the last check
+	progress       time.Duration // the last check at which that had changed
+	stalled        bool
+	stalls         uint64
+	nextLog        time.Duration
 }
 
-// watch starts the monitor, unless it is running.
-func (p *Pool) watch() {
+// startMonitor needs mu. It does nothing if the monitor is running already.
+func (p *Pool) startMonitor() {
 	if m := &p.monitor; !m.armed && p.cfg.StallTime > 0 && !p.finished {
 		m.since = p.now()
 		m.progress = m.since
-		p.lookLater(m.since)
+		p.scheduleCheck(m.since)
 	}
 }
 
-func (p *Pool) lookLater(now time.Duration) {
-	p.clock.Store(int64(now))
-	p.monitor.arm(max(p.cfg.StallTime/looksPerStallTime, shortestLook), p.look)
+func (p *Pool) scheduleCheck(now time.Duration) {
+	p.lastCheck.Store(int64(now))
+	p.monitor.arm(max(p.cfg.StallTime/checksPerStallTime, minCheckInterval), p.checkForStall)
 }
 
-func (p *Pool) look() {
+func (p *Pool) checkForStall() {
 	p.mu.Lock()
-	// A call that is no longer needed would keep the monitor running.
-	for range p.calls.Len() {
-		if s := p.calls.Pop(); !s.withdraw() {
-			p.calls.Push(s)
+	// A request that is no longer needed would keep the monitor running.
+	for range p.requests.Len() {
+		if s := p.requests.Pop(); !s.cancelRequestIfEmpty() {
+			p.requests.Push(s)
 		}
 	}
 	m, now, stats, limit := &p.monitor, p.now(), p.stats(), p.cfg.Max
@@ -56,11 +56,11 @@ func (p *Pool) look() {
 		m.nextLog = now + logInterval
 	}
 	if m.armed = false; stats.Saturated && !p.finished {
-		p.lookLater(now)
+		p.scheduleCheck(now)
 	} else {
 		p.trimQueues()
 	}
-	p.settle()
+	p.rebalanceAndUnlock()
 
 	if report {
 		p.cfg.Logger.Warn("pool: stalled: every worker is busy and jobs are waiting",

@@ -29,45 +29,45 @@ type Job = interface{ Run() }
 // Pool runs jobs on a set of workers. Any goroutine may call any method.
 type Pool struct {
 	// Set by New.
-	shards []shard
-	epoch  time.Time
-	crowd  int             // more active workers than this are a crowd
-	ctx    context.Context // the parent of every job's context
-	cancel context.CancelCauseFunc
-	done   chan struct{} // closed once no goroutine is left
+	shards         []shard
+	epoch          time.Time
+	contendedAbove int             // with more active workers than this, the load is loadContended
+	ctx            context.Context // the parent of every job's context
+	cancel         context.CancelCauseFunc
+	done           chan struct{} // closed once no goroutine is left
 
 	// Written under mu, and read for every job without it.
-	cfg      Config // only Min and Max change, and they are read under mu
-	pressure atomic.Int32
-	calm     atomic.Bool  // workers may stand by at their shards
-	clock    atomic.Int64 // the time of the monitor's last look
+	cfg            Config // only Min and Max change, and they are read under mu
+	load           atomic.Int32
+	parkingAllowed atomic.Bool  // see parking.go
+	lastCheck      atomic.Int64 // the time of the monitor's last check
 
-	_    cacheLine
-	gate gate
-	_    cacheLine
+	_       cacheLine
+	permits semaphore
+	_       cacheLine
 
 	// Under mu. Each worker is in exactly one of idle, active, waiting and leaders.
-	mu       sync.Mutex
-	idle     []*worker         // a stack: the most recently idle is last
-	active   int               // hold one of the Max places: running a job, on the way to one, or standing by
-	waiting  int               // inside Blocking
-	leaders  int               // calling a step
-	calls    ring.Ring[*shard] // shards that want a worker, while Max allows none
-	ordered  *worker           // a list of those to wake once mu is released
-	byID     map[goroutine.ID]*worker
-	live     int // goroutines, including those still starting or ending
-	state    state
-	finished bool
-	timers   map[*Timer]struct{} // those not yet due
-	shrinker shrinker
-	monitor  monitor
-	ledJobs  uint64 // run by a former leader, without being queued
-	panics   uint64
-	dropped  uint64
+	mu         sync.Mutex
+	idle       []*worker         // a stack: the most recently idle is last
+	active     int               // hold one of the Max places: running a job, on the way to one, or parked
+	waiting    int               // inside Blocking
+	leaders    int               // running an event loop
+	requests   ring.Ring[*shard] // shards that have requested a worker while Max allowed none
+	toWake     *worker           // a linked list of the workers to wake once mu is released
+	byID       map[goroutine.ID]*worker
+	goroutines int // the workers' goroutines, including those still starting or ending
+	state      state
+	finished   bool
+	timers     map[*Timer]struct{} // those not yet due
+	shrinker   shrinker
+	monitor    monitor
+	leaderJobs uint64 // jobs that a leader ran itself, without queuing them
+	panics     uint64
+	dropped    uint64
 
-	source      *source // nil while the pool is at rest
-	sourceCheck alarm
-	releasing   sync.WaitGroup // earlier sources, until their goroutines have ended
+	antsPool  *antsPool // nil while the pool is neither growing nor shrinking
+	antsCheck alarm
+	releasing sync.WaitGroup // released ants pools whose goroutines have yet to end
 }
 
 // New starts a pool with its Min workers. End it with Shutdown or Close.
@@ -77,22 +77,22 @@ func New(cfg Config) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{
-		shards: make([]shard, cfg.Shards),
-		epoch:  time.Now(),
-		crowd:  max(2*runtime.GOMAXPROCS(0), standbys*cfg.Shards),
-		done:   make(chan struct{}),
-		cfg:    cfg,
-		byID:   make(map[goroutine.ID]*worker),
-		timers: make(map[*Timer]struct{}),
+		shards:         make([]shard, cfg.Shards),
+		epoch:          time.Now(),
+		contendedAbove: max(2*runtime.GOMAXPROCS(0), maxParked*cfg.Shards),
+		done:           make(chan struct{}),
+		cfg:            cfg,
+		byID:           make(map[goroutine.ID]*worker),
+		timers:         make(map[*Timer]struct{}),
 	}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for i := range p.shards {
 		s := &p.shards[i]
-		s.next, s.standing = p.shard(i+1), s.posts[:0]
+		s.next, s.parked = p.shard(i+1), s.parkedArray[:0]
 	}
-	p.gate.init(cfg)
+	p.permits.init(cfg)
 	p.mu.Lock()
-	p.settle()
+	p.rebalanceAndUnlock()
 	return p, nil
 }
 
@@ -103,10 +103,10 @@ func (p *Pool) Dispatch(shard int, jobs []Job) error {
 	return p.enqueue(p.shard(shard), jobs, false)
 }
 
-func (p *Pool) enqueue(s *shard, jobs []Job, admitted bool) error {
-	call, err := s.push(jobs, entry{at: p.stamp(), admitted: admitted}, open)
-	if call {
-		p.call(s)
+func (p *Pool) enqueue(s *shard, jobs []Job, hasPermit bool) error {
+	needWorker, err := s.push(jobs, entry{queuedAt: p.timestamp(), hasPermit: hasPermit}, open)
+	if needWorker {
+		p.requestWorker(s)
 	}
 	return err
 }
@@ -115,7 +115,7 @@ func (p *Pool) enqueue(s *shard, jobs []Job, admitted bool) error {
 // Waiting jobs start at once if Max allows it; running jobs are never interrupted.
 func (p *Pool) Resize(minWorkers, maxWorkers int) error {
 	p.mu.Lock()
-	defer p.settle()
+	defer p.rebalanceAndUnlock()
 	if p.state != open {
 		return ErrClosed
 	}
@@ -125,7 +125,7 @@ func (p *Pool) Resize(minWorkers, maxWorkers int) error {
 		return err
 	}
 	p.cfg.Min, p.cfg.Max = cfg.Min, cfg.Max
-	p.gate.resize(cfg)
+	p.permits.resize(cfg)
 	return nil
 }
 
@@ -133,11 +133,12 @@ func (p *Pool) shard(i int) *shard { return &p.shards[uint(i)%uint(len(p.shards)
 
 func (p *Pool) now() time.Duration { return time.Since(p.epoch) }
 
-// stamp is the time to note on a job. Unless measurements were asked for, only
-// the monitor wants it, and its own last reading is near enough.
-func (p *Pool) stamp() time.Duration {
+// timestamp returns the time to record for a job that is being queued. Without Config.Measure only
+// the monitor needs it. The time of the monitor's last check is then close enough, and saves
+// reading the clock.
+func (p *Pool) timestamp() time.Duration {
 	if p.cfg.Measure {
 		return p.now()
 	}
-	return time.Duration(p.clock.Load())
+	return time.Duration(p.lastCheck.Load())
 }

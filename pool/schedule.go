@@ -12,7 +12,7 @@ import (
 type Timer struct {
 	pool      *Pool
 	job       func(context.Context)
-	period    time.Duration // 0: run once
+	period    time.Duration // 0 for a job that runs once
 	fixedRate bool
 
 	// Under Pool.mu.
@@ -80,15 +80,15 @@ func (p *Pool) schedule(delay time.Duration, t *Timer) (*Timer, error) {
 func (t *Timer) fire() {
 	p := t.pool
 	p.mu.Lock()
-	defer p.settle()
+	defer p.rebalanceAndUnlock()
 	if t.over {
 		return
 	}
 	delete(p.timers, t)
 	s := &p.shards[0]
 	// The pool is open, or t would be over.
-	if call, _ := s.push([]Job{funcJob(t.run)}, entry{at: p.stamp()}, open); call {
-		p.calls.Push(s)
+	if needWorker, _ := s.push([]Job{funcJob(t.run)}, entry{queuedAt: p.timestamp()}, open); needWorker {
+		p.requests.Push(s)
 	}
 }
 

@@ -13,67 +13,70 @@ const keptEntries = 1024
 
 // entry is a job in a queue.
 type entry struct {
-	job      Job
-	at       time.Duration // when it was queued: see Pool.stamp
-	admitted bool          // it holds a place at the gate until it ends
+	job       Job
+	queuedAt  time.Duration // when it was queued: see Pool.timestamp
+	hasPermit bool          // it was submitted, and holds one of the semaphore's permits until it ends
 }
 
-// shard is one queue. While it has jobs, called is true: either a worker is on
-// its way to it, or it stands in Pool.calls. Whoever is told to call, by push or
-// pop, must do so. That one rule is why no job is ever stranded.
+// shard is one queue of jobs. While it has jobs, requested is true: either a worker is on its way
+// to it, or the shard waits in Pool.requests. When push or pop returns needWorker, the caller must
+// request one. Because of this rule, no job is ever left without a worker.
 //
-// Jobs enter inbox and leave ready, and the two are swapped when ready runs out,
-// so that producers and workers seldom meet. Lock order: Pool.mu, takeMu, putMu.
+// Producers add jobs to inbox, and workers take them from ready. The two are swapped when ready
+// runs out, so that producers and workers seldom need the same lock. The lock order is Pool.mu,
+// takeMu, putMu.
 type shard struct {
-	next *shard      // the shards form a circle
-	busy atomic.Bool // it has jobs; written under putMu, for those who look without it
-	_    cacheLine
-
-	putMu    sync.Mutex
-	inbox    ring.Ring[entry]
-	called   bool
-	standing []*worker // in posts, so that shards share no cache line
-	posts    [standbys]*worker
-	state    state
-	_        cacheLine
-
-	takeMu  sync.Mutex
-	ready   ring.Ring[entry]
-	started uint64
-	wait    Timing
-	run     Timing
+	next    *shard      // the shards form a circle
+	hasJobs atomic.Bool // written under putMu, and read without it
 	_       cacheLine
+
+	putMu       sync.Mutex
+	inbox       ring.Ring[entry]
+	requested   bool
+	parked      []*worker // backed by parkedArray, so that shards share no cache line
+	parkedArray [maxParked]*worker
+	state       state
+	_           cacheLine
+
+	takeMu    sync.Mutex
+	ready     ring.Ring[entry]
+	started   uint64
+	queueWait Timing
+	runTime   Timing
+	_         cacheLine
 }
 
 // cacheLine keeps apart fields that different cores write.
 type cacheLine [64]byte
 
-// push queues all of jobs, each as a copy of like, unless the shard's state is past until.
-func (s *shard) push(jobs []Job, like entry, until state) (call bool, err error) {
+// push queues jobs, each in a copy of template. It refuses them if the shard's state is later than
+// latest.
+func (s *shard) push(jobs []Job, template entry, latest state) (needWorker bool, err error) {
 	s.putMu.Lock()
-	if s.state > until {
+	if s.state > latest {
 		s.putMu.Unlock()
 		return false, ErrClosed
 	}
-	for _, like.job = range jobs {
-		s.inbox.Push(like)
+	for _, template.job = range jobs {
+		s.inbox.Push(template)
 	}
-	if len(jobs) > 0 && !s.busy.Load() {
-		s.busy.Store(true)
-		call, s.called = !s.called, true
+	if len(jobs) > 0 && !s.hasJobs.Load() {
+		s.hasJobs.Store(true)
+		needWorker, s.requested = !s.requested, true
 	}
 	s.putMu.Unlock()
-	return call, nil
+	return needWorker, nil
 }
 
-// pop takes the oldest job, and releases takeMu, which the caller holds. A worker
-// that is answering the shard's call must call in turn if it leaves jobs behind.
-func (s *shard) pop(answering bool) (e entry, ok, call bool) {
+// pop takes the oldest job, and releases takeMu, which the caller holds. onRequest says that the
+// caller was woken by the shard's request. Such a worker must request the next one if it leaves
+// jobs behind.
+func (s *shard) pop(onRequest bool) (e entry, ok, needWorker bool) {
 	if s.ready.Len() > 1 {
 		e = s.ready.Pop()
 		s.started++
 		s.takeMu.Unlock()
-		return e, true, answering
+		return e, true, onRequest
 	}
 	s.putMu.Lock()
 	if s.ready.Len() == 0 {
@@ -83,15 +86,15 @@ func (s *shard) pop(answering bool) (e entry, ok, call bool) {
 		e = s.ready.Pop()
 		s.started++
 		if s.len() == 0 {
-			s.busy.Store(false)
+			s.hasJobs.Store(false)
 		}
 	}
-	if answering {
-		call = s.len() > 0
-		s.called = call
+	if onRequest {
+		needWorker = s.len() > 0
+		s.requested = needWorker
 	}
 	s.unlock()
-	return e, ok, call
+	return e, ok, needWorker
 }
 
 func (s *shard) lock() {
@@ -107,7 +110,7 @@ func (s *shard) unlock() {
 // len needs both locks.
 func (s *shard) len() int { return s.ready.Len() + s.inbox.Len() }
 
-// oldest needs both locks, and a job.
+// oldest needs both locks. The shard must not be empty.
 func (s *shard) oldest() entry {
 	if s.ready.Len() > 0 {
 		return *s.ready.At(0)
@@ -115,31 +118,31 @@ func (s *shard) oldest() entry {
 	return *s.inbox.At(0)
 }
 
-// nextBusy returns the first of the n shards after s that has jobs, or nil.
-func (s *shard) nextBusy(n int) *shard {
+// nextWithJobs returns the first of the n shards after s that has jobs, or nil.
+func (s *shard) nextWithJobs(n int) *shard {
 	for range n {
-		if s = s.next; s.busy.Load() {
+		if s = s.next; s.hasJobs.Load() {
 			return s
 		}
 	}
 	return nil
 }
 
-// withdraw cancels the shard's call if other workers have emptied it meanwhile.
-func (s *shard) withdraw() bool {
+// cancelRequestIfEmpty reports whether other workers have emptied the shard since its request.
+func (s *shard) cancelRequestIfEmpty() bool {
 	s.lock()
 	defer s.unlock()
-	s.called = s.len() > 0
-	return !s.called
+	s.requested = s.len() > 0
+	return !s.requested
 }
 
-func (s *shard) isCalled() bool {
+func (s *shard) hasRequest() bool {
 	s.lock()
 	defer s.unlock()
-	return s.called
+	return s.requested
 }
 
-// trim gives back the storage of a past burst.
+// trim frees the storage that a burst of jobs has left behind.
 func (s *shard) trim() {
 	s.lock()
 	defer s.unlock()
@@ -156,7 +159,7 @@ func (s *shard) stop(to state) (dropped int) {
 	if to == closed {
 		dropped = s.len()
 		s.ready, s.inbox = ring.Ring[entry]{}, ring.Ring[entry]{}
-		s.busy.Store(false)
+		s.hasJobs.Store(false)
 	}
 	return dropped
 }

@@ -5,76 +5,78 @@ import (
 	"time"
 )
 
-// The values of Pool.pressure, which a worker reads before each job.
+// The values of Pool.load, which a worker reads before each job.
 const (
-	relaxed   int32 = iota // every shard with jobs has a worker on its way
-	crowded                // the same, and there are many more active workers than CPUs
-	saturated              // some shards have none, so the workers take the shards in turn
-	overMax                // too many are active, so start nothing
+	loadNormal    int32 = iota // every shard with jobs has a worker on its way
+	loadContended              // the same, and there are many more active workers than CPUs
+	loadSaturated              // Max leaves some shards without one, so the workers take the shards in turn
+	loadOverMax                // more than Max are active, so no job may start
 )
 
-// call asks for one worker to come to s.
-func (p *Pool) call(s *shard) {
-	if w := s.takeStandby(); w != nil {
+// requestWorker sends one worker to s, now or as soon as Max allows.
+func (p *Pool) requestWorker(s *shard) {
+	if w := s.takeParked(); w != nil {
 		w.wake <- struct{}{}
 		return
 	}
 	p.mu.Lock()
-	p.calls.Push(s)
-	p.settle()
+	p.requests.Push(s)
+	p.rebalanceAndUnlock()
 }
 
-// settle ends every critical section that changes a count: it applies the whole
-// policy to the new state, releases p.mu, and wakes those who were given orders.
-func (p *Pool) settle() {
-	if p.calm.Load() && !p.hasSlack(0) {
-		p.calm.Store(false) // first, so that no worker stands by behind the recall
-		p.recall()
+// rebalanceAndUnlock ends every critical section that changes a count of workers. It assigns
+// workers to the waiting requests, and starts or retires idle ones. Then it releases p.mu, and
+// wakes the workers that got an assignment.
+func (p *Pool) rebalanceAndUnlock() {
+	if p.parkingAllowed.Load() && !p.canAffordParking(0) {
+		p.parkingAllowed.Store(false) // First, so that no worker parks after reclaimParked has passed.
+		p.reclaimParked()
 	}
-	for p.calls.Len() > 0 && p.active < p.cfg.Max {
+	for p.requests.Len() > 0 && p.active < p.cfg.Max {
 		p.active++
-		p.assign(order{shard: p.calls.Pop()})
+		p.assign(assignment{shard: p.requests.Pop()})
 	}
-	if !p.calm.Load() && p.hasSlack(len(p.shards)) { // which pays for the next recall
-		p.calm.Store(true)
+	// Reclaiming visits every shard, so parking resumes only with a margin of as many places.
+	if !p.parkingAllowed.Load() && p.canAffordParking(len(p.shards)) {
+		p.parkingAllowed.Store(true)
 	}
 	if p.state == open {
-		p.keepSpares()
+		p.adjustIdle()
 	} else {
 		p.retire(len(p.idle))
 		p.finishIfEmpty()
 	}
-	p.notePressure()
+	p.updateLoad()
 
-	w := p.ordered
-	p.ordered = nil
+	w := p.toWake
+	p.toWake = nil
 	p.mu.Unlock()
-	for w != nil { // waking may be a system call
+	for w != nil { // Outside the lock, because waking may be a system call.
 		next := w.next
 		w.wake <- struct{}{}
 		w = next
 	}
 }
 
-func (p *Pool) notePressure() {
-	pressure := relaxed
-	if p.active > p.crowd {
-		pressure = crowded
+func (p *Pool) updateLoad() {
+	load := loadNormal
+	if p.active > p.contendedAbove {
+		load = loadContended
 	}
-	if p.calls.Len() > 0 {
-		pressure = saturated
-		p.watch()
+	if p.requests.Len() > 0 {
+		load = loadSaturated
+		p.startMonitor()
 	}
 	if p.active > p.cfg.Max {
-		pressure = overMax
+		load = loadOverMax
 	}
-	if p.pressure.Load() != pressure { // a needless store would cost every core its copy
-		p.pressure.Store(pressure)
+	if p.load.Load() != load { // A needless store would invalidate every core's cached copy.
+		p.load.Store(load)
 	}
 }
 
-// assign gives an order to the most recently idle worker, or to a new one.
-func (p *Pool) assign(o order) {
+// assign gives an assignment to the most recently idle worker, or to a new one.
+func (p *Pool) assign(a assignment) {
 	if len(p.idle) == 0 {
 		p.startWorker()
 	}
@@ -83,12 +85,13 @@ func (p *Pool) assign(o order) {
 	p.idle[top] = nil
 	p.idle = p.idle[:top]
 	p.shrinker.unused = min(p.shrinker.unused, top)
-	p.give(w, o)
+	p.wakeLater(w, a)
 }
 
-func (p *Pool) give(w *worker, o order) {
-	w.order = o
-	w.next, p.ordered = p.ordered, w
+// wakeLater has rebalanceAndUnlock wake w.
+func (p *Pool) wakeLater(w *worker, a assignment) {
+	w.assignment = a
+	w.next, p.toWake = p.toWake, w
 }
 
 // retire ends the n workers that have been idle longest.
@@ -97,17 +100,17 @@ func (p *Pool) retire(n int) {
 		return
 	}
 	for _, w := range p.idle[:n] {
-		p.give(w, order{})
+		p.wakeLater(w, assignment{})
 	}
 	p.idle = slices.Delete(p.idle, 0, n)
 	p.shrinker.unused = max(p.shrinker.unused-n, 0)
 }
 
-// aboveMin is how many workers there are beyond Min. Leaders are on loan and do not count.
+// aboveMin is how many workers there are beyond Min. Leaders do not count, since they take no queued jobs.
 func (p *Pool) aboveMin() int { return len(p.idle) + p.active + p.waiting - p.cfg.Min }
 
-// keepSpares brings the number of idle workers within what Min, Max, MinSpare and MaxSpare allow.
-func (p *Pool) keepSpares() {
+// adjustIdle brings the number of idle workers within what Min, Max, MinSpare and MaxSpare allow.
+func (p *Pool) adjustIdle() {
 	idle := len(p.idle)
 	want := idle
 	if idle < p.cfg.MinSpare {
@@ -120,8 +123,8 @@ func (p *Pool) keepSpares() {
 	for range want - idle {
 		p.startWorker()
 	}
-	// While it is calm, workers become idle unseen.
-	if !p.shrinker.armed && p.cfg.IdleTimeout > 0 && (p.excess() > 0 || p.calm.Load() && p.aboveMin() > 0) {
+	// A worker that parks does not tell the pool, so with parking any worker above Min may be idle.
+	if !p.shrinker.armed && p.cfg.IdleTimeout > 0 && (p.excess() > 0 || p.parkingAllowed.Load() && p.aboveMin() > 0) {
 		p.shrinker.unused = len(p.idle)
 		p.shrinker.arm(p.cfg.IdleTimeout, p.shrink)
 	}
@@ -130,18 +133,19 @@ func (p *Pool) keepSpares() {
 // excess is how many idle workers the pool could do without.
 func (p *Pool) excess() int { return min(p.aboveMin(), len(p.idle)-p.cfg.MinSpare) }
 
-// shrinker retires idle workers without anyone reading a clock: as the idle list
-// is a stack, its lowest height during a period is how many were never needed.
+// shrinker retires the workers that were idle for a whole period. No worker has to read the clock
+// for that. The idle list is a stack, so its lowest height during the period is the number of
+// workers that were never needed.
 type shrinker struct {
 	alarm
-	unused int
+	unused int // the lowest height so far
 }
 
 func (p *Pool) shrink() {
 	p.mu.Lock()
-	defer p.settle()
+	defer p.rebalanceAndUnlock()
 	p.shrinker.armed = false
-	p.recall()
+	p.reclaimParked()
 	n := min(p.shrinker.unused, p.excess())
 	if p.cfg.ShrinkStep == 0 {
 		p.retire((n + 1) / 2)
@@ -157,7 +161,7 @@ func (p *Pool) trimQueues() {
 	}
 }
 
-// alarm is a one-shot timer under Pool.mu. Its function clears armed.
+// alarm is a one-shot timer under Pool.mu. The function that it calls must clear armed, or arm it again.
 type alarm struct {
 	timer *time.Timer
 	armed bool

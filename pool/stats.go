@@ -10,7 +10,7 @@ type Stats struct {
 	Idle    int
 	Running int // count against Max: running a job, or on the way to one
 	Waiting int // inside Blocking
-	Leaders int // calling a step of Lead
+	Leaders int // running an event loop: a step of Lead, or one of a Reactor's loops
 
 	Queued    int // jobs that wait for a worker
 	Scheduled int // delayed and periodic jobs that wait for their time
@@ -22,14 +22,14 @@ type Stats struct {
 
 	// Saturated says that Max keeps a job or a submitter waiting.
 	Saturated bool
-	// OldestWait is then the age of the oldest queued job, or the time for which no
-	// submitter was let in, whichever is longer. Without Config.Measure it may be a
-	// tenth of StallTime too high, and needs the monitor.
+	// OldestWait is how long the oldest queued job or the first waiting submitter has waited,
+	// whichever is longer. It is 0 unless the pool is Saturated. Without Config.Measure it may be
+	// too high by a tenth of StallTime, and it is 0 if StallTime is negative.
 	OldestWait time.Duration
 	// Stalled says that OldestWait has reached Config.StallTime: the pool is too
 	// small or, if Started has stopped too, deadlocked.
 	Stalled bool
-	// Stalls is how many times the monitor has seen that begin.
+	// Stalls is how many times the pool has become Stalled.
 	Stalls uint64
 
 	// QueueWait and RunTime cover the jobs that have ended, if Config.Measure is set.
@@ -68,8 +68,8 @@ func (p *Pool) stats() Stats {
 		Waiting:   p.waiting,
 		Leaders:   p.leaders,
 		Scheduled: len(p.timers),
-		Started:   p.ledJobs,
-		Rejected:  p.gate.rejected.Load(),
+		Started:   p.leaderJobs,
+		Rejected:  p.permits.rejected.Load(),
 		Dropped:   p.dropped,
 		Panics:    p.panics,
 		Stalls:    p.monitor.stalls,
@@ -79,20 +79,20 @@ func (p *Pool) stats() Stats {
 	for i := range p.shards {
 		s := &p.shards[i]
 		s.lock()
-		st.Idle += len(s.standing)
-		st.Running -= len(s.standing)
+		st.Idle += len(s.parked)
+		st.Running -= len(s.parked)
 		st.Queued += s.len()
 		st.Started += s.started
-		st.QueueWait.add(s.wait)
-		st.RunTime.add(s.run)
+		st.QueueWait.add(s.queueWait)
+		st.RunTime.add(s.runTime)
 		if s.len() > 0 {
-			oldest = min(oldest, s.oldest().at)
+			oldest = min(oldest, s.oldest().queuedAt)
 		}
 		s.unlock()
 	}
-	st.Saturated = p.calls.Len() > 0 && st.Queued > 0
-	if p.gate.reserved.Load() {
-		st.Saturated, oldest = true, min(oldest, p.monitor.submitter)
+	st.Saturated = p.requests.Len() > 0 && st.Queued > 0
+	if p.permits.reserved.Load() {
+		st.Saturated, oldest = true, min(oldest, p.monitor.submitterSince)
 	}
 	if st.Saturated && (p.monitor.armed || p.cfg.Measure) {
 		st.OldestWait = now - max(oldest, p.monitor.since)
@@ -109,11 +109,11 @@ func (w *worker) runMeasured(s *shard, e entry) {
 			w.wasLoop = false
 			return
 		}
-		waited, ran := start-e.at, p.now()-start
+		waited, ran := start-e.queuedAt, p.now()-start
 		s.takeMu.Lock()
 		defer s.takeMu.Unlock()
-		s.wait.add(Timing{Count: 1, Total: waited, Max: waited})
-		s.run.add(Timing{Count: 1, Total: ran, Max: ran})
+		s.queueWait.add(Timing{Count: 1, Total: waited, Max: waited})
+		s.runTime.add(Timing{Count: 1, Total: ran, Max: ran})
 	}()
-	w.start(e.job)
+	w.invoke(e.job)
 }

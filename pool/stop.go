@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// state is a step in the life of a pool. It only moves forward.
+// state is a phase in the life of a pool. It only moves forward.
 type state uint8
 
 const (
@@ -51,12 +51,12 @@ func (p *Pool) Close() (dropped int) {
 
 func (p *Pool) stop(to state) (dropped int) {
 	p.mu.Lock()
-	defer p.settle()
+	defer p.rebalanceAndUnlock()
 	if p.state >= to {
 		return 0
 	}
 	if p.state == open {
-		close(p.gate.shut)
+		close(p.permits.stopped)
 		p.shrinker.stop()
 		dropped = p.dropTimers()
 	}
@@ -68,19 +68,19 @@ func (p *Pool) stop(to state) (dropped int) {
 	return dropped
 }
 
-// finishIfEmpty releases ants once a stopped pool has no worker and can need none.
+// finishIfEmpty ends a stopped pool once it has no worker and will need none.
 func (p *Pool) finishIfEmpty() {
-	if p.live > 0 || p.finished {
+	if p.goroutines > 0 || p.finished {
 		return
 	}
 	for i := range p.shards {
-		if p.shards[i].isCalled() {
-			return // a job got in just before the stop, and its call is about to arrive
+		if p.shards[i].hasRequest() {
+			return // A job got in just before the stop, and its request is about to arrive.
 		}
 	}
 	p.finished = true
 	p.monitor.stop()
-	p.releaseSource()
+	p.releaseAnts()
 	go func() { // the caller may be one of the goroutines that ants waits for
 		defer close(p.done)
 		p.cancel(ErrClosed)

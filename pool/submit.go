@@ -9,8 +9,8 @@ import (
 // Submit queues job. Submitted jobs leave the queue in the order they entered it.
 //
 // When the pool is full, Submit waits or returns ErrFull, as Config.Overload says.
-// A job of the same pool never waits, as it might be waiting for itself: what it
-// submits is taken over the limit. After Shutdown or Close, Submit returns ErrClosed.
+// A job of the same pool never waits, since it might be waiting for itself. What it
+// submits is accepted over the limit. After Shutdown or Close, Submit returns ErrClosed.
 func (p *Pool) Submit(job func()) error {
 	if job == nil {
 		return errNilJob
@@ -35,7 +35,7 @@ func (p *Pool) SubmitContext(ctx context.Context, job func(context.Context)) err
 // starts. Time in the queue does not count, and job must heed the context.
 func WithTimeout(limit time.Duration, job func(context.Context)) func(context.Context) {
 	if job == nil {
-		return nil // for whoever is given it to refuse
+		return nil // Whoever is given this job will refuse it.
 	}
 	return func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, limit)
@@ -45,40 +45,40 @@ func WithTimeout(limit time.Duration, job func(context.Context)) func(context.Co
 }
 
 func (p *Pool) submit(ctx context.Context, job Job) error {
-	if !p.gate.tryEnter() {
+	if !p.permits.tryAcquire() {
 		if err := p.overloaded(ctx); err != nil {
 			return err
 		}
 	}
 	err := p.enqueue(&p.shards[0], []Job{job}, true)
 	if err != nil {
-		p.gate.leave()
+		p.permits.release()
 	}
 	return err
 }
 
-// overloaded applies the overload policy. If it returns nil, the caller has entered the gate.
+// overloaded applies the overload policy. If it returns nil, the caller has a permit.
 func (p *Pool) overloaded(ctx context.Context) error {
-	g := &p.gate
+	sem := &p.permits
 	select {
-	case <-g.shut:
+	case <-sem.stopped:
 		return ErrClosed
 	default:
 	}
 	if p.cfg.Overload == Reject {
-		g.rejected.Add(1)
+		sem.rejected.Add(1)
 		return ErrFull
 	}
-	// Often the workers lack only a CPU, and a yield is far cheaper than what follows.
+	// The workers may only be waiting for a CPU, and yielding is far cheaper than waiting in line.
 	runtime.Gosched()
-	if g.tryEnter() {
+	if sem.tryAcquire() {
 		return nil
 	}
 	if p.InJob() {
-		g.force()
+		sem.acquireOverLimit()
 		return nil
 	}
-	return p.awaitRoom(ctx)
+	return p.awaitPermit(ctx)
 }
 
 // funcJob makes a func a Job without allocating.

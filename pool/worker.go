@@ -6,44 +6,45 @@ import (
 	"github.com/wharf/wharf/internal/goroutine"
 )
 
-// stealReach is how many neighbours a worker tries before it rests. Each shard
-// calls its own worker, so looking further would only cost cache misses.
+// stealReach is how many neighbouring shards a worker checks for jobs before it goes idle. Each
+// shard requests its own worker, so checking more would only cost cache misses.
 const stealReach = 4
 
-// order tells an idle worker what to do. The zero order is to retire.
-type order struct {
-	shard *shard // answer this shard's call, or
-	step  step   // if there is a step, lead for it
+// assignment tells an idle worker what to do. The zero value tells it to retire.
+type assignment struct {
+	shard *shard // the shard whose jobs it is to run
+	step  step   // if not nil, it is to lead with this step, and queue jobs on that shard
 }
 
 // worker is one goroutine of the pool.
 type worker struct {
-	pool   *Pool
-	source *source
-	wake   chan struct{}
+	pool     *Pool
+	antsPool *antsPool
+	wake     chan struct{}
 
-	// Written under Pool.mu while the worker is idle, and handed over by wake.
-	order order
-	next  *worker // in Pool.ordered
+	// Written under Pool.mu while the worker is idle, and read by the worker once it is woken.
+	assignment assignment
+	next       *worker // in Pool.toWake
 
-	waits int // under Pool.mu: calls of StandAside that have not come back
+	waitDepth int // under Pool.mu: calls of StandAside that have had no ComeBack yet
 
-	// Its own goroutine only, except that StandAside moves counted under Pool.mu.
-	id       goroutine.ID
-	counted  *int // the Pool's count that it is in: active, waiting, leaders, or nil if idle or retired
-	admitted bool // its job holds a place at the gate
-	wasLoop  bool // the job that is ending has called Lead
+	// Its own goroutine only, except that StandAside changes counter under Pool.mu.
+	id        goroutine.ID
+	counter   *int // the Pool's count that includes it: active, waiting or leaders; nil if it is idle
+	hasPermit bool // its job holds one of the semaphore's permits
+	wasLoop   bool // the job that is ending has called Lead
 }
 
-// startWorker adds an idle worker, which may be given an order before it runs.
+// startWorker adds an idle worker, which may be given an assignment before its goroutine runs.
 func (p *Pool) startWorker() {
 	w := &worker{pool: p, wake: make(chan struct{}, 1)}
 	p.idle = append(p.idle, w)
-	p.live++
-	p.goroutineFor(w)
+	p.goroutines++
+	p.startGoroutine(w)
 }
 
-func (w *worker) live() {
+// main is the worker's goroutine. It carries out assignments until it is told to retire.
+func (w *worker) main() {
 	p := w.pool
 	w.id = goroutine.Current()
 	p.mu.Lock()
@@ -52,120 +53,122 @@ func (w *worker) live() {
 	defer w.exit()
 	for {
 		<-w.wake
-		switch o := w.order; {
-		case o.step != nil:
-			w.counted = &p.leaders
-			w.lead(o)
-		case o.shard != nil:
-			w.counted = &p.active
-			if w.serve(o.shard, true); w.standBy(o.shard) {
+		switch a := w.assignment; {
+		case a.step != nil:
+			w.counter = &p.leaders
+			w.runSteps(a)
+		case a.shard != nil:
+			w.counter = &p.active
+			if w.runQueued(a.shard, true); w.park(a.shard) {
 				continue
 			}
 		default:
 			return
 		}
 		p.mu.Lock()
-		w.countAs(nil)
-		w.order = order{}
+		w.setCounter(nil)
+		w.assignment = assignment{}
 		p.idle = append(p.idle, w)
-		p.settle()
+		p.rebalanceAndUnlock()
 	}
 }
 
-// exit runs however the goroutine ends. Recovering here, and letting settle find
-// a replacement, spares each job a defer and treats panic and Goexit alike.
+// exit runs however the goroutine ends. A panic or a Goexit ends the worker, and rebalancing starts
+// a replacement. Recovering here saves a defer for each job.
 func (w *worker) exit() {
 	p := w.pool
-	failed := w.counted != nil
+	failed := w.counter != nil
 	if cause := recover(); cause != nil {
 		p.cfg.Logger.Error("pool: job panicked", "panic", cause, "stack", string(debug.Stack()))
 	} else if failed {
 		p.cfg.Logger.Error("pool: job called runtime.Goexit", "stack", string(debug.Stack()))
 	}
-	w.leaveGate()
+	w.releasePermit()
 	p.mu.Lock()
 	if failed {
 		p.panics++
 	}
-	w.countAs(nil)
+	w.setCounter(nil)
 	delete(p.byID, w.id)
-	p.live--
-	w.source.workers--
-	p.settle()
+	p.goroutines--
+	w.antsPool.workers--
+	p.rebalanceAndUnlock()
 }
 
-// countAs moves the worker from one of the pool's counts to another, under Pool.mu.
-func (w *worker) countAs(count *int) {
-	if w.counted != nil {
-		*w.counted--
+// setCounter moves the worker from one of the pool's counts to another, under Pool.mu.
+func (w *worker) setCounter(count *int) {
+	if w.counter != nil {
+		*w.counter--
 	}
-	if w.counted = count; count != nil {
+	if w.counter = count; count != nil {
 		*count++
 	}
 }
 
-// serve runs jobs, beginning with those of s, until it finds none or must stop.
-func (w *worker) serve(s *shard, answering bool) {
+// runQueued runs jobs, beginning with those of s, until it finds none or the pool is over Max.
+// onRequest says that the worker was woken by that shard's request.
+func (w *worker) runQueued(s *shard, onRequest bool) {
 	p := w.pool
 	for s != nil {
-		pressure := p.pressure.Load()
+		load := p.load.Load()
 		switch {
-		case pressure == overMax:
-			if answering {
-				p.call(s)
+		case load == loadOverMax:
+			if onRequest {
+				p.requestWorker(s)
 			}
 			return
-		case pressure == saturated && !answering:
-			if s = s.nextBusy(len(p.shards)); s == nil {
+		case load == loadSaturated && !onRequest:
+			if s = s.nextWithJobs(len(p.shards)); s == nil {
 				return
 			}
 		}
 		if !s.takeMu.TryLock() {
-			// A worker asleep on the lock looks blocked, and so draws in a successor,
-			// who does the same. The shard has a call out, so leaving strands nothing.
-			if pressure == crowded && !answering {
+			// A worker that sleeps on this lock delays its jobs as if they had blocked, so more
+			// workers are woken, and they sleep here too. It is safe to leave instead, since the
+			// shard has a request outstanding.
+			if load == loadContended && !onRequest {
 				return
 			}
 			s.takeMu.Lock()
 		}
-		e, ok, call := s.pop(answering)
-		answering = false
-		if call {
-			p.call(s)
+		e, ok, needWorker := s.pop(onRequest)
+		onRequest = false
+		if needWorker {
+			p.requestWorker(s)
 		}
 		if job, is := e.job.(goroutine.Job); is && !p.cfg.Measure {
-			job.RunOn(w) // Two frames fewer to return through after its system calls.
+			job.RunOn(w) // Not through run, because each return after a system call is slow.
 		} else if ok {
 			w.run(s, e)
 		}
-		if !s.busy.Load() {
-			s = s.nextBusy(min(stealReach, len(p.shards)-1))
+		if !s.hasJobs.Load() {
+			s = s.nextWithJobs(min(stealReach, len(p.shards)-1))
 		}
 	}
 }
 
 func (w *worker) run(s *shard, e entry) {
-	w.admitted = e.admitted
+	w.hasPermit = e.hasPermit
 	if w.pool.cfg.Measure {
 		w.runMeasured(s, e)
 	} else {
-		w.start(e.job)
+		w.invoke(e.job)
 	}
-	w.leaveGate()
+	w.releasePermit()
 }
 
-func (w *worker) start(job Job) {
-	if placed, is := job.(goroutine.Job); is {
-		placed.RunOn(w)
+func (w *worker) invoke(job Job) {
+	if withWorker, is := job.(goroutine.Job); is {
+		withWorker.RunOn(w)
 	} else {
 		job.Run()
 	}
 }
 
-func (w *worker) leaveGate() {
-	if w.admitted {
-		w.admitted = false
-		w.pool.gate.leave()
+func (w *worker) releasePermit() {
+	if w.hasPermit {
+		w.hasPermit = false
+		w.pool.permits.release()
 	}
 }
 

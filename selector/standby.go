@@ -11,9 +11,10 @@ const (
 	// until the next timer, so this also bounds how long a goroutine that computes goes unnoticed.
 	tick = 10 * time.Millisecond
 
-	// While work that computes runs in the loop's place, no thread may be left to wake the
-	// standby before the next tick. So time beyond quickWork costs slowWorkPenalty times as long
-	// without RunHere, after a credit that covers the odd stall of the machine.
+	// While work that computes runs in the loop's place, no thread may be polling the network, and
+	// then nothing wakes the standby before the next tick. So slow work turns RunHere off for a
+	// while: slowWorkPenalty times as long as it took beyond quickWork. The first slowWorkCredit
+	// of that is forgiven, so that an occasional stall of the machine does not count.
 	quickWork       = 50 * time.Microsecond
 	slowWorkPenalty = 200
 	slowWorkCredit  = time.Second
@@ -27,6 +28,10 @@ const (
 // lightly loaded server. So a loop that has just woken up for a little work may do it itself.
 // Meanwhile a standby watches the set, and starts a new loop if any event, change or timer
 // comes before c returns.
+//
+// If c blocks, that happens at once. If c computes in an otherwise idle process, Go may take 10 to
+// 20 ms to notice, as for any goroutine that the network has woken. RunHere then refuses work for
+// a few seconds.
 func (s *SelectSet) RunHere(c Change) bool {
 	if s.here != nil || !s.mayRunHere || s.Now() < s.noRunHereUntil() {
 		return false
