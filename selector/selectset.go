@@ -155,7 +155,10 @@ func (s *SelectSet) Select() bool {
 }
 
 func (s *SelectSet) run() {
-	for s.Select() && s.runHere() {
+	for s.Select() {
+		if !s.runHere() {
+			return // The standby has started another loop.
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ func HoldFile(f *os.File, use func(*File)) error {
 	return raw.Control(func(fd uintptr) {
 		use(&File{handle: fd, readAt: func(p []byte, offset int64) (int, error) {
 			for {
-				if n, err := syscall.Pread(int(fd), p, offset); err != syscall.EINTR { //nolint:errorlint // a bare errno
+				if n, err := syscall.Pread(int(fd), p, offset); err != syscall.EINTR {
 					return max(n, 0), os.NewSyscallError("pread", err)
 				}
 			}

@@ -51,10 +51,10 @@ func (t *Transport) tls() *tlsLayer {
 	return t.layers.tls
 }
 
-// StartTLS adds TLS. The handshake gets input, which was read earlier. The first clear bytes
+// StartTLS adds TLS. The handshake gets input, which was read earlier. The first plain bytes
 // of the output still leave unprotected.
-func (t *Transport) StartTLS(buffers *buffer.Pool, config *tls.Config, client bool, input []byte, clear int64) {
-	l := &tlsLayer{buffers: buffers, config: config, client: client, clear: clear}
+func (t *Transport) StartTLS(buffers *buffer.Pool, config *tls.Config, client bool, input []byte, plain int64) {
+	l := &tlsLayer{buffers: buffers, config: config, client: client, clear: plain}
 	l.under.layer = l
 	if len(input) > 0 {
 		l.raw = buffers.Append(nil, input)
