@@ -125,7 +125,7 @@ func TestAClientThatDoesNotReadMeetsWriteTimeoutAndAReset(t *testing.T) {
 
 func TestATestMayEndWhileAHandlerSleeps(t *testing.T) {
 	var woke int
-	overMemory(t, func(t *testing.T, connect connect) {
+	overMemory(t, func(_ *testing.T, connect connect) {
 		conn, _ := connect(endpoint.Protocol{}, func(*endpoint.Conn, []byte) error {
 			time.Sleep(time.Hour)
 			woke++

@@ -36,7 +36,7 @@ func TestKnownZoneIsLookedUpOnceAMinute(t *testing.T) {
 		z := zoneTable{links: []net.Interface{invented}, fetched: time.Now()}
 		time.Sleep(zoneAge)
 		assert.Equal(t, invented.Name, z.name(1<<20))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, "1048576", z.name(1<<20))
 	})
 }
@@ -47,7 +47,7 @@ func TestUnknownZoneIsLookedUpOnceASecond(t *testing.T) {
 		time.Sleep(missingZoneAge)
 		z.name(1 << 21)
 		assert.Contains(t, z.links, invented)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		z.name(1 << 21)
 		assert.NotContains(t, z.links, invented)
 	})
