@@ -9,6 +9,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/buffer"
 )
 
 var errClosing = fmt.Errorf("websocket: connection is closing: %w", net.ErrClosed)
@@ -28,6 +29,7 @@ type Conn struct {
 	// Fixed by the handshake.
 	ep          *endpoint.Conn
 	settings    *settings
+	buffers     *buffer.Pool
 	subprotocol string
 	window      window // of the messages that we send
 
@@ -82,7 +84,7 @@ func (c *Conn) Compressed() bool { return c.window != noCompression }
 // putting it in an [endpoint.Group], would bypass the protocol.
 func (c *Conn) Endpoint() *endpoint.Conn { return c.ep }
 
-func (c *Conn) memory() memory { return memory{&c.settings.pools, c.ep} }
+func (c *Conn) memory() memory { return memory{&c.settings.pools, c.buffers, c.ep} }
 
 func (c *Conn) is(flags uint32) bool { return c.state.Load()&flags != 0 }
 
@@ -105,8 +107,8 @@ func (c *Conn) trySendControl(op ws.OpCode, payload []byte) error {
 	}
 	defer c.endWrite()
 	f := wholeFrame(op, payload)
-	b := c.settings.pools.buffers.Get(f.maxSize())
-	defer c.settings.pools.buffers.Put(b)
+	b := c.buffers.Get(f.maxSize())
+	defer c.buffers.Put(b)
 	return c.ep.TryWrite(f.appendTo(b.B, c.settings.client))
 }
 

@@ -16,6 +16,8 @@ import (
 
 	"github.com/gobwas/ws"
 	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/internal/buffer"
 )
 
 const fuzzLimit = 300
@@ -36,10 +38,12 @@ type balance int
 func (b *balance) Charge(delta int) { *b += balance(delta) }
 func (*balance) AwaitMemory() error { return nil }
 
+func newMemory() memory { return memory{new(pools), new(buffer.Pool), uncounted{}} }
+
 // decodeInPieces feeds a decoder as an endpoint does, moving the buffer each time.
-func decodeInPieces(t *testing.T, shared *pools, d decoder, stream []byte, size int) (o outcome) {
+func decodeInPieces(t *testing.T, mem memory, d decoder, stream []byte, size int) (o outcome) {
 	var held balance
-	mem := memory{shared, &held}
+	mem.account = &held
 	defer func() {
 		d.release(mem)
 		require.Zero(t, held, "memory that was not given back")
@@ -139,7 +143,7 @@ func FuzzDecoder(f *testing.F) {
 		clientFrame(ws.OpClose, true, "\x03\xe8"),
 	), uint8(2))
 	f.Add(ws.MustCompileFrame(ws.NewTextFrame([]byte("from a server"))), uint8(3))
-	shared := new(pools)
+	shared := newMemory()
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		for _, client := range []bool{false, true} {
 			want := decodeByTheBook(stream, client)
@@ -153,7 +157,7 @@ func FuzzDecoder(f *testing.F) {
 func FuzzCompressedFrames(f *testing.F) {
 	f.Add([]byte("\xc1\x07\xf2\x48\xcd\xc9\xc9\x07\x00\xc1\x05\xf2\x00\x11\x00\x00"), uint8(1))
 	f.Add([]byte("\x41\x03\xf2\x48\xcd\x89\x00\x80\x04\xc9\xc9\x07\x00\x82\x01a"), uint8(0))
-	shared := new(pools)
+	shared := newMemory()
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		decode := func(size int) outcome {
 			return decodeInPieces(t, shared, decoder{client: true, inflates: true, history: new(history)}, stream, size)
@@ -167,7 +171,7 @@ func FuzzInflate(f *testing.F) {
 	f.Add([]byte("\xf2\x48\xcd\xc9\xc9\x07\x00"), uint8(0))
 	f.Add([]byte("\xf3\x48\xcd\xc9\xc9\x07\x00\x00"), uint8(1))
 	f.Add(bytes.Repeat([]byte("compress me "), 100), uint8(1))
-	mem := memory{new(pools), uncounted{}}
+	mem := newMemory()
 	f.Fuzz(func(t *testing.T, input []byte, size uint8) {
 		const limit = 1 << 16
 		got, err := inflate(mem, input, nil, limit)

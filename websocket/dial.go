@@ -25,7 +25,7 @@ const defaultHandshakeTimeout = 30 * time.Second
 
 // Dialer opens WebSocket connections as a client. The zero value is ready for
 // use. Make one and share it: its connections refer to its settings and share
-// its buffers, so it must not be changed or copied after first use.
+// its compressors, so it must not be changed or copied after first use.
 type Dialer struct {
 	// Subprotocols are offered to the server, best first. It may choose none:
 	// see [Conn.Subprotocol].

@@ -28,7 +28,7 @@ type Group struct {
 	// Leave. It is taken before the endpoints' locks, and those before a Conn's mu.
 	mu      sync.Mutex
 	members endpoint.Group
-	pools   *pools    // borrowed from a member; nil until there has been one
+	mem     memory    // the first member's pools; zero until there has been one
 	windows windowSet // has every member's
 }
 
@@ -43,8 +43,9 @@ func (g *Group) Join(c *Conn) error {
 	if !c.noteGroup(g) {
 		return errClosing
 	}
-	if g.pools == nil {
-		g.pools, g.members.Limit = &c.settings.pools, cmp.Or(max(g.Limit, 0), defaultGroupLimit)
+	if g.mem.pools == nil {
+		g.mem = memory{&c.settings.pools, c.buffers, uncounted{}}
+		g.members.Limit = cmp.Or(max(g.Limit, 0), defaultGroupLimit)
 	}
 	g.windows |= 1 << c.window
 	return g.members.Join(c.ep)
@@ -91,21 +92,19 @@ func (g *Group) BroadcastExcept(c *Conn, kind Kind, msg []byte) error {
 	if g.windows == 0 {
 		return nil
 	}
-	b := g.pools.getBroadcast()
-	defer g.pools.broadcasts.Put(b)
+	b := g.mem.getBroadcast()
+	defer g.mem.broadcasts.Put(b)
 	b.except = c
-	b.prepare(wholeFrame(ws.OpCode(kind), msg), g.windows)
+	b.prepare(g.mem, wholeFrame(ws.OpCode(kind), msg), g.windows)
 	err := g.members.BroadcastFunc(b.boundBytesFor)
 	g.windows = b.windows
-	b.finish(g.members.Limit)
+	b.finish(g.mem, g.members.Limit)
 	return err
 }
 
 // broadcast is one message on its way to a group's members.
 type broadcast struct {
-	// Fixed, since broadcasts are pooled.
-	pools         *pools
-	boundBytesFor func(endpoint.Codec) []byte
+	boundBytesFor func(endpoint.Codec) []byte // made once, since binding a method allocates
 
 	except *Conn
 	forms  [maxWindow + 1]form // by window
@@ -130,15 +129,14 @@ type backlogged struct {
 func (p *pools) getBroadcast() *broadcast {
 	b, ok := p.broadcasts.Get().(*broadcast)
 	if !ok {
-		b = &broadcast{pools: p}
+		b = new(broadcast)
 		b.boundBytesFor = b.bytesFor
 	}
 	return b
 }
 
 // prepare does the compressing, before any member is locked.
-func (b *broadcast) prepare(plain frame, windows windowSet) {
-	mem := memory{b.pools, uncounted{}}
+func (b *broadcast) prepare(mem memory, plain frame, windows windowSet) {
 	for size := range maxWindow + 1 {
 		if windows&(1<<size) == 0 {
 			continue
@@ -185,7 +183,7 @@ func (b *broadcast) addToBacklog(c *Conn, f frame) bool {
 }
 
 // finish does what needs the members' endpoints, now that they are not locked, and empties b.
-func (b *broadcast) finish(limit int) {
+func (b *broadcast) finish(mem memory, limit int) {
 	for _, m := range b.backlogged {
 		if m.conn.chargeBacklog(m.hold, m.growth); m.size > limit {
 			cause := fmt.Errorf("%w: %d bytes wait behind a streamed message, and the limit is %d", endpoint.ErrSlowMember, m.size, limit)
@@ -195,7 +193,7 @@ func (b *broadcast) finish(limit int) {
 	}
 	for i := range b.forms {
 		if wire := b.forms[i].wire; wire != nil {
-			b.pools.buffers.Put(wire)
+			mem.free(wire)
 			b.forms[i] = form{}
 		}
 	}

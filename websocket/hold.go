@@ -105,7 +105,7 @@ func (c *Conn) sendBehindStream(f frame) (queued bool, err error) {
 func (c *Conn) addToBacklog(f frame) (growth int) {
 	h := c.hold
 	before := h.backlog.Cap()
-	h.backlog = c.settings.pools.buffers.Reserve(h.backlog, f.maxSize())
+	h.backlog = c.buffers.Reserve(h.backlog, f.maxSize())
 	h.backlog.B = f.appendTo(h.backlog.B, c.settings.client)
 	return h.backlog.Cap() - before
 }
@@ -138,7 +138,7 @@ func (c *Conn) releaseOutput(h *outputHold, send bool) {
 				c.writeFailed(err)
 			}
 		}
-		c.settings.pools.buffers.Put(frames)
+		c.buffers.Put(frames)
 		c.ep.Charge(-charged)
 		c.mu.Lock()
 	}

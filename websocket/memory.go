@@ -6,9 +6,8 @@ import (
 	"github.com/wharf/wharf/internal/buffer"
 )
 
-// pools has all that a connection needs only while it works on a message.
+// pools has what a connection needs only while it works on a message, apart from buffers.
 type pools struct {
-	buffers    buffer.Pool
 	broadcasts sync.Pool
 	inflaters  sync.Pool
 	deflaters  [maxWindow - minWindow + 1]sync.Pool // by window
@@ -17,6 +16,7 @@ type pools struct {
 // memory lends from pools, and counts the loans against the reactor's MaxBuffered.
 type memory struct {
 	*pools
+	buffers *buffer.Pool // the reactor's, which gives idle pages back when memory is tight
 	account account
 }
 

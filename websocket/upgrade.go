@@ -13,7 +13,7 @@ import (
 
 // Upgrader turns HTTP requests into WebSocket connections. The zero value is
 // ready for use. Make one and share it: its connections refer to its settings
-// and share its buffers, so it must not be changed or copied after first use.
+// and share its compressors, so it must not be changed or copied after first use.
 type Upgrader struct {
 	// Subprotocols are those that the server speaks, best first. A client that
 	// offers none of them is accepted without one: see [Conn.Subprotocol].
