@@ -239,6 +239,7 @@ type closeReceiver struct{ *receiver }
 
 // OnClose reports what went wrong, at either level.
 func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
+	r.decoder.release(r.conn.memory())
 	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
 	if first := r.conn.cause(); cause == nil {
 		cause = first
