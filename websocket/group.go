@@ -164,6 +164,8 @@ func (b *broadcast) bytesFor(member endpoint.Codec) []byte {
 	switch form := &b.forms[c.window]; {
 	case c == b.except, c.is(streaming) && b.addToBacklog(c, form.frame):
 		return nil
+	case c.is(inputEnded): // It is waiting to leave the group, and its output may end with a cut stream.
+		return nil
 	case c.settings.client: // each frame has its own mask
 		return form.frame.appendTo(make([]byte, 0, form.frame.maxSize()), true)
 	default:

@@ -2,9 +2,12 @@ package websocket_test
 
 import (
 	"encoding/hex"
+	"io"
 	"net"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -122,4 +125,35 @@ func TestLeavingManyGroupsEmptiesThemAll(t *testing.T) {
 	for i := range groups {
 		require.Zero(t, groups[i].Len())
 	}
+}
+
+func TestBroadcastUnderWayDoesNotFollowAStreamThatWasCut(t *testing.T) {
+	var g websocket.Group
+	reached, proceed := make(chan struct{}), make(chan struct{})
+	first := setup{onWrite: func(e endpoint.Event) error {
+		if e.Msg[0] == fin|text {
+			close(reached)
+			<-proceed
+		}
+		return e.Next()
+	}}.serve(t, &websocket.Upgrader{}).connect(t)
+	c := connectEcho(t)
+	require.NoError(t, g.Join(first.server))
+	require.NoError(t, g.Join(c.server))
+
+	var others sync.WaitGroup
+	err := c.server.SendStream(websocket.Binary, func(w io.Writer) error {
+		_, _ = io.WriteString(w, filler(fragment+1))
+		others.Go(func() { assert.NoError(t, g.Broadcast(websocket.Text, []byte("late"))) })
+		receive(t, reached)
+		// Close cannot leave the group while the broadcast is at its first member.
+		others.Go(func() { assert.NoError(t, c.server.Close(websocket.NormalClosure, "")) })
+		assert.Eventually(t, c.server.Closing, patience, time.Millisecond)
+		return assert.AnError
+	})
+	close(proceed)
+	assert.ErrorIs(t, err, assert.AnError)
+	c.expect(bin, filler(fragment))
+	c.expectClose(websocket.NormalClosure)
+	others.Wait()
 }

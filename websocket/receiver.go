@@ -241,7 +241,7 @@ type closeReceiver struct{ *receiver }
 func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
 	r.decoder.release(r.conn.memory())
 	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
-	if first := r.conn.cause(); cause == nil {
+	if first := r.conn.cause(); cause == nil || errors.Is(first, cause) {
 		cause = first
 	} else if first != nil && !errors.Is(cause, first) {
 		cause = fmt.Errorf("%w; %w", first, cause)

@@ -273,6 +273,15 @@ func TestPeersCloseCutsAStreamAndWhatWaitsForIt(t *testing.T) {
 	assert.ErrorIs(t, finish(), net.ErrClosed)
 }
 
+func TestCauseOfACutStreamSaysEachThingOnce(t *testing.T) {
+	c := connectEcho(t)
+	pausedStream(t, c)
+	c.server.Endpoint().Abort(assert.AnError)
+	cause := c.ended()
+	require.ErrorIs(t, cause, endpoint.ErrUndelivered)
+	assert.Equal(t, 1, strings.Count(cause.Error(), assert.AnError.Error()), cause)
+}
+
 func TestMemberThatStreamsTooLongIsDropped(t *testing.T) {
 	g := websocket.Group{Limit: 10_000}
 	c := members(t, &g, 1)[0]
