@@ -99,7 +99,8 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 // done is called exactly once, on another goroutine, and reply is valid until it returns. It may be nil.
 //
 // Later replies on the connection wait for done, so it must be quick. It may use Start and Close,
-// but not Call. The error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
+// but not Call. A panic in it is logged, and closes the connection if done was given a reply.
+// The error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
 func (c *Client) Start(request []byte, done func(reply []byte, err error)) error {
 	if done == nil {
 		done = func([]byte, error) {}
@@ -126,7 +127,7 @@ func (c *Client) pick() *link {
 	}
 	first := c.turn.Add(1) % n
 	for i := range n {
-		if l := c.links[(first+i)%n]; l.current.Load() != nil {
+		if l := c.links[(first+i)%n]; l.session() != nil {
 			return l
 		}
 	}

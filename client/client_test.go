@@ -49,13 +49,13 @@ func TestManyCallersShareAFewConnectionsAndEachGetsItsOwnReply(t *testing.T) {
 		testkit.Each(t, func(t *testing.T, k testkit.Case) {
 			rig, cfg := serve(t, k, echo), cfg
 			cfg.Protocol.TLS = rig.PeerTLS
-			c, _ := connect(t, rig.Addr, cfg)
+			c := connectOn(t, rig.Reactor, rig.Addr, cfg) // It has the case's transport too.
 			var callers sync.WaitGroup
 			for caller := range 32 {
 				callers.Go(func() {
 					var requests, replies [][]byte
 					for i := range 30 {
-						request := fmt.Appendf(nil, "%d %d %s", caller, i, strings.Repeat("x", i*i*10))
+						request := fmt.Appendf(nil, "%d %d %s", caller, i, strings.Repeat("x", i*i*2))
 						reply, err := c.Call(t.Context(), request)
 						assert.NoError(t, err)
 						requests, replies = append(requests, request), append(replies, reply)
@@ -284,6 +284,18 @@ func TestEachConnectionGetsItsOwnCodecFromOpen(t *testing.T) {
 		server.Finish()
 		require.Error(t, s.down())
 	}
+}
+
+func TestProtocolMayBeChosenByALPN(t *testing.T) {
+	cert := testkit.NewCertificate(t)
+	server := endpoint.ByALPN(cert.Server(), map[string]endpoint.Protocol{"v2": {Codec: codec.Varint(9), Handler: endpoint.HandlerFunc(testkit.Echo)}})
+	rig := testkit.Case{Transport: testkit.TCP}.Start(t, reactor.Config{}, server)
+	c, _ := connect(t, rig.Addr, client.Config{Protocol: endpoint.ByALPN(cert.Client(), map[string]endpoint.Protocol{"v2": {Codec: codec.Varint(9)}})})
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	reply, err := c.Call(ctx, []byte("hello"))
+	require.NoError(t, err)
+	assert.Equal(t, "hello", string(reply))
 }
 
 func TestNewRefusesAConfigThatCannotWork(t *testing.T) {

@@ -178,7 +178,7 @@ func TestLoginGoesFirstOnEveryConnectionAndMayFailIt(t *testing.T) {
 		call, server := s.start("a"), s.accept()
 		server.Expect("token\n")
 		server.Send(tc.answer)
-		server.Finish()
+		server.HalfClose()
 		_ = call.fails(tc.want, client.ErrNotSent)
 		assert.ErrorIs(t, s.down(), tc.want)
 	}
@@ -263,10 +263,69 @@ func TestShutdownWaitsForTheCallsInFlight(t *testing.T) {
 	assert.Empty(t, s.downs)
 }
 
-func TestReactorCloseFailsTheCallsInFlight(t *testing.T) {
+func TestShutdownSendsTheCallsThatWereWaitingForAPlace(t *testing.T) {
+	for name, cfg := range map[string]client.Config{"coalescing": {Coalesce: true}, "over MaxCalls": {MaxCalls: 1}} {
+		t.Run(name, func(t *testing.T) {
+			told := make(chan struct{})
+			cfg.Protocol.Middleware = []endpoint.Middleware{func(_ *endpoint.Conn, e endpoint.Event) error {
+				if e.Kind == endpoint.EventShutdown {
+					defer close(told)
+				}
+				return e.Next()
+			}}
+			s := newStage(t, cfg)
+			a, server := s.start("a"), s.accept()
+			server.Expect("a\n")
+			b := s.start("b")
+			stopped := testkit.Async(func() error { return s.reactor.Shutdown(context.Background()) })
+			testkit.Receive(t, told, "OnShutdown")
+			assert.ErrorIs(t, s.Start([]byte("too late"), nil), net.ErrClosed)
+			server.Send("A\n")
+			server.Expect("b\n")
+			server.Send("B\n")
+			a.gets("A")
+			b.gets("B")
+			server.Finish()
+			require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+		})
+	}
+}
+
+func TestReactorCloseFailsTheCallsInFlightAndEndsTheDialing(t *testing.T) {
 	s := newStage(t, client.Config{})
 	call := s.start("a")
 	s.accept().Expect("a\n")
 	require.NoError(t, s.reactor.Close())
 	call.isLost(endpoint.ErrAborted)
+	testkit.Until(t, "calls to be refused", func() bool { return errors.Is(s.Start(nil, nil), net.ErrClosed) })
+}
+
+func TestCallMadeJustAfterAResetGoesOnTheNextConnection(t *testing.T) {
+	conns, gate := make(chan *endpoint.Conn, 2), testkit.NewGate(t)
+	s := newStage(t, client.Config{
+		Protocol: endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) { conns <- c; return nil, nil }},
+		OnPush:   func(msg []byte) bool { gate.Wait(); return string(msg) == "news" }, // It keeps OnClose from coming.
+	})
+	a, server := s.start("a"), s.accept()
+	server.Expect("a\n")
+	server.Send("news\n")
+	testkit.Until(t, "OnPush", func() bool { return s.reactor.Stats().Dialed.Received > 0 })
+	(<-conns).Abort(nil)
+	b := s.start("b")
+	gate.Open()
+	a.isLost(endpoint.ErrAborted)
+	server = s.accept()
+	server.Expect("b\n")
+	server.Send("B\n")
+	b.gets("B")
+}
+
+func TestPanicInDoneOfAFailedCallCostsNoOtherCallItsOutcome(t *testing.T) {
+	s := newStage(t, client.Config{})
+	require.NoError(t, s.Start([]byte("a"), func([]byte, error) { panic("kaboom") }))
+	next, server := s.start("b"), s.accept()
+	server.Expect("a\nb\n")
+	server.Reset()
+	next.isLost()
+	s.accept()
 }

@@ -42,13 +42,18 @@ func connect(t testing.TB, addr net.Addr, cfg client.Config) (*client.Client, *r
 	r, err := reactor.New(reactor.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() { r.Close() })
+	return connectOn(t, r, addr, cfg), r
+}
+
+func connectOn(t testing.TB, r *reactor.Reactor, addr net.Addr, cfg client.Config) *client.Client {
+	t.Helper()
 	if cfg.Protocol.Codec == nil {
 		cfg.Protocol.Codec = codec.Lines(1 << 20)
 	}
 	c, err := client.New(r, addr.Network(), addr.String(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
-	return c, r
+	return c
 }
 
 // stage is a Client whose server the test plays.

@@ -6,7 +6,10 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"log/slog"
 	"math/rand/v2"
+	"net"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,9 +48,28 @@ type failure struct {
 }
 
 func finish(failed []failure) {
+	logged := false
 	for _, f := range failed {
-		f.done(nil, f.err)
+		func() {
+			// There may be no connection to blame, and the other calls still need their outcome.
+			defer func() {
+				if value := recover(); value != nil && !logged {
+					logged = true
+					slog.Error("wharf: panic in the done function of a failed call", "panic", value, "stack", string(debug.Stack()))
+				}
+			}()
+			f.done(nil, f.err)
+		}()
 	}
+}
+
+// session returns the one that takes calls, or nil. A connection that has just been lost takes
+// none, although its OnClose is still to come.
+func (l *link) session() *session {
+	if s := l.current.Load(); s != nil && s.alive.Err() == nil {
+		return s
+	}
+	return nil
 }
 
 // submit sends a request, or returns its place among those that wait. A caller that stays holds
@@ -55,7 +77,7 @@ func finish(failed []failure) {
 func (l *link) submit(request []byte, done func([]byte, error), stays bool) (*list.Element, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch s := l.current.Load(); {
+	switch s := l.session(); {
 	case l.refusal != nil:
 		return nil, notSent(l.refusal)
 	case s != nil && l.waiting.Len() == 0 && s.hasRoom() && !s.holdsCalls():
@@ -96,7 +118,7 @@ func (l *link) sendWaiting() (failed []failure) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for l.waiting.Len() > 0 {
-		s := l.current.Load()
+		s := l.session()
 		if s == nil || !s.hasRoom() {
 			break
 		}
@@ -187,8 +209,15 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 	}
 	s := newSession(l)
 	_, err := l.dial(ctx, s.protocol())
-	if err == nil && s.conn == nil {
+	switch {
+	case err != nil:
+		if errors.Unwrap(err) == net.ErrClosed && s.conn == nil { //nolint:errorlint // a failed connection adds its cause
+			l.refuse(errShutdown) // The Reactor has stopped, so no later attempt can work.
+		}
+	case s.conn == nil:
 		err = errors.New("client: a Middleware closed the connection before it opened")
+	default:
+		err = s.conn.SetHandler(s) // An Open that switches protocols, as ByALPN's does, leaves none.
 	}
 	return s, err
 }

@@ -33,6 +33,7 @@ type session struct {
 	link   *link
 	cfg    *Config
 	conn   *endpoint.Conn
+	alive  context.Context // the connection's
 	closed chan struct{}   // by OnClose
 	noWait context.Context // has ended
 
@@ -61,7 +62,7 @@ func (s *session) protocol() endpoint.Protocol {
 	// hasRoom bounds the output. The Conn's own limit would make a write wait under the link's lock.
 	p.OutputLimit = math.MaxInt
 	p.Open = func(c *endpoint.Conn) (endpoint.Handler, error) {
-		s.conn = c
+		s.conn, s.alive = c, c.Context()
 		if open := s.cfg.Protocol.Open; open != nil {
 			if h, err := open(c); err != nil || h != nil {
 				return nil, cmp.Or(err, errors.New("client: Config.Protocol.Open returned a Handler: use OnPush"))
@@ -101,7 +102,7 @@ func (s *session) sendLogin(request []byte, done func([]byte, error)) error {
 func (s *session) takeCalls() error {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	err := cmp.Or(s.link.refusal, s.cause)
+	err := cmp.Or(s.link.refusal, s.cause, context.Cause(s.alive))
 	if s.answered = false; err == nil {
 		s.link.current.Store(s)
 	}
@@ -163,7 +164,7 @@ func (s *session) answer(id uint32, reply []byte) bool {
 	l.mu.Lock()
 	done, found := s.calls.take(id)
 	s.heard, s.answered = s.now, s.answered || found
-	next, drained := found && l.waiting.Len() > 0 && !s.holdsCalls(), s.draining && s.calls.awaited == 0
+	next, draining := found && l.waiting.Len() > 0 && !s.holdsCalls(), s.draining
 	l.mu.Unlock()
 
 	if next { // First, so that the server works on them meanwhile.
@@ -172,8 +173,8 @@ func (s *session) answer(id uint32, reply []byte) bool {
 	if done != nil {
 		done(reply, nil)
 	}
-	if drained {
-		s.end(endpoint.ReasonOrderly, errShutdown)
+	if draining {
+		s.closeIfIdle()
 	}
 	return found
 }
@@ -238,16 +239,24 @@ func (s *session) OnEOF(*endpoint.Conn) error {
 func (s *session) OnError(_ *endpoint.Conn, err error) { s.end(endpoint.ReasonBadInput, err) }
 
 // OnShutdown comes after the accepted connections have finished, since they may need the Client.
+// No more calls are taken, but those that wait for a place are still sent.
 func (s *session) OnShutdown(*endpoint.Conn) error {
-	s.link.refuse(errShutdown)
+	l := s.link
+	l.mu.Lock()
+	l.refusal, s.draining = cmp.Or(l.refusal, errShutdown), true
+	l.mu.Unlock()
+	finish(l.sendWaiting())
+	s.closeIfIdle()
+	return nil
+}
+
+func (s *session) closeIfIdle() {
 	s.link.mu.Lock()
-	s.draining = true
 	idle := s.calls.awaited == 0
 	s.link.mu.Unlock()
 	if idle {
 		s.end(endpoint.ReasonOrderly, errShutdown)
 	}
-	return nil
 }
 
 func (s *session) OnClose(_ *endpoint.Conn, cause error) {
