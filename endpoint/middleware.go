@@ -22,7 +22,8 @@ var errOpenSkipped = errors.New("endpoint: a Middleware returned nil for EventOp
 // connection. To refuse, return an error from EventOpen, or close.
 //
 // EventGo, EventSend and EventWrite run on the goroutines that cause them, so they may overlap
-// any other event. A broadcast holds its Group's lock meanwhile.
+// any other event. A write that is made after the connection has stopped taking writes fails
+// without being seen. A broadcast holds its Group's lock while the middleware runs.
 type Middleware func(c *Conn, e Event) error
 
 // EventKind says what an Event is.
@@ -112,7 +113,7 @@ func (i *intercepted) OnMessage(c *Conn, msg []byte) error {
 // interceptWrite shows a write to the middleware. Pieces are copied to one slice, which also
 // keeps the callers' buffers off the heap where there is no middleware.
 func (c *Conn) interceptWrite(mode writeMode, msg []byte, pieces [][]byte, via route) error {
-	e := Event{Kind: EventSend, Msg: msg, conn: c, chain: c.middleware(), mode: mode | inner, via: via}
+	e := Event{Kind: EventSend, Msg: msg, conn: c, chain: c.middlewareFor(via.reply), mode: mode | inner, via: via}
 	if mode&framed == 0 {
 		size := 0
 		for _, p := range pieces {
@@ -137,7 +138,7 @@ func (e *Event) write() error {
 	switch {
 	case e.via.group != nil:
 		return e.via.group.sendTo(e.conn, e.Msg, e.via.bytesFor)
-	case e.via.reply != Reply{}:
+	case e.via.reply.conn != nil:
 		return e.via.reply.fill(e.mode, msg, pieces)
 	}
 	return e.conn.write(e.mode, msg, pieces)
@@ -163,6 +164,20 @@ func (c *Conn) middleware() []Middleware {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.openedMiddleware()
+}
+
+// middlewareFor returns the middleware that is to see a write, which fills reply unless that is the
+// zero value. None sees a write that is bound to fail, or it would see events after EventClose.
+func (c *Conn) middlewareFor(reply Reply) []Middleware {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := reply.emptyPlace(); p != nil {
+		return c.settings().Middleware[:p.opened]
+	}
+	if reply.conn == nil && c.state.TakesWrites() {
+		return c.openedMiddleware()
+	}
+	return nil
 }
 
 // Local is a variable of which every connection has its own, for middleware to keep state in or

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -127,6 +128,23 @@ func TestMiddlewareSeesTheCauseOfAReset(t *testing.T) {
 		assert.Equal(t, []string{"open", "write unread", "close"}, watcher.seen())
 		assert.Equal(t, conn.Cause(), watcher.cause)
 	}, testkit.Resets)
+}
+
+func TestMiddlewareSeesNoWriteAfterClose(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var watcher spy
+		peer, conn := k.Serve(t, Script{Protocol: behind(watcher.see)}).Connect()
+		delivered, lost := conn.Reserve(), conn.Reserve()
+		require.NoError(t, conn.Close())
+		answer(t, delivered, "in time")
+		peer.Expect("in time\n")
+		conn.Abort(nil)
+		require.Error(t, conn.Cause())
+		for _, send := range []func([]byte) error{lost.Send, conn.Reserve().Send, conn.Send, func(p []byte) error { return write(conn.Conn, p) }} {
+			assert.ErrorIs(t, send([]byte("too late")), net.ErrClosed)
+		}
+		assert.Equal(t, []string{"open", "send in time", "close"}, watcher.seen())
+	})
 }
 
 func TestCallbacksPassMiddlewareInwardsAndWritesOutwards(t *testing.T) {

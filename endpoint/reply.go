@@ -33,13 +33,13 @@ func (c *Conn) Reserve() Reply {
 		return Reply{conn: c}
 	}
 	r := &c.outbox().replies
-	r.places.Push(place{})
+	r.places.Push(place{codec: c.receiver.codec, opened: c.opened})
 	c.measureReplies()
 	return Reply{c, c.out.outbox, r.first + uint64(r.places.Len()-1)}
 }
 
-// Send fills the place with msg, as one frame of the connection's codec. If the codec refuses
-// msg, the place stays reserved.
+// Send fills the place with msg, as one frame of the codec that the connection had when the place
+// was reserved. If that codec refuses msg, the place stays reserved.
 func (r Reply) Send(msg []byte) error { return r.fill(framed, msg, nil) }
 
 // Write fills the place with pieces as they are. With none, it gives the place up.
@@ -53,23 +53,23 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 	c.mu.Lock()
 	before := c.state
 	defer c.unlockIfChanged(&before)
-	box := c.out.outbox
-	if box == nil || box != r.box || !box.replies.isOpen(r.number) {
+	box, p := r.box, r.emptyPlace()
+	if p == nil {
 		if !c.state.TakesWrites() {
 			return c.closedError()
 		}
 		return errAnswered
 	}
-	if mode&framed != 0 && c.receiver.codec == nil {
+	if mode&framed != 0 && p.codec == nil {
 		mode, pieces = 0, [][]byte{msg}
 	}
 
-	pending := c.out.pending()
+	pending, early := c.out.pending(), r.number != box.replies.first
 	switch {
-	case r.number != box.replies.first:
-		err = box.replies.keepEarly(c, r.number, mode, msg, pieces)
+	case early:
+		err = box.replies.keepEarly(c.buffers(), p, mode, msg, pieces)
 	case mode&framed != 0:
-		_, err = c.putFrame(&box.queue, msg)
+		_, err = c.encode(&box.queue, p.codec, msg)
 	default:
 		put(&box.queue, pieces, 0)
 	}
@@ -77,11 +77,26 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 		return err
 	}
 	size := int(c.out.pending() - pending)
-	box.replies.at(r.number).filled = true
+	p.filled = true
 	box.replies.moveFilled(&box.queue)
 	c.measureReplies()
 	if c.sendQueued(c.engine().Lone.Take() || c.state.Output.End() != state.NotEnded); c.state.Output.Has(state.Full) {
 		c.countOwnReply(size)
+	}
+	if early {
+		c.countMemory() // The state may not have changed, and then unlocking counts nothing.
+	}
+	return nil
+}
+
+// emptyPlace returns nil if the place has been filled or dropped. It needs the lock.
+func (r Reply) emptyPlace() *place {
+	if r.box == nil || r.box != r.conn.out.outbox {
+		return nil
+	}
+	all := &r.box.replies
+	if i := r.number - all.first; i < uint64(all.places.Len()) && !all.places.At(int(i)).filled {
+		return all.places.At(int(i))
 	}
 	return nil
 }
@@ -132,15 +147,13 @@ type replies struct {
 }
 
 type place struct {
+	// The protocol as it was at this point of the stream.
+	codec  Codec
+	opened uint8 // how much middleware there was
+
 	filled   bool
 	early    *buffer.Buffer // its reply, if that came before an earlier one
 	trailing int64          // how much of behind comes between it and the next place
-}
-
-func (r *replies) at(number uint64) *place { return r.places.At(int(number - r.first)) }
-
-func (r *replies) isOpen(number uint64) bool {
-	return number-r.first < uint64(r.places.Len()) && !r.at(number).filled
 }
 
 func (r *replies) wroteBehind(size int64) {
@@ -149,12 +162,11 @@ func (r *replies) wroteBehind(size int64) {
 }
 
 // keepEarly stores a reply whose turn has not come.
-func (r *replies) keepEarly(c *Conn, number uint64, mode writeMode, msg []byte, pieces [][]byte) error {
-	buffers := c.buffers()
+func (r *replies) keepEarly(buffers *buffer.Pool, p *place, mode writeMode, msg []byte, pieces [][]byte) error {
 	var b *buffer.Buffer
 	if mode&framed != 0 {
 		b = buffers.Get(len(msg) + frameOverhead)
-		frame, err := c.receiver.codec.Encode(b.B, msg)
+		frame, err := p.codec.Encode(b.B, msg)
 		if err != nil {
 			buffers.Put(b)
 			return err
@@ -165,11 +177,11 @@ func (r *replies) keepEarly(c *Conn, number uint64, mode writeMode, msg []byte, 
 			b = buffers.Append(b, frame)
 		}
 	} else {
-		for _, p := range pieces {
-			b = buffers.Append(b, p)
+		for _, piece := range pieces {
+			b = buffers.Append(b, piece)
 		}
 	}
-	r.at(number).early = b
+	p.early = b
 	r.bytes += int64(b.Len())
 	r.earlyMemory += int64(b.Cap())
 	return nil

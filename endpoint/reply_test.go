@@ -2,6 +2,7 @@ package endpoint_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -297,4 +298,40 @@ func TestTLSAndDetachAreRefusedWhileAReplyIsReserved(t *testing.T) {
 		}}).Peer()
 		peer.Exchange("still plain")
 	}, plaintext)
+}
+
+func TestEveryEarlyReplyCountsAgainstMaxBuffered(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: endpoint.Protocol{OutputLimit: 256 * miB}})
+		_, conn := s.Connect()
+		conn.Reserve()
+		var err error
+		for i := 0; i < 64 && err == nil; i++ {
+			err = conn.Reserve().Write(bulk(256 * kiB))
+		}
+		assert.ErrorIs(t, conn.Cause(), endpoint.ErrMemoryLimit)
+	})
+}
+
+func TestReplyIsSentByTheProtocolThatReservedIt(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var before, after spy
+		next := endpoint.Protocol{Codec: codec.Delimited(";", 9), Middleware: []endpoint.Middleware{after.see}, Handler: endpoint.HandlerFunc(testkit.Echo)}
+		b := make(backend, 2)
+		peer := k.Serve(t, Script{Protocol: behind(before.see), Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "upgrade" {
+				return errors.Join(c.Send([]byte("upgraded")), c.Switch(next))
+			}
+			b <- c.Reserve()
+			return nil
+		}}).Peer()
+		peer.Send("1\n2\nupgrade\n3;")
+		r := b.take(t, 2)
+		after.await(t, "send 3")
+		answer(t, r[1], "2")
+		answer(t, r[0], "1")
+		peer.Expect("1\n2\nupgraded\n3;")
+		assert.Subset(t, before.seen(), []string{"send 1", "send 2"})
+		assert.Equal(t, []string{"open", "message 3", "send 3"}, after.seen())
+	})
 }

@@ -48,6 +48,9 @@ func (c *Conn) Switch(p Protocol) error {
 	c.setup.Store(&set)
 	c.useProtocol(&set)
 	c.setReadDeadline(time.Time{})
+	if c.state.Paused() {
+		c.setGoLimit(set.GoLimit) // Only a change of its own limit makes it check the pause again.
+	}
 	c.setGoLimit(0)
 	c.receiverChanged()
 	c.retellEOF()

@@ -185,6 +185,24 @@ func TestSwitchBetweenMessagesReplacesTheWholeProtocol(t *testing.T) {
 	})
 }
 
+func TestSwitchToAHigherGoLimitResumesReading(t *testing.T) {
+	for name, begin := range map[string]func(*Conn) error{
+		"Go":      func(c *Conn) error { return c.Go(func() error { <-c.Context().Done(); return nil }) },
+		"Reserve": func(c *Conn) error { c.Reserve(); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				got := make(chan string, 1)
+				next := endpoint.Protocol{Codec: lines.Codec, Handler: endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { got <- string(msg); return nil })}
+				k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}, Message: func(c *Conn, _ []byte) error {
+					return errors.Join(begin(c), c.Switch(next))
+				}}).Peer().Send("upgrade\nnext\n")
+				assert.Equal(t, "next", testkit.Receive(t, got, "the next message"))
+			})
+		})
+	}
+}
+
 func TestSwitchClearsTheDeadlineThatEndedAPeek(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		speaksFirst := opening(func(c *Conn) error {
