@@ -4,9 +4,10 @@
 // Replies are matched to calls by their order, as in Redis, or by an ID if the [Config] says how.
 // [Client.Call] waits for its reply, and [Client.Start] needs no goroutine.
 //
-// A lost connection fails the calls in flight on it with the cause, and is dialed again. Nothing
-// is ever sent twice, since only the caller knows whether that is safe. A call that is made while
-// there is no connection waits for the next attempt, and fails if that does.
+// A lost connection fails the calls in flight on it with the cause, and is dialed again, with
+// pauses that grow to a second. Nothing is ever sent twice, since only the caller knows whether that
+// is safe. A call that is made while there is no connection waits for the next attempt, and fails if
+// that does.
 package client
 
 import (
@@ -100,7 +101,8 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 //
 // Later replies on the connection wait for done, so it must be quick. It may use Start and Close,
 // but not Call. A panic in it is logged, and closes the connection if done was given a reply.
-// The error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
+//
+// Start's error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
 func (c *Client) Start(request []byte, done func(reply []byte, err error)) error {
 	if done == nil {
 		done = func([]byte, error) {}

@@ -70,7 +70,7 @@ func TestManyCallersShareAFewConnectionsAndEachGetsItsOwnReply(t *testing.T) {
 }
 
 func TestLostConnectionsAndCancelledCallsNeverMisdeliverOrRepeat(t *testing.T) {
-	everyWay(t, client.Config{Conns: 2, MaxCalls: 4, MaxBackoff: time.Millisecond}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
+	everyWay(t, client.Config{Conns: 2, MaxCalls: 4}, func(t *testing.T, cfg client.Config, echo endpoint.HandlerFunc) {
 		var (
 			seen            sync.Map
 			count, answered atomic.Int32

@@ -47,9 +47,6 @@ type Config struct {
 	// server is then taken to be mute, and the connection is dialed again. With IDs, it also bounds
 	// each call. 0 means 30 s, and a negative value none.
 	Timeout time.Duration
-	// MaxBackoff is the longest pause between attempts to connect. The pause begins at 20 ms and
-	// doubles, and up to half of it is left out at random. 0 means 1 s.
-	MaxBackoff time.Duration
 }
 
 func (cfg *Config) validate() error {
@@ -62,9 +59,9 @@ func (cfg *Config) validate() error {
 		return errors.New("client: Config.AddID and Config.CutID go together: set both or neither")
 	case cfg.Coalesce && cfg.AddID != nil:
 		return errors.New("client: Config.Coalesce would make calls with IDs wait for each other")
-	case cfg.Conns < 0 || cfg.MaxCalls < 0 || cfg.MaxBackoff < 0 || p.OutputLimit < 0:
-		return fmt.Errorf("client: Config.Conns is %d, MaxCalls %d, MaxBackoff %v and Protocol.OutputLimit %d, and none may be negative",
-			cfg.Conns, cfg.MaxCalls, cfg.MaxBackoff, p.OutputLimit)
+	case cfg.Conns < 0 || cfg.MaxCalls < 0 || p.OutputLimit < 0:
+		return fmt.Errorf("client: Config.Conns is %d, MaxCalls %d and Protocol.OutputLimit %d, and none may be negative",
+			cfg.Conns, cfg.MaxCalls, p.OutputLimit)
 	}
 	return nil
 }
@@ -74,7 +71,6 @@ func (cfg *Config) setDefaults() {
 	cfg.Conns = cmp.Or(cfg.Conns, 1)
 	cfg.MaxCalls = cmp.Or(cfg.MaxCalls, 4096)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
-	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, time.Second)
 }
 
 // fits reports whether one more call may join so many others, whose requests have so many bytes.

@@ -141,7 +141,7 @@ func TestConnectionThatIsFullOfOverdueCallsIsDialedAgain(t *testing.T) {
 }
 
 func TestServerThatOnlyAcceptsIsDialedLessAndLessOften(t *testing.T) {
-	s := newStage(t, client.Config{MaxBackoff: time.Hour})
+	s := newStage(t, client.Config{})
 	began := time.Now()
 	for range 6 {
 		s.accept().Close()

@@ -1,5 +1,7 @@
 package client
 
+import "github.com/wharf/wharf/internal/ring"
+
 // A call is a request that has been sent.
 type call struct {
 	done func([]byte, error) // nil once the call has been given up
@@ -13,12 +15,12 @@ type inFlight struct {
 	awaited int // those that have not been given up
 	bytes   int
 
-	inOrder queue[call]
+	inOrder ring.Ring[call]
 
 	byID   map[uint32]call // nil if replies come in order
 	lastID uint32          // the highest so far
 	maxID  uint32
-	free   queue[uint32]
+	free   ring.Ring[uint32]
 }
 
 func newInFlight(cfg *Config) inFlight {
@@ -31,10 +33,10 @@ func newInFlight(cfg *Config) inFlight {
 // nextID returns the ID that add will use. Each is used again as late as possible, so that a
 // server which answers twice is likely to be noticed.
 func (f *inFlight) nextID() uint32 {
-	if f.lastID < f.maxID && f.free.len() < maxFreeIDs {
+	if f.lastID < f.maxID && f.free.Len() < maxFreeIDs {
 		return f.lastID + 1
 	}
-	return f.free.front()
+	return *f.free.At(0)
 }
 
 // maxFreeIDs keeps a huge MaxCalls from costing memory.
@@ -43,14 +45,14 @@ const maxFreeIDs = 1 << 16
 func (f *inFlight) add(c call) {
 	f.places, f.awaited, f.bytes = f.places+1, f.awaited+1, f.bytes+c.size
 	if f.byID == nil {
-		f.inOrder.push(c)
+		f.inOrder.Push(c)
 		return
 	}
 	id := f.nextID()
 	if f.byID[id] = c; id > f.lastID {
 		f.lastID = id
 	} else {
-		f.free.pop()
+		f.free.Pop()
 	}
 }
 
@@ -59,11 +61,11 @@ func (f *inFlight) take(id uint32) (done func([]byte, error), found bool) {
 	var c call
 	if f.byID == nil {
 		if found = f.places > 0; found {
-			c = f.inOrder.pop()
+			c = f.inOrder.Pop()
 		}
 	} else if c, found = f.byID[id]; found {
 		delete(f.byID, id)
-		f.free.push(id)
+		f.free.Push(id)
 	}
 	if found {
 		f.places, f.bytes = f.places-1, f.bytes-c.size
@@ -89,8 +91,8 @@ func (f *inFlight) giveUp(before int) (failed []failure) {
 
 // failAll ends the use of f.
 func (f *inFlight) failAll(err error) (failed []failure) {
-	for f.inOrder.len() > 0 {
-		failed = append(failed, failure{f.inOrder.pop().done, err})
+	for f.inOrder.Len() > 0 {
+		failed = append(failed, failure{f.inOrder.Pop().done, err})
 	}
 	for _, c := range f.byID {
 		if c.done != nil {
@@ -98,29 +100,4 @@ func (f *inFlight) failAll(err error) (failed []failure) {
 		}
 	}
 	return failed
-}
-
-// queue is first in, first out.
-type queue[T any] struct {
-	items []T
-	head  int
-}
-
-func (q *queue[T]) len() int { return len(q.items) - q.head }
-func (q *queue[T]) front() T { return q.items[q.head] }
-
-func (q *queue[T]) push(item T) {
-	if len(q.items) == cap(q.items) && q.head >= q.len() {
-		n := copy(q.items, q.items[q.head:])
-		clear(q.items[n:])
-		q.items, q.head = q.items[:n], 0
-	}
-	q.items = append(q.items, item)
-}
-
-func (q *queue[T]) pop() T {
-	item := q.front()
-	clear(q.items[q.head : q.head+1])
-	q.head++
-	return item
 }

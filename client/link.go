@@ -17,7 +17,9 @@ import (
 	"github.com/wharf/wharf/endpoint"
 )
 
-const firstBackoff = 20 * time.Millisecond
+// The pause between attempts to connect doubles from the first to the longest. Up to half of it is
+// left out at random, so that a server's clients do not all come back at once.
+const firstBackoff, maxBackoff = 20 * time.Millisecond, time.Second
 
 // A link is one of a Client's connections, through all the times that it is dialed. It holds
 // the calls that have not been sent. Those in flight belong to its session.
@@ -170,7 +172,7 @@ func (l *link) keepUp(ctx context.Context) {
 		if healthy {
 			backoff = firstBackoff
 		}
-		backoff = min(backoff, l.cfg.MaxBackoff)
+		backoff = min(backoff, maxBackoff)
 		select {
 		case <-time.After(backoff - rand.N(backoff/2+1)):
 		case <-ctx.Done():
@@ -198,7 +200,7 @@ func (l *link) serve(ctx context.Context) (healthy bool, cause error) {
 	began := time.Now()
 	finish(l.sendWaiting())
 	<-s.closed
-	return s.failCalls() || time.Since(began) >= l.cfg.MaxBackoff, s.cause
+	return s.failCalls() || time.Since(began) >= maxBackoff, s.cause
 }
 
 func (l *link) connect(ctx context.Context) (*session, error) {
