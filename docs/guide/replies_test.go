@@ -33,21 +33,30 @@ func Example_reserve() {
 func sideBySide(work func(request string) []byte) endpoint.HandlerFunc {
 	return func(c *endpoint.Conn, msg []byte) error {
 		request, reply := string(msg), c.Reserve()
-		return c.Go(func() error { return reply.Send(work(request)) })
+		return c.Go(func() error {
+			if reply.Send(work(request)) != nil { // The codec may have refused it.
+				return reply.Send([]byte("ERR no answer"))
+			}
+			return nil
+		})
 	}
 }
 
 func Example_reserveWithGo() {
 	second := make(chan struct{})
 	talk(endpoint.Protocol{Codec: codec.Lines(64), Handler: sideBySide(func(request string) []byte {
-		if request == "first" {
+		switch request {
+		case "first":
 			<-second
-		} else {
+		case "second":
 			close(second)
+		default:
+			return []byte("two\nlines")
 		}
 		return []byte(request)
-	})}, "first\nsecond\n")
+	})}, "first\nsecond\nthird\n")
 	// Output:
 	// first
 	// second
+	// ERR no answer
 }
