@@ -76,8 +76,10 @@ func (c *Conn) fill() int {
 	if r.Added {
 		c.state.Input.Add(state.Undecoded)
 	}
-	if size > 4*state.MinRead {
-		c.shrinkInput() // so that a handler which blocks holds no more than it needs
+	// A handler that blocks is to hold no more than it needs. But a handshake reads beside the
+	// callback that started it, whose message is still in the buffer.
+	if size > 4*state.MinRead && !c.state.Transport.Has(state.Handshaking) {
+		c.shrinkInput()
 	}
 	if c.endRead(r); c.state.Drain.Stage() == state.LastFrame {
 		c.countLateInput(c.in.buf.Len() - buffered)

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
@@ -362,4 +364,31 @@ func TestPlaintextPipelinedBehindStartTLSIsNeverDelivered(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrTLS)
 		assert.Equal(t, []string{"open", "message STARTTLS", "close"}, conn.Events())
 	}, plaintext)
+}
+
+func TestMessageThatStartsTLSIsUnchangedByTheHandshake(t *testing.T) {
+	cert := testkit.NewCertificate(t)
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Open: func(c *Conn) error { c.PauseReading(); return nil }, Message: func(c *Conn, msg []byte) error {
+			if string(msg) != "starttls" {
+				return nil
+			}
+			if err := errors.Join(say(c, "go"), c.StartTLS(cert.Server()), say(c, "got "), c.Flush(c.Context())); err != nil {
+				return err
+			}
+			// Other connections would overwrite a buffer that has been given back.
+			for size := 64; size <= 256*kiB; size *= 2 {
+				for range 4 {
+					clear(engine.BuffersOf(c).Get(size).Spare())
+				}
+			}
+			return c.Send(msg)
+		}})
+		peer, conn := s.Connect()
+		peer.Send(strings.Repeat("enough to make the reads large\n", kiB) + "starttls\n")
+		conn.ResumeReading()
+		peer.Expect("go")
+		require.NoError(t, peer.Handshake(cert.Client(), false))
+		peer.Expect("got starttls\n")
+	}, plaintext, testkit.Accepted)
 }
