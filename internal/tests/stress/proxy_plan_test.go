@@ -43,6 +43,8 @@ const (
 	closeReactor  upset = "Close"
 	abortFront    upset = "Abort of the client's end"
 	abortBack     upset = "Abort of the backend's end"
+	failFront     upset = "a failure of the client's end"
+	failBack      upset = "a failure of the backend's end"
 )
 
 type chunk struct {
@@ -98,7 +100,7 @@ func drawProxy(t *rapid.T, front, back testkit.Transport) proxyPlan {
 			sets: oneOf(t, "sets", 1, 2), workers: oneOf(t, "workers", 0, 1), outputLimit: oneOf(t, "output limit", 64<<10, 1, 1<<20),
 			front: drawSide(t, front), back: drawSide(t, back),
 			joint: oneOf(t, "joint", atOpen, atMessage, fromOutside, afterDetach), jointDelay: drawDelay(t),
-			upset:      oneOf(t, "upset", undisturbed, shutdown, undisturbed, shutdown, hastyShutdown, closeReactor, abortFront, abortBack),
+			upset:      oneOf(t, "upset", undisturbed, shutdown, undisturbed, shutdown, hastyShutdown, closeReactor, abortFront, abortBack, failFront, failBack),
 			upsetDelay: drawDelay(t), upsetEarly: oneOf(t, "early", false, false, true),
 			middleware: oneOf(t, "middleware", false, false, true), watched: oneOf(t, "watched", false, false, true),
 		}

@@ -179,6 +179,10 @@ func (p *proxy) causeUpset() error {
 		if c := map[upset]*side{abortFront: &p.client, abortBack: &p.backend}[p.upset].conn.Load(); c != nil {
 			c.Abort(nil)
 		}
+	case failFront, failBack:
+		if c := map[upset]*side{failFront: &p.client, failBack: &p.backend}[p.upset].conn.Load(); c != nil {
+			c.CloseWithCause(endpoint.ReasonHandler, errPlanned)
+		}
 	}
 	return nil
 }
