@@ -122,6 +122,8 @@ func (c *Conn) endStep(step state.Step, kind EventKind, err error) {
 	case state.CallOpen:
 		c.endOpen(err)
 		return
+	case state.RunTask:
+		c.noteTaskDone()
 	case state.CallError:
 		c.close(c.reason(), nil)
 	case state.CallTimeout:

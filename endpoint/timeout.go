@@ -98,6 +98,13 @@ func (c *Conn) noteDelivery() {
 	}
 }
 
+// noteTaskDone keeps the time of a run of tasks from counting against the peer.
+func (c *Conn) noteTaskDone() {
+	if c.timeouts != nil && !c.state.Tasks.Has(state.Queued) {
+		c.timeouts.clock.Skip(c.turn.began, c.now())
+	}
+}
+
 func (c *Conn) forgetExpiry() { c.state.Timeouts.Remove(state.Expired) }
 
 // nextAlarm brings the clock up to date, and returns when the alarm should ring, or 0. A

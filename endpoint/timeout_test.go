@@ -223,3 +223,25 @@ func TestFlushCloseAndDetachGiveUpOnTheLastOutputThatIsNotTaken(t *testing.T) {
 		})
 	}
 }
+
+func TestTimersAndTasksThatWriteNothingDoNotPutOffTheIdleTimeout(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		_, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: roomy}}).Connect()
+		keepUp(func() {
+			conn.AfterFunc(tick/2, func() error { return nil })
+			_ = conn.Do(func() error { return nil })
+		})
+		require.True(t, conn.Closed())
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrIdleTimeout)
+	})
+}
+
+func TestSlowTaskIsNotIdleness(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: roomy}, Message: testkit.Echo}).Connect()
+		time.Sleep(tick)
+		require.NoError(t, conn.Do(func() error { time.Sleep(2 * roomy); return nil }))
+		peer.ExpectSilence(2*roomy + roomy/2)
+		peer.Exchange("in time")
+	})
+}

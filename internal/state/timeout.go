@@ -102,8 +102,8 @@ func (s *State) inputTimeout() Timeout {
 		return NoTimeout
 	case s.InsideFrame():
 		return ForFrame
-	case s.busy():
-		return NoTimeout
+	case s.Tasks.Has(Working) || s.Output.Has(Reserved):
+		return NoTimeout // A task does not start it again, or a recurring timer would put it off for ever.
 	}
 	return ForMessage
 }
@@ -187,6 +187,14 @@ func (s *State) progressRestarts(t Timeout) bool {
 
 // Restart starts the running timeout again.
 func (k *Clock) Restart(now time.Duration) { k.since = now }
+
+// Skip takes the time from began on, which was spent on tasks, out of a wait for input.
+func (k *Clock) Skip(began, now time.Duration) {
+	if k.running == ForMessage || k.running == ForFrame {
+		spent := now - max(began, k.since)
+		k.since, k.sampled = k.since+spent, min(k.sampled+spent, now)
+	}
+}
 
 // RestartSilence starts SilenceTimeout again.
 func (k *Clock) RestartSilence(now time.Duration) { k.heard = now }
