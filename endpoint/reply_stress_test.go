@@ -89,5 +89,5 @@ func TestRepliesKeepTheirOrderThroughAHalfCloseANeighboursResetAndShutdown(t *te
 		require.NoError(t, endless.Raw.Close())
 		require.NoError(t, outcome(t, stopped))
 		assert.Zero(t, rig.Reactor.Stats().Buffered)
-	}, testkit.Accepted)
+	}, testkit.Accepted, testkit.Resets)
 }
