@@ -72,7 +72,7 @@ func TestMiddlewareSeesAllThatHTTPAndWebSocketSendOnASharedPort(t *testing.T) {
 
 		heard := make(chan string, 4)
 		var member *websocket.Conn
-		for scheme, dialer := range map[string]websocket.Dialer{"ws://": {}, "wss://": {Compress: true, TLS: cert.Client()}} {
+		for scheme, dialer := range map[string]*websocket.Dialer{"ws://": {}, "wss://": {Compress: true, TLS: cert.Client()}} {
 			var err error
 			member, _, err = dialer.Dial(t.Context(), rig.Reactor, scheme+rig.Addr.String()+"/room", nil,
 				websocket.HandlerFunc(func(_ *websocket.Conn, _ websocket.Kind, msg []byte) error { heard <- string(msg); return nil }))
