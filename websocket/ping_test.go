@@ -11,15 +11,32 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/websocket"
 )
 
 func TestSilentPeerIsPingedThenDropped(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{PingInterval: 200 * time.Millisecond}, echo).connect(t)
-	c.expect(ping, "")
-	c.write(frame(pong, ""))
+	c := serve(t, &websocket.Upgrader{PingInterval: 50 * time.Millisecond}, echo).connect(t)
 	c.expect(ping, "")
 	c.expectFailure(websocket.GoingAway, endpoint.ErrIdleTimeout)
+}
+
+func TestPeerThatAnswersPingsIsKept(t *testing.T) {
+	pongs := pongsAndStreams{echo, make(chan string, 1)}
+	accepted := make(chan *websocket.Conn, 1)
+	s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		c, _ := (&websocket.Upgrader{PingInterval: time.Hour}).Upgrade(w, r, pongs)
+		accepted <- c
+	})))
+	c := newClient(t, s.Dial(t)).upgrade()
+	server := receive(t, accepted)
+	for range 3 {
+		server.PassPingInterval()
+		c.expect(ping, "")
+		c.write(frame(pong, ""))
+		receive(t, pongs.events)
+	}
 }
 
 func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
@@ -58,14 +75,14 @@ func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
 }
 
 func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) {
-	const interval, size, piece = 400 * time.Millisecond, 48 << 20, 1 << 20
-	c := serve(t, &websocket.Upgrader{PingInterval: interval}, echo).connect(t)
+	const piece = 12 << 20 // more than the kernel holds
+	c := serve(t, &websocket.Upgrader{PingInterval: time.Hour}, echo).connect(t)
 	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(256<<10))
-	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
+	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, 3*piece)))
 	c.bytes(10)
-	for range size / piece { // for three intervals, with the ping behind it
+	for range 3 { // The ping is behind the message.
+		c.server.PassPingInterval()
 		c.bytes(piece)
-		time.Sleep(3 * interval * piece / size)
 	}
 	c.expect(ping, "")
 	c.write(frame(fin|text, "alive"))

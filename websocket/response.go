@@ -20,7 +20,7 @@ import (
 
 const (
 	// maxResponseHead bounds the heads of a response and of the informational ones before it.
-	maxResponseHead = 1 << 20
+	maxResponseHead = 256 << 10
 	// A refusal's body only explains it, so it gets little room and time.
 	maxRefusalBody, refusalBodyTime = 4 << 10, time.Second
 )

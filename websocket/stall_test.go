@@ -48,8 +48,11 @@ func TestCloseTimeoutCountsOnlyWaitingForThePeer(t *testing.T) {
 	const timeout = 200 * time.Millisecond
 	big := filler(16 << 20)
 	s := serve(t, &websocket.Upgrader{CloseTimeout: timeout}, func(c *websocket.Conn, _ websocket.Kind, _ []byte) error {
-		defer time.Sleep(2 * timeout)
-		return c.Close(websocket.NormalClosure, "")
+		assert.NoError(t, c.Close(websocket.NormalClosure, ""))
+		assert.NoError(t, c.Endpoint().Flush(t.Context()))
+		assert.Eventually(t, func() bool { return c.Endpoint().Available() > 0 }, patience, time.Millisecond)
+		time.Sleep(2 * timeout) // while the answer lies unread
+		return nil
 	})
 
 	t.Run("the handler blocks", func(t *testing.T) {
@@ -70,8 +73,10 @@ func TestCloseTimeoutCountsOnlyWaitingForThePeer(t *testing.T) {
 		p.OutputLimit = 2 * len(big)
 		c := server{endpointtest.Start(t, p), s.accepted}.connect(t)
 		time.Sleep(2 * timeout)
+		c.write(frame(closeOp, status(1000, ""))) // first, since reading may take longer than the timeout
 		c.expect(fin|text, big)
 		c.expectClose(websocket.NormalClosure)
-		c.answerClose(websocket.NormalClosure)
+		c.expectEnd()
+		require.NoError(t, c.ended())
 	})
 }

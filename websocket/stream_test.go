@@ -31,9 +31,9 @@ type taken struct {
 }
 
 // serveStreams echoes messages of up to 100 bytes, and reports the larger ones.
-func serveStreams(t *testing.T, cfg http1.Config) (server, chan taken) {
+func serveStreams(t *testing.T) (server, chan taken) {
 	streams := make(chan taken, 16)
-	return setup{http: cfg, onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+	return setup{onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
 		all, err := io.ReadAll(msg)
 		streams <- taken{string(all), err}
 		return nil // A bad message ends the connection all the same.
@@ -41,7 +41,7 @@ func serveStreams(t *testing.T, cfg http1.Config) (server, chan taken) {
 }
 
 func TestMessageOverTheLimitIsStreamedHoweverItIsCut(t *testing.T) {
-	s, streams := serveStreams(t, http1.Config{})
+	s, streams := serveStreams(t)
 	c := s.connect(t, deflate)
 	for _, msg := range []string{filler(101), strings.Repeat("é海🚢", 500), fmt.Sprintf("%x", noise(50_000))} {
 		for _, size := range []int{7, 60, 1 << 20} {
@@ -96,7 +96,7 @@ func TestPongInsideAStreamFollowsIt(t *testing.T) {
 }
 
 func TestBadStreamNeverLooksWhole(t *testing.T) {
-	s, streams := serveStreams(t, http1.Config{StallTimeout: 300 * time.Millisecond})
+	s, streams := serveStreams(t)
 	begun, packed := frame(text, filler(200)), pack(noise(5000))
 	for name, tc := range map[string]struct {
 		sent  []byte
@@ -116,6 +116,9 @@ func TestBadStreamNeverLooksWhole(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := s.connect(t, deflate)
+			if errors.Is(tc.cause, endpoint.ErrFrameTimeout) {
+				c.server.Endpoint().SetFrameTimeout(100 * time.Millisecond)
+			}
 			if c.write(tc.sent); tc.fin {
 				require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
 			}
@@ -169,7 +172,7 @@ func TestStreamCanBeRefusedWithAClosingHandshake(t *testing.T) {
 }
 
 func TestStreamedMessageNeedsLittleMemory(t *testing.T) {
-	const size, piece = 64 << 20, 1 << 20
+	const size, piece = 32 << 20, 1 << 20
 	for _, compress := range []bool{false, true} {
 		s := setup{onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: compress})
 		least := int64(math.MaxInt64) // of some samples late in the message; the others may count garbage
