@@ -210,3 +210,17 @@ func TestBroadcastServesCodecsThatCannotBeCompared(t *testing.T) {
 		}
 	})
 }
+
+func TestBroadcastsBehindAReservedReplyAreCounted(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var room endpoint.Group
+		s := k.Serve(t, Script{Open: room.Join})
+		_, conn := s.Connect()
+		conn.Reserve()
+		for range 2 * kiB {
+			require.NoError(t, room.Broadcast(bulk(kiB)))
+		}
+		awaitBuffered(t, s, 2*miB-64*kiB, 3*miB)
+		conn.Abort(nil)
+	})
+}

@@ -161,10 +161,6 @@ func put(q *buffer.Queue, pieces [][]byte, skip int) {
 	}
 }
 
-func (c *Conn) putFrame(q *buffer.Queue, msg []byte) (int, error) {
-	return c.encode(q, c.receiver.codec, msg)
-}
-
 // encode adds msg to q as the codec, if any, encodes it, and returns the frame's size.
 func (c *Conn) encode(q *buffer.Queue, codec Codec, msg []byte) (int, error) {
 	if codec == nil {
