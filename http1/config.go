@@ -89,7 +89,6 @@ func (srv *server) protocol() endpoint.Protocol {
 		FrameTimeout:     srv.StallTimeout,
 		WriteTimeout:     srv.WriteTimeout,
 		HandshakeTimeout: srv.handshakeTimeout,
-		GoLimit:          2*srv.h2.MaxStreams + 1, // so that frames are read however many handlers run
 	}
 }
 

@@ -3,6 +3,7 @@ package h2
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -66,6 +67,16 @@ func (c *Conn) closeIfFinished() {
 	}
 }
 
+// closeIfIdle applies IdleTimeout to a connection that has frames but no streams. The endpoint's own timeout sees only
+// silence, so pings in either direction would keep the connection open for ever.
+func (c *Conn) closeIfIdle() {
+	if c.idleSince.IsZero() {
+		c.idleSince = time.Now()
+	} else if passed(after(c.idleSince, c.srv.IdleTimeout)) && !c.active {
+		c.fail(endpoint.ReasonIdle, endpoint.ErrIdleTimeout)
+	}
+}
+
 // OnInputEnd follows the client's last frame. Requests that are complete are still answered.
 func (c *Conn) OnInputEnd(*endpoint.Conn) error {
 	c.mu.Lock()
@@ -113,6 +124,20 @@ func (c *Conn) fail(reason endpoint.Reason, err error) {
 	c.conn.CloseWithCause(reason, err)
 }
 
+// failLocking is fail for a caller that does not hold the lock.
+func (c *Conn) failLocking(reason endpoint.Reason, err error) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.fail(reason, err)
+}
+
+// abandon is fail for a connection on which nothing more can be said.
+func (c *Conn) abandon(reason endpoint.Reason, err error) {
+	c.phase, c.backlog = closed, nil
+	c.loseStreams(err)
+	c.conn.CloseWithCause(reason, err)
+}
+
 func (c *Conn) sayGoodbye(err error) {
 	if c.phase == closed {
 		return
@@ -125,7 +150,7 @@ func (c *Conn) sayGoodbye(err error) {
 	c.phase = closed
 	c.loseStreams(err)
 	c.backlog = appendGoAway(c.backlog, c.accepted, code, reason)
-	// A client that has let the output fill up would not read this in time either.
+	c.full = false // A callback may make a small write even when the output is full.
 	c.write(c.backlog)
 }
 
@@ -141,11 +166,15 @@ func (c *Conn) watchConn() {
 func (c *Conn) connectionLost() {
 	c.mu.Lock()
 	defer c.unlock()
+	c.phase = closed // Frames that had arrived are still delivered. They must open no stream, since nothing would end it.
 	c.loseStreams(context.Cause(c.conn.Context()))
 }
 
 // loseStreams ends every stream without a word to the client.
 func (c *Conn) loseStreams(err error) {
+	if err == io.EOF { //nolint:errorlint // the one value that a reader takes for the end of a whole body
+		err = io.ErrUnexpectedEOF
+	}
 	for _, s := range slices.Clone(c.streams) {
 		s.end(err)
 	}

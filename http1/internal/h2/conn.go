@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/net/http2/hpack"
 
@@ -43,6 +44,9 @@ type Conn struct {
 	progress uint32    // counts useful work, for rates
 	phase    phase
 	watched  bool // connectionLost will be called
+	active   bool // what the Handler was last told
+
+	idleSince time.Time // the first frame that has found no stream open; zero while one is
 
 	backlog     []byte    // frames that are outside flow control, and that the output has not taken yet
 	full        bool      // the output has refused a write, and OnWritable is due
@@ -69,6 +73,7 @@ func (srv *Server) NewConn(conn *endpoint.Conn, h Handler, sawPreface bool) *Con
 	c.decoder = hpack.NewDecoder(defaultTableSize, c.addField)
 	c.decoder.SetAllowedMaxDynamicTableSize(uint32(max(srv.HeaderTableSize, defaultTableSize)))
 	conn.SetCodec(c)
+	conn.SetGoLimit(2*srv.MaxStreams + 1) // Frames must be read however many handlers run, or are about to end.
 	conn.SetSilenceTimeout(max(srv.PingAfter, 0))
 
 	c.mu.Lock()
@@ -97,6 +102,10 @@ func (c *Conn) unlock() {
 		c.flushBacklog()
 	}
 	c.wakeSender()
+	// A connection is not idle while the end of a response may be in the backlog, since closing it would lose that.
+	if active := len(c.streams) > 0 || c.active && len(c.backlog) > 0; active != c.active {
+		c.setActive(active)
+	}
 	held := c.chunks*chunkSize + c.headerBytes + len(c.backlog)
 	if held -= held % chargeStep; held != c.charged {
 		c.conn.Charge(held - c.charged)
@@ -106,6 +115,20 @@ func (c *Conn) unlock() {
 		c.closeIfFinished()
 	}
 	c.mu.Unlock()
+}
+
+func (c *Conn) setActive(active bool) {
+	defer c.survivePanic()
+	c.active = active
+	c.handler.SetActive(active)
+}
+
+// survivePanic is deferred around the user's code that runs under the lock, which a panic would leave held.
+func (c *Conn) survivePanic() {
+	if value := recover(); value != nil {
+		c.conn.ReportPanic(value)
+		c.abandon(endpoint.ReasonPanic, endpoint.ErrPanic)
+	}
 }
 
 // MaxFrame tells the connection that Decode enforces its own limit.
@@ -122,6 +145,10 @@ func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	if c.awaitsPreface {
 		return c.decodePreface(buf)
 	}
+	if c.frames != nil {
+		c.failLocking(endpoint.ReasonHandler, &Error{InternalError, "a middleware has dropped frames"})
+		return nil, len(buf), nil
+	}
 	var f frame
 	n := 0
 	for ahead := c.splitter; n < len(buf); {
@@ -135,9 +162,7 @@ func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	case n > 0:
 	case f.size > c.frameLimit:
 		// An error from Decode would wait for the handlers, and let them answer after GOAWAY was due.
-		c.mu.Lock()
-		defer c.unlock()
-		c.fail(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
+		c.failLocking(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
 		return nil, len(buf), nil
 	case f.kind == frameHeaders:
 		c.startHeaderTimer()
@@ -191,6 +216,9 @@ func (c *Conn) handleFrames(frames []byte) (first *Stream) {
 			return nil
 		}
 	}
+	if len(c.streams) == 0 {
+		c.closeIfIdle()
+	}
 	for i := len(c.streams) - 1; i >= 0 && c.streams[i].stage == opened; i-- {
 		s := c.streams[i]
 		s.stage, s.next, first = running, first, s
@@ -215,11 +243,8 @@ func (c *Conn) index(id uint32) (int, bool) {
 func (c *Conn) isIdle(id uint32) bool { return id%2 == 0 || id > c.lastID }
 
 func (c *Conn) add(s *Stream) {
-	c.streams, c.accepted = append(c.streams, s), s.id
+	c.streams, c.accepted, c.idleSince = append(c.streams, s), s.id, time.Time{}
 	c.headerBytes += s.headerBytes
-	if len(c.streams) == 1 {
-		c.handler.SetActive(true)
-	}
 }
 
 // remove frees a stream's place.
@@ -235,6 +260,5 @@ func (c *Conn) remove(s *Stream) {
 			c.streams = nil
 		}
 		c.senders = nil
-		c.handler.SetActive(false)
 	}
 }

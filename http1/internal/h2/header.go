@@ -98,9 +98,7 @@ func (c *Conn) handleContinuation(f *frame) error {
 func (c *Conn) startHeaderTimer() {
 	if c.headerTimer == nil && c.srv.HeaderTimeout > 0 {
 		c.headerTimer = c.conn.AfterFunc(c.srv.HeaderTimeout, func() error {
-			c.mu.Lock()
-			defer c.unlock()
-			c.fail(endpoint.ReasonTimeout, errHeaderTimeout)
+			c.failLocking(endpoint.ReasonTimeout, errHeaderTimeout)
 			return nil
 		})
 	}

@@ -107,7 +107,7 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 			return 0, s.err
 		case s.readErr != nil:
 			return 0, s.readErr
-		case passed(s.readDeadline):
+		case !s.requestEnded && passed(s.readDeadline):
 			return 0, os.ErrDeadlineExceeded
 		}
 		n = s.body.pop(c, p)
@@ -141,7 +141,8 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 // Trailer returns the fields that followed the body, once Read has returned [io.EOF].
 func (s *Stream) Trailer() []hpack.HeaderField { return s.trailer }
 
-// SetReadDeadline makes Read fail from t on, and takes the place of StallTimeout. The zero time means never.
+// SetReadDeadline takes the place of StallTimeout. From t on Read fails, unless the whole body has arrived. The zero
+// time means never.
 func (s *Stream) SetReadDeadline(t time.Time) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()

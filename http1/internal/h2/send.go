@@ -235,18 +235,20 @@ func (s *Stream) AllowSlowClient() {
 	s.patientWriter = true
 }
 
-// write hands the output the backlog, which must be the first piece, and the others. It reports whether they were taken.
+// write hands the output the backlog, which must be the first piece, and the others. It reports false if they must be
+// offered again.
 func (c *Conn) write(pieces ...[]byte) bool {
 	if c.full {
 		return false
 	}
+	defer c.survivePanic()
 	switch err := c.conn.TryWrite(pieces...); {
 	case err == nil:
 	case errors.Is(err, endpoint.ErrFull):
 		c.full = true
 		return false
 	default:
-		c.loseStreams(err)
+		c.abandon(endpoint.ReasonHandler, err) // If it was a middleware that refused, the connection is still open.
 	}
 	if c.backlog = c.backlog[:0]; cap(c.backlog) > 128 {
 		c.backlog = nil

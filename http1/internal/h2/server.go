@@ -48,7 +48,7 @@ type Handler interface {
 	// ServeStream answers a request, beside the other streams. The Stream is valid until it returns.
 	// One that it leaves unfinished is reset.
 	ServeStream(*Stream)
-	// SetActive is told when the first stream opens, and when the last one closes. It must not call the Conn.
+	// SetActive is told when the first stream opens, and when the last one has closed. It must not call the Conn.
 	SetActive(active bool)
 }
 

@@ -87,8 +87,16 @@ func (s *Stream) recycle() {
 }
 
 func (s *Stream) serve() error {
-	defer s.handlerReturned()
-	s.conn.handler.ServeStream(s)
+	c, exited := s.conn, true
+	defer func() {
+		// The endpoint closes the connection once runtime.Goexit reaches it, so let the other streams finish first.
+		if s.handlerReturned(); exited {
+			c.Drain()
+			<-c.conn.Context().Done()
+		}
+	}()
+	c.handler.ServeStream(s)
+	exited = false
 	return nil
 }
 
