@@ -88,7 +88,7 @@ func (x *exchange) writeDeadlinePassed() {
 	if x.stream != nil {
 		x.stream.Reset(h2.InternalError, os.ErrDeadlineExceeded)
 	} else if x.deadlines.sending.Load() {
-		closeFor(x.conn, errWriteDeadline)
+		x.breakOff(errWriteDeadline)
 		x.conn.Abort(errWriteDeadline) // only a reset frees a write that is waiting
 	}
 }

@@ -30,6 +30,8 @@ var (
 	errNoUpgrade    = errors.New("http1: only an HTTP/1.1 request can be upgraded")
 	errLongBody     = errors.New("http1: cannot upgrade with a long request body unread")
 	errHandlerEnded = errors.New("http1: response used after its handler returned")
+	errHeadAnswered = errors.New("http1: the answer to HEAD has ended with its header")
+	errDropped      = errors.New("http1: a middleware has dropped a request")
 	errNoFraming    = errors.New("http1: Send on an HTTP connection; write to the Response")
 
 	errInvalidHost   = badRequest("invalid Host field")

@@ -19,6 +19,7 @@ type exchange struct {
 
 	account
 	deadlines deadlines
+	unframed  atomic.Bool // the response's body ends where its HTTP/1 connection does
 
 	// The body may be read on another goroutine than the one that writes. These are all that the two share.
 	unread     atomic.Int64 // what is left of the body once reading has begun: see noteRead
@@ -65,6 +66,9 @@ func (x *exchange) release() {
 	}
 	if x.unread.Load() != notBegun {
 		x.unread.Store(notBegun)
+	}
+	if x.unframed.Load() {
+		x.unframed.Store(false)
 	}
 	x.req.reset()
 	x.res.reset()

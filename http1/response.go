@@ -112,8 +112,9 @@ func (w *Response) admit(n int64) error {
 	return nil
 }
 
-// Write adds to the body. In answer to HEAD the bytes are counted and not sent. It returns
-// [http.ErrBodyNotAllowed] if the status has no body, and [http.ErrContentLength] beyond a declared length.
+// Write adds to the body. It returns [http.ErrBodyNotAllowed] if the status has no body, and [http.ErrContentLength]
+// beyond a declared length. In answer to HEAD the bytes are counted and not sent. In HTTP/2 that answer ends when it is
+// committed, and writes soon fail.
 func (w *Response) Write(p []byte) (int, error) {
 	if len(w.body.bytes)+len(p) < w.limit {
 		w.body.bytes = append(w.body.bytes, p...)
@@ -230,8 +231,8 @@ func (w *Response) abandon(fault *Error) {
 		w.answerWith(fault)
 	case w.x.stream != nil:
 		w.x.stream.Reset(h2.InternalError, http.ErrAbortHandler)
-	case w.committed && !w.silent && !w.chunked && w.length < 0:
-		w.x.conn.Abort(http.ErrAbortHandler) // an orderly close would pass this body off as complete
+	case w.x.unframed.Load():
+		w.x.breakOff(http.ErrAbortHandler)
 	}
 	w.committed, w.limit = true, 0
 	if w.err == nil {

@@ -134,6 +134,9 @@ func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
 	// The answer to HEAD ends with its header. Its client would wait for the end, however long the handler streams.
 	headOnly := string(x.req.method) == http.MethodHead
 	if headOnly && !first {
+		if !last {
+			w.err = errHeadAnswered // Otherwise a handler that writes until it fails would never stop.
+		}
 		return
 	}
 	if first {

@@ -80,6 +80,7 @@ func (w *Response) appendHead(out []byte, last bool) []byte {
 	case !allowsBody(w.status):
 	case w.status < 300 && string(req.method) == http.MethodConnect:
 		w.close = true // what follows is a tunnel, which has no framing and no further request
+		w.x.unframed.Store(true)
 		return append(out, "\r\n"...)
 	case w.length >= 0 && !w.needsChunks():
 		out = append(strconv.AppendInt(append(out, "Content-Length: "...), w.length, 10), "\r\n"...)
@@ -89,6 +90,7 @@ func (w *Response) appendHead(out []byte, last bool) []byte {
 		out = append(out, "Transfer-Encoding: chunked\r\n"...)
 	default:
 		w.close = true
+		w.x.unframed.Store(true)
 	}
 
 	w.close = w.closes() || !last && w.x.leavesBodyInTheWay()
@@ -167,11 +169,11 @@ func (x *exchange) finishText() {
 		}
 		if fault := x.verdict(seen); fault != nil {
 			if w.committed {
-				_ = w.send(nil, false)  // kept in w.err
-				closeFor(x.conn, fault) // first, so that this is the cause even if a reset must follow
+				_ = w.send(nil, false) // kept in w.err
+			} else {
+				w.answerWith(fault)
 			}
-			w.abandon(fault)
-			closeFor(x.conn, fault)
+			x.breakOff(fault)
 			return
 		}
 	}
@@ -189,12 +191,23 @@ func (x *exchange) finishText() {
 	switch {
 	case keep:
 	case errors.Is(w.err, os.ErrDeadlineExceeded):
-		x.conn.CloseWithCause(endpoint.ReasonTimeout, errWriteDeadline)
-		w.abandon(nil)
+		x.breakOff(errWriteDeadline)
+	case w.err != nil && x.unframed.Load():
+		x.breakOff(w.err)
 	case isClientsFault(seen) && !x.interrupted:
 		closeFor(x.conn, seen)
 	default:
 		_ = x.conn.Close()
+	}
+}
+
+// breakOff closes the connection before the response has ended. Framing shows the client that it is cut. A body that
+// has none needs a reset, with no FIN before it.
+func (x *exchange) breakOff(cause error) {
+	if x.unframed.Load() {
+		x.conn.Abort(cause)
+	} else {
+		closeFor(x.conn, cause)
 	}
 }
 
