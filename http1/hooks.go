@@ -30,13 +30,15 @@ type connHooks struct {
 	accepted   net.Conn // what Serve accepted, which the reactor may since have replaced; nil if that accepted
 	cancelOpen func()   // likewise
 
-	conn   atomic.Pointer[endpoint.Conn] // nil until it has opened
-	closed atomic.Bool                   // by Close
-	writer atomic.Pointer[stdWriter]     // of the current HTTP/1 request
-	began  time.Time                     // for the callbacks only: see requestBegan
+	conn        atomic.Pointer[endpoint.Conn] // nil until it has opened
+	closed      atomic.Bool                   // by Close
+	multiplexed atomic.Bool                   // it speaks HTTP/2
+	writer      atomic.Pointer[stdWriter]     // of the current HTTP/1 request
+	began       time.Time                     // for the callbacks only: see requestBegan
 
 	mu      sync.Mutex // held while ConnState runs, to keep the states in order
 	state   http.ConnState
+	ended   bool // connEnded has run
 	session *session
 }
 
@@ -64,7 +66,7 @@ func (h *connHooks) opened(s *session) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.state == http.StateNew {
+	if !h.ended {
 		h.session = s
 		h.host.mu.Lock()
 		h.host.sessions[s] = struct{}{}
@@ -92,24 +94,28 @@ func (h *connHooks) setState(state http.ConnState) {
 	}
 }
 
-// connEnded leaves an active connection to report its end when its handlers have returned.
+// connEnded follows the connection's end, also if it never opened, or was upgraded. As in net/http, an HTTP/1
+// connection whose handler is running reports its end when that returns.
 func (h *connHooks) connEnded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.state == http.StateNew || h.state == http.StateIdle {
+	if h.ended {
+		return
+	}
+	h.ended = true
+	if h.state == http.StateNew || h.state == http.StateIdle || h.state == http.StateActive && h.multiplexed.Load() {
 		h.report(http.StateClosed)
+	}
+	h.host.mu.Lock()
+	delete(h.host.sessions, h.session)
+	h.host.mu.Unlock()
+	if h.accepted != nil {
+		h.host.dropUser()
 	}
 }
 
 func (h *connHooks) report(state http.ConnState) {
-	if h.state = state; state == http.StateClosed || state == http.StateHijacked {
-		h.host.mu.Lock()
-		delete(h.host.sessions, h.session)
-		h.host.mu.Unlock()
-		if h.accepted != nil {
-			defer h.host.dropUser()
-		}
-	}
+	h.state = state
 	if h.host.ConnState != nil {
 		h.host.ConnState(h.shown(), state)
 	}

@@ -36,7 +36,7 @@ type Server struct {
 	reactor   *reactor.Reactor   // nil while nothing is served
 	users     int                // of that: the calls that are serving, and the connections that Serve has accepted
 	finishing []*reactor.Reactor // earlier ones, which may still be sending their last output
-	listeners []func() error     // close those that Serve accepts from
+	listeners []func()           // each closes one, and returns when its port is free
 	sessions  map[*session]struct{}
 }
 
@@ -76,18 +76,30 @@ func (s *Server) listen(addr string, secure *tls.Config) error {
 		return s.serve(l, secure)
 	}
 	// Nobody else has this listener or its connections, so the reactor can take the socket itself.
-	r, srv, err := s.start(secure, nil)
-	if err == nil {
-		defer s.dropUser()
-		base := s.baseContext(l)
-		_, err = r.Adopt(l, srv.hosted(func(*endpoint.Conn) context.Context { return base }))
-	}
-	if err != nil {
+	var connector *reactor.Connector
+	var adopting sync.Mutex
+	stopAccepting := func() {
+		adopting.Lock()
+		defer adopting.Unlock()
+		if connector != nil {
+			connector.StopAccepting()
+		}
 		_ = l.Close()
-		return s.unlessStopped(err)
 	}
-	<-s.stopping
-	return http.ErrServerClosed
+	defer stopAccepting()
+	r, srv, err := s.start(secure, stopAccepting)
+	if err != nil {
+		return err
+	}
+	defer s.dropUser()
+	base := s.baseContext(l)
+	adopting.Lock()
+	connector, err = r.Adopt(l, srv.hosted(func(*endpoint.Conn) context.Context { return base }))
+	adopting.Unlock()
+	if err == nil {
+		<-s.stopping
+	}
+	return s.unlessStopped(err)
 }
 
 // Serve is ListenAndServe on a listener, which it closes. If the listener fails or is closed, Serve returns that error,
@@ -105,8 +117,8 @@ func (s *Server) ServeTLS(l net.Listener, certFile, keyFile string) error {
 
 // serve calls the listener's own Accept, which is how it learns that the caller has closed that.
 func (s *Server) serve(l net.Listener, secure *tls.Config) error {
-	closeListener := sync.OnceValue(l.Close)
-	defer func() { _ = closeListener() }()
+	closeListener := sync.OnceFunc(func() { _ = l.Close() })
+	defer closeListener()
 	r, srv, err := s.start(secure, closeListener)
 	if err != nil {
 		return err
@@ -144,7 +156,7 @@ func (s *Server) accept(base context.Context, conn net.Conn, r *reactor.Reactor,
 	go func() {
 		defer cancel()
 		if _, err := r.AdoptConn(opening, conn, p); err != nil {
-			if opening.Err() == nil && !errors.Is(err, net.ErrClosed) {
+			if !errors.Is(err, context.Canceled) && !errors.Is(err, net.ErrClosed) {
 				s.logf("http: TLS handshake error from %s: %v", conn.RemoteAddr(), err)
 			}
 			hooks.connEnded()
@@ -160,7 +172,7 @@ func (s *Server) unlessStopped(err error) error {
 }
 
 // start returns the reactor, and what its connections share. If it succeeds, dropUser must follow.
-func (s *Server) start(secure *tls.Config, closeListener func() error) (*reactor.Reactor, *server, error) {
+func (s *Server) start(secure *tls.Config, closeListener func()) (*reactor.Reactor, *server, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if isClosed(s.stopping) {
@@ -173,9 +185,8 @@ func (s *Server) start(secure *tls.Config, closeListener func() error) (*reactor
 	if err != nil {
 		return nil, nil, err
 	}
-	if s.users++; closeListener != nil {
-		s.listeners = append(s.listeners, closeListener)
-	}
+	s.users++
+	s.listeners = append(s.listeners, closeListener)
 	return s.reactor, srv, nil
 }
 
@@ -208,7 +219,7 @@ func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
 	listeners := s.listeners
 	s.mu.Unlock()
 	for _, closeListener := range listeners {
-		_ = closeListener()
+		closeListener()
 	}
 	return reactors, first
 }

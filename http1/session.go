@@ -79,7 +79,9 @@ func (srv *server) openWith(c *endpoint.Conn, hooks *connHooks) (endpoint.Handle
 }
 
 func (s *session) startHTTP2(sawPreface bool) endpoint.Handler {
-	s.remoteAddr()
+	if s.remoteAddr(); s.hooks != nil {
+		s.hooks.multiplexed.Store(true)
+	}
 	s.h2 = s.srv.h2.NewConn(s.conn, (*multiplexed)(s), sawPreface)
 	return s.h2
 }
@@ -123,6 +125,12 @@ func (s *session) Encode(dst, _ []byte) ([]byte, error) { return dst, errNoFrami
 func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 	if len(buf) == 0 {
 		return nil, 0, nil
+	}
+	// The last request never reached OnMessage. If we went on, its body would pass for a request, and each later response
+	// would answer the wrong one.
+	if s.current != nil {
+		s.conn.CloseWithCause(endpoint.ReasonHandler, errDropped)
+		return nil, len(buf), nil
 	}
 	if s.mayBeH2 {
 		n := min(len(buf), len(h2.Preface))
@@ -219,6 +227,9 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	x.endContext()
 	if !x.res.released {
 		x.finishText()
+		if s.hooks != nil && s.srv.host.ConnState != nil {
+			x.res.awaitKernel() // Programs close the connections that ConnState calls idle.
+		}
 	}
 	x.release()
 	s.setState(http.StateIdle)
