@@ -235,13 +235,13 @@ func (r *Request) interpret() error {
 	return nil
 }
 
-// refuseCodings tells a body whose end cannot be found from one that is well framed but cannot be decoded here.
+// refuseCodings answers 501, as net/http does, unless chunked comes before another coding. Parsers then disagree on
+// where the body ends.
 func refuseCodings(list []byte) error {
-	item, rest := syntax.NextItem(list)
-	for len(item) > 0 && len(rest) > 0 && !syntax.EqualFold(item, "chunked") {
-		if item, rest = syntax.NextItem(rest); len(rest) == 0 && syntax.EqualFold(item, "chunked") {
-			return &Error{Status: http.StatusNotImplemented, Reason: "chunked is the only transfer coding served"}
+	for item, rest := syntax.NextItem(list); len(rest) > 0; item, rest = syntax.NextItem(rest) {
+		if syntax.EqualFold(item, "chunked") {
+			return badRequest("chunked is not the last transfer coding")
 		}
 	}
-	return badRequest("Transfer-Encoding does not end in a single chunked")
+	return &Error{Status: http.StatusNotImplemented, Reason: "chunked is the only transfer coding served"}
 }
