@@ -162,6 +162,26 @@ func TestStalledStreamsTimeOutOneByOne(t *testing.T) {
 	assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
 }
 
+func TestStreamWithNoDeadlineDoesNotKeepThoseBehindItFromTimingOut(t *testing.T) {
+	ended := make(chan string, 2)
+	cfg := http1.Config{WriteTimeout: 50 * time.Millisecond}
+	f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		if string(r.Path()) == "/patient" {
+			w.SetWriteDeadline(time.Time{})
+		}
+		_, _ = w.Write(make([]byte, 100_000))
+		ended <- string(r.Path())
+	}))), http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
+	f.request(1, true, "GET", "/patient").header(1)
+	for window := 1<<16 - 1; window > 0; {
+		window -= len(next[*http2.DataFrame](f).Data())
+	}
+	f.request(3, true, "GET", "/plain").header(3)
+	f.expectReset(3, http2.ErrCodeCancel)
+	assert.Equal(t, "/plain", receive(t, ended))
+	assert.Len(t, f.must(f.WriteWindowUpdate(0, 1<<20)).body(1), 100_000-(1<<16-1))
+}
+
 func TestConnectionTimeoutsSayGoAway(t *testing.T) {
 	const short = 100 * time.Millisecond
 	for name, c := range map[string]struct {

@@ -186,7 +186,8 @@ func (s *Stream) awaitAllowance(since *time.Time) {
 	} else if since.IsZero() {
 		*since = time.Now()
 	}
-	if !since.IsZero() && !s.patientWriter {
+	// The first in line keeps time for those behind it, even if it has no timeout of its own.
+	if !since.IsZero() && (s.queued || !s.patientWriter) {
 		deadline = after(*since, c.srv.WriteTimeout)
 	}
 	switch {
@@ -194,6 +195,7 @@ func (s *Stream) awaitAllowance(since *time.Time) {
 		s.reset(Cancel, io.ErrUnexpectedEOF) // no window can open any more
 	case passed(deadline):
 		c.timeOutSenders(s)
+		*since = time.Time{}
 	default:
 		s.writer.timed = !since.IsZero()
 		s.writer.wait(c, deadline)
@@ -202,14 +204,15 @@ func (s *Stream) awaitAllowance(since *time.Time) {
 
 // timeOutSenders resets a stream whose window stayed shut. If that was the connection's, all in line have waited for it.
 func (c *Conn) timeOutSenders(s *Stream) {
+	waited := []*Stream{s}
 	if s.queued {
-		for _, other := range c.senders {
-			if !other.patientWriter {
-				other.reset(Cancel, endpoint.ErrWriteTimeout)
-			}
+		waited = c.senders
+	}
+	for _, s := range waited {
+		if !s.patientWriter {
+			s.reset(Cancel, endpoint.ErrWriteTimeout)
 		}
 	}
-	s.reset(Cancel, endpoint.ErrWriteTimeout)
 }
 
 // wakeSender wakes the first in line if it can send, or if it must start to time its wait for the window.
