@@ -219,7 +219,12 @@ func TestClientThatDoesNotReadIsNotReadEither(t *testing.T) {
 			time.Sleep(2 * time.Millisecond)
 		}
 	}
-	assert.Less(t, liveHeap()-before, int64(12<<20), "the responses are 32 MB")
+	for held := int64(-1); held != s.Reactor.Stats().Buffered; time.Sleep(50 * time.Millisecond) {
+		held = s.Reactor.Stats().Buffered
+		require.Less(t, held, int64(12<<20), "the responses are 32 MB")
+	}
+	// Handlers that are still running hold several copies of their header, and leave garbage.
+	eventually(t, func() bool { return liveHeap()-before < 12<<20 })
 	for answered := 0; answered < requests; {
 		if next[http2.Frame](f).Header().StreamID != 0 {
 			answered++
