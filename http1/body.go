@@ -3,6 +3,7 @@ package http1
 import (
 	"io"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -18,14 +19,14 @@ type body struct {
 	trailer fields
 	lines   buffer // the current chunk line, and in the end the trailer
 	whole   buffer // what readAll gathered
-	memory  *account
 }
 
 // bodyState is the part of a body that is zeroed for the next.
 type bodyState struct {
 	cfg    *Config
-	src    source     // in HTTP/1
-	stream *h2.Stream // in HTTP/2
+	conn   *endpoint.Conn // for the buffers
+	src    source         // in HTTP/1
+	stream *h2.Stream     // in HTTP/2
 
 	arrived  []byte // the unread part of a body that came whole with its head
 	remain   int64  // still to come, of a body of known length or of the current chunk
@@ -122,7 +123,7 @@ func (b *body) readAll() ([]byte, error) {
 			if !b.unsized {
 				more = max(min(more, b.remain), 1)
 			}
-			b.whole.reserve(b.memory, int(more))
+			b.whole.reserve(b.conn, int(more))
 		}
 		whole := b.whole.bytes
 		n, _ := b.Read(whole[len(whole):cap(whole)])
@@ -133,7 +134,7 @@ func (b *body) readAll() ([]byte, error) {
 		b.arrived, b.err = nil, bodyTooLarge(int64(b.cfg.MaxBufferedBody))
 		fallthrough
 	case !b.ended():
-		b.whole.free(b.memory)
+		b.whole.free(b.conn)
 		return nil, b.err
 	case len(b.arrived) > 0:
 		return b.arrived, nil
@@ -145,18 +146,18 @@ func (b *body) readAll() ([]byte, error) {
 func (b *body) discard(budget int64) {
 	var scratch buffer
 	for b.err == nil && b.remain <= budget {
-		scratch.reserve(b.memory, 32<<10)
+		scratch.reserve(b.conn, 32<<10)
 		n, _ := b.Read(scratch.bytes[:cap(scratch.bytes)])
 		budget -= int64(n)
 	}
-	scratch.free(b.memory)
+	scratch.free(b.conn)
 }
 
 func (b *body) reset() {
 	if !b.inline {
 		b.trailer.reset()
-		b.lines.free(b.memory)
-		b.whole.free(b.memory)
+		b.lines.free(b.conn)
+		b.whole.free(b.conn)
 	}
 	b.bodyState = bodyState{}
 }

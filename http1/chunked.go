@@ -85,7 +85,7 @@ func (b *body) readLine(limit int) ([]byte, error) {
 		if afterCR != (c == '\n') {
 			return nil, badRequest("a line of a chunked body does not end in CRLF")
 		}
-		b.lines.reserve(b.memory, 1)
+		b.lines.reserve(b.conn, 1)
 		if b.lines.bytes = append(b.lines.bytes, c); afterCR {
 			return b.lines.bytes[start : len(b.lines.bytes)-2], nil
 		}

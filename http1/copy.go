@@ -4,6 +4,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
 const (
@@ -21,7 +23,7 @@ func (w *Response) ReadFrom(src io.Reader) (int64, error) {
 		return w.sendFile(part)
 	}
 	mayWait := !isRegularFile(src)
-	return copyPieces(w.x.account, src, func(piece []byte, more bool) (int, error) {
+	return copyPieces(w.x.conn, src, func(piece []byte, more bool) (int, error) {
 		if more && mayWait {
 			return w.writeNow(piece)
 		}
@@ -39,16 +41,16 @@ func (w *Response) writeNow(p []byte) (int, error) {
 
 // copyPieces gives each piece of src to write, and tells it whether more may follow. It reads into a buffer that is not
 // the Response's: src may use the Response, or wait until that is another request's.
-func copyPieces(memory account, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
+func copyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
 	var buf buffer
-	defer buf.free(&memory)
+	defer buf.free(c)
 	limited, _ := src.(*io.LimitedReader)
 	size := minCopyBuffer
 	if limited != nil {
 		size = int(min(max(limited.N, minCopyBuffer), maxCopyBuffer))
 	}
 	for err == nil {
-		buf.reserve(&memory, size)
+		buf.reserve(c, size)
 		var n int
 		if n, err = src.Read(buf.bytes[:size]); n > 0 {
 			written, writeErr := write(buf.bytes[:n], err == nil && (limited == nil || limited.N > 0))

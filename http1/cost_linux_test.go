@@ -1,12 +1,15 @@
 package http1_test
 
 import (
+	"fmt"
 	"net"
 	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/wharf/wharf/http1"
 )
 
 func TestIdleHTTP2ConnectionHoldsNoGoroutineAndNoBuffer(t *testing.T) {
@@ -24,4 +27,17 @@ func TestIdleHTTP2ConnectionHoldsNoGoroutineAndNoBuffer(t *testing.T) {
 	}
 	assert.Less(t, (liveHeap()-before)/conns, int64(4000), "the client's side included")
 	assert.Less(t, runtime.NumGoroutine()-goroutines, conns/10)
+}
+
+func TestMemoryOfALargeBodyGoesBackToTheSystem(t *testing.T) {
+	const size = 3 << 20
+	middle := make(chan *byte, 1)
+	s := serve(t, func(_ *http1.Response, r *http1.Request) {
+		if body, err := r.Body(); assert.NoError(t, err) {
+			middle <- &body[size/2]
+		}
+	})
+	dial(t, s).send(fmt.Sprintf("%sContent-Length: %d\r\n\r\n%s", post, size, strings.Repeat("b", size))).reply()
+	kept := receive(t, middle)
+	eventually(t, func() bool { return *kept == 0 }) // A page that the kernel has taken back reads as zeros.
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -17,7 +18,6 @@ type exchange struct {
 	res Response
 	exchangeState
 
-	account
 	deadlines deadlines
 	unframed  atomic.Bool // the response's body ends where its HTTP/1 connection does
 
@@ -30,6 +30,7 @@ type exchange struct {
 // exchangeState is the part of an exchange that is zeroed for the next.
 type exchangeState struct {
 	session     *session
+	conn        *endpoint.Conn
 	stream      *h2.Stream // nil in HTTP/1
 	std         *stdWriter // the other face, if the handler is an http.Handler
 	ctx         *requestContext
@@ -51,9 +52,9 @@ func (s *session) acquire() *exchange {
 	x, ok := s.srv.exchanges.Get().(*exchange)
 	if !ok {
 		x = new(exchange)
-		x.req.x, x.res.x, x.req.body.memory, x.lender = x, x, &x.account, &s.srv.lender
+		x.req.x, x.res.x = x, x
 	}
-	x.session, x.conn = s, s.conn
+	x.session, x.conn, x.req.body.conn = s, s.conn, s.conn
 	x.res.clear()
 	return x
 }
@@ -72,7 +73,7 @@ func (x *exchange) release() {
 	}
 	x.req.reset()
 	x.res.reset()
-	x.exchangeState, x.conn = exchangeState{}, nil
+	x.exchangeState = exchangeState{}
 	srv.exchanges.Put(x)
 }
 

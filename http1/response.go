@@ -68,7 +68,7 @@ func (w *Response) clear() {
 
 func (w *Response) reset() {
 	w.responseState = responseState{}
-	w.body.free(&w.x.account)
+	w.body.free(w.x.conn)
 	w.header, w.trailer, w.out = recycle(w.header), recycle(w.trailer), recycle(w.out)
 }
 
@@ -135,7 +135,7 @@ func (w *Response) write(p []byte) (int, error) {
 		return w.writeThrough(p)
 	}
 	if len(p) > cap(w.body.bytes)-held {
-		w.body.reserve(&w.x.account, max(len(p), min(3*held, capacity-held)))
+		w.body.reserve(w.x.conn, max(len(p), min(3*held, capacity-held)))
 	}
 	w.body.bytes = append(w.body.bytes, p...)
 	if w.limit = min(capacity, cap(w.body.bytes), held+largeWrite); w.length >= 0 {
@@ -169,7 +169,7 @@ func (w *Response) writeThrough(p []byte) (sent int, err error) {
 // AvailableBuffer returns an empty slice to append to and pass straight to Write, as [bufio.Writer] does.
 // It lets a handler format a body without allocating.
 func (w *Response) AvailableBuffer() []byte {
-	w.body.reserve(&w.x.account, 512)
+	w.body.reserve(w.x.conn, 512)
 	return w.body.bytes[len(w.body.bytes):]
 }
 
@@ -204,7 +204,7 @@ func (w *Response) send(more []byte, last bool) error {
 		w.sendText(first, body, more, last)
 	}
 	w.limit = 0
-	w.body.free(&w.x.account)
+	w.body.free(w.x.conn)
 	return w.err
 }
 

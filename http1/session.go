@@ -35,7 +35,6 @@ type server struct {
 	date dateCache
 
 	exchanges sync.Pool
-	lender    lender
 }
 
 // A session is all that HTTP keeps for a connection between requests. In HTTP/1 it is also the codec and the handler.

@@ -37,7 +37,7 @@ func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
 	x.adoptContext(&std.ctx)
 	std.ctx.server = h.server
 	w := &std.writer
-	w.res, w.x, w.memory, w.ctx, w.body, x.std = res, x, x.account, &std.ctx, std.fill(&std.ctx, req), w
+	w.res, w.x, w.conn, w.ctx, w.body, x.std = res, x, x.conn, &std.ctx, std.fill(&std.ctx, req), w
 	if res.limit = 0; x.session.hooks != nil && x.stream == nil {
 		x.session.hooks.writer.Store(w)
 		defer x.session.hooks.writer.Store(nil)

@@ -10,13 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 // stdWriter is the http.ResponseWriter over a Response. A goroutine that outlives its handler must not reach the
 // exchange, which by then is another client's, so the two ways to it are cut under their locks.
 type stdWriter struct {
-	memory account
+	conn   *endpoint.Conn
 	ctx    *requestContext
 	body   *stdBody // nil if the request has none
 	header http.Header
@@ -179,7 +180,7 @@ func (w *stdWriter) ReadFrom(src io.Reader) (int64, error) {
 		}
 	}
 	copied := 0
-	return copyPieces(w.memory, src, func(piece []byte, _ bool) (int, error) {
+	return copyPieces(w.conn, src, func(piece []byte, _ bool) (int, error) {
 		res := w.lock()
 		if res == nil {
 			return 0, errHandlerEnded

@@ -1,53 +1,43 @@
 package h2
 
+import (
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/ring"
+)
+
 const chunkSize = 16 << 10
 
-// A chunk is one piece of a body that has arrived and not been read.
-type chunk struct {
-	next       *chunk
-	start, end int
-	data       *[chunkSize]byte
-}
-
-// A chunkQueue holds a body in pooled memory, and keeps its Conn's totals.
+// A chunkQueue holds the part of a body that has arrived and not been read, and keeps its Conn's totals.
+// It borrows its memory from the Reactor, which gives idle memory back to the system.
 type chunkQueue struct {
-	first, last *chunk
-	size        int
+	chunks ring.Ring[*buffer.Buffer]
+	size   int
 }
 
 func (q *chunkQueue) push(c *Conn, p []byte) {
 	q.size += len(p)
 	c.bodyBytes += len(p)
 	for len(p) > 0 {
-		if q.last == nil || q.last.end == chunkSize {
-			q.addChunk(c)
+		if q.chunks.Len() == 0 || len(q.last().Spare()) == 0 {
+			q.chunks.Push(engine.BuffersOf(c.conn).Get(chunkSize))
+			c.chunks++
 		}
-		n := copy(q.last.data[q.last.end:], p)
-		q.last.end += n
+		last := q.last()
+		n := copy(last.Spare(), p)
+		last.Extend(n)
 		p = p[n:]
 	}
 }
 
-func (q *chunkQueue) addChunk(c *Conn) {
-	k, ok := c.srv.chunks.Get().(*chunk)
-	if !ok {
-		k = &chunk{data: new([chunkSize]byte)}
-	}
-	if q.last == nil {
-		q.first = k
-	} else {
-		q.last.next = k
-	}
-	q.last = k
-	c.chunks++
-}
+func (q *chunkQueue) last() *buffer.Buffer { return *q.chunks.At(q.chunks.Len() - 1) }
 
 func (q *chunkQueue) pop(c *Conn, p []byte) (total int) {
-	for q.first != nil && total < len(p) {
-		k := q.first
-		n := copy(p[total:], k.data[k.start:k.end])
+	for q.chunks.Len() > 0 && total < len(p) {
+		first := *q.chunks.At(0)
+		n := copy(p[total:], first.Bytes())
 		total += n
-		if k.start += n; k.start == k.end {
+		if first.Off += n; first.Len() == 0 {
 			q.freeChunk(c)
 		}
 	}
@@ -57,7 +47,7 @@ func (q *chunkQueue) pop(c *Conn, p []byte) (total int) {
 }
 
 func (q *chunkQueue) drop(c *Conn) {
-	for q.first != nil {
+	for q.chunks.Len() > 0 {
 		q.freeChunk(c)
 	}
 	c.bodyBytes -= q.size
@@ -65,11 +55,6 @@ func (q *chunkQueue) drop(c *Conn) {
 }
 
 func (q *chunkQueue) freeChunk(c *Conn) {
-	k := q.first
-	if q.first = k.next; q.first == nil {
-		q.last = nil
-	}
-	*k = chunk{data: k.data}
-	c.srv.chunks.Put(k)
+	engine.BuffersOf(c.conn).Put(q.chunks.Pop())
 	c.chunks--
 }

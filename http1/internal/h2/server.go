@@ -40,7 +40,7 @@ type Config struct {
 // A Server is what the connections of one Config share.
 type Server struct {
 	Config
-	streams, chunks sync.Pool
+	streams sync.Pool
 }
 
 // A Handler serves one connection's streams.

@@ -12,7 +12,7 @@ const (
 	// some take a reset for a failure even then.
 	lingerTime = 250 * time.Millisecond
 	// A recycled Stream keeps no more memory than this.
-	keptFields, keptBytes = 64, 16 << 10
+	keptFields, keptChunks, keptBytes = 64, 128, 16 << 10
 )
 
 // stage is how far a stream's handler has come.
@@ -34,6 +34,7 @@ type Stream struct {
 
 	// Kept from one use to the next.
 	run            func() error // serve, bound once
+	body           chunkQueue   // under the Conn's lock, and empty between uses
 	reader, writer waiter
 	frames         []byte // the sender's, for what surrounds the data of one write
 }
@@ -51,7 +52,6 @@ type streamState struct {
 	onGone                      func() // see Watch
 	headerBytes                 int
 
-	body         chunkQueue
 	received     int64
 	recvWindow   int
 	readErr      error // the body cannot be read, though the stream lives on
@@ -81,6 +81,9 @@ func (s *Stream) recycle() {
 	}
 	if cap(s.frames) > keptBytes {
 		s.frames = nil
+	}
+	if s.body.chunks.Cap() > keptChunks {
+		s.body = chunkQueue{}
 	}
 	s.Head, s.streamState = Head{Fields: fields[:0]}, streamState{}
 	srv.streams.Put(s)
