@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
@@ -24,8 +25,9 @@ import (
 // Every field is honoured, or else the methods that serve return an error that names it. Call the methods of the
 // Server, not those of the http.Server inside it, which has no connections to wait for.
 //
-// ConnContext is given the real connection, such as a *tls.Conn, which its caller may keep and use. A server that sets
-// it is therefore served by goroutines, not by epoll. ConnState alone costs nothing, and is given a stand-in.
+// To watch a socket with epoll, the reactor takes it away from its net.Conn. Where other code may keep and use that,
+// connections are served by goroutines instead. That is so if ConnContext is set, which is given the real connection,
+// or if the first listener is not a [syscall.Conn], as a wrapper seldom is. ConnState alone is given a stand-in.
 type Server struct {
 	*http.Server
 
@@ -87,7 +89,7 @@ func (s *Server) listen(addr string, secure *tls.Config) error {
 		_ = l.Close()
 	}
 	defer stopAccepting()
-	r, srv, err := s.start(secure, stopAccepting)
+	r, srv, err := s.start(l, secure, stopAccepting)
 	if err != nil {
 		return err
 	}
@@ -119,7 +121,7 @@ func (s *Server) ServeTLS(l net.Listener, certFile, keyFile string) error {
 func (s *Server) serve(l net.Listener, secure *tls.Config) error {
 	closeListener := sync.OnceFunc(func() { _ = l.Close() })
 	defer closeListener()
-	r, srv, err := s.start(secure, closeListener)
+	r, srv, err := s.start(l, secure, closeListener)
 	if err != nil {
 		return err
 	}
@@ -172,7 +174,7 @@ func (s *Server) unlessStopped(err error) error {
 }
 
 // start returns the reactor, and what its connections share. If it succeeds, dropUser must follow.
-func (s *Server) start(secure *tls.Config, closeListener func()) (*reactor.Reactor, *server, error) {
+func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func()) (*reactor.Reactor, *server, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if isClosed(s.stopping) {
@@ -180,7 +182,8 @@ func (s *Server) start(secure *tls.Config, closeListener func()) (*reactor.React
 	}
 	srv, err := s.configure(secure)
 	if err == nil && s.reactor == nil {
-		s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil})
+		_, isSocket := l.(syscall.Conn)
+		s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
 	}
 	if err != nil {
 		return nil, nil, err

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 )
 
 // runningServer is an http.Server or a Server that serves on a free port.
@@ -217,6 +219,47 @@ func TestServerLeavesNothingRunningAfterItsListenerAndConnections(t *testing.T) 
 	go func() { _ = http1.NewServer(&http.Server{Handler: http.HandlerFunc(stdEcho)}).Serve(l) }()
 	dial(t, &endpointtest.Server{Addr: l.Addr().String()}).send("GET / HTTP/1.0\r\n\r\n").last(200)
 	require.NoError(t, l.Close())
+}
+
+// keepingListener hands each connection to the test as well.
+type keepingListener struct {
+	net.Listener
+	kept chan net.Conn
+}
+
+func (l keepingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.kept <- conn
+	}
+	return conn, err
+}
+
+func TestListenerCanCloseAConnectionThatItHasKept(t *testing.T) {
+	inner, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	l, srv := keepingListener{inner, make(chan net.Conn, 1)}, http1.NewServer(&http.Server{Handler: http.HandlerFunc(stdEcho)})
+	defer srv.Close()
+	go func() { _ = srv.Serve(l) }()
+	c := dial(t, &endpointtest.Server{Addr: l.Addr().String()})
+	c.send(get).reply()
+	require.NoError(t, receive(t, l.kept).Close())
+	assert.Empty(t, c.rest())
+}
+
+func TestServerRunsOnAFakeClockWithAListenerInMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, srv := memnet.Listen(), http1.NewServer(&http.Server{ReadHeaderTimeout: time.Hour})
+		defer srv.Close()
+		go func() { _ = srv.Serve(l) }()
+		conn, err := l.Dial(t.Context())
+		require.NoError(t, err)
+		defer conn.Close()
+		began := time.Now()
+		_, err = io.ReadAll(conn)
+		require.NoError(t, err)
+		assert.Equal(t, time.Hour, time.Since(began).Round(time.Second))
+	})
 }
 
 func TestServerWithoutKeepAlivesClosesIdleConnections(t *testing.T) {
