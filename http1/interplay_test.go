@@ -22,6 +22,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
 )
@@ -41,6 +42,9 @@ func intercept(p endpoint.Protocol, kind endpoint.EventKind, f func(endpoint.Eve
 
 // An HTTP/1.0 body of unknown length ends with its connection, so only a reset shows that it was cut.
 func TestCutBodyWithoutFramingEndsInAReset(t *testing.T) {
+	if !testkit.ShowsResets {
+		t.Skip("a reset may arrive as an end of stream here")
+	}
 	const request = "POST / HTTP/1.0\r\nContent-Length: 2\r\n\r\na"
 	for name, cut := range map[string]http1.HandlerFunc{
 		"a deadline between writes": func(w *http1.Response, _ *http1.Request) { w.SetWriteDeadline(time.Now()) },
@@ -90,14 +94,15 @@ func TestGoexitCostsNoOtherStream(t *testing.T) {
 func TestReadTimeoutSparesABodyThatCameInTime(t *testing.T) {
 	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
 		const short = 200 * time.Millisecond
-		srv := &http.Server{ReadTimeout: short, IdleTimeout: time.Minute, Protocols: new(http.Protocols)}
+		srv := &http.Server{ReadTimeout: short, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, Protocols: new(http.Protocols)}
 		srv.Protocols.SetUnencryptedHTTP2(true)
 		srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(2 * short)
 			stdEcho(w, r)
 		})
 		f := dialFrames(t, run(srv).Server)
-		assert.Equal(t, "/ab", f.request(1, false, "POST", "/").data(1, true, []byte("ab")).answer(1, "200"))
+		f.together(func() { f.request(1, false, "POST", "/").data(1, true, []byte("ab")) })
+		assert.Equal(t, "/ab", f.answer(1, "200"))
 	})
 }
 
