@@ -145,7 +145,7 @@ func TestGoAwayFollowsAFullOutput(t *testing.T) {
 	s, ended := stalling(t, http1.Config{}, pool.Config{})
 	f := floodedClient(t, s)
 	f.must(f.WriteRawFrame(http2.FramePing, 0, 0, nil))
-	receive(t, ended)
+	assert.Error(t, receive(t, ended))
 	f.expectGoAway(http2.ErrCodeFrameSize)
 }
 
@@ -300,7 +300,7 @@ func TestUpgradedConnectionOutlivesItsListener(t *testing.T) {
 	c.head(http.MethodGet)
 	c.send("a").expect("a")
 	require.NoError(t, l.Close())
-	receive(t, served)
+	assert.ErrorIs(t, receive(t, served), net.ErrClosed)
 	time.Sleep(50 * time.Millisecond)
 	c.send("b").expect("b")
 }
@@ -320,10 +320,10 @@ func TestPortIsFreeOnceListenAndServeOrShutdownReturns(t *testing.T) {
 			dial(t, &endpointtest.Server{Addr: addr}).send("GET / HTTP/1.0\r\n\r\n").last(404)
 		}
 		go func() { stopped <- srv.Shutdown(expired) }()
-		receive(t, stopped)
+		_ = receive(t, stopped)
 		l, err := net.Listen("tcp", addr)
 		require.NoError(t, err)
 		l.Close()
-		receive(t, stopped)
+		_ = receive(t, stopped)
 	}
 }

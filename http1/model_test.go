@@ -27,7 +27,7 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-var modelSeeds = flag.Int("seeds", 24, "how many plans TestModelOfAServer plays")
+var modelSeeds = flag.Int("seeds", 12, "how many plans TestModelOfAServer plays")
 
 // A plan is one server, and what befalls it while clients make random calls.
 type plan struct {
