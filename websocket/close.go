@@ -99,9 +99,9 @@ func (c *Conn) sendCloseFrame() {
 	}
 }
 
-// awaitAnswer runs the close timeout, which is for the peer's delay and not ours. It
-// starts again while the close frame is behind other output and once after that, and
-// once if input is waiting, since a blocked handler may have kept the answer unread.
+// awaitAnswer runs the close timeout. Delays on our side must not count, so it starts again:
+//   - while the close frame is queued behind other output, and once more after it has left;
+//   - once if input is waiting, since a blocked handler may have left the answer unread.
 func (c *Conn) awaitAnswer(wasBehind, extended bool) {
 	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
 		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Available() > 0 {

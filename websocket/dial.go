@@ -58,9 +58,9 @@ type Dialer struct {
 //
 // Callbacks of h may run before Dial returns. If it fails, none does.
 //
-// The response is the server's, if one came. If it refused, as with a redirect,
-// the error wraps [ErrHandshake], and the body has the first 4 KiB of the
-// server's. The body need not be closed.
+// Dial also returns the server's response, if there was one. If the server refused
+// or redirected, the error wraps [ErrHandshake], and the response has the first
+// 4 KiB of the body. The body need not be closed.
 func (d *Dialer) Dial(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, h Handler) (*Conn, *http.Response, error) {
 	if err := checkHandler(h); err != nil {
 		return nil, nil, err

@@ -36,12 +36,12 @@ type StreamHandler interface {
 	OnStream(c *Conn, kind Kind, msg io.Reader) error
 }
 
-// PongHandler is a [Handler] that wants to see pongs, asked for or not.
+// PongHandler is a [Handler] that sees every pong, whether or not it answers a ping.
 type PongHandler interface {
 	OnPong(c *Conn, payload []byte) error
 }
 
-// ShutdownHandler is a [Handler] with last words for a graceful shutdown. When
+// ShutdownHandler is a [Handler] that is told of a graceful shutdown. When
 // OnShutdown returns, a connection that is still open is closed with [GoingAway].
 type ShutdownHandler interface {
 	OnShutdown(c *Conn) error

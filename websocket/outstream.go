@@ -22,11 +22,12 @@ var (
 )
 
 // SendStream sends all that write writes as one message, in fragments, so the message
-// need not fit in memory. Writes wait as Send does, and work until write returns.
+// need not fit in memory. A write to w waits for room as Send does. w must not be used
+// after write has returned.
 //
-// Pings and pongs pass between the fragments. Other messages follow the streamed one: up
-// to 64 KiB of them are kept, and then Send waits. So write itself must not send on c.
-// [Conn.Close] lets the message finish if it has begun to go out.
+// Pings and pongs are sent between the fragments. Other messages are queued until this one
+// ends. Once 64 KiB are queued Send waits, so write itself must not call Send on c.
+// Once the first fragment has been sent, the close frame of [Conn.Close] waits for the rest.
 //
 // SendStream returns write's error, or the first from a write. A message cannot be taken
 // back, so if some of it has gone out by then, the connection closes with [InternalError].

@@ -35,8 +35,8 @@ type Upgrader struct {
 	MaxMessage int
 
 	// PingInterval, if positive, is how long the peer may be silent before it is
-	// pinged, whatever we send. If as long again passes with nothing from it, it
-	// is closed with the cause endpoint.ErrSilenceTimeout.
+	// pinged, however much we send to it. If it stays silent for another interval,
+	// it is closed with the cause endpoint.ErrSilenceTimeout.
 	PingInterval time.Duration
 
 	// CloseTimeout is how long the peer has to answer our close frame.
