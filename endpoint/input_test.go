@@ -2,6 +2,7 @@ package endpoint_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync/atomic"
@@ -135,7 +136,7 @@ func (s shouter) OnClose(_ *Conn, cause error)      { s.closed <- cause }
 func TestSetHandlerTakesOverFromTheNextMessageToOnClose(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		next := shouter{make(chan error, 1)}
-		peer, conn := inCallback(t, k, Script{}, func(c *Conn, msg []byte) error { c.SetHandler(next); return c.Send(msg) })
+		peer, conn := inCallback(t, k, Script{}, func(c *Conn, msg []byte) error { return errors.Join(c.SetHandler(next), c.Send(msg)) })
 		peer.Send("upgrade\nbuffered\n")
 		peer.Expect("upgrade\nBUFFERED\n")
 		peer.Finish()
@@ -203,7 +204,7 @@ func TestCodecWithoutALimitIsCutOff(t *testing.T) {
 func TestInputOfADialedConnectionWaitsForAHandler(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
-			c.AfterFunc(moment, func() error { c.SetHandler(endpoint.HandlerFunc(testkit.Echo)); return nil })
+			c.AfterFunc(moment, func() error { return c.SetHandler(endpoint.HandlerFunc(testkit.Echo)) })
 			return nil, nil
 		}})
 		peer := rig.Peer()

@@ -51,8 +51,8 @@ func TestProxyOfTwoBlockingHandlersDoesNotDeadlock(t *testing.T) {
 		s := k.Serve(t, Script{Config: oneWorker})
 		client, a := s.Connect()
 		backend, b := s.Connect()
-		a.SetHandler(endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { return b.Send(msg) }))
-		b.SetHandler(endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { return a.Send(msg) }))
+		require.NoError(t, a.SetHandler(endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { return b.Send(msg) })))
+		require.NoError(t, b.SetHandler(endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { return a.Send(msg) })))
 		echoBulk(t, client, backend)
 	})
 }

@@ -127,7 +127,7 @@ func TestReadThatOutlivesItsCallbackTakesNothing(t *testing.T) {
 		peer := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
 			go func() { _, err := c.ReadByte(); stray <- err }()
 			time.Sleep(tick)
-			c.SetHandler(endpoint.HandlerFunc(func(c *Conn, _ []byte) error { _, err := io.CopyN(c, c, 4); return err }))
+			_ = c.SetHandler(endpoint.HandlerFunc(func(c *Conn, _ []byte) error { _, err := io.CopyN(c, c, 4); return err }))
 			return nil
 		}}).Peer()
 		peer.Send("first\n")
