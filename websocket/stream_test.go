@@ -172,7 +172,7 @@ func TestStreamCanBeRefusedWithAClosingHandshake(t *testing.T) {
 }
 
 func TestStreamedMessageNeedsLittleMemory(t *testing.T) {
-	const size, piece = 32 << 20, 1 << 20
+	const size, piece = 64 << 20, 1 << 20
 	for _, compress := range []bool{false, true} {
 		s := setup{onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: compress})
 		least := int64(math.MaxInt64) // of some samples late in the message; the others may count garbage
