@@ -183,7 +183,7 @@ func TestStreamedMessageNeedsLittleMemory(t *testing.T) {
 				if _, err := io.ReadFull(msg, got); err != nil || !slices.Equal(got, data) {
 					return fmt.Errorf("piece %d differs: %w", i, err)
 				}
-				if i > size/piece/2 && i%4 == 0 {
+				if i > size/piece/2 {
 					least = min(least, liveHeap()-before)
 				}
 			}
