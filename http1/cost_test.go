@@ -97,19 +97,21 @@ func TestIdleConnectionCostsLittleMoreThanABareOne(t *testing.T) {
 		}
 		return (liveHeap() - before) / conns
 	}
+	native, std := cost(http1.Protocol(http1.HandlerFunc(plaintext))), cost(http1.Protocol(http1.Std(http.HandlerFunc(stdPlaintext))))
+	// This comes last, since it would look too small while an earlier test's memory is still being freed.
 	bare := cost(endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, _ []byte) error {
 		_, err := c.WriteString("HTTP/1.1 204 No Content\r\n\r\n")
 		return err
 	})})
-	native, std := cost(http1.Protocol(http1.HandlerFunc(plaintext))), cost(http1.Protocol(http1.Std(http.HandlerFunc(stdPlaintext))))
 	t.Logf("bytes over a bare connection: native %d, std %d", native-bare, std-bare)
 	assert.Less(t, max(native, std)-bare, int64(400))
 }
 
-// Each request below stays unfinished, and holds a megabyte or so.
+// Each request below stays unfinished, and holds from a quarter of a megabyte to one.
 func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
-	const ceiling = 16 << 20
-	megabyte := strings.Repeat("a", 1<<20)
+	const ceiling = 2 << 20
+	bulk := strings.Repeat("a", 130<<10)
+	largeHeader := requestBlock("GET", "/wait", "x", bulk)
 	handler := http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/wait" {
 			<-r.Context().Done()
@@ -118,10 +120,10 @@ func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
 	})
 	for name, hold := range map[string]func(*testing.T, *endpointtest.Server){
 		"bodies": func(t *testing.T, s *endpointtest.Server) {
-			_, _ = io.WriteString(s.Dial(t), post+"Content-Length: 4000000\r\n\r\n"+megabyte)
+			_, _ = io.WriteString(s.Dial(t), post+"Content-Length: 4000000\r\n\r\n"+bulk)
 		},
 		"trailers": func(t *testing.T, s *endpointtest.Server) {
-			_, _ = io.WriteString(s.Dial(t), chunkPost+"0\r\nX: "+megabyte)
+			_, _ = io.WriteString(s.Dial(t), chunkPost+"0\r\nX: "+bulk)
 		},
 		"fields": func(t *testing.T, s *endpointtest.Server) {
 			_, _ = io.WriteString(s.Dial(t), "GET /wait HTTP/1.0\n"+strings.Repeat("a:\n", 10_000)+"\n")
@@ -130,18 +132,18 @@ func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
 			f := dialFrames(t, s)
 			f.together(func() {
 				for id := uint32(1); id < 8; id += 2 {
-					f.request(id, false, "POST", "/wait").data(id, false, []byte(megabyte[:256<<10]))
+					f.request(id, false, "POST", "/wait").data(id, false, []byte(bulk))
 				}
 			})
 		},
 		"headers of streams": func(t *testing.T, s *endpointtest.Server) {
 			f := dialFrames(t, s)
-			f.together(func() { f.request(1, true, "GET", "/wait", "x", megabyte) })
+			f.together(func() { f.headers(1, true, largeHeader) })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, _ := start(t, reactor.Config{MaxBuffered: ceiling}, http1.Protocol(handler))
-			for range 40 {
+			for range 10 {
 				hold(t, s)
 			}
 			eventually(t, func() bool { return s.Reactor.Stats().Closed[endpoint.ReasonMemory] > 0 })
