@@ -1,5 +1,5 @@
-// Package h2 is the server side of HTTP/2, by RFC 9113, on the public API of package endpoint. It knows frames,
-// streams and flow control. Package http1 turns each [Stream] into a request and a response.
+// Package h2 is the server side of HTTP/2, by RFC 9113, on the public API of package endpoint and the Reactor's
+// buffers. It knows frames, streams and flow control. Package http1 turns each [Stream] into a request and a response.
 //
 // A [Conn] reads frames in its connection's callbacks, which never wait for a handler or for the peer. Each stream's
 // handler runs beside them, through [endpoint.Conn.Go], and writes its own frames. One mutex guards a Conn and its
