@@ -41,8 +41,10 @@ func (s *session) disrupted() bool {
 }
 
 // struck reports whether the failed system call hit this connection. An earlier cause may hide it.
+// ETIMEDOUT says that the peer has gone, which is no cause once it has all output. judgeOutput checks that it has.
 func (s *session) struck() bool {
-	return s.injected() || s.fatal != 0 && s.cause != nil && s.cutOff() && !s.disrupted()
+	hidden := s.fatal != 0 && s.cause != nil || s.fatal == syscall.ETIMEDOUT
+	return s.injected() || hidden && s.cutOff() && !s.disrupted()
 }
 
 func (s *session) cutOff() bool {
