@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/wharf/wharf/internal/ring"
@@ -158,6 +159,25 @@ func (c *Conn) Go(f func() error) error {
 	c.measureTasks()
 	return nil
 }
+
+// AwaitGo waits until no call of Go is in flight, as an OnShutdown must before it says goodbye.
+// It fails if the connection closes or ctx ends first.
+func (c *Conn) AwaitGo(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.unlock()
+	c.wait(ctx, forCaller, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Tasks.Has(state.Working) || c.state.Ending() }))
+	switch {
+	case c.state.Ending():
+		return c.closedError()
+	case c.state.Tasks.Has(state.Working):
+		return ctx.Err()
+	}
+	return nil
+}
+
+// Blocking runs wait, and meanwhile the calling handler does not count against its pool's Max.
+// It is for a protocol that waits for its peer by other means than Read and Write.
+func (c *Conn) Blocking(wait func()) { c.engine().Blocking(wait) }
 
 // SetGoLimit changes this connection's GoLimit, for a protocol that learns only later how much
 // it will run side by side. Here 0 means the Protocol's.

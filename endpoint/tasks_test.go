@@ -2,6 +2,7 @@ package endpoint_test
 
 import (
 	"bytes"
+	"context"
 	"strconv"
 	"strings"
 	"testing"
@@ -152,5 +153,20 @@ func TestGoLimitPausesReading(t *testing.T) {
 		assert.Equal(t, 2*limit*len("block"), conn.Received())
 		gate.Open()
 		peer.Expect(strings.Repeat("block\n", requests))
+	})
+}
+
+func TestAwaitGoWaitsForCallsInFlight(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		_, conn := k.Serve(t, Script{}).Connect()
+		gate := testkit.NewGate(t)
+		require.NoError(t, conn.Go(func() error { gate.Wait(); return nil }))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, conn.AwaitGo(ctx), context.DeadlineExceeded)
+		gate.Open()
+		require.NoError(t, conn.AwaitGo(t.Context()))
+		conn.Abort(nil)
+		require.ErrorIs(t, conn.AwaitGo(t.Context()), endpoint.ErrAborted)
 	})
 }

@@ -218,6 +218,26 @@ func TestShutdownAnswersWhatArrivedThenSaysGoingAway(t *testing.T) {
 	require.NoError(t, receive(t, done))
 }
 
+func TestShutdownWaitsForRepliesThatAreBeingMade(t *testing.T) {
+	started := make(chan struct{})
+	s := serve(t, &websocket.Upgrader{CloseTimeout: patience}, func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
+		return c.Endpoint().Go(func() error {
+			close(started)
+			<-c.Endpoint().ShutdownStarted()
+			time.Sleep(50 * time.Millisecond) // for a close frame that does not wait
+			return c.Send(kind, []byte("reply"))
+		})
+	})
+	c := s.connect(t)
+	c.write(frame(fin|text, "request"))
+	receive(t, started)
+	done := shutDown(s.Server)
+	c.expect(fin|text, "reply")
+	c.expectClose(websocket.GoingAway)
+	c.answerClose(websocket.GoingAway)
+	require.NoError(t, receive(t, done))
+}
+
 func TestShutdownLetsAHalfArrivedMessageFinish(t *testing.T) {
 	small, large := filler(90), noise(5000)
 	inFragments := fragments(text, small, 30)

@@ -41,7 +41,7 @@ func (c *Conn) holdOutput() (*outputHold, error) {
 		}
 	}
 	for c.state.Load() >= oneWriter {
-		<-h.writesOver
+		c.ep.Blocking(func() { <-h.writesOver })
 	}
 	return h, nil
 }
@@ -59,14 +59,16 @@ func (c *Conn) wakeStream() {
 }
 
 // awaitRelease also returns if the endpoint closes, since the stream may be waiting for its source.
-func (c *Conn) awaitRelease(h *outputHold) error {
+func (c *Conn) awaitRelease(h *outputHold) (err error) {
 	ctx := c.ep.Context()
-	select {
-	case <-h.released:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", errClosing, context.Cause(ctx))
-	}
+	c.ep.Blocking(func() {
+		select {
+		case <-h.released:
+		case <-ctx.Done():
+			err = fmt.Errorf("%w: %w", errClosing, context.Cause(ctx))
+		}
+	})
+	return err
 }
 
 // beginFragment is beginWrite for a stream.

@@ -3,6 +3,7 @@ package websocket
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -227,11 +228,22 @@ func (r *receiver) shutDown() {
 	if h, ok := r.handler.(ShutdownHandler); ok && !r.conn.is(closeBegun) {
 		r.call(func() error { return h.OnShutdown(r.conn) })
 	}
+	if !r.conn.is(closeBegun) {
+		r.awaitReplies()
+	}
 	status := closeStatus{GoingAway, "server is shutting down"}
 	if r.conn.settings.client {
 		status.text = "client is shutting down"
 	}
 	r.conn.beginClose(status)
+}
+
+// awaitReplies lets the calls of Go send their replies ahead of the close frame. The wait has
+// a limit, because a call may be meant to run until the connection closes.
+func (r *receiver) awaitReplies() {
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(r.conn.settings.closeTimeout, defaultCloseTimeout))
+	defer cancel()
+	_ = r.conn.ep.AwaitGo(ctx) // The close frame is due either way.
 }
 
 // closeReceiver serves a [CloseHandler]. For any other Handler the endpoint logs the cause.

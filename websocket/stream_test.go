@@ -19,6 +19,8 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
 
@@ -283,6 +285,21 @@ func TestCauseOfACutStreamSaysEachThingOnce(t *testing.T) {
 	cause := c.ended()
 	require.ErrorIs(t, cause, endpoint.ErrUndelivered)
 	assert.Equal(t, 1, strings.Count(cause.Error(), assert.AnError.Error()), cause)
+}
+
+func TestHandlerThatWaitsBehindAStreamFreesItsPlaceInThePool(t *testing.T) {
+	entered := make(chan struct{}, 2)
+	s := setup{reactor: reactor.Config{Pool: pool.Config{Max: 1}}, onMessage: func(c *websocket.Conn, kind websocket.Kind, msg []byte) error {
+		entered <- struct{}{}
+		return c.Send(kind, msg)
+	}}.serve(t, &websocket.Upgrader{})
+	c, other := s.connect(t), s.connect(t)
+	pausedStream(t, c)
+	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, 64<<10))) // fills the backlog
+	c.write(frame(fin|text, "waits"))
+	receive(t, entered)
+	other.write(frame(fin|text, "served"))
+	other.expect(fin|text, "served")
 }
 
 func TestMemberThatStreamsTooLongIsDropped(t *testing.T) {
