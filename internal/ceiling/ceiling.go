@@ -18,7 +18,8 @@ import (
 const (
 	// modest is a holding that is never paused.
 	modest = 64 << 10
-	// passing is the same for a holder that is being served, whose buffers are about to go back.
+	// passing is what a holder that is being served may have, since its buffers are about to go
+	// back. It is paused only at the limit, where many such holders would otherwise overshoot.
 	passing = 512 << 10
 	// patience is how long holders stay paused before the largest are closed.
 	patience = time.Second
@@ -160,21 +161,23 @@ func (s *Share) Change(h Holder, from, to int64, served bool) Verdict {
 	} else if from > modest && to <= modest {
 		s.large.Add(-1)
 	}
-	if s.count(to - from); to <= modest || served && to <= passing || s.meter.total.Load() < s.meter.high {
+	s.count(to - from)
+	m, brief := s.meter, served && to <= passing
+	if total := m.total.Load(); to <= modest || total < m.high || brief && total < m.limit {
 		return Proceed
 	}
-	return s.meter.judge(h, to, to > from)
+	return m.judge(h, to, to > from && !brief)
 }
 
 // judge counts a holder among the larger if it has at least half the average of the large ones.
-func (m *Meter) judge(h Holder, bytes int64, grew bool) Verdict {
+func (m *Meter) judge(h Holder, bytes int64, mayClose bool) Verdict {
 	var large int64
 	for i := range m.shares {
 		large += m.shares[i].large.Load()
 	}
 	total := m.total.Load()
 	switch larger, full := bytes >= total/max(2*large, 1), total >= m.limit; {
-	case larger && full && grew:
+	case larger && full && mayClose:
 		return Close
 	case !larger && !full:
 		return Proceed

@@ -163,11 +163,28 @@ func TestManyModestHoldersAreClosedAtTheLimitAndThoseBeingServedLast(t *testing.
 		for range limit/modest + 8 {
 			_, verdict := w.add(modest)
 			require.Equal(t, Proceed, verdict)
-			require.Equal(t, Proceed, served.hold(passing))
+			if verdict := served.hold(passing); w.Total() < limit-miB {
+				require.Equal(t, Proceed, verdict)
+			}
 			synctest.Wait()
 		}
 		assert.InDelta(t, 40*miB, w.Total(), miB)
 		assert.Zero(t, served.evicts)
+	})
+}
+
+func TestHoldersThatAreBeingServedPauseAtTheLimit(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.evicting = true // The Meter is late.
+		for i := range limit/passing + 4 {
+			h, _ := w.add(0)
+			h.Served = true
+			if verdict := h.hold(passing); i < limit/passing-4 {
+				require.Equal(t, Proceed, verdict)
+			} else if i > limit/passing {
+				require.Equal(t, Pause, verdict)
+			}
+		}
 	})
 }
 
