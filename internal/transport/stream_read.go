@@ -32,6 +32,7 @@ type streamInput struct {
 	err     error // what ended the reading, io.EOF included
 	ended   bool  // and the owner may know that
 
+	stalled   bool      // the reader waits for room, or has not run since there was some
 	stalledAt time.Time // when the reader last stopped waiting for room
 	behind    bool      // Arrived has counted input that is still in conn
 }
@@ -57,8 +58,9 @@ func (s *stream) readAll() {
 	defer s.mu.Unlock()
 	for in.err == nil && !s.closed && !s.detached {
 		if in.full() {
+			in.stalled = true
 			s.watchUntil(func() bool { return !in.full() })
-			in.stalledAt = time.Now()
+			in.stalled, in.stalledAt = false, time.Now()
 			continue
 		}
 		failed := s.err != nil
@@ -193,7 +195,7 @@ func (s *stream) behind() bool {
 // checkBehind needs mu.
 func (s *stream) checkBehind() {
 	in := &s.in
-	in.behind = in.running && !in.ended && !s.closed && (in.full() || time.Since(in.stalledAt) < catchUpTime || s.conn.unread() > 0)
+	in.behind = in.running && !in.ended && !s.closed && (in.full() || in.stalled || time.Since(in.stalledAt) < catchUpTime || s.conn.unread() > 0)
 	if in.behind {
 		time.AfterFunc(catchUpTime, func() {
 			s.mu.Lock()
