@@ -25,7 +25,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 
+	"github.com/wharf/wharf/internal/signature"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -61,6 +63,9 @@ type TruncatedHandler interface {
 	OnTruncated(p *Packet, size int) error
 }
 
+// signatures remembers which handler types have been checked.
+var signatures = signature.For(reflect.TypeFor[TruncatedHandler]())
+
 func (p Protocol) withDefaults() (Protocol, error) {
 	switch f, isFunc := p.Handler.(HandlerFunc); {
 	case p.Handler == nil, isFunc && f == nil:
@@ -69,6 +74,9 @@ func (p Protocol) withDefaults() (Protocol, error) {
 		return p, fmt.Errorf("datagram: Protocol.MaxSize is %d, and must not be negative", p.MaxSize)
 	case p.Backlog < 0:
 		return p, fmt.Errorf("datagram: Protocol.Backlog is %d, and must not be negative", p.Backlog)
+	}
+	if err := signatures.Check(p.Handler); err != nil {
+		return p, fmt.Errorf("datagram: %w", err)
 	}
 	p.MaxSize = min(cmp.Or(p.MaxSize, socket.MaxPayload), socket.MaxPayload)
 	p.Backlog = cmp.Or(p.Backlog, defaultBacklog)

@@ -239,3 +239,12 @@ func TestAdoptServesWhatWasWaitingAndClosesAtShutdown(t *testing.T) {
 	require.NoError(t, s.Shutdown(t.Context()))
 	assert.ErrorIs(t, conn.Close(), net.ErrClosed)
 }
+
+type sizeless struct{ datagram.Handler }
+
+func (sizeless) OnTruncated(*datagram.Packet) error { return nil }
+
+func TestOnTruncatedWithTheWrongSignatureIsRefused(t *testing.T) {
+	_, err := start(t, reactor.Config{}).reactor.ListenPacket("udp", "127.0.0.1:0", datagram.Protocol{Handler: sizeless{handling(echo).Handler}})
+	assert.ErrorContains(t, err, "OnTruncated")
+}
