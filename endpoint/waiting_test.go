@@ -194,3 +194,35 @@ func TestWorkStartedWithGoNeverWaitsForAPlaceUnderMax(t *testing.T) {
 		testkit.Until(t, "all the calls to run at once", func() bool { return running.Load() == calls })
 	})
 }
+
+// roomWatcher closes its channel at the first OnWritable.
+type roomWatcher struct {
+	endpoint.HandlerFunc
+	called chan struct{}
+}
+
+func (w roomWatcher) OnWritable(*Conn) error { close(w.called); return nil }
+
+func TestOnWritableIsCalledWhileTasksKeepComing(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		refused, called := make(chan struct{}), make(chan struct{})
+		peer := k.Start(t, reactor.Config{}, endpoint.Protocol{Handler: roomWatcher{func(c *Conn, _ []byte) error {
+			defer close(refused)
+			for chunk := make([]byte, 64<<10); c.TryWrite(chunk) == nil; {
+				continue
+			}
+			var again func() error
+			again = func() error {
+				if time.Sleep(time.Millisecond); testkit.Ready(called) {
+					return nil
+				}
+				return c.Do(again)
+			}
+			return c.Do(again)
+		}, called}}).Peer()
+		peer.Send("x")
+		testkit.Receive(t, refused, "a refusal")
+		go func() { _, _ = io.Copy(io.Discard, peer) }()
+		testkit.Receive(t, called, "OnWritable")
+	})
+}

@@ -29,20 +29,20 @@ func (s *State) Next(signals Signals, afterTask bool) Step {
 	}
 	input := s.inputStep(signals)
 	switch {
+	case s.writableIsDue() && !afterTask: // It is due once for each refusal, while tasks may never run out.
+		return CallWritable
 	case s.Tasks.Has(Queued) && !afterTask && !s.timerYieldsTo(input):
 		return RunTask
-	case s.writableIsDue() && !afterTask:
-		return CallWritable
 	case input != NoStep:
 		return input
 	}
 	switch step := s.endingStep(); {
 	case step != NoStep:
 		return step
-	case s.Tasks.Has(Queued):
-		return RunTask
 	case s.writableIsDue():
 		return CallWritable
+	case s.Tasks.Has(Queued):
+		return RunTask
 	}
 	return NoStep
 }
