@@ -16,7 +16,7 @@ import (
 //
 // It waits if there are none. Meanwhile the callback does not count against the pool's
 // Max, even if another goroutine reads for it. It returns [io.EOF] at the peer's FIN,
-// and [ErrFrameTimeout] after a gap of FrameTimeout.
+// [ErrFrameTimeout] after a gap of FrameTimeout, and [ErrSilenceTimeout] after one of SilenceTimeout.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.unlock()
@@ -117,7 +117,8 @@ func (c *Conn) awaitInput(n int) error {
 	}
 	c.state.Input.Add(state.Changed)
 	c.turn.readAhead = true
-	for timedOut := false; ; {
+	var timeout error
+	for {
 		switch s := &c.state; {
 		case s.Closing():
 			return c.closedError()
@@ -133,13 +134,17 @@ func (c *Conn) awaitInput(n int) error {
 			return io.EOF
 		case c.mayRead():
 			return nil
-		case timedOut:
-			return ErrFrameTimeout
+		case timeout != nil:
+			return timeout
 		}
 		if outlived := c.sleepForInput(); outlived {
 			return errNoCallback
 		}
-		timedOut = c.state.Timeouts.Has(state.WaitExpired)
+		if c.state.Timeouts.Has(state.WaitExpired) {
+			timeout = ErrFrameTimeout
+		} else if c.state.Timeouts.Has(state.SilenceEnded) {
+			timeout = ErrSilenceTimeout // OnSilence cannot run inside this callback.
+		}
 		c.forgetExpiry()
 		c.state.Input.Remove(state.Awaited)
 	}
@@ -156,6 +161,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 	c.stopGathering(c.turn)
 	c.forgetExpiry()
 	c.noteProgress()
+	c.noteDelivery() // The callback's time so far was not the peer's.
 	c.state.Input.Add(state.Awaited)
 	c.state.Input.Put(state.FirstAwaited, !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0)
 
@@ -170,7 +176,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 
 // inputIsDue holds when awaitInput has something new to look at.
 func inputIsDue(c *Conn, w *waiter) bool {
-	return c.mayRead() || c.state.Closing() || c.state.Input.End() != state.NotEnded || c.state.Timeouts.Has(state.WaitExpired) ||
+	return c.mayRead() || c.state.Closing() || c.state.Input.End() != state.NotEnded || c.state.Timeouts.Has(state.Expired) ||
 		w.during == nil || !w.deadline.Equal(c.extras().readDeadline)
 }
 

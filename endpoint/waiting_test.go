@@ -226,3 +226,21 @@ func TestOnWritableIsCalledWhileTasksKeepComing(t *testing.T) {
 		testkit.Receive(t, called, "OnWritable")
 	})
 }
+
+func TestSilentPeerIsFoundInReadWhileWePushToIt(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Message: func(c *Conn, _ []byte) error {
+			go func() {
+				for say(c, "news") == nil {
+					time.Sleep(time.Millisecond)
+				}
+			}()
+			c.SetSilenceTimeout(brief)
+			_, err := c.ReadByte()
+			return err
+		}}).Connect()
+		peer.Send("x")
+		go func() { _, _ = io.Copy(io.Discard, peer) }()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrSilenceTimeout)
+	})
+}

@@ -217,7 +217,7 @@ func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when
 }
 
 func (s *State) timesSilence(signals Signals, l *Limits) bool {
-	return l.Silence > 0 && s.Listening() && !signals.Has(Scheduled) && !s.Timeouts.Has(Expired)
+	return l.Silence > 0 && s.Listening() && (!signals.Has(Scheduled) || s.Input.Has(Awaited)) && !s.Timeouts.Has(Expired)
 }
 
 // Sample notes how much output the transport holds. A slow reader frees too little room to
