@@ -23,6 +23,7 @@ type waiter struct {
 	// What some conditions need.
 	file     *buffer.File
 	deadline time.Time
+	mark     outputMark
 }
 
 // A condition is checked under the Conn's lock.

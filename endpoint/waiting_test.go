@@ -244,3 +244,24 @@ func TestSilentPeerIsFoundInReadWhileWePushToIt(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrSilenceTimeout)
 	})
 }
+
+func TestFlushReturnsWhileBroadcastsKeepComing(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{}).Connect()
+		defer peer.Reset()
+		var group endpoint.Group
+		require.NoError(t, group.Join(conn.Conn))
+		chunk := make([]byte, 32<<10)
+		for conn.Pending() < 1<<20 {
+			require.NoError(t, group.Broadcast(chunk))
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+		defer cancel()
+		flushed := testkit.Async(func() error { return conn.Flush(ctx) })
+		for len(flushed) == 0 { // The member stays equally far behind.
+			require.NoError(t, group.Broadcast(chunk))
+			peer.Take(len(chunk))
+		}
+		require.NoError(t, <-flushed)
+	})
+}

@@ -257,8 +257,8 @@ func isFirstWithRoom(c *Conn, w *waiter) bool {
 
 func (c *Conn) forgetRefusal() { c.state.Output.Remove(state.WriteRefused) }
 
-// Flush sends what has been gathered, and waits until the kernel has all pending
-// output. It fails if that output was lost, or when ctx ends.
+// Flush sends what has been gathered, and waits until the kernel has all that was written
+// before the call. It fails if that output was lost, or when ctx ends.
 func (c *Conn) Flush(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.unlock()
@@ -270,15 +270,41 @@ func (c *Conn) Flush(ctx context.Context) error {
 }
 
 func (c *Conn) awaitFlushed(ctx context.Context) error {
-	if c.flush(); c.state.Output.Has(state.Pending) {
-		c.wait(ctx, forFlush, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Output.Has(state.Pending) }))
+	c.flush()
+	mark := c.markOutput()
+	if !c.hasSent(mark) {
+		w := c.newWaiter(func(c *Conn, w *waiter) bool { return c.hasSent(w.mark) })
+		w.mark = mark
+		c.wait(ctx, forFlush, w)
 	}
 	switch {
-	case c.state.Output.Has(state.Pending):
+	case !c.hasSent(mark):
 		return ctx.Err()
 	case c.state.Transport.Has(state.Broken), c.state.Life.Phase() >= state.Closed && c.state.Output.End() == state.CutEnd,
 		errors.Is(c.cause(), ErrUndelivered):
 		return c.closedError()
 	}
 	return nil
+}
+
+// An outputMark is a place in the output. Flush waits for one, because the output never
+// becomes empty while others keep writing.
+type outputMark struct {
+	box *outbox // nil if the place is unknown, because a reserved reply comes before it
+	end int64   // what its queue will have removed by then
+}
+
+func (c *Conn) markOutput() outputMark {
+	box := c.out.outbox
+	if box == nil || c.state.Output.Has(state.Reserved) {
+		return outputMark{}
+	}
+	return outputMark{box, box.queue.Removed() + box.queue.Len()}
+}
+
+func (c *Conn) hasSent(m outputMark) bool {
+	if !c.state.Output.Has(state.Pending) {
+		return true
+	}
+	return m.box != nil && (m.box != c.out.outbox || m.box.queue.Removed()-c.transport.Held() >= m.end)
 }

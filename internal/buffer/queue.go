@@ -62,6 +62,7 @@ type Queue struct {
 	used, lastUsed int
 
 	size, fileBytes int64
+	removed         int64
 	files           int
 	owned, pinned   int64 // the capacity of own buffers, and of shared blocks
 }
@@ -84,6 +85,9 @@ func (p *Pool) PutQueue(q *Queue) {
 
 // Len returns the number of bytes queued, those of files included.
 func (q *Queue) Len() int64 { return q.size }
+
+// Removed returns how many bytes have ever left the front.
+func (q *Queue) Removed() int64 { return q.removed }
 
 // FileBytes returns how many of them are in files.
 func (q *Queue) FileBytes() int64 { return q.fileBytes }
@@ -236,6 +240,7 @@ func (q *Queue) Front(pieces [][]byte, limit int64) [][]byte {
 
 // Discard removes the first n bytes.
 func (q *Queue) Discard(n int64) {
+	q.removed += min(n, q.size)
 	for q.head < len(q.segments) {
 		s := &q.segments[q.head]
 		if f := s.file; f != nil {

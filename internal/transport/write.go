@@ -102,6 +102,14 @@ func (t *Transport) Buffered() int64 {
 	return 0
 }
 
+// Held returns at least how much of what Write has taken has not reached the kernel or a net.Conn.
+func (t *Transport) Held() int64 {
+	if s := t.stream(); s != nil {
+		return t.Buffered() + int64(s.unwritten())
+	}
+	return t.Buffered()
+}
+
 // DropOutput forgets the records that wait for the socket, and awaits nothing any more.
 func (t *Transport) DropOutput() {
 	if s := t.stream(); s != nil {
