@@ -18,6 +18,8 @@ const (
 	taskMemory = 64
 	// callMemory is the same for a call of Go, with a small message.
 	callMemory = 1 << 10
+	// workerMemory is about what a call takes besides while it runs or blocks: a worker and its stack.
+	workerMemory = 6 << 10
 )
 
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
@@ -46,7 +48,8 @@ func (t *tasks) footprint() int64 {
 	if t == nil {
 		return 0
 	}
-	return t.messages + taskMemory*int64(t.queue.Len())
+	running := max(t.inFlight-t.calls.Len()-1, 0) // One worker is any busy connection's due.
+	return t.messages + workerMemory*int64(running) + taskMemory*int64(t.queue.Len())
 }
 
 func (c *Conn) tasks() *tasks {

@@ -112,6 +112,13 @@ var hoarders = map[string]func(*child) []*testkit.Peer{
 	"calls of Go": func(c *child) []*testkit.Peer {
 		return c.hoard(6, c.Addr, bytes.Repeat(framed(bytes.Repeat([]byte{askWork}, miB)...), 100))
 	},
+	"small calls of Go": func(c *child) (crowd []*testkit.Peer) {
+		for range 60 {
+			crowd = append(crowd, c.hoard(10, c.Addr, bytes.Repeat(framed(askWork), 128))...)
+			time.Sleep(20 * time.Millisecond) // The calls start, and block.
+		}
+		return crowd
+	},
 	"groups": func(c *child) (crowd []*testkit.Peer) {
 		publisher := c.dial(c.Addr)
 		for group := range byte(100) {
