@@ -134,12 +134,15 @@ func (t *Transport) Close(reset bool) {
 	}
 }
 
-// Footprint returns the memory that TLS holds for input, output and a handshake.
-func (t *Transport) Footprint() int64 {
+// Footprint returns the memory that TLS and a stream hold for input, output and a handshake.
+func (t *Transport) Footprint() (bytes int64) {
 	if l := t.tls(); l != nil {
-		return l.footprint()
+		bytes = l.footprint()
 	}
-	return 0
+	if s := t.stream(); s != nil {
+		bytes += s.footprint()
+	}
+	return bytes
 }
 
 // Control returns a call that runs f with a descriptor of the socket. The call needs no lock.
