@@ -180,6 +180,13 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	if clock.Silent(s, signals, limits, now) {
 		s.Timeouts.Add(state.SilenceEnded)
 	}
+	if clock.Stalled(s, limits, now) {
+		if !c.hasUnreadInput() {
+			c.abort(ReasonIdle, ErrSilenceTimeout)
+			return
+		}
+		clock.RestartSilence(now) // The peer has spoken, so this is for WriteTimeout to judge.
+	}
 	switch clock.Expired(s, limits, now) {
 	case state.NoTimeout:
 	case state.ForRoom:

@@ -265,3 +265,18 @@ func TestFlushReturnsWhileBroadcastsKeepComing(t *testing.T) {
 		require.NoError(t, <-flushed)
 	})
 }
+
+func TestSilentPeerIsFoundWhenATimersPushesFillItsSocket(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		_, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{WriteTimeout: -1}}).Connect()
+		jam(t, conn)
+		conn.AfterFunc(0, func() error {
+			conn.SetSilenceTimeout(brief)
+			for news := bulk(2 * kiB); conn.Writev(news) == nil; {
+				continue
+			}
+			return nil
+		})
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrSilenceTimeout)
+	})
+}

@@ -212,8 +212,25 @@ func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when
 	}
 	if s.timesSilence(signals, l) {
 		when = min(cmp.Or(when, 2*never), k.heard+min(l.Silence, never))
+	} else if due := k.stallDeadline(s, t, l); due != 0 {
+		when = min(cmp.Or(when, due), due)
 	}
 	return when
+}
+
+// stallDeadline stands in for SilenceTimeout while the peer has paused our reading by not reading
+// itself, and is otherwise 0. No ping can pass then, so it allows the time of one and of its answer.
+func (k *Clock) stallDeadline(s *State, t Timeout, l *Limits) time.Duration {
+	if l.Silence == 0 || t != ForRoom || s.Life.phase != Open || s.Input.end != NotEnded || !s.Input.Pauses.Has(ByOutput) {
+		return 0
+	}
+	return max(k.since, k.heard) + 2*min(l.Silence, never/2)
+}
+
+// Stalled reports whether that time has passed with no output taken.
+func (k *Clock) Stalled(s *State, l *Limits, now time.Duration) bool {
+	due := k.stallDeadline(s, k.running, l)
+	return due != 0 && now >= due
 }
 
 func (s *State) timesSilence(signals Signals, l *Limits) bool {
