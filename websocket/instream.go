@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"sync"
 
 	"github.com/gobwas/ws"
@@ -119,7 +120,7 @@ func (s *payloadReader) Read(p []byte) (n int, err error) {
 		case d.unread == 0:
 			err = s.nextFrame()
 		default:
-			n, err = r.conn.ep.Read(p[:min(int64(len(p)), d.unread)])
+			n, err = s.readPinging(p[:min(int64(len(p)), d.unread)])
 			if d.unread -= int64(n); !d.client {
 				applyMask(p[:n], d.mask, s.maskAt)
 				s.maskAt = (s.maskAt + n) % maskSize
@@ -133,16 +134,26 @@ func (s *payloadReader) Read(p []byte) (n int, err error) {
 	return n, r.checkRead(err)
 }
 
+// readPinging reads from the endpoint, which cannot call OnSilence during OnStream.
+func (s *payloadReader) readPinging(p []byte) (int, error) {
+	for r := s.receiver; ; _ = r.OnSilence(r.conn.ep) {
+		n, err := r.conn.ep.Read(p)
+		if !errors.Is(err, endpoint.ErrSilenceTimeout) || errors.Is(err, net.ErrClosed) {
+			r.pinged = false
+			return n, err
+		}
+	}
+}
+
 // nextFrame takes a fragment's header or a whole control frame. It gives the decoder
 // one byte at a time, since the endpoint cannot take back what was read too far.
 func (s *payloadReader) nextFrame() error {
 	r, d := s.receiver, &s.receiver.decoder
 	for frame := s.frame[:0]; ; {
-		b, err := r.conn.ep.ReadByte()
-		if err != nil {
+		frame = frame[:len(frame)+1]
+		if _, err := s.readPinging(frame[len(frame)-1:]); err != nil {
 			return err
 		}
-		frame = append(frame, b)
 		switch payload, n, err := d.next(frame, sizeRule{}, r.conn.memory()); {
 		case err != nil:
 			return err

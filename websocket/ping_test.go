@@ -131,3 +131,15 @@ func TestPingsDoNotStopTheReadingWhileTheOutputIsFull(t *testing.T) {
 	}
 	assert.Less(t, pongs, pings/2)
 }
+
+func TestPeerThatFallsSilentInsideAStreamIsPingedThenDropped(t *testing.T) {
+	c := setup{onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+		_, err := io.Copy(io.Discard, msg)
+		return err
+	}}.serve(t, &websocket.Upgrader{MaxMessage: 100}).connect(t)
+	c.write(frame(bin, filler(200)), frame(ping, "reading?"))
+	c.expect(pong, "reading?")
+	c.server.Endpoint().SetSilenceTimeout(50 * time.Millisecond)
+	c.expect(ping, "")
+	c.expectFailure(websocket.GoingAway, endpoint.ErrSilenceTimeout)
+}
