@@ -234,5 +234,5 @@ func TestReadsGrowToTheMessageAndStaySo(t *testing.T) {
 			exchange(20)
 			assert.EqualValues(t, 40, reads.Load(), "messages of %d bytes", size)
 		}
-	}, testkit.Over(testkit.Unix)) // where the kernel never splits such a write
+	}, testkit.Over(testkit.Unix), testkit.Epoll) // where nothing splits such a write
 }

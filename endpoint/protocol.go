@@ -10,15 +10,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/signature"
 	"github.com/wharf/wharf/internal/state"
 )
 
 const (
-	defaultOutputLimit      = 64 << 10
-	defaultGoLimit          = 128
-	defaultFrameTimeout     = 30 * time.Second
-	defaultHandshakeTimeout = 10 * time.Second
+	defaultOutputLimit  = 64 << 10
+	defaultGoLimit      = 128
+	defaultFrameTimeout = 30 * time.Second
 
 	// frameLimit is where a codec that states no limit of its own is cut off.
 	frameLimit = 64 << 20
@@ -86,7 +86,7 @@ func resolve(p Protocol, dialed bool) (*protocol, error) {
 		Silence:   max(p.SilenceTimeout, 0),
 		Frame:     max(cmp.Or(p.FrameTimeout, defaultFrameTimeout), 0),
 		Write:     max(cmp.Or(p.WriteTimeout, state.DefaultWriteTimeout), 0),
-		Handshake: max(cmp.Or(p.HandshakeTimeout, defaultHandshakeTimeout), 0),
+		Handshake: max(cmp.Or(p.HandshakeTimeout, engine.DefaultHandshakeTimeout), 0),
 	}}, nil
 }
 
