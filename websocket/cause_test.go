@@ -97,15 +97,18 @@ func TestEveryEndIsCountedAndLoggedAsWhatItIs(t *testing.T) {
 }
 
 func TestBadFrameWaitsForRepliesThatAreBeingMade(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{}, func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
+	s := serve(t, &websocket.Upgrader{}, func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
 		return c.Endpoint().Go(func() error {
 			<-c.Endpoint().PeerDone()
 			return c.Send(kind, []byte("reply"))
 		})
-	}).connect(t)
-	c.write(frame(fin|text, "request"), frame(fin|text, "\xff"))
-	c.expect(fin|text, "reply")
-	c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
+	})
+	for _, bad := range [][]byte{frame(fin|text, "\xff"), frame(closeOp, status(1000, "\xff"))} {
+		c := s.connect(t)
+		c.write(frame(fin|text, "request"), bad)
+		c.expect(fin|text, "reply")
+		c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
+	}
 }
 
 func TestBadFrameWaitsForASendThatIsWaitingForRoom(t *testing.T) {

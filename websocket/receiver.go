@@ -83,6 +83,9 @@ func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	r.pinged = false
 	spent := int(r.spent)
 	msg, n, err := d.next(buf[spent:], rule, mem)
+	if err == nil && msg != nil && d.op == ws.OpClose {
+		_, err = parseClose(msg) // Here, so that it waits for earlier replies as any bad frame does.
+	}
 	if err != nil {
 		d.release(mem)
 		return nil, 0, err
