@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"testing"
 	"time"
@@ -147,6 +148,14 @@ func TestCloseWithCauseIsCountedUnderItsReasonEvenWithNoError(t *testing.T) {
 			require.Error(t, conn.Cause())
 			countedAs(t, s.Reactor, endpoint.ReasonBadInput)
 		}
+	})
+}
+
+func TestErrorOfAClosedBackendIsTheCauseAfterCloseWrite(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Open: (*Conn).CloseWrite, Message: func(*Conn, []byte) error { return net.ErrClosed }}).Connect()
+		peer.Send("upload")
+		require.ErrorIs(t, conn.Cause(), net.ErrClosed)
 	})
 }
 

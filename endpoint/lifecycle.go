@@ -140,7 +140,7 @@ func (c *Conn) reject(reason Reason, err error, answer func() error) {
 // close begins the orderly way to close: flush, send the end, and linger.
 func (c *Conn) close(reason Reason, cause error) {
 	// A callback that returns a closed connection's own error adds nothing.
-	if cause != nil && (c.state.TakesWrites() || !errors.Is(cause, net.ErrClosed)) {
+	if cause != nil && (!c.state.Ending() || !errors.Is(cause, net.ErrClosed)) {
 		c.setCause(reason, cause)
 	}
 	if c.state.Closing() {
