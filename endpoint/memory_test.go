@@ -170,6 +170,29 @@ func TestRepliesBetweenBroadcastsHoldAboutTheirSize(t *testing.T) {
 	}, testkit.Accepted, testkit.Over(testkit.TCP), testkit.Epoll)
 }
 
+// shrinking stands for a codec that compresses well, and has a limit.
+type shrinking struct{ endpoint.Codec }
+
+func (shrinking) Encode(dst, msg []byte) ([]byte, error) {
+	if len(msg) > miB {
+		return dst, io.ErrShortBuffer
+	}
+	return append(dst, msg[:len(msg)/kiB]...), nil
+}
+
+func TestMessagesThatACodecShrinksOrRefusesHoldAboutTheirFrames(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: shrinking{lines.Codec}}})
+		_, conn := s.Connect()
+		conn.Reserve() // What follows stays pending.
+		for range 32 {
+			require.NoError(t, conn.Send(bulk(miB-100)))
+		}
+		require.Error(t, conn.Send(bulk(2*miB)))
+		require.Less(t, s.Reactor.Conns()[0].Buffered, int64(2*miB))
+	})
+}
+
 func TestPeerThatAsksForFilesAndDoesNotReadKeepsFewOpen(t *testing.T) {
 	for name, c := range map[string]struct{ size, limit, inOneCallback int }{
 		"small files":                      {3, 0, 1},

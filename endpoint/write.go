@@ -14,6 +14,8 @@ const (
 	largeWrite = 32 << 10
 	// frameOverhead is the room that a codec gets beyond the message's length.
 	frameOverhead = 32
+	// The room for a frame up to smallFrame is too little to matter if it stays empty.
+	smallFrame = 4 << 10
 )
 
 // writeMode says how a write differs from Writev.
@@ -167,7 +169,11 @@ func (c *Conn) encode(q *buffer.Queue, codec Codec, msg []byte) (int, error) {
 		q.Append(msg)
 		return len(msg), nil
 	}
-	room := q.Spare(len(msg) + frameOverhead)
+	need := len(msg) + frameOverhead
+	if need > smallFrame && q.Len() > 0 && !q.Fits(need) {
+		return c.encodeAside(q, codec, msg)
+	}
+	room := q.Spare(need)
 	frame, err := codec.Encode(room[:0], msg)
 	switch {
 	case err != nil:
@@ -178,6 +184,19 @@ func (c *Conn) encode(q *buffer.Queue, codec Codec, msg []byte) (int, error) {
 	default:
 		q.Append(frame)
 	}
+	return len(frame), nil
+}
+
+// encodeAside is for a queue that may keep its buffers for long. One of the message's size would
+// stay nearly empty if the codec compresses the message, or refuses it.
+func (c *Conn) encodeAside(q *buffer.Queue, codec Codec, msg []byte) (int, error) {
+	scratch := c.buffers().Get(len(msg) + frameOverhead)
+	defer c.buffers().Put(scratch)
+	frame, err := codec.Encode(scratch.B, msg)
+	if err != nil {
+		return 0, err
+	}
+	q.Append(frame)
 	return len(frame), nil
 }
 

@@ -114,6 +114,9 @@ func (q *Queue) PartOfShared() (bytes int64) {
 	return bytes
 }
 
+// Fits reports whether Spare would find room for n bytes without another buffer.
+func (q *Queue) Fits(n int) bool { return len(q.room) >= n }
+
 // Spare returns room for at least n bytes at the end, for Extend to take in.
 func (q *Queue) Spare(n int) []byte {
 	if len(q.room) < n {
