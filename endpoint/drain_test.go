@@ -166,6 +166,39 @@ func TestShutdownKeepsIdleConnectionsForWhateverMayStillWriteToThem(t *testing.T
 	}
 }
 
+func TestShutdownKeepsIdleConnectionsForAnOnCloseThatIsRunning(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		var room endpoint.Group
+		gate := testkit.NewGate(t)
+		s := k.Serve(t, Script{Open: room.Join, Close: func(*Conn, error) { gate.Wait(); _ = room.Broadcast([]byte("left")) }})
+		subscriber, _ := s.Connect()
+		leaver, conn := s.Connect()
+		leaver.Finish()
+		conn.Await("close")
+		stopped := beginShutdown(t, s)
+		subscriber.ExpectSilence(moment)
+		gate.Open()
+		drained(t, subscriber, []byte("left"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestShutdownKeepsIdleConnectionsForTheWorkOfAPipedOne(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, client, backend, ends := piped(t, k)
+		monitor, conn := s.Connect()
+		gate := testkit.NewGate(t)
+		require.NoError(t, ends[0].Go(func() error { gate.Wait(); return say(conn.Conn, "news") }))
+		stopped := beginShutdown(t, s)
+		monitor.ExpectSilence(moment)
+		gate.Open()
+		drained(t, monitor, []byte("news"))
+		client.HalfClose()
+		backend.Finish()
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
 func TestShutdownKeepsAcceptedConnectionsForADialedOnesCallback(t *testing.T) {
 	for name, start := range map[string]func(*Conn, func() error) error{"Do": (*Conn).Do, "Go": (*Conn).Go} {
 		t.Run(name, func(t *testing.T) {

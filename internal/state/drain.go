@@ -85,8 +85,10 @@ func (s *State) HoldsOthers(signals Signals) bool {
 		return false
 	case s.Drain.stage == NotDraining:
 		return s.Drain.Has(Watched | WorkWatched)
-	case s.Life.phase == Finished || s.Receiver.Has(Piped):
-		return false
+	case s.Life.phase == Finished:
+		return signals.Has(Scheduled) // OnClose is running.
+	case s.Receiver.Has(Piped):
+		return s.Tasks.Has(Working) // Its turns only pass the stream on.
 	case signals.Has(Scheduled) || s.Tasks.Has(Working):
 		return true
 	case s.Closing():
