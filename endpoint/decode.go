@@ -91,6 +91,7 @@ func (c *Conn) endDecoding(d *decoding) {
 	in.Put(state.Undecoded, c.in.buf.Len() > 0)
 	if d.delivered {
 		c.noteDelivery()
+		c.unwatchFrame()
 	}
 	switch {
 	case d.err != nil:

@@ -137,13 +137,22 @@ func (c *Conn) watch() {
 		return
 	}
 	s.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled))
+	s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
 	if s.Tasks.Has(state.Working) && !s.Receiver.Has(state.HasOnShutdown|state.HasOnDrain) {
 		s.Drain.Add(state.WorkWatched)
 		c.makeExtras().watchedCalls = c.rare.tasks.inFlight
 	}
 }
 
-func (c *Conn) unwatch() { c.state.Drain.Remove(state.Watched) }
+// unwatch ends the watch on a turn. That goes on for a frame which the turn has left unfinished.
+func (c *Conn) unwatch() {
+	if s := &c.state; s.Drain.Has(state.Watched) {
+		s.Drain.Remove(state.Watched)
+		s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
+	}
+}
+
+func (c *Conn) unwatchFrame() { c.state.Drain.Remove(state.FrameWatched) }
 
 // unwatchCall follows a call of Go. The watch ends after as many as were in flight when it
 // began, because new ones may keep coming.

@@ -220,6 +220,24 @@ func TestShutdownKeepsAcceptedConnectionsForADialedOnesCallback(t *testing.T) {
 	}
 }
 
+func TestShutdownKeepsAcceptedConnectionsForADialedOnesFrameThatHasBegun(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, upstream := k.Serve(t, Script{}), tcp.Serve(t, Script{})
+		subscriber, conn := s.Connect()
+		relay := endpoint.HandlerFunc(func(_ *Conn, msg []byte) error { return conn.Send(msg) })
+		_, err := s.Reactor.Dial(t.Context(), "tcp", upstream.Addr.String(), endpoint.Protocol{Codec: lines.Codec, Handler: relay})
+		require.NoError(t, err)
+		feed := upstream.Next()
+		require.NoError(t, say(feed.Conn, "first\nsec"))
+		subscriber.Expect("first")
+		stopped := beginShutdown(t, s)
+		subscriber.ExpectSilence(moment)
+		require.NoError(t, say(feed.Conn, "ond\n"))
+		drained(t, subscriber, []byte("second"))
+		require.NoError(t, outcome(t, stopped))
+	}, testkit.Accepted)
+}
+
 func TestShutdownDeliversWhatHadArrivedOnceAPauseEnds(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error { c.PauseReading(); return c.Send(msg) }})

@@ -163,13 +163,25 @@ func drain(ctx context.Context, all []drainer, watched ...drainer) bool {
 		defer cancel()
 	}
 	watched = append(watched, all...)
-	for pause := time.Millisecond; hold.Err() == nil && slices.ContainsFunc(watched, drainer.Busy); pause = min(2*pause, maxBusyPoll) {
+	holds := func() bool {
+		return slices.ContainsFunc(all, isUnfinished) && slices.ContainsFunc(watched, drainer.Busy)
+	}
+	for pause := time.Millisecond; hold.Err() == nil && holds(); pause = min(2*pause, maxBusyPoll) {
 		await(hold, time.After(pause))
 	}
 	for _, d := range all {
 		d.Release()
 	}
 	return !slices.ContainsFunc(all, func(d drainer) bool { return !await(ctx, d.Done()) })
+}
+
+func isUnfinished(d drainer) bool {
+	select {
+	case <-d.Done():
+		return false
+	default:
+		return true
+	}
 }
 
 // cutOff aborts what is left when ctx has ended.

@@ -26,10 +26,11 @@ type DrainFlag uint8
 
 // The facts.
 const (
-	Held        DrainFlag = 1 << iota // the shutdown still waits for busy connections, which may write to this one
-	Watched                           // it is not draining yet, but the turn that it is running holds the others
-	WorkWatched                       // the same, for its calls of Go
-	Holding                           // it is in its set's count of busy connections: see HoldsOthers
+	Held         DrainFlag = 1 << iota // the shutdown still waits for busy connections, which may write to this one
+	Watched                            // it is not draining yet, but the turn that it is running holds the others
+	WorkWatched                        // the same, for its calls of Go
+	FrameWatched                       // the same, for the frame that has begun to arrive
+	Holding                            // it is in its set's count of busy connections: see HoldsOthers
 )
 
 // Stage returns the current stage.
@@ -84,7 +85,8 @@ func (s *State) HoldsOthers(signals Signals) bool {
 	case s.Life.Has(Disowned):
 		return false
 	case s.Drain.stage == NotDraining:
-		return s.Drain.Has(Watched | WorkWatched)
+		arriving := (s.InsideFrame() || s.Input.Has(Undecoded)) && !s.Closing() && !s.Unhandled()
+		return s.Drain.Has(Watched|WorkWatched) || s.Drain.Has(FrameWatched) && arriving
 	case s.Life.phase == Finished:
 		return signals.Has(Scheduled) // OnClose is running.
 	case s.Receiver.Has(Piped):
