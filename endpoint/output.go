@@ -206,7 +206,7 @@ func (c *Conn) sendEnd() {
 		}
 	}
 	if end != state.CutEnd { // Otherwise a reset follows the output.
-		if err := c.transport.CloseWrite(); err != nil {
+		if err := c.transport.CloseWrite(end == state.BareEnd); err != nil {
 			c.transportFailed(err)
 			return
 		}

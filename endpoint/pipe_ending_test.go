@@ -206,6 +206,30 @@ func TestPipeSendsCloseNotifyOnlyIfItGotOne(t *testing.T) {
 	}, overTLS)
 }
 
+func TestPipeInventsNoCloseNotifyForAConnectionWithTLSOfItsOwn(t *testing.T) {
+	s, cert := Case{Transport: testkit.TLS}.Serve(t, Script{}), testkit.NewCertificate(t)
+	backend, back := s.Connect()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	joined := make(chan struct{})
+	_, err = s.Reactor.Adopt(tls.NewListener(l, cert.Server()), endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
+		defer close(joined)
+		return nil, endpoint.Pipe(c, back.Conn)
+	}})
+	require.NoError(t, err)
+	raw, err := net.Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	client, wire := testkit.NewPeer(t, raw), &tap{Conn: raw, piece: miB}
+	client.Conn = wire
+	require.NoError(t, client.Handshake(cert.Client(), false))
+	require.NoError(t, wire.release())
+	testkit.Receive(t, joined, "the Pipe")
+	backend.Send("reply")
+	bareFIN(t, backend)
+	drained(t, client, []byte("reply"))
+	assert.True(t, wire.sawEOF, "crypto/tls reads as far as FIN only without close_notify")
+}
+
 func TestPipeFlowsThroughAShutdownUntilItsPeersEndIt(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Shutdown: stay})

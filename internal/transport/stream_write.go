@@ -31,6 +31,7 @@ type streamOutput struct {
 	err      error // of that call
 	refused  bool  // a write found no room, and an event is owed
 	endDue   bool
+	bareEnd  bool // it is to go beneath the TLS that conn brings
 }
 
 func (out *streamOutput) size() int { return out.buf.Len() + out.inFlight }
@@ -70,10 +71,10 @@ func (s *stream) writeNothing() Sent {
 	return Sent{Blocked: s.awaited}
 }
 
-func (s *stream) closeWrite() {
+func (s *stream) closeWrite(bare bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.out.endDue = true
+	s.out.endDue, s.out.bareEnd = true, bare
 	s.startWriter()
 }
 
@@ -153,7 +154,11 @@ func (s *stream) writeFailed() {
 // endOutput half-closes. A connection that cannot is closed, or its peer would never see the end.
 func (s *stream) endOutput() {
 	err := errors.ErrUnsupported
-	if conn, ok := s.conn.Conn.(halfCloser); ok && !s.held {
+	conn, ok := s.conn.Conn.(halfCloser)
+	if base, found := s.conn.base.(halfCloser); found && s.out.bareEnd {
+		conn, ok = base, true
+	}
+	if ok && !s.held {
 		s.out.inCall = true
 		extending := s.keepExtendingDeadline()
 		s.unlocked(func() { err = socket.Named(conn.CloseWrite()) })

@@ -120,10 +120,10 @@ func (t *Transport) DropOutput() {
 	}
 }
 
-// CloseWrite sends FIN after what the socket holds.
-func (t *Transport) CloseWrite() *Error {
+// CloseWrite sends FIN after what the socket holds. With bare, a stream's own TLS sends no close_notify.
+func (t *Transport) CloseWrite(bare bool) *Error {
 	if s := t.stream(); s != nil {
-		s.closeWrite()
+		s.closeWrite(bare && s.established)
 		return nil
 	}
 	errno := t.fd.CloseWrite()
