@@ -159,6 +159,8 @@ func (c *Conn) close(reason Reason, cause error) {
 	}
 	if c.state.Output.Has(state.EndSent) {
 		c.linger()
+	} else if c.awaitsOtherEnd() {
+		c.flush()
 	} else {
 		c.endOutput(state.CleanEnd)
 	}

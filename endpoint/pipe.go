@@ -55,6 +55,7 @@ func (p *pipeEnd) attach() error {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.state.Receiver.Has(state.Piped) {
+		p.status.Store(uint32(state.PipeLost | state.PipeClosed)) // The other end must not wait for this one.
 		return errPiped
 	}
 	c.makeParts().pipe = p
@@ -86,7 +87,11 @@ func (c *Conn) leaveFailedPipe() {
 // OnMessage passes input to the other end. It never waits, and never pauses that end: both
 // directions may be full at once. What an end that has been lost cannot take is dropped.
 func (p *pipeEnd) OnMessage(_ *Conn, data []byte) error {
-	_ = p.other.conn.write(relayed|inner, nil, [][]byte{data})
+	if p.other.conn.write(relayed|inner, nil, [][]byte{data}) != nil {
+		p.conn.mu.Lock()
+		defer p.conn.unlock()
+		p.conn.markCut()
+	}
 	return nil
 }
 
@@ -101,10 +106,13 @@ func (c *Conn) showPipeStatus() {
 
 // followPipe acts on the other end's status.
 func (c *Conn) followPipe() {
+	status := c.otherEnd()
 	if c.state.Closing() {
+		if end := status.End(); end != state.NotEnded && c.awaitsOtherEnd() {
+			c.endOutput(end)
+		}
 		return
 	}
-	status := c.otherEnd()
 	c.pause(state.ByPipe, status&state.PipeFull != 0)
 	c.state.Receiver.Put(state.PipeCut, status&state.PipeLost != 0)
 	if end := status.End(); end != state.NotEnded && c.state.Output.End() == state.NotEnded {
@@ -115,6 +123,12 @@ func (c *Conn) followPipe() {
 	}
 }
 
+// awaitsOtherEnd reports whether a closing end has yet to learn if its peer gets the whole stream.
+// Only the other end knows whether it has input left, and it says so when it closes in turn.
+func (c *Conn) awaitsOtherEnd() bool {
+	return c.state.Receiver.Has(state.Piped) && c.state.Life.Phase() == state.Flushing && c.state.Output.End() == state.NotEnded
+}
+
 // cutPipedStreams is for an end that begins to close. Neither peer may take a stream that this
 // cuts short for a whole one: the other end's peer, whose input this is, or this end's own.
 func (c *Conn) cutPipedStreams() {
@@ -123,6 +137,8 @@ func (c *Conn) cutPipedStreams() {
 	}
 	if c.reason() != ReasonOrderly || c.state.Drain.Stage() != state.NotDraining {
 		c.planEnd(cmp.Or(c.otherEnd().End(), state.CutEnd))
+	} else {
+		c.planEnd(c.otherEnd().End())
 	}
 }
 

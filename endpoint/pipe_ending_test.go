@@ -141,6 +141,21 @@ func TestClosingOneEndOfAPipeOverUnreadInputResetsTheOther(t *testing.T) {
 	})
 }
 
+func TestClosingOneEndOfAPipeOverTheOthersUnreadInputResetsItsOwnPeer(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		_, client, backend, ends := piped(t, k)
+		ends[1].PauseReading()
+		backend.Send("the rest")
+		testkit.Until(t, "the input", func() bool {
+			arrived := make(chan int, 1)
+			require.NoError(t, ends[1].Do(func() error { arrived <- ends[1].Available(); return nil }))
+			return testkit.Receive(t, arrived, "the task") > 0
+		})
+		require.NoError(t, ends[0].Close())
+		expectCut(t, k, client)
+	})
+}
+
 func TestTLSRecordThatIsCutShortResetsTheOtherEndOfAPipe(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{})
