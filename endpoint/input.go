@@ -155,7 +155,7 @@ func (c *Conn) readTheRest() {
 }
 
 func (c *Conn) hasUnreadInput() bool {
-	return c.state.Input.Has(state.Undecoded|state.PartialFrame) || c.transport.Available() > 0
+	return c.state.Input.Has(state.Undecoded|state.PartialFrame) || c.transport.HasUnread()
 }
 
 // rescan has the buffered input decoded afresh, because the codec or the receiver has changed.

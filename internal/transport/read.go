@@ -82,6 +82,13 @@ func (t *Transport) Available() (n int) {
 	return n + t.fd.Available()
 }
 
+// HasUnread reports whether any bytes have arrived that have not become input, even those that a
+// stream's reader has yet to take from the socket.
+func (t *Transport) HasUnread() bool {
+	s := t.stream()
+	return s != nil && s.conn.unread() > 0 || t.Available() > 0 // In this order, since bytes move on meanwhile.
+}
+
 // Arrived returns at least how many bytes reads can take without waiting for the peer.
 func (t *Transport) Arrived() int {
 	if s := t.stream(); s != nil {
