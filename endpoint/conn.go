@@ -69,6 +69,7 @@ type extras struct {
 	goLimit       int   // from SetGoLimit; 0 means the protocol's
 	unread        int   // of the input that had arrived when Shutdown began
 	late          int   // input that has been buffered since all of that was read
+	watchedTasks  int   // queued tasks that the Shutdown of other connections waits for
 	watchedCalls  int   // calls of Go that the Shutdown of other connections waits for
 }
 

@@ -138,17 +138,27 @@ func (c *Conn) watch() {
 	}
 	s.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled))
 	s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
+	if s.Tasks.Has(state.Queued) {
+		s.Drain.Add(state.Watched)
+		c.makeExtras().watchedTasks = c.rare.tasks.queue.Len()
+	}
 	if s.Tasks.Has(state.Working) && !s.Receiver.Has(state.HasOnShutdown|state.HasOnDrain) {
 		s.Drain.Add(state.WorkWatched)
 		c.makeExtras().watchedCalls = c.rare.tasks.inFlight
 	}
 }
 
-// unwatch ends the watch on a turn. That goes on for a frame which the turn has left unfinished.
+// unwatch ends the watch on a turn. That goes on for the tasks and the frame that the turn has left.
 func (c *Conn) unwatch() {
-	if s := &c.state; s.Drain.Has(state.Watched) {
+	if s := &c.state; s.Drain.Has(state.Watched) && c.extras().watchedTasks == 0 {
 		s.Drain.Remove(state.Watched)
 		s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
+	}
+}
+
+func (c *Conn) unwatchTask() {
+	if c.extras().watchedTasks > 0 {
+		c.rare.extras.watchedTasks--
 	}
 }
 

@@ -220,6 +220,24 @@ func TestShutdownKeepsAcceptedConnectionsForADialedOnesCallback(t *testing.T) {
 	}
 }
 
+func TestShutdownKeepsAcceptedConnectionsForAllOfADialedOnesTasks(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+		subscriber, conn := s.Connect()
+		feed, err := s.Reactor.Dial(t.Context(), "tcp", tcp.Serve(t, Script{}).Addr.String(), endpoint.Protocol{})
+		require.NoError(t, err)
+		for range 1000 { // more than one turn runs
+			require.NoError(t, feed.Do(func() error { gate.Wait(); return nil }))
+		}
+		require.NoError(t, feed.Do(func() error { time.Sleep(moment); return say(conn.Conn, "news") }))
+		stopped := beginShutdown(t, s)
+		testkit.Receive(t, feed.ShutdownStarted(), "the shutdown")
+		gate.Open()
+		drained(t, subscriber, []byte("news"))
+		require.NoError(t, outcome(t, stopped))
+	}, testkit.Accepted)
+}
+
 func TestShutdownKeepsAcceptedConnectionsForADialedOnesFrameThatHasBegun(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s, upstream := k.Serve(t, Script{}), tcp.Serve(t, Script{})

@@ -119,6 +119,7 @@ func (c *Conn) timerHasYielded() {
 func (c *Conn) nextTask(t *turn) func() error {
 	queue := &c.rare.tasks.queue
 	next := queue.Pop()
+	c.unwatchTask()
 	if queue.Len() > 0 && !t.pipelined.Load() {
 		c.expectMore(t)
 	}

@@ -86,7 +86,8 @@ func (s *State) HoldsOthers(signals Signals) bool {
 		return false
 	case s.Drain.stage == NotDraining:
 		arriving := (s.InsideFrame() || s.Input.Has(Undecoded)) && !s.Closing() && !s.Unhandled()
-		return s.Drain.Has(Watched|WorkWatched) || s.Drain.Has(FrameWatched) && arriving
+		due := signals.Has(Scheduled) || s.Tasks.Has(Queued) && !s.Closing()
+		return s.Drain.Has(WorkWatched) || s.Drain.Has(Watched) && due || s.Drain.Has(FrameWatched) && arriving
 	case s.Life.phase == Finished:
 		return signals.Has(Scheduled) // OnClose is running.
 	case s.Receiver.Has(Piped):
