@@ -130,12 +130,48 @@ func TestClosingOneEndOfAQuietPipeClosesTheOtherCleanly(t *testing.T) {
 	})
 }
 
+// leaveUnread has input arrive that conn does not pass on.
+func leaveUnread(t *testing.T, from *Peer, conn *Session) {
+	t.Helper()
+	conn.PauseReading()
+	from.Send("the rest")
+	testkit.Until(t, "the input", func() bool {
+		arrived := make(chan int, 1)
+		require.NoError(t, conn.Do(func() error { arrived <- conn.Available(); return nil }))
+		return testkit.Receive(t, arrived, "the task") > 0
+	})
+}
+
+// lateReader is a connection whose reader is behind.
+type lateReader struct {
+	net.Conn
+	gate *testkit.Gate
+}
+
+func (c lateReader) Read(p []byte) (int, error) { c.gate.Wait(); return c.Conn.Read(p) }
+
+func TestClosingAWrappedEndOfAPipeOverInputInItsSocketResetsTheOther(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+		backend, back := s.Connect()
+		upstream := tcp.Serve(t, Script{Open: func(c *Conn) error { return say(c, "the rest") }})
+		raw, err := net.Dial("tcp", upstream.Addr.String())
+		require.NoError(t, err)
+		_, err = raw.Read(make([]byte, 1)) // The other bytes have arrived with it.
+		require.NoError(t, err)
+		front, err := s.Reactor.AdoptConn(t.Context(), lateReader{raw, gate}, endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
+		require.NoError(t, err)
+		require.NoError(t, endpoint.Pipe(front, back.Conn))
+		require.NoError(t, front.Close())
+		gate.Open()
+		expectCut(t, k, backend)
+	}, testkit.Linux)
+}
+
 func TestClosingOneEndOfAPipeOverUnreadInputResetsTheOther(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		_, client, backend, ends := piped(t, k)
-		client.Pour(bulk(4 * backlog))
-		testkit.Until(t, "the limit", func() bool { return ends[1].Pending() >= 64*kiB })
-		time.Sleep(moment) // for the client's socket to fill
+		leaveUnread(t, client, ends[0])
 		require.NoError(t, ends[0].Close())
 		expectCut(t, k, backend)
 	})
@@ -144,13 +180,7 @@ func TestClosingOneEndOfAPipeOverUnreadInputResetsTheOther(t *testing.T) {
 func TestClosingOneEndOfAPipeOverTheOthersUnreadInputResetsItsOwnPeer(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		_, client, backend, ends := piped(t, k)
-		ends[1].PauseReading()
-		backend.Send("the rest")
-		testkit.Until(t, "the input", func() bool {
-			arrived := make(chan int, 1)
-			require.NoError(t, ends[1].Do(func() error { arrived <- ends[1].Available(); return nil }))
-			return testkit.Receive(t, arrived, "the task") > 0
-		})
+		leaveUnread(t, backend, ends[1])
 		require.NoError(t, ends[0].Close())
 		expectCut(t, k, client)
 	})
