@@ -1,6 +1,7 @@
 package websocket_test
 
 import (
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -29,8 +30,11 @@ func (l logLines) Write(p []byte) (int, error) {
 type obedient struct{}
 
 func (obedient) OnMessage(c *websocket.Conn, _ websocket.Kind, msg []byte) error {
-	if string(msg) == "close" {
+	switch string(msg) {
+	case "close":
 		return c.Close(websocket.NormalClosure, "")
+	case "refuse":
+		return endpoint.ErrBadMessage
 	}
 	return assert.AnError
 }
@@ -57,6 +61,7 @@ func TestEveryEndIsCountedAndLoggedAsWhatItIs(t *testing.T) {
 		"bad frame":        {sent: frame(fin|3, ""), reason: endpoint.ReasonBadInput, says: "protocol error"},
 		"bad close frame":  {sent: frame(closeOp, "\x03"), reason: endpoint.ReasonBadInput, says: "half a status"},
 		"bad compression":  {sent: frame(fin|compressed|bin, "\x07"), reason: endpoint.ReasonBadInput, says: "compressed"},
+		"bad message":      {sent: frame(fin|text, "refuse"), reason: endpoint.ReasonBadInput, says: "bad message"},
 		"too big":          {sent: streamed, reason: endpoint.ReasonBadInput, says: "too big"},
 		"bad stream":       {sent: slices.Concat(streamed, frame(0, "\xff")), streams: true, reason: endpoint.ReasonBadInput, says: "UTF-8"},
 		"cut message":      {sent: frame(text, "a"), fin: true, reason: endpoint.ReasonBadInput, says: "ended inside"},
@@ -108,6 +113,28 @@ func TestBadFrameWaitsForRepliesThatAreBeingMade(t *testing.T) {
 		c.write(frame(fin|text, "request"), bad)
 		c.expect(fin|text, "reply")
 		c.expectFailure(websocket.InvalidPayload, websocket.ErrInvalidUTF8)
+	}
+}
+
+func TestBadMessageWaitsForRepliesThatAreBeingMade(t *testing.T) {
+	refusal := fmt.Errorf("%w: not JSON", endpoint.ErrBadMessage)
+	s := setup{
+		onMessage: func(c *websocket.Conn, kind websocket.Kind, msg []byte) error {
+			if string(msg) != "request" {
+				return refusal
+			}
+			return c.Endpoint().Go(func() error {
+				<-c.Endpoint().PeerDone()
+				return c.Send(kind, []byte("reply"))
+			})
+		},
+		onStream: func(*websocket.Conn, websocket.Kind, io.Reader) error { return refusal },
+	}.serve(t, &websocket.Upgrader{MaxMessage: 100})
+	for _, bad := range []string{"short", filler(200)} {
+		c := s.connect(t)
+		c.write(frame(fin|text, "request"), frame(fin|text, bad), frame(fin|text, "request"))
+		c.expect(fin|text, "reply")
+		assert.Empty(t, c.expectFailure(websocket.InvalidPayload, refusal), "the error's text is not for the peer")
 	}
 }
 

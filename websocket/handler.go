@@ -16,6 +16,8 @@ import (
 // One connection's callbacks run one at a time, in order, and may block. An
 // error or a panic in one of them closes the connection with [InternalError];
 // the peer is not told the error's text, which goes to OnClose, or else to the log.
+// An error that wraps endpoint.ErrBadMessage blames the peer instead: as after a
+// bad frame, earlier replies go first, and the code is [InvalidPayload].
 type Handler interface {
 	// OnMessage is given one whole message. msg is valid until it returns, and
 	// is valid UTF-8 if kind is Text.

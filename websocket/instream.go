@@ -31,14 +31,14 @@ type inStream struct {
 }
 
 // deliverStream calls OnStream for the message that begins with soFar.
-func (r *receiver) deliverStream(kind Kind, soFar []byte) {
+func (r *receiver) deliverStream(kind Kind, soFar []byte) error {
 	s := &inStream{kind: kind, payload: payloadReader{receiver: r, soFar: soFar}}
 	if mem := r.conn.memory(); r.decoder.compressed {
 		s.inflater = mem.getInflater()
 		s.inflater.start(&s.payload, r.decoder.history.bytes())
 		mem.account.Charge(inflaterSize)
 	}
-	r.call(func() error {
+	err := r.call(func() error {
 		defer s.end()
 		err := r.handler.(StreamHandler).OnStream(r.conn, kind, s)
 		if err == nil && r.decoder.history != nil && r.decoder.compressed {
@@ -47,9 +47,10 @@ func (r *receiver) deliverStream(kind Kind, soFar []byte) {
 		}
 		return err
 	})
-	if s.payload.pong != nil {
-		r.deliverPong(s.payload.pong)
+	if err == nil && s.payload.pong != nil {
+		return r.deliverPong(s.payload.pong)
 	}
+	return err
 }
 
 func (s *inStream) end() {

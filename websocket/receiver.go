@@ -108,11 +108,11 @@ func (r *receiver) Encode(dst, _ []byte) ([]byte, error) {
 }
 
 // OnMessage acts on what Decode has just returned.
-func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) error {
+func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) (err error) {
 	c, d := r.conn, &r.decoder
 	switch {
 	case d.op == ws.OpPong:
-		r.deliverPong(payload)
+		err = r.deliverPong(payload)
 	case d.op.IsControl():
 		r.answer(d.op, payload)
 	case c.is(closeBegun):
@@ -120,15 +120,15 @@ func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) error {
 	default:
 		defer d.release(c.memory())
 		if d.streamed {
-			r.deliverStream(Kind(d.op), payload)
+			err = r.deliverStream(Kind(d.op), payload)
 		} else {
-			r.call(func() error { return r.handler.OnMessage(c, Kind(d.op), payload) })
+			err = r.call(func() error { return r.handler.OnMessage(c, Kind(d.op), payload) })
 		}
 	}
-	if r.shutdownDue && !d.collecting() {
-		r.shutDown()
+	if err == nil && r.shutdownDue && !d.collecting() {
+		return r.shutDown()
 	}
-	return nil
+	return err
 }
 
 // answer takes a ping or a close frame.
@@ -160,15 +160,17 @@ func (r *receiver) OnWritable(*endpoint.Conn) error {
 	return nil
 }
 
-func (r *receiver) deliverPong(payload []byte) {
+func (r *receiver) deliverPong(payload []byte) error {
 	if h, ok := r.handler.(PongHandler); ok && !r.conn.is(closeBegun) {
-		r.call(func() error { return h.OnPong(r.conn, payload) })
+		return r.call(func() error { return h.OnPong(r.conn, payload) })
 	}
+	return nil
 }
 
 // call runs a user's callback, and tells the peer if it fails. A panic goes on
-// to the endpoint, which logs it and closes.
-func (r *receiver) call(callback func() error) {
+// to the endpoint, which logs it and closes. So does a bad message, as the result:
+// the endpoint waits for earlier replies, and then calls OnError.
+func (r *receiver) call(callback func() error) error {
 	returned := false
 	defer func() {
 		if !returned {
@@ -177,10 +179,21 @@ func (r *receiver) call(callback func() error) {
 	}()
 	err := callback()
 	returned = true
-	// A send that lost the race with Close must not cut the handshake short.
-	if err != nil && (!r.conn.is(closeBegun) || !errors.Is(err, net.ErrClosed)) {
+	switch {
+	case err == nil:
+	case errors.Is(err, net.ErrClosed): // It may carry another connection's cause.
+		// A send that lost the race with Close must not cut the handshake short.
+		if !r.conn.is(closeBegun) {
+			r.conn.endInput(ownFault(err))
+		}
+	case !errors.Is(err, endpoint.ErrBadMessage):
 		r.conn.endInput(ownFault(err))
+	case r.conn.is(closeBegun): // No reply can be sent any more.
+		r.conn.endInput(inputFault(err))
+	default:
+		return err
 	}
+	return nil
 }
 
 // OnEOF closes after the replies to all that came before.
@@ -221,15 +234,17 @@ func (r *receiver) OnSilence(ep *endpoint.Conn) error {
 func (r *receiver) OnShutdown(*endpoint.Conn) error {
 	d := &r.decoder
 	if r.shutdownDue = d.collecting() || r.partial && !d.insideMessage(); !r.shutdownDue {
-		r.shutDown()
+		return r.shutDown()
 	}
 	return nil
 }
 
-func (r *receiver) shutDown() {
+func (r *receiver) shutDown() error {
 	r.shutdownDue = false
 	if h, ok := r.handler.(ShutdownHandler); ok && !r.conn.is(closeBegun) {
-		r.call(func() error { return h.OnShutdown(r.conn) })
+		if err := r.call(func() error { return h.OnShutdown(r.conn) }); err != nil {
+			return err
+		}
 	}
 	if !r.conn.is(closeBegun) {
 		r.awaitReplies()
@@ -239,6 +254,7 @@ func (r *receiver) shutDown() {
 		status.text = "client is shutting down"
 	}
 	r.conn.beginClose(status)
+	return nil
 }
 
 // awaitReplies lets the calls of Go send their replies ahead of the close frame. The wait has

@@ -62,6 +62,8 @@ type closeStatus struct {
 func inputFault(err error) ending {
 	code, reason := ProtocolError, endpoint.ReasonBadInput
 	switch {
+	case errors.Is(err, endpoint.ErrBadMessage): // The text is the user's, which the peer must not see.
+		return ending{closeStatus{code: InvalidPayload}, reason, err}
 	case errors.Is(err, ErrInvalidUTF8):
 		code = InvalidPayload
 	case errors.Is(err, ErrTooBig):
