@@ -81,12 +81,6 @@ func buildElsewhere(t *testing.T, user shell) {
 	p := user.project(t, "server")
 	p.run("go", "get", wharf+"/reactor@latest")
 	for _, system := range []string{"darwin", "windows"} {
-		cross := p.with("GOOS="+system, "GOARCH=amd64")
-		cross.run("go", "build", wharf+"/pool", wharf+"/codec")
-		for _, pkg := range []string{".", wharf + "/selector", wharf + "/endpoint", wharf + "/datagram"} {
-			_, err := cross.try("go", "build", pkg)
-			require.ErrorContains(t, err, "wharf requires Linux", "%s on %s", pkg, system)
-			assert.NotContains(t, err.Error(), "undefined", "no other error may bury it")
-		}
+		p.with("GOOS="+system, "GOARCH=amd64").run("go", "build", ".")
 	}
 }
