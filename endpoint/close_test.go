@@ -389,3 +389,16 @@ func TestCauseSaysThatOutputInTheKernelWentUndelivered(t *testing.T) {
 		}
 	}, overIP, testkit.Linux)
 }
+
+func TestFlushAfterCloseSucceedsThoughAPeerThatHasEverythingResets(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{}).Connect()
+		require.NoError(t, say(conn.Conn, "all"))
+		require.NoError(t, conn.Close())
+		peer.Expect("all")
+		peer.ExpectEOF()
+		peer.Reset()
+		require.NoError(t, conn.Cause())
+		require.NoError(t, conn.Flush(t.Context()))
+	})
+}

@@ -299,7 +299,8 @@ func (c *Conn) awaitFlushed(ctx context.Context) error {
 	switch {
 	case !c.hasSent(mark):
 		return ctx.Err()
-	case c.state.Transport.Has(state.Broken), c.state.Life.Phase() >= state.Closed && c.state.Output.End() == state.CutEnd,
+	case c.state.Transport.Has(state.Broken) && c.cause() != nil, // A peer that has everything may answer Close with a reset.
+		c.state.Life.Phase() >= state.Closed && c.state.Output.End() == state.CutEnd,
 		errors.Is(c.cause(), ErrUndelivered):
 		return c.closedError()
 	}
