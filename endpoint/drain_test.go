@@ -388,3 +388,19 @@ func TestOnCloseFollowsWorkThatOutlivesItsReactor(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrAborted)
 	})
 }
+
+func TestShutdownDoesNotWaitOutAPauseForTheEndOfTheStreamAlone(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		peer, conn := s.Connect()
+		conn.PauseReading()
+		peer.HalfClose()
+		if k.Transport == testkit.TLS {
+			time.Sleep(moment) // Nothing shows a close_notify that has not been read.
+		} else {
+			testkit.Receive(t, conn.PeerDone(), "the FIN")
+		}
+		require.NoError(t, s.Shutdown())
+		peer.ExpectEOF()
+	})
+}

@@ -55,6 +55,13 @@ func (s *State) drainStopsInput() bool {
 	return s.Drain.stage >= Buffered && s.settled() && !s.Receiver.Has(Piped)
 }
 
+// drainReadsPastPause reports whether a paused connection is read until it holds a message. What
+// had arrived may be only the end of the stream, and a shutdown must not wait out a pause for that.
+func (s *State) drainReadsPastPause() bool {
+	return s.Drain.stage == Arrived && s.Input.Pauses.bits == ByUser && !s.Input.Has(Undecoded) &&
+		!s.Life.Has(Rejected) && !s.Unhandled()
+}
+
 // ShutdownCutsInput reports whether closing now would end, for a shutdown, a stream that its peer has not ended.
 func (s *State) ShutdownCutsInput() bool {
 	return s.Drain.stage != NotDraining && s.Input.end == NotEnded

@@ -63,7 +63,7 @@ func (s *State) stepOutsideOpen(signals Signals) Step {
 
 func (s *State) inputStep(signals Signals) Step {
 	switch {
-	case s.holdsMessages() || s.drainStopsInput():
+	case s.holdsMessages() && !s.drainReadsPastPause() || s.drainStopsInput():
 		return NoStep
 	case s.Input.Has(Undecoded):
 		return Decode

@@ -262,6 +262,10 @@ var rules = []struct {
 		"a pause or a rejection holds back messages",
 		func(a *answers) bool { return a.Life.phase == Open && a.takes(Decode, Read, CallEOF) },
 		func(a *answers) bool {
+			if a.takes(Read) && a.Drain.stage == Arrived && a.Input.Pauses.bits == ByUser {
+				// A shutdown looks whether any message is behind the pause, and reads no further.
+				return !a.Input.Has(Undecoded) && !a.Life.Has(Rejected) && !a.Unhandled()
+			}
 			return !a.Input.Pauses.Has(ByUser|ByPipe) && !a.Life.Has(Rejected) && !a.Unhandled() && (a.takes(Decode) || !a.Paused())
 		},
 	}, {
