@@ -246,11 +246,7 @@ func (s *connSet) seal(f func(*Conn)) {
 }
 
 // Watch makes Busy true until the callbacks that are running now have returned.
-// It announces the shutdown first, since they may be waiting for that.
-func (s *connSet) Watch() {
-	s.Announce()
-	s.each((*Conn).watch)
-}
+func (s *connSet) Watch() { s.each((*Conn).watch) }
 
 // Drain has every connection deliver what has begun to arrive. They stay open until Release.
 func (s *connSet) Drain() { s.seal((*Conn).beginDrain) }

@@ -35,6 +35,7 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 	in.Remove(state.Changed | state.PartialFrame)
 	if r := c.state.Receiver; r.Has(state.Piped) {
 		d.codec, d.handler = nil, c.rare.pipe
+		c.beginRelay()
 	} else if r.Has(state.Intercepted) {
 		t.intercepted = intercepted{d.handler, c.settings().Middleware}
 		d.handler = &t.intercepted
@@ -109,7 +110,7 @@ func (c *Conn) endDecoding(d *decoding) {
 		c.lastFrameDelivered()
 	}
 	if c.state.Receiver.Has(state.Piped) {
-		c.followPipe()
+		c.endRelay(d.delivered)
 	}
 }
 

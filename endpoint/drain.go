@@ -13,11 +13,14 @@ import (
 // OnClose follows when it returns, through serveWithoutLoop if the loops have stopped by then.
 
 // ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
-// begun. A handler that is running sees it before OnShutdown can be called.
-func (c *Conn) ShuttingDown() bool { return c.loop().conns.draining.Load() }
+// begun, or one has reached it through a Pipe. A handler that is running sees it before
+// OnShutdown can be called.
+func (c *Conn) ShuttingDown() bool {
+	return c.loop().conns.draining.Load() || c.loadSignals().Has(state.Draining)
+}
 
-// ShutdownStarted returns a channel that is closed when ShuttingDown becomes true. A handler
-// that streams for a long time can wait on it.
+// ShutdownStarted returns a channel that is closed when the Shutdown of this connection's
+// Connector or Reactor begins. A handler that streams for a long time can wait on it.
 func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.drainStarted }
 
 // beginDrain has the connection deliver what has begun to arrive, and keeps it open until endHold.
@@ -27,6 +30,7 @@ func (c *Conn) beginDrain() {
 		return
 	}
 	d.Add(state.Held)
+	c.raise(state.Draining)
 	if c.state.Life.Phase() == state.Preamble || c.state.Transport.Has(state.Handshaking) {
 		d.Enter(state.Greeting)
 	} else {
@@ -129,13 +133,9 @@ func (c *Conn) callShutdown(h Handler) error {
 
 // watch is for a dialed connection, which drains after the accepted ones. They wait for the
 // callback that it is running, or is about to, and for its calls of Go, unless those may be
-// waiting for OnShutdown. An end of a Pipe is told now, since the other end waits for it.
+// waiting for OnShutdown.
 func (c *Conn) watch() {
 	s := &c.state
-	if s.Receiver.Has(state.Piped) {
-		c.beginDrain()
-		return
-	}
 	s.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled))
 	s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
 	if s.Tasks.Has(state.Queued) {

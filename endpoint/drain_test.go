@@ -404,3 +404,21 @@ func TestShutdownDoesNotWaitOutAPauseForTheEndOfTheStreamAlone(t *testing.T) {
 		peer.ExpectEOF()
 	})
 }
+
+func TestConnectorShutdownKeepsItsConnectionsForADialedOnesCallback(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+		subscriber, conn := s.Connect()
+		feed, err := s.Reactor.Dial(t.Context(), "tcp", tcp.Serve(t, Script{}).Addr.String(), endpoint.Protocol{})
+		require.NoError(t, err)
+		require.NoError(t, feed.Do(func() error { gate.Wait(); return say(conn.Conn, "news") }))
+		stopped := testkit.Async(func() error { return s.Connector.Shutdown(t.Context()) })
+		testkit.Receive(t, conn.ShutdownStarted(), "the shutdown")
+		subscriber.ExpectSilence(moment)
+		gate.Open()
+		drained(t, subscriber, []byte("news"))
+		require.NoError(t, outcome(t, stopped))
+		assert.False(t, feed.ShuttingDown())
+		assert.NoError(t, say(feed, "still open"))
+	}, testkit.Accepted)
+}

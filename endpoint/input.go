@@ -155,7 +155,8 @@ func (c *Conn) readTheRest() {
 }
 
 func (c *Conn) hasUnreadInput() bool {
-	return c.state.Input.Has(state.Undecoded|state.PartialFrame) || c.transport.HasUnread()
+	buffered := c.state.Input.Has(state.Undecoded|state.PartialFrame) && !c.state.Receiver.Has(state.Relaying)
+	return buffered || c.transport.HasUnread()
 }
 
 // rescan has the buffered input decoded afresh, because the codec or the receiver has changed.

@@ -68,9 +68,6 @@ func (p *pipeEnd) attach() error {
 	}
 	c.retellEOF()
 	c.receiverChanged()
-	if c.settings().dialed && c.ShuttingDown() {
-		c.watch()
-	}
 	c.followPipe()
 	return nil
 }
@@ -95,6 +92,18 @@ func (p *pipeEnd) OnMessage(_ *Conn, data []byte) error {
 	return nil
 }
 
+// beginRelay precedes OnMessage. A close meanwhile cannot tell whether the buffered input will
+// have been passed on, so it leaves that to endRelay, and the other end hears of it only then.
+func (c *Conn) beginRelay() { c.state.Receiver.Put(state.Relaying, c.in.buf.Len() > 0) }
+
+func (c *Conn) endRelay(delivered bool) {
+	if c.state.Receiver.Has(state.Relaying) && !delivered {
+		c.markCut()
+	}
+	c.state.Receiver.Remove(state.Relaying)
+	c.followPipe()
+}
+
 func (c *Conn) showPipeStatus() {
 	if p := c.rare.pipe; p != nil {
 		if status := uint32(c.state.PipeStatus()); status != p.status.Load() {
@@ -112,6 +121,9 @@ func (c *Conn) followPipe() {
 			c.endOutput(end)
 		}
 		return
+	}
+	if status&state.PipeDraining != 0 {
+		c.beginDrain() // The other end's shutdown waits for this one, whichever set it is in.
 	}
 	c.pause(state.ByPipe, status&state.PipeFull != 0)
 	c.state.Receiver.Put(state.PipeCut, status&state.PipeLost != 0)

@@ -363,3 +363,44 @@ func TestConnectionInAPipeRefusesASecond(t *testing.T) {
 		_, _, _ = front.Cause(), back.Cause(), third.Cause()
 	})
 }
+
+func TestConnectorShutdownReachesTheDialedEndsOfItsOwnPipesAlone(t *testing.T) {
+	s, far := tcp.Serve(t, Script{}), tcp.Serve(t, Script{Message: testkit.Echo})
+	join := func(front *Conn) error {
+		back, err := s.Reactor.Dial(t.Context(), "tcp", far.Addr.String(), endpoint.Protocol{Handler: farewell{}})
+		if err != nil {
+			return err
+		}
+		return endpoint.Pipe(front, back)
+	}
+	other, err := s.Reactor.Listen("tcp", "127.0.0.1:0", endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) { return nil, join(c) }})
+	require.NoError(t, err)
+	raw, err := net.Dial("tcp", other.Addr().String())
+	require.NoError(t, err)
+	bystander := testkit.NewPeer(t, raw)
+	bystander.Exchange("before")
+	client, front := s.Connect()
+	require.NoError(t, join(front.Conn))
+	client.Exchange("through")
+
+	stopped := testkit.Async(func() error { return s.Connector.Shutdown(t.Context()) })
+	client.ExpectEOF()
+	client.Finish()
+	require.NoError(t, outcome(t, stopped))
+	bystander.Exchange("after")
+}
+
+// The worker that passed the last bytes on may still be in its turn when their reader has them.
+func TestClosingAPipeJustAfterItsLastBytesArrivedIsClean(t *testing.T) {
+	s := tcp.Serve(t, Script{})
+	for i := range 200 {
+		client, front := s.Connect()
+		backend, back := s.Connect()
+		require.NoError(t, endpoint.Pipe(front.Conn, back.Conn))
+		backend.Send("last")
+		client.Expect("last")
+		require.NoError(t, []*Session{front, back}[i%2].Close())
+		drained(t, client, nil)
+		drained(t, backend, nil)
+	}
+}

@@ -133,7 +133,9 @@ func (c *Connector) Addr() net.Addr { return c.addr }
 // Stats counts the Connector's connections.
 func (c *Connector) Stats() endpoint.Stats { return c.conns.Stats() }
 
-// Shutdown is [Reactor.Shutdown] for this Connector's connections alone.
+// Shutdown is [Reactor.Shutdown] for this Connector's connections alone. The other end of a
+// Pipe gets OnShutdown too. Idle connections wait up to 5 seconds for the callbacks that dialed
+// connections are running. Those connections stay open.
 func (c *Connector) Shutdown(ctx context.Context) error { return c.reactor.shutdownService(ctx, c) }
 
 // StopAccepting is the first step of Shutdown, which must follow. When it returns, the listener is

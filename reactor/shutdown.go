@@ -15,6 +15,9 @@ const (
 	drainTime = 30 * time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
+	// dialedGrace bounds how long one connector's shutdown waits for dialed connections' callbacks.
+	// Those are not told of it, and may run for as long as their connections last.
+	dialedGrace = 5 * time.Second
 	// maxBusyPoll is the longest pause between two looks at whether anything is still busy.
 	maxBusyPoll = 8 * time.Millisecond
 )
@@ -56,11 +59,13 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) error {
 		accepted := r.stopIntake()
 		r.engine.Streams.CatchUp(ctx)
+		r.dialed.Announce() // Their callbacks may be waiting for that.
 		r.dialed.Watch()
-		if drain(ctx, accepted, r.dialed) && drain(ctx, []drainer{r.dialed}) && await(ctx, r.stopped) {
-			return nil
+		var err error
+		if !drain(ctx, accepted, r.dialed.Busy) || !drain(ctx, []drainer{r.dialed}, r.dialed.Busy) || !await(ctx, r.stopped) {
+			err = cutOff(ctx, r.stopped, r.abort)
 		}
-		return cutOff(ctx, r.stopped, r.abort)
+		return err
 	})
 }
 
@@ -76,7 +81,9 @@ func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
 		d := s.stopIntake()
 		r.engine.Streams.CatchUp(ctx)
-		if !drain(ctx, []drainer{d}) {
+		r.dialed.Watch()
+		began := time.Now()
+		if !drain(ctx, []drainer{d}, func() bool { return time.Since(began) < dialedGrace && r.dialed.Busy() }) {
 			err = cutOff(ctx, d.Done(), d.Abort)
 		}
 		select {
@@ -150,9 +157,9 @@ func (r *Reactor) stopLoops() {
 }
 
 // drain takes some drainers through a shutdown together, and reports whether they finished in
-// time. None closes anything until all, and those that are only watched, have stopped being
+// time. None closes anything until all, and the dialed connections, have stopped being
 // busy. That wait leaves a quarter of the time for closing.
-func drain(ctx context.Context, all []drainer, watched ...drainer) bool {
+func drain(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
 	for _, d := range all {
 		d.Drain()
 	}
@@ -162,9 +169,8 @@ func drain(ctx context.Context, all []drainer, watched ...drainer) bool {
 		hold, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
 		defer cancel()
 	}
-	watched = append(watched, all...)
 	holds := func() bool {
-		return slices.ContainsFunc(all, isUnfinished) && slices.ContainsFunc(watched, drainer.Busy)
+		return slices.ContainsFunc(all, isUnfinished) && (dialedAreBusy() || slices.ContainsFunc(all, drainer.Busy))
 	}
 	for pause := time.Millisecond; hold.Err() == nil && holds(); pause = min(2*pause, maxBusyPoll) {
 		await(hold, time.After(pause))

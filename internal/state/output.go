@@ -81,6 +81,7 @@ const (
 	PipeEndedBare                        // the same, but with no close_notify
 	PipeLost                             // its stream was cut, so the other end must end with a reset
 	PipeClosed                           // it has passed on all the input that it ever will
+	PipeDraining                         // a shutdown has reached it
 )
 
 // End returns how the other end's output is to end, or NotEnded while more may come.
@@ -112,8 +113,11 @@ func (s *State) PipeStatus() (status PipeStatus) {
 	if s.Life.Has(Cut) {
 		status |= PipeLost
 	}
-	if s.Closing() {
+	if s.Closing() && !s.Receiver.Has(Relaying) {
 		status |= PipeClosed
+	}
+	if s.Drain.stage != NotDraining {
+		status |= PipeDraining
 	}
 	return status
 }

@@ -53,6 +53,7 @@ const (
 	LockOnEvents                     // an event needs more than a turn, so the loop must take the lock
 	Interrupt                        // a running turn must take the lock after each message
 	Closing                          // the connection has begun to close
+	Draining                         // a shutdown has reached it
 
 	// Published are the signals that mirror the State: see [State.Publish].
 	Published = LockOnEvents | Interrupt | Closing
@@ -118,6 +119,7 @@ const (
 	HasHandler  ReceiverFlag = 1 << iota
 	Piped                    // input goes to the other end of a Pipe
 	PipeCut                  // and that end has been lost
+	Relaying                 // the turn is writing the buffered input to that end, without this one's lock
 	Intercepted              // middleware sees every callback, even those that the handler lacks
 	HasOnEOF
 	HasOnShutdown
