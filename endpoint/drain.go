@@ -145,6 +145,7 @@ func (c *Conn) watch() {
 	if s.Tasks.Has(state.Working) && !s.Receiver.Has(state.HasOnShutdown|state.HasOnDrain) {
 		s.Drain.Add(state.WorkWatched)
 		c.makeExtras().watchedCalls = c.rare.tasks.inFlight
+		c.rare.tasks.lastWatched = c.rare.tasks.lastCall
 	}
 }
 
@@ -164,10 +165,10 @@ func (c *Conn) unwatchTask() {
 
 func (c *Conn) unwatchFrame() { c.state.Drain.Remove(state.FrameWatched) }
 
-// unwatchCall follows a call of Go. The watch ends after as many as were in flight when it
+// unwatchCall follows a call of Go. The watch ends with those that were in flight when it
 // began, because new ones may keep coming.
-func (c *Conn) unwatchCall() {
-	if c.state.Drain.Has(state.WorkWatched) {
+func (c *Conn) unwatchCall(call goCall) {
+	if c.state.Drain.Has(state.WorkWatched) && call.number <= c.rare.tasks.lastWatched {
 		c.rare.extras.watchedCalls--
 		c.state.Drain.Put(state.WorkWatched, c.rare.extras.watchedCalls > 0)
 	}

@@ -238,6 +238,20 @@ func TestShutdownKeepsAcceptedConnectionsForAllOfADialedOnesTasks(t *testing.T) 
 	}, testkit.Accepted)
 }
 
+func TestShutdownKeepsAcceptedConnectionsForADialedOnesSlowCallThoughLaterOnesEnd(t *testing.T) {
+	s, gate := tcp.Serve(t, Script{}), testkit.NewGate(t)
+	subscriber, conn := s.Connect()
+	feed, err := s.Reactor.Dial(t.Context(), "tcp", tcp.Serve(t, Script{}).Addr.String(), endpoint.Protocol{})
+	require.NoError(t, err)
+	require.NoError(t, feed.Go(func() error { gate.Wait(); return say(conn.Conn, "news") }))
+	stopped := beginShutdown(t, s)
+	require.NoError(t, feed.Go(func() error { return nil }))
+	subscriber.ExpectSilence(moment)
+	gate.Open()
+	drained(t, subscriber, []byte("news"))
+	require.NoError(t, outcome(t, stopped))
+}
+
 func TestShutdownKeepsAcceptedConnectionsForADialedOnesFrameThatHasBegun(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s, upstream := k.Serve(t, Script{}), tcp.Serve(t, Script{})

@@ -402,5 +402,7 @@ func TestClosingAPipeJustAfterItsLastBytesArrivedIsClean(t *testing.T) {
 		require.NoError(t, []*Session{front, back}[i%2].Close())
 		drained(t, client, nil)
 		drained(t, backend, nil)
+		client.Close()
+		backend.Close()
 	}
 }

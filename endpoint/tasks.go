@@ -30,6 +30,8 @@ type tasks struct {
 	calls    ring.Ring[goCall] // for workers beside the turn
 	inFlight int               // those, and the ones that are running
 	messages int64             // the memory of their messages
+
+	lastCall, lastWatched uint64 // the numbers of the latest call, and of the latest that a Shutdown waits for
 }
 
 // A task is a callback that waits for the turn: a function given to Do, or a Timer's.
@@ -42,6 +44,7 @@ type task struct {
 type goCall struct {
 	f       func() error
 	message int64
+	number  uint64
 }
 
 func (t *tasks) footprint() int64 {
@@ -157,6 +160,8 @@ func (c *Conn) Go(f func() error) error {
 	if c.turn != nil {
 		call.message += c.turn.takeMessageSize() // A message's first call is taken to hold a copy.
 	}
+	t.lastCall++
+	call.number = t.lastCall
 	t.calls.Push(call)
 	t.inFlight++
 	t.messages += call.message
@@ -251,6 +256,6 @@ func (c *Conn) endCall(call goCall) {
 	t := c.rare.tasks
 	t.inFlight--
 	t.messages -= call.message
-	c.unwatchCall()
+	c.unwatchCall(call)
 	c.measureTasks()
 }
