@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -99,6 +101,24 @@ func TestHoardersOfFragmentsAreClosedAndOthersServed(t *testing.T) {
 	s.expectBuffered(t, 0, limit)
 	modest.write(fragments(text, "still served", 5))
 	modest.expect(fin|text, "still served")
+}
+
+func TestFragmentsOfAnEvictedPeerAreFreedWithoutOnClose(t *testing.T) {
+	const limit = 4 << 20
+	accepted, r := make(chan *websocket.Conn, 1), newReactor(t, reactor.Config{MaxBuffered: limit})
+	first := websocket.HandlerFunc(func(c *websocket.Conn, _ websocket.Kind, _ []byte) error { accepted <- c; return nil })
+	connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(new(websocket.Upgrader).Handler(first)))
+	require.NoError(t, err)
+	s := endpointtest.Server{Addr: connector.Addr().String()}
+	c := newClient(t, s.Dial(t)).upgrade()
+	c.write(frame(fin|text, "hello"), frame(bin, filler(100_000)), frame(ping, ""))
+	c.expect(pong, "")
+	conn := receive(t, accepted)
+	holdsFragments := conn.WatchShelf()
+	require.Eventually(t, holdsFragments, patience, time.Millisecond)
+
+	conn.Endpoint().Charge(2 * limit)
+	require.Eventually(t, func() bool { return !holdsFragments() }, patience, time.Millisecond)
 }
 
 func TestSmallFramesCannotInflatePastTheCeiling(t *testing.T) {

@@ -22,6 +22,7 @@ type receiver struct {
 	conn    *Conn
 	handler Handler
 	decoder decoder
+	shelf   *shelf // nil until a large message has come in fragments
 
 	owedPong    *[]byte // the payload of the latest ping that found the output full
 	aheadOfPing int64   // the pending output when the keep-alive ping was last checked on
@@ -74,7 +75,7 @@ func (r *receiver) MaxFrame() int { return r.conn.settings.maxMessage }
 func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	d, mem := &r.decoder, r.conn.memory()
 	rule := sizeRule{r.conn.settings.maxMessage, r.streams}
-	if state := r.conn.state.Load(); state&inputEnded != 0 {
+	if state := r.conn.state.Load(); !r.unshelve() || state&inputEnded != 0 {
 		d.release(mem)
 		return nil, len(buf), nil
 	} else if state&closeBegun != 0 {
@@ -90,6 +91,7 @@ func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 		d.release(mem)
 		return nil, 0, err
 	}
+	r.shelve()
 	if r.partial = n == 0; r.partial {
 		return nil, 0, nil
 	}
@@ -270,6 +272,7 @@ type closeReceiver struct{ *receiver }
 
 // OnClose reports what went wrong, at either level.
 func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
+	r.unshelve()
 	r.decoder.release(r.conn.memory())
 	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
 	if first := r.conn.cause(); cause == nil || errors.Is(first, cause) {
