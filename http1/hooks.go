@@ -33,6 +33,7 @@ type connHooks struct {
 	conn        atomic.Pointer[endpoint.Conn] // nil until it has opened
 	closed      atomic.Bool                   // by Close
 	multiplexed atomic.Bool                   // it speaks HTTP/2
+	idle        atomic.Bool                   // state is StateIdle. ConnState may call a method that asks, under mu.
 	writer      atomic.Pointer[stdWriter]     // of the current HTTP/1 request
 	began       time.Time                     // for the callbacks only: see requestBegan
 
@@ -56,6 +57,7 @@ func (h *connHooks) begin(base context.Context) {
 			panic("http1: ConnContext returned nil")
 		}
 	}
+	h.host.busy.Add(1)
 	h.report(http.StateNew)
 }
 
@@ -115,11 +117,19 @@ func (h *connHooks) connEnded() {
 }
 
 func (h *connHooks) report(state http.ConnState) {
+	if was, is := isBusy(h.state), isBusy(state); is && !was {
+		h.host.busy.Add(1)
+	} else if was && !is {
+		h.host.busy.Add(-1)
+	}
 	h.state = state
+	h.idle.Store(state == http.StateIdle)
 	if h.host.ConnState != nil {
 		h.host.ConnState(h.shown(), state)
 	}
 }
+
+func isBusy(state http.ConnState) bool { return state == http.StateNew || state == http.StateActive }
 
 // requestBegan returns the time that an HTTP/1 request's timeouts count from: its first byte, or for a connection's
 // first request the opening of that.
@@ -153,6 +163,14 @@ func (s *session) endKeepAlive() error {
 		s.h2.Drain()
 	} else if s.used && !s.released && s.conn.Available() == 0 {
 		_ = s.conn.Close()
+	}
+	return nil
+}
+
+// closeSocket closes as net/http does, which leaves the rest of the output to the kernel.
+func (s *session) closeSocket() error {
+	if conn, _, err := s.conn.DetachBuffered(); err == nil { // Otherwise the reactor still has it, and aborts it.
+		_ = conn.Close()
 	}
 	return nil
 }

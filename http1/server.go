@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -32,13 +33,14 @@ type Server struct {
 	*http.Server
 
 	noKeepAlives atomic.Bool
+	busy         atomic.Int64  // connections that are new or active
 	stopping     chan struct{} // closed by Shutdown or Close
 
 	mu        sync.Mutex
-	reactor   *reactor.Reactor   // nil while nothing is served
-	users     int                // of that: the calls that are serving, and the connections that Serve has accepted
-	finishing []*reactor.Reactor // earlier ones, which may still be sending their last output
-	listeners []func()           // each closes one, and returns when its port is free
+	reactor   *ownReactor   // nil while nothing is served
+	users     int           // of that: the calls that are serving, and the connections that Serve has accepted
+	finishing []*ownReactor // earlier ones, which may still be sending their last output
+	listeners []func()      // each closes one, and returns when its port is free
 	sessions  map[*session]struct{}
 }
 
@@ -144,7 +146,7 @@ func (s *Server) serve(l net.Listener, secure *tls.Config) error {
 }
 
 // accept hands a connection to the reactor on a goroutine, since a wrapped one may block even to give its address.
-func (s *Server) accept(base context.Context, conn net.Conn, r *reactor.Reactor, srv *server, p endpoint.Protocol) {
+func (s *Server) accept(base context.Context, conn net.Conn, r *ownReactor, srv *server, p endpoint.Protocol) {
 	if s.ConnContext != nil && p.TLS != nil {
 		conn, p.TLS = tls.Server(conn, p.TLS), nil
 	}
@@ -174,7 +176,7 @@ func (s *Server) unlessStopped(err error) error {
 }
 
 // start returns the reactor, and what its connections share. If it succeeds, dropUser must follow.
-func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func()) (*reactor.Reactor, *server, error) {
+func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func()) (*ownReactor, *server, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if isClosed(s.stopping) {
@@ -183,7 +185,7 @@ func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func())
 	srv, err := s.configure(secure)
 	if err == nil && s.reactor == nil {
 		_, isSocket := l.(syscall.Conn)
-		s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
+		s.reactor, err = newOwnReactor(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
 	}
 	if err != nil {
 		return nil, nil, err
@@ -206,12 +208,12 @@ func (s *Server) dropUser() {
 		_ = r.Shutdown(context.Background()) // It fails only when its context ends.
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.finishing = slices.DeleteFunc(s.finishing, func(other *reactor.Reactor) bool { return other == r })
+		s.finishing = slices.DeleteFunc(s.finishing, func(other *ownReactor) bool { return other == r })
 	}()
 }
 
 // stop ends serving, and reports whether this call was the first to.
-func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
+func (s *Server) stop() (reactors []*ownReactor, first bool) {
 	s.mu.Lock()
 	if first = !isClosed(s.stopping); first {
 		close(s.stopping)
@@ -227,7 +229,7 @@ func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
 	return reactors, first
 }
 
-func drainAll(reactors []*reactor.Reactor) (err error) {
+func drainAll(reactors []*ownReactor) (err error) {
 	for _, r := range slices.Backward(reactors) {
 		err = errors.Join(err, r.Shutdown(context.Background()))
 	}
@@ -236,26 +238,60 @@ func drainAll(reactors []*reactor.Reactor) (err error) {
 
 // Shutdown starts the functions given to RegisterOnShutdown, and drains the connections as [reactor.Reactor.Shutdown]
 // does. If ctx ends first it returns ctx's error, and as in net/http the requests go on until they end or Close is called.
+// If there are none, it returns nil. Called from a handler, it begins the shutdown, and returns an error instead of
+// waiting for itself.
 func (s *Server) Shutdown(ctx context.Context) error {
 	reactors, _ := s.stop()
 	drained := make(chan error, 1)
 	go func() { drained <- drainAll(reactors) }()
 	_ = s.Server.Shutdown(ctx) // It has nothing to wait for.
+	for _, r := range reactors {
+		if err := r.checkCaller(); err != nil {
+			return err
+		}
+	}
 	select {
 	case err := <-drained:
 		return err
 	case <-ctx.Done():
+	}
+	// Programs often pass the context whose end has told them to stop, and net/http then fails only if it has to wait.
+	if s.busy.Load() > 0 || slices.ContainsFunc(reactors, (*ownReactor).holdsOutput) {
 		return ctx.Err()
 	}
+	return nil
 }
 
-// Close closes the listeners and aborts every connection.
+// Close closes the listeners and the idle connections, and aborts the others.
 func (s *Server) Close() error {
 	reactors, _ := s.stop()
+	if len(reactors) > 0 {
+		s.closeIdle()
+	}
 	for _, r := range reactors {
 		_ = r.Close() // It always returns nil.
 	}
 	return nil
+}
+
+// closeIdle takes the idle connections away from the reactor, and closes them. An abort would reset them, and so
+// destroy what the kernel has yet to deliver of a finished response.
+func (s *Server) closeIdle() {
+	s.mu.Lock()
+	sessions := slices.Collect(maps.Keys(s.sessions))
+	s.mu.Unlock()
+	sessions = slices.DeleteFunc(sessions, func(session *session) bool {
+		return !session.hooks.idle.Load() || session.conn.Pending() > 0 || session.conn.Do(session.closeSocket) != nil
+	})
+	// The wait has a limit, because a request may have come first.
+	patience, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	for _, session := range sessions {
+		select {
+		case <-session.conn.Context().Done():
+		case <-patience.Done():
+		}
+	}
 }
 
 // SetKeepAlivesEnabled with false closes the idle connections, and makes each response its connection's last.

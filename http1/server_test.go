@@ -201,6 +201,109 @@ func TestServerShutsDownAsNetHTTPDoes(t *testing.T) {
 	})
 }
 
+func TestServerShutdownFromAHandlerBeginsItAndReturns(t *testing.T) {
+	eachVersion(t, func(t *testing.T, client *http.Client) {
+		srv := http1.NewServer(&http.Server{Protocols: new(http.Protocols)})
+		srv.Protocols.SetHTTP1(true)
+		srv.Protocols.SetUnencryptedHTTP2(true)
+		srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, srv.Shutdown(t.Context())) })
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer srv.Close()
+		served := make(chan error, 1)
+		go func() { served <- srv.Serve(l) }()
+
+		res, err := client.Get("http://" + l.Addr().String())
+		require.NoError(t, err)
+		defer res.Body.Close()
+		expectRead(t, res.Body, "reactor: Shutdown has begun")
+		assert.Equal(t, http.ErrServerClosed, receive(t, served))
+		assert.NoError(t, srv.Shutdown(t.Context()))
+	})
+}
+
+// runUntilIdle serves one request, and returns its client, which has read nothing.
+func runUntilIdle(t *testing.T, run func(*http.Server) runningServer, body string) (runningServer, *client) {
+	states := make(chan http.ConnState, 4)
+	s := run(&http.Server{
+		ConnState: func(_ net.Conn, state http.ConnState) { states <- state },
+		Handler:   http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }),
+	})
+	c := dial(t, s.Server).send(get)
+	for _, want := range []http.ConnState{http.StateNew, http.StateActive, http.StateIdle} {
+		require.Equal(t, want, receive(t, states))
+	}
+	return s, c
+}
+
+func TestIdleServerShutsDownWithAContextThatHasEnded(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s, c := runUntilIdle(t, run, "whole")
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.NoError(t, s.Shutdown(ended))
+		assert.Equal(t, "whole", c.reply().text)
+		assert.Empty(t, c.rest())
+	})
+}
+
+func TestServerCloseDoesNotResetAFinishedResponse(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s, c := runUntilIdle(t, run, "whole")
+		require.NoError(t, s.Close())
+		assert.Equal(t, "whole", c.reply().text)
+		assert.Empty(t, c.rest())
+	})
+}
+
+func TestLongPollThatShutdownReleasesAnnouncesTheClose(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		entered, release, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+		s := run(&http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			close(entered)
+			<-release
+		})})
+		s.RegisterOnShutdown(func() { close(release) })
+		c := dial(t, s.Server).send(get)
+		receive(t, entered)
+		go func() { done <- s.Shutdown(t.Context()) }()
+		c.last(200)
+		assert.NoError(t, receive(t, done))
+	})
+}
+
+func TestPanicIsLoggedBeforeItsConnectionIsReportedClosed(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		logged, atClose := new(logBuffer), make(chan string, 1)
+		s := run(&http.Server{
+			ErrorLog: log.New(logged, "", 0),
+			Handler:  http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("expected by the test") }),
+			ConnState: func(_ net.Conn, state http.ConnState) {
+				if state == http.StateClosed {
+					atClose <- logged.String()
+				}
+			},
+		})
+		dial(t, s.Server).send(get).rest()
+		assert.Regexp(t, `(?s)expected by the test.*server_test.go`, receive(t, atClose))
+	})
+}
+
+func TestLongRefusalOfAnUploadOverMaxBytesEndsTheConnection(t *testing.T) {
+	s := serveStd(t, func(w http.ResponseWriter, r *http.Request) {
+		_, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 2))
+		http.Error(w, strings.Repeat(err.Error(), 200), http.StatusRequestEntityTooLarge)
+	})
+	dial(t, s).send(chunkPost + "5\r\nhello\r\n").last(http.StatusRequestEntityTooLarge)
+}
+
+func TestHandlersConnectionCloseReachesAnHTTP10Client(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s := run(&http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") })})
+		assert.Contains(t, dial(t, s.Server).send("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").rest(), "Connection: close\r\n")
+	})
+}
+
 func TestClosingTheListenerEndsServeAndLeavesItsConnections(t *testing.T) {
 	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
 		s := run(&http.Server{Handler: http.HandlerFunc(stdEcho)})

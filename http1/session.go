@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"sync"
@@ -213,13 +214,20 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 
 	returned := false
 	defer func() {
-		// Nothing is recovered: the connection logs the panic with its stack, and closes.
-		if !returned {
-			x.endContext()
-			x.res.abandon(errHandlerFailed)
-			x.release()
-			s.setState(http.StateClosed)
+		if returned {
+			return
 		}
+		// The connection would log the panic and close by itself, but ErrorLog must have it before StateClosed.
+		if s.hooks != nil {
+			if cause := recover(); cause != nil {
+				c.ReportPanic(cause)
+				defer c.CloseWithCause(endpoint.ReasonPanic, fmt.Errorf("%w: %v", endpoint.ErrPanic, cause))
+			}
+		}
+		x.endContext()
+		x.res.abandon(errHandlerFailed)
+		x.release()
+		s.setState(http.StateClosed)
 	}()
 	x.run()
 	returned = true
@@ -282,5 +290,7 @@ func (s *session) keepsAlive() bool { return s.hooks == nil || !s.srv.host.noKee
 // takesNoMore reports whether the current response is the last for the server's own reasons. In a shutdown, requests
 // pipelined behind it are served first, until OnDrain marks the end of those that came in time.
 func (s *session) takesNoMore() bool {
-	return !s.keepsAlive() || s.conn.ShuttingDown() && (s.draining || s.conn.Available() == 0)
+	// The functions given to RegisterOnShutdown may release a handler before the reactor has heard of the shutdown.
+	stopping := s.conn.ShuttingDown() || s.hooks != nil && isClosed(s.srv.host.stopping)
+	return !s.keepsAlive() || stopping && (s.draining || s.conn.Available() == 0)
 }

@@ -117,6 +117,8 @@ func (f *fields) canonicalText() string {
 type stdBody struct {
 	request *http.Request
 	closed  atomic.Bool
+	// stoppedShort says that the last read filled its buffer, so it was the reader that stopped, and not the data.
+	stoppedShort atomic.Bool
 
 	// native is nil once the body has been taken away. It changes under both locks.
 	native  *Request
@@ -135,6 +137,7 @@ func (b *stdBody) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := b.native.Read(p)
+	b.stoppedShort.Store(n > 0 && n == len(p))
 	switch {
 	case err == nil:
 	case b.native.body.ended():

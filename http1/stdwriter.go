@@ -130,11 +130,17 @@ func (w *stdWriter) copyHeader(res *Response) {
 }
 
 func (w *stdWriter) exportTrailer(res *Response) {
+	var sent []string // in HTTP/2, where net/http sends a trailer once however often it was announced
 	for _, list := range w.declared {
 		for list != "" {
 			var name string
 			name, list = syntax.NextItem(list)
-			for _, value := range w.header.Values(name) {
+			if name = http.CanonicalHeaderKey(name); slices.Contains(sent, name) {
+				continue
+			} else if res.x.stream != nil {
+				sent = append(sent, name)
+			}
+			for _, value := range w.header[name] {
 				res.AddTrailer(name, value)
 			}
 		}

@@ -284,3 +284,17 @@ func TestShutdownSendsGoAwayAndFinishesAcceptedStreams(t *testing.T) {
 	deaf.expectGoAway(http2.ErrCodeNo)
 	assert.NoError(t, receive(t, done))
 }
+
+func TestTrailerThatIsAnnouncedTwiceIsSentOnce(t *testing.T) {
+	s := serveStd(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Trailer"] = []string{"Sum", "sum"}
+		w.WriteHeader(http.StatusOK)
+		w.Header().Set("Sum", "1")
+	})
+	res, err := goClient(t, 2).Get("http://" + s.Addr)
+	require.NoError(t, err)
+	defer res.Body.Close()
+	_, err = io.ReadAll(res.Body)
+	require.NoError(t, err)
+	assert.Equal(t, http.Header{"Sum": {"1"}}, res.Trailer)
+}

@@ -100,7 +100,7 @@ func (w *Response) appendHead(out []byte, last bool) []byte {
 		if !w.hasConnection {
 			out = append(out, "Connection: Upgrade\r\n"...)
 		}
-	case w.close && req.minor == 0 && w.x.std != nil: // Closing is the default there, and net/http does not say it.
+	case w.close && req.minor == 0 && w.x.std != nil && !w.wantsClose: // Closing is the default there, and net/http does not say it.
 	case w.close:
 		out = append(out, "Connection: close\r\n"...)
 	case req.minor == 0 || w.wantsKeepAlive:
@@ -115,7 +115,7 @@ func (w *Response) closes() bool {
 }
 
 // leavesBodyInTheWay reports whether a head that leaves while the handler runs must announce a close, because more of
-// the request's body is known to be unread than is worth skipping. If the handler means to read on, it need not.
+// the request's body seems to be unread than is worth skipping. If the handler means to read on, it need not.
 func (x *exchange) leavesBodyInTheWay() bool {
 	unread := x.unread.Load()
 	switch {
@@ -125,6 +125,9 @@ func (x *exchange) leavesBodyInTheWay() bool {
 		return true
 	case x.std != nil && x.std.fullDuplex, x.std == nil && unread != notBegun:
 		return false
+	case unread == unknownRest:
+		// This is how http.MaxBytesReader leaves a body that is over its limit, and its rest may never end.
+		return x.std.body.stoppedShort.Load()
 	case unread == notBegun:
 		unread = x.req.length
 	}
