@@ -14,7 +14,7 @@ func TestAppsAreComparedWithTheRealServersAndClients(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, execute(strings.Fields("-rounds 1 -time 1ms -run ^(nats/(4x50|wildcards)|redisproxy/P16|client/16x.*)$"), &out))
 	for _, peer := range []string{"nats-server", "twemproxy (C)", "go-redis"} {
-		assert.Contains(t, out.String(), "as good as "+peer)
+		assert.Contains(t, out.String(), "× "+peer)
 	}
 	assert.NotContains(t, out.String(), "failed")
 }
