@@ -48,20 +48,23 @@ func (p *Pool) releaseAntsIfUnused() {
 	switch s := p.antsPool; {
 	case s == nil:
 	case s.ants.Running() == s.workers && len(p.byID) == p.goroutines && p.goroutines-p.leaders <= p.cfg.Min:
-		p.releaseAnts()
+		p.antsPool = nil
+		s.ants.Release() // Workers on its goroutines carry on, and each goroutine ends with its worker.
 	default:
 		p.antsCheck.arm(p.cfg.keepRetired(), p.releaseAntsIfUnused)
 	}
 }
 
-// releaseAnts needs mu. Workers that are on its goroutines carry on, and each goroutine ends when
-// its worker does.
-func (p *Pool) releaseAnts() {
-	if s := p.antsPool; s != nil {
-		p.antsPool = nil
-		p.antsCheck.stop()
-		// This fails only if repeated, or if the context ends.
-		p.releasing.Go(func() { _ = s.ants.ReleaseContext(yieldingContext{context.Background()}) })
+// finishAnts returns a function that releases ants, and waits for its goroutines. It needs mu.
+func (p *Pool) finishAnts() (release func()) {
+	s := p.antsPool
+	p.antsPool = nil
+	p.antsCheck.stop()
+	return func() {
+		if s != nil {
+			// This fails only if repeated, or if the context ends.
+			_ = s.ants.ReleaseContext(yieldingContext{context.Background()})
+		}
 	}
 }
 

@@ -67,7 +67,6 @@ type Pool struct {
 
 	antsPool  *antsPool // nil while the pool is neither growing nor shrinking
 	antsCheck alarm
-	releasing sync.WaitGroup // released ants pools whose goroutines have yet to end
 }
 
 // New starts a pool with its Min workers. End it with Shutdown or Close.

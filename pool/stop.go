@@ -80,10 +80,10 @@ func (p *Pool) finishIfEmpty() {
 	}
 	p.finished = true
 	p.monitor.stop()
-	p.releaseAnts()
+	releaseAnts := p.finishAnts()
 	go func() { // the caller may be one of the goroutines that ants waits for
 		defer close(p.done)
 		p.cancel(ErrClosed)
-		p.releasing.Wait()
+		releaseAnts()
 	}()
 }
