@@ -54,7 +54,7 @@ func (s *soak) local(ctx context.Context) error {
 			mixed := max(time.Until(began.Add(s.time/rounds*round))-statesTime, 2*time.Second)
 			for _, state := range []func(){
 				func() { s.mixWithStops(ctx, mixed) },
-				s.idle, s.pastTheLimit, s.floods, s.neverRead, s.stalledPipes, s.outOfDescriptors, s.hoard, s.burst, s.multiplexed, s.settle,
+				s.idle, s.pastTheLimit, s.floods, s.multiplexed, s.neverRead, s.stalledPipes, s.outOfDescriptors, s.hoard, s.burst, s.settle,
 			} {
 				if ctx.Err() != nil || s.server.err != nil {
 					return
