@@ -39,9 +39,20 @@ func (c *Conn) addCause(reason Reason, cause error) {
 
 // undelivered adds lost output to the cause.
 func (c *Conn) undelivered(reason Reason, what string) {
-	if !errors.Is(c.cause(), ErrUndelivered) {
-		c.addCause(reason, fmt.Errorf("%w: %s", ErrUndelivered, what))
+	if errors.Is(c.cause(), ErrUndelivered) {
+		return
 	}
+	c.addCause(reason, fmt.Errorf("%w: %s", ErrUndelivered, what))
+	if c.gaveUp(reason) {
+		c.loop().conns.lost.Add(1)
+	}
+}
+
+// gaveUp reports whether a timeout or a limit of ours is what loses output, and not the user's
+// Abort or a peer's reset, even one that came through a Pipe.
+func (c *Conn) gaveUp(reason Reason) bool {
+	ours := reason == ReasonTimeout || reason == ReasonIdle || reason == ReasonMemory
+	return ours && !c.state.Transport.Has(state.Broken) && !c.state.Receiver.Has(state.PipeCut)
 }
 
 func (c *Conn) cause() error {

@@ -44,6 +44,7 @@ type connSet struct {
 	drainStarted chan struct{}
 	busy         atomic.Int64 // connections that hold the idle ones open in a shutdown
 	live         atomic.Int64 // connections that have not finished, and 1 until the set is sealed
+	lost         atomic.Int64 // see Lost
 	done         chan struct{}
 
 	mu      sync.Mutex // taken after any Conn's
@@ -259,6 +260,9 @@ func (s *connSet) Release() { s.each((*Conn).endHold) }
 
 // Done is closed when the set has been drained or aborted, and its last connection has finished.
 func (s *connSet) Done() <-chan struct{} { return s.done }
+
+// Lost returns how many connections have ever lost output to a timeout or to MaxBuffered.
+func (s *connSet) Lost() int { return int(s.lost.Load()) }
 
 // Abort resets every connection, and returns how many that cut off. It waits for their
 // descriptors to be closed, but for no callback.

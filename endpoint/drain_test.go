@@ -419,6 +419,32 @@ func TestShutdownDoesNotWaitOutAPauseForTheEndOfTheStreamAlone(t *testing.T) {
 	})
 }
 
+func TestShutdownCountsOutputThatATimeoutDrops(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{WriteTimeout: time.Second}})
+		_, earlier := s.Connect()
+		require.NoError(t, earlier.Send(bulk(backlog)))
+		require.ErrorIs(t, earlier.Cause(), endpoint.ErrUndelivered)
+		_, stalled := s.Connect()
+		require.NoError(t, stalled.Send(bulk(backlog)))
+		err := s.Shutdown()
+		require.ErrorIs(t, err, endpoint.ErrUndelivered)
+		require.ErrorContains(t, err, " 1 connection")
+	})
+}
+
+func TestShutdownDoesNotCountAPeersOwnReset(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		peer, conn := s.Connect()
+		require.NoError(t, conn.Send(bulk(backlog)))
+		stopped := beginShutdown(t, s)
+		peer.Reset()
+		require.NoError(t, outcome(t, stopped))
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+	})
+}
+
 func TestConnectorShutdownKeepsItsConnectionsForADialedOnesCallback(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)

@@ -37,6 +37,7 @@ type connSet interface {
 	Attach(ctx context.Context, set int, t transport.Transport, at engine.Addresses, p endpoint.Protocol, dialed bool, host string) (*endpoint.Conn, error)
 	Announce()
 	Watch()
+	Lost() int
 
 	Stats() endpoint.Stats
 	SetStats(set int) endpoint.Stats

@@ -51,13 +51,16 @@ func (r *Reactor) Serve(ctx context.Context) error {
 // Shutdown returns nil once no goroutine or descriptor is left.
 //
 // If ctx ends first, it resets the remaining connections and returns an error that says how
-// many, without waiting for blocked callbacks. Their OnClose still follows.
+// many, without waiting for blocked callbacks. Their OnClose still follows. If a timeout
+// or MaxBuffered drops output meanwhile, the error wraps [endpoint.ErrUndelivered] and counts
+// those connections. A peer's own reset is no error.
 //
 // Called from a callback, it begins the shutdown, with ctx's deadline, and returns an error
 // instead of waiting for itself.
 func (r *Reactor) Shutdown(ctx context.Context) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) error {
 		accepted := r.stopIntake()
+		losses := watchLosses(append(slices.Clone(accepted), r.dialed)...)
 		r.engine.Streams.CatchUp(ctx)
 		r.dialed.Announce() // Their callbacks may be waiting for that.
 		r.dialed.Watch()
@@ -65,7 +68,7 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 		if !drain(ctx, accepted, r.dialed.Busy) || !drain(ctx, []drainer{r.dialed}, r.dialed.Busy) || !await(ctx, r.stopped) {
 			err = cutOff(ctx, r.stopped, r.abort)
 		}
-		return err
+		return errors.Join(err, losses())
 	})
 }
 
@@ -80,6 +83,7 @@ func (r *Reactor) Close() error {
 func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
 		d := s.stopIntake()
+		losses := watchLosses(d)
 		r.engine.Streams.CatchUp(ctx)
 		r.dialed.Watch()
 		began := time.Now()
@@ -91,8 +95,27 @@ func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 			r.forget(s)
 		default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
 		}
-		return err
+		return errors.Join(err, losses())
 	})
+}
+
+// watchLosses returns a function that reports the output which all have given up on since this call.
+func watchLosses(all ...drainer) func() error {
+	count := func() (n int) {
+		for _, d := range all {
+			if conns, ok := d.(connSet); ok {
+				n += conns.Lost()
+			}
+		}
+		return n
+	}
+	before := count()
+	return func() error {
+		if n := count() - before; n > 0 {
+			return fmt.Errorf("reactor: shutdown gave up on %d connection(s): %w", n, endpoint.ErrUndelivered)
+		}
+		return nil
+	}
 }
 
 // outsideCallbacks calls shutdown, in the background if the caller is one of those that it would wait for.

@@ -2,6 +2,7 @@ package stress
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"log/slog"
 	"math"
@@ -124,7 +125,14 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 			t.Fatalf("it hangs, with %+v\n%s", rig.Reactor.Conns(), s.story())
 		}
 	}
-	require.NoError(t, <-stopped)
+	if err := <-stopped; err != nil {
+		// Only an impatient connection's timeout may make Shutdown give up, and its cause says so too.
+		require.ErrorIs(t, err, endpoint.ErrUndelivered)
+		require.NotErrorIs(t, err, context.DeadlineExceeded)
+		require.True(t, slices.ContainsFunc(sessions, func(s *session) bool {
+			return s.patience > 0 && errors.Is(s.cause, endpoint.ErrUndelivered)
+		}), "no connection lost output, but: %v", err)
+	}
 	require.NoError(t, rig.Shutdown())
 	checkMemory()
 
