@@ -34,6 +34,8 @@ var (
 	errDropped      = errors.New("http1: a middleware has dropped a request")
 	errNoFraming    = errors.New("http1: Send on an HTTP connection; write to the Response")
 
+	errShutdownInHandler = errors.New("http1: Shutdown has begun, but cannot wait for the handler that called it")
+
 	errInvalidHost   = badRequest("invalid Host field")
 	errVersion       = &Error{Status: http.StatusHTTPVersionNotSupported, Reason: "that version is not served on this connection"}
 	errHandlerFailed = &Error{Status: http.StatusInternalServerError, Reason: "the handler failed"}

@@ -37,10 +37,10 @@ type Server struct {
 	stopping     chan struct{} // closed by Shutdown or Close
 
 	mu        sync.Mutex
-	reactor   *ownReactor   // nil while nothing is served
-	users     int           // of that: the calls that are serving, and the connections that Serve has accepted
-	finishing []*ownReactor // earlier ones, which may still be sending their last output
-	listeners []func()      // each closes one, and returns when its port is free
+	reactor   *reactor.Reactor   // nil while nothing is served
+	users     int                // of that: the calls that are serving, and the connections that Serve has accepted
+	finishing []*reactor.Reactor // earlier ones, which may still be sending their last output
+	listeners []func()           // each closes one, and returns when its port is free
 	sessions  map[*session]struct{}
 }
 
@@ -146,7 +146,7 @@ func (s *Server) serve(l net.Listener, secure *tls.Config) error {
 }
 
 // accept hands a connection to the reactor on a goroutine, since a wrapped one may block even to give its address.
-func (s *Server) accept(base context.Context, conn net.Conn, r *ownReactor, srv *server, p endpoint.Protocol) {
+func (s *Server) accept(base context.Context, conn net.Conn, r *reactor.Reactor, srv *server, p endpoint.Protocol) {
 	if s.ConnContext != nil && p.TLS != nil {
 		conn, p.TLS = tls.Server(conn, p.TLS), nil
 	}
@@ -176,7 +176,7 @@ func (s *Server) unlessStopped(err error) error {
 }
 
 // start returns the reactor, and what its connections share. If it succeeds, dropUser must follow.
-func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func()) (*ownReactor, *server, error) {
+func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func()) (*reactor.Reactor, *server, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if isClosed(s.stopping) {
@@ -185,7 +185,7 @@ func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func())
 	srv, err := s.configure(secure)
 	if err == nil && s.reactor == nil {
 		_, isSocket := l.(syscall.Conn)
-		s.reactor, err = newOwnReactor(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
+		s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
 	}
 	if err != nil {
 		return nil, nil, err
@@ -208,12 +208,12 @@ func (s *Server) dropUser() {
 		_ = r.Shutdown(context.Background()) // It fails only when its context ends.
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.finishing = slices.DeleteFunc(s.finishing, func(other *ownReactor) bool { return other == r })
+		s.finishing = slices.DeleteFunc(s.finishing, func(other *reactor.Reactor) bool { return other == r })
 	}()
 }
 
 // stop ends serving, and reports whether this call was the first to.
-func (s *Server) stop() (reactors []*ownReactor, first bool) {
+func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
 	s.mu.Lock()
 	if first = !isClosed(s.stopping); first {
 		close(s.stopping)
@@ -229,7 +229,7 @@ func (s *Server) stop() (reactors []*ownReactor, first bool) {
 	return reactors, first
 }
 
-func drainAll(reactors []*ownReactor) (err error) {
+func drainAll(reactors []*reactor.Reactor) (err error) {
 	for _, r := range slices.Backward(reactors) {
 		err = errors.Join(err, r.Shutdown(context.Background()))
 	}
@@ -245,10 +245,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	drained := make(chan error, 1)
 	go func() { drained <- drainAll(reactors) }()
 	_ = s.Server.Shutdown(ctx) // It has nothing to wait for.
-	for _, r := range reactors {
-		if err := r.checkCaller(); err != nil {
-			return err
-		}
+	if slices.ContainsFunc(reactors, (*reactor.Reactor).InCallback) {
+		return errShutdownInHandler
 	}
 	select {
 	case err := <-drained:
@@ -256,10 +254,15 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	// Programs often pass the context whose end has told them to stop, and net/http then fails only if it has to wait.
-	if s.busy.Load() > 0 || slices.ContainsFunc(reactors, (*ownReactor).holdsOutput) {
+	if s.busy.Load() > 0 || slices.ContainsFunc(reactors, holdsOutput) {
 		return ctx.Err()
 	}
 	return nil
+}
+
+// holdsOutput reports whether a response would be cut if the program ended now.
+func holdsOutput(r *reactor.Reactor) bool {
+	return slices.ContainsFunc(r.Conns(), func(c endpoint.ConnInfo) bool { return c.Pending > 0 })
 }
 
 // Close closes the listeners and the idle connections, and aborts the others.

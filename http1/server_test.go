@@ -216,7 +216,7 @@ func TestServerShutdownFromAHandlerBeginsItAndReturns(t *testing.T) {
 		res, err := client.Get("http://" + l.Addr().String())
 		require.NoError(t, err)
 		defer res.Body.Close()
-		expectRead(t, res.Body, "reactor: Shutdown has begun")
+		expectRead(t, res.Body, "http1: Shutdown has begun")
 		assert.Equal(t, http.ErrServerClosed, receive(t, served))
 		assert.NoError(t, srv.Shutdown(t.Context()))
 	})

@@ -118,9 +118,13 @@ func watchLosses(all ...drainer) func() error {
 	}
 }
 
+// InCallback reports whether the caller is one of this Reactor's callbacks or calls of Go. Such a
+// caller must not wait for a shutdown, since that waits for it.
+func (r *Reactor) InCallback() bool { return r.workers.includeCaller() }
+
 // outsideCallbacks calls shutdown, in the background if the caller is one of those that it would wait for.
 func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Context) error) error {
-	if !r.workers.includeCaller() {
+	if !r.InCallback() {
 		return shutdown(ctx)
 	}
 	// The callback's context may end when that returns, or when its connection closes.
