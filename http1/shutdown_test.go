@@ -15,14 +15,20 @@ import (
 	"github.com/wharf/wharf/http1"
 )
 
-// shutDown starts a shutdown, and returns once the server has stopped accepting.
-func shutDown(t *testing.T, s *endpointtest.Server) <-chan error {
+func beginShutdown(s *endpointtest.Server) <-chan error {
 	done := make(chan error, 1)
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 		defer cancel()
 		done <- s.Reactor.Shutdown(ctx)
 	}()
+	return done
+}
+
+// shutDown starts a shutdown, and returns once the server has stopped accepting. That can take a
+// second, if the kernel drops a SYN that meets the closing listener.
+func shutDown(t *testing.T, s *endpointtest.Server) <-chan error {
+	done := beginShutdown(s)
 	eventually(t, func() bool {
 		conn, err := net.Dial("tcp", s.Addr)
 		if err == nil {
@@ -50,7 +56,7 @@ func TestShutdownFinishesWhatHadBegun(t *testing.T) {
 	receive(t, entered)
 	pipelined.send(getPath("/2"))
 
-	done := shutDown(t, s)
+	done := beginShutdown(s)
 	assert.Empty(t, idle.rest())
 	idle.Close()
 	fresh.send(get).last(200)
