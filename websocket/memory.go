@@ -4,11 +4,7 @@ import (
 	"sync"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/socket"
 )
-
-// largeBuffer is the size from which a buffer's pages are worth giving back when memory is tight.
-const largeBuffer = 32 << 10
 
 // pools has what a connection needs only while it works on a message, apart from buffers.
 type pools struct {
@@ -39,14 +35,6 @@ func (uncounted) AwaitMemory() error { return nil }
 // grow returns b, or a buffer that has taken over its bytes, with room for n more. b may be nil.
 func (m memory) grow(b *buffer.Buffer, n int) *buffer.Buffer {
 	before := b.Cap()
-	if before >= largeBuffer && len(b.Spare()) < n {
-		// Reserve would put the old buffer in the pool with its pages.
-		larger := m.buffers.Get(b.Len() + max(n, b.Len()/2))
-		larger.B = append(larger.B, b.Bytes()...)
-		m.put(b)
-		m.account.Charge(larger.Cap() - before)
-		return larger
-	}
 	if b = m.buffers.Reserve(b, n); b.Cap() != before {
 		m.account.Charge(b.Cap() - before)
 	}
@@ -64,15 +52,6 @@ func (m memory) append(b *buffer.Buffer, p []byte) *buffer.Buffer {
 func (m memory) free(b *buffer.Buffer) {
 	if b != nil {
 		m.account.Charge(-b.Cap())
-		m.put(b)
+		m.buffers.Retire(b)
 	}
-}
-
-// put returns b to the pool, without its pages if memory is tight. Messages that grow side by side
-// outgrow each size together, and would leave the whole limit's worth of every size behind.
-func (m memory) put(b *buffer.Buffer) {
-	if tight := m.buffers.Tight; b.Cap() >= largeBuffer && tight != nil && tight() {
-		socket.ReleasePages(b.B[:b.Cap()])
-	}
-	m.buffers.Put(b)
 }

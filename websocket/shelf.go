@@ -22,7 +22,7 @@ type shelf struct {
 // shelve moves an unfinished message from the decoder to the shelf, if it is large.
 func (r *receiver) shelve() {
 	d := &r.decoder
-	if !d.collecting() || d.collected.Cap() < largeBuffer {
+	if !d.collecting() || d.collected.Cap() < buffer.Large {
 		return
 	}
 	if r.shelf == nil {

@@ -22,8 +22,8 @@ const (
 
 	// trimShift is the smallest class whose idle buffers give their pages back.
 	trimShift = 14
-	// tightShift is the smallest class that asks Pool.Tight.
-	tightShift = 19
+	// veryLarge is the smallest buffer for which Put asks Pool.Tight, and Large the same for Retire.
+	veryLarge, Large = 512 << 10, 32 << 10
 	// hugeShift is the smallest class that is kept in a list, not a sync.Pool.
 	hugeShift = 21
 	// trimPeriod is how long such a buffer lies unused first, at the least.
@@ -86,8 +86,7 @@ func (b *Buffer) Reuse(size int) bool {
 // nothing has few. So while large buffers come back, a timer returns the pages
 // of the unused ones to the kernel. It stops when there are none.
 type Pool struct {
-	// Tight, if set, reports whether memory is short. Very large buffers then give their pages back
-	// at once, because each one that grows leaves a trail of smaller ones, as large as itself together.
+	// Tight, if set, reports whether memory is short. Large buffers then give their pages back at once.
 	Tight func() bool
 
 	classes [hugeShift]sync.Pool
@@ -146,7 +145,13 @@ func (p *Pool) keep(class int, b *Buffer) {
 }
 
 // Put takes b back. It may be nil.
-func (p *Pool) Put(b *Buffer) {
+func (p *Pool) Put(b *Buffer) { p.put(b, veryLarge) }
+
+// Retire is Put for a buffer whose size may not be needed again soon. Messages that grow side by
+// side outgrow each size together, and would leave the whole limit's worth of every size behind.
+func (p *Pool) Retire(b *Buffer) { p.put(b, Large) }
+
+func (p *Pool) put(b *Buffer, releaseFrom int) {
 	if b == nil {
 		return
 	}
@@ -155,7 +160,7 @@ func (p *Pool) Put(b *Buffer) {
 		return
 	}
 	class := bits.Len(uint(cap(b.B) - 1))
-	if class >= tightShift && p.Tight != nil && p.Tight() {
+	if cap(b.B) >= releaseFrom && p.Tight != nil && p.Tight() {
 		socket.ReleasePages(b.B[:cap(b.B)])
 	}
 	b.B, b.Off, b.Seen, b.epoch = b.B[:0], 0, 0, p.epoch.Load()
@@ -180,7 +185,8 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
 		return b
 	}
-	return p.move(b, size+max(n, size/2))
+	defer p.Retire(b)
+	return p.clone(b, size+max(n, size/2))
 }
 
 // Room makes room in *b, which may be nil, for a read that is to bring it to about size bytes.
@@ -207,15 +213,15 @@ func (p *Pool) Shrink(b *Buffer) *Buffer {
 		p.Put(b)
 		return nil
 	case cap(b.B) > 1<<minShift && size <= cap(b.B)/8:
-		return p.move(b, size)
+		defer p.Put(b)
+		return p.clone(b, size)
 	}
 	return b
 }
 
-func (p *Pool) move(b *Buffer, size int) *Buffer {
+func (p *Pool) clone(b *Buffer, size int) *Buffer {
 	to := p.Get(size)
 	to.B, to.Seen = append(to.B, b.Bytes()...), b.Seen
-	p.Put(b)
 	return to
 }
 

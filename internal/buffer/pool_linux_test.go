@@ -36,8 +36,8 @@ func TestUnusedLargeBuffersGiveTheirPagesBackAndTheTimerStops(t *testing.T) {
 func TestVeryLargeBuffersGiveTheirPagesBackAtOnceWhileMemoryIsTight(t *testing.T) {
 	p, tight := newPool(t), false
 	p.Tight = func() bool { return tight }
-	assert.Zero(t, released(putMarked(p, 1<<tightShift)))
+	assert.Zero(t, released(putMarked(p, veryLarge)))
 	tight = true
-	assert.Equal(t, 24, released(putMarked(p, 1<<tightShift)))
-	assert.Zero(t, released(putMarked(p, 1<<(tightShift-1))))
+	assert.Equal(t, 24, released(putMarked(p, veryLarge)))
+	assert.Zero(t, released(putMarked(p, veryLarge/2)))
 }
