@@ -151,6 +151,9 @@ func (e *Event) start() error {
 	if e.Kind == EventClose {
 		e.conn.leaveGroups()
 	}
+	if len(e.chain) == 0 {
+		return e.call() // Next would copy the Event first.
+	}
 	return e.Next()
 }
 
