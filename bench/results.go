@@ -165,7 +165,7 @@ func (r *result) compare(own row, metric string) ratio {
 			q.Ahead++
 		}
 	}
-	for _, rival := range peers {
+	for _, rival := range append(peers, r.measured(outside, metric)...) {
 		if slices.Contains(r.Rivals, rival.Name) && rival.Name != q.Peer {
 			if q.ToRivals == nil {
 				q.ToRivals = map[string]float64{}

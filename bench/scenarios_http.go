@@ -52,6 +52,7 @@ func httpScenarios() []scenario {
 		l := httpLoad{conns: c.conns, streams: c.streams, path: "/plaintext", reply: len(greeting)}
 		name, title := fmt.Sprint("http2/", c.streams), fmt.Sprintf("HTTP/2, %d in flight", c.streams)
 		add(name, title, "0.8 of nghttpd", list(wharfHTTP, netHTTP, nghttpd), l)
+		set[len(set)-1].rivals = []string{nghttpd.name}
 		add(name+"-std", title+", with an http.Handler", c.times+"× net/http", list(std, netHTTP), l)
 		l.tls = true
 		add(name+"-tls", title+", with an http.Handler and TLS", "", with(list(std, netHTTP), certificate...), l)
