@@ -48,9 +48,10 @@ type SelectSet struct {
 	lastFound time.Duration
 	ended     bool
 
-	here       Change // given to RunHere
-	mayRunHere bool   // in this cycle
-	ranHere    bool   // since the last cycle
+	here       Change        // given to RunHere
+	mayRunHere bool          // in this cycle
+	lastOffer  time.Duration // when RunHere was last called
+	ranHere    bool          // since the last cycle
 
 	cycleCount, eventCount atomic.Uint64
 
