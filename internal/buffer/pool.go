@@ -22,8 +22,10 @@ const (
 
 	// trimShift is the smallest class whose idle buffers give their pages back.
 	trimShift = 14
-	// veryLarge is the smallest buffer for which Put asks Pool.Tight, and Large the same for Retire.
-	veryLarge, Large = 512 << 10, 32 << 10
+	// Large is the smallest buffer for which Retire asks Pool.Tight.
+	Large = 32 << 10
+	// veryLarge is the same for Put.
+	veryLarge = 512 << 10
 	// hugeShift is the smallest class that is kept in a list, not a sync.Pool.
 	hugeShift = 21
 	// trimPeriod is how long such a buffer lies unused first, at the least.
