@@ -119,7 +119,7 @@ func testCore(t *testing.T, addr string) {
 	})
 
 	t.Run("each publisher's messages arrive in order", func(t *testing.T) {
-		const publishers, count = 4, 20_000
+		const publishers, count = 4, 16_000 // All fit in the 65,536 that the client queues before it drops any.
 		sub := subscribe(t, connect(t, addr), "stream.*", "")
 		var running sync.WaitGroup
 		defer running.Wait()
