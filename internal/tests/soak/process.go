@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"sync/atomic"
@@ -81,7 +82,9 @@ func (p *process) start(o options) (err error) {
 // discard ends the server if it still runs, and removes its folder.
 func (p *process) discard() {
 	if p.cmd != nil && p.cmd.Process != nil && p.cmd.Process.Kill() == nil {
-		_ = p.cmd.Wait()
+		if err := p.cmd.Wait(); p.err != nil {
+			slog.Error("the server has ended", "how", err) // A signal would leave no other trace.
+		}
 	}
 	_ = os.RemoveAll(p.dir)
 }
