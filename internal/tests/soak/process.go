@@ -114,6 +114,16 @@ func (p *process) status() (s status) {
 	return s
 }
 
+// askCollect is the one line that does not ask the server for its status.
+const askCollect = "collect"
+
+// collect has the server run the garbage collector, and waits for that.
+func (p *process) collect() {
+	_, err := io.WriteString(p.ask, askCollect+"\n")
+	p.observed(err)
+	p.status()
+}
+
 func (p *process) descriptors() int {
 	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.cmd.Process.Pid))
 	p.observed(err)

@@ -19,6 +19,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -83,6 +84,10 @@ func serve(ctx context.Context, o options) error {
 		out := json.NewEncoder(os.Stdout)
 		_ = out.Encode(hello)
 		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
+			if in.Text() == askCollect {
+				debug.FreeOSMemory()
+				continue
+			}
 			var used unix.Rusage
 			_ = unix.Getrusage(unix.RUSAGE_SELF, &used)
 			stats := r.Stats()

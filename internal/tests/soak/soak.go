@@ -67,6 +67,9 @@ func (s *soak) local(ctx context.Context) error {
 			}
 			slog.Info("round finished", "round", int(round), "of", int(rounds), "at", time.Since(began).Round(time.Second),
 				"residentMiB", int(resident), "replies", s.replies.Load(), "failures", s.failed.Load())
+			// After the hoarders the next collection may be gigabytes away, and the next round would
+			// measure the garbage of the soak's own handlers.
+			s.server.collect()
 		}
 	})
 }
