@@ -15,6 +15,10 @@
 //   - The limit is inclusive and guards input only. Decode fails with
 //     [ErrTooLarge] without waiting for the body of a frame that is over it. A
 //     reply may be longer than the longest request.
+//   - A frame that the stream's end cuts off is [endpoint.ErrTruncated], and is not
+//     delivered. That goes for a last line with no line end too, since a peer that
+//     is killed ends its stream as cleanly as one that has finished.
+//     [LineCodec.OrEOF] and [SplitCodec.OrEOF] accept such a line.
 //   - Encode fails with [ErrCannotEncode] for a message that the peer would not
 //     read back as that one message, so text from a user never becomes a second
 //     frame.
@@ -24,7 +28,10 @@ package codec
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
+
+	"github.com/wharf/wharf/endpoint"
 )
 
 var (
@@ -43,6 +50,21 @@ func tooLarge(size uint64, limit int) error {
 // tooLargeSoFar is for a frame whose end has not been seen.
 func tooLargeSoFar(size, limit int) error {
 	return fmt.Errorf("%w: at least %d bytes, limit %d", ErrTooLarge, size, limit)
+}
+
+// unfinished is the error for a buf that lacks its terminator. It is nil while more may come.
+func unfinished(buf []byte, eof bool, terminator string) error {
+	if !eof || len(buf) == 0 {
+		return nil
+	}
+	missing := fmt.Sprintf("terminator %q", terminator)
+	switch terminator {
+	case "":
+		missing = "terminator"
+	case "\n", "\r\n", "\r":
+		missing = fmt.Sprintf("line end %q", terminator)
+	}
+	return fmt.Errorf("%w: no %s after the last %d bytes: %w", endpoint.ErrTruncated, missing, len(buf), io.ErrUnexpectedEOF)
 }
 
 func validateLimit(name string, limit int) error {

@@ -14,8 +14,7 @@ type DelimiterCodec struct {
 }
 
 // Delimited frames messages that each end with delimiter, which is stripped
-// and which the limit does not count. A message that the stream's end cuts off
-// before its delimiter is not delivered.
+// and which the limit does not count.
 func Delimited(delimiter string, limit int) DelimiterCodec {
 	return DelimiterCodec{delimiter, limit}
 }
@@ -32,7 +31,7 @@ func (c DelimiterCodec) Validate() error {
 func (c DelimiterCodec) MaxFrame() int { return withOverhead(c.limit, len(c.delimiter)) }
 
 // Decode returns what comes before the first delimiter in buf.
-func (c DelimiterCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, err error) {
+func (c DelimiterCodec) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
 	if err := c.Validate(); err != nil {
 		return nil, 0, err
 	}
@@ -54,7 +53,7 @@ func (c DelimiterCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n i
 			return nil, 0, tooLargeSoFar(end, c.limit)
 		}
 	}
-	return nil, 0, nil
+	return nil, 0, unfinished(buf, eof, c.delimiter)
 }
 
 // Encode appends msg and the delimiter. It refuses a message in which the peer

@@ -6,13 +6,23 @@ import (
 )
 
 // LineCodec is the codec that [Lines] returns.
-type LineCodec struct{ limit int }
+type LineCodec struct {
+	limit int
+	orEOF bool
+}
 
-// Lines frames text as people send it. A line ends with LF or CRLF, or with a
-// clean end of the stream, and is delivered without its terminator; an empty
-// line is an empty message. The limit does not count the terminator. Lines go
-// out with LF.
-func Lines(limit int) LineCodec { return LineCodec{limit} }
+// Lines frames text. A line ends with LF or CRLF, and is delivered without its
+// terminator; an empty line is an empty message. The limit does not count the
+// terminator. Lines go out with LF.
+func Lines(limit int) LineCodec { return LineCodec{limit: limit} }
+
+// OrEOF returns a codec for which a clean end of the stream also ends a line.
+// Use it only where half a line does no harm, as in text that people type: if
+// the sender is killed within "DEL user:12345", "DEL user:1" may be delivered.
+func (c LineCodec) OrEOF() LineCodec {
+	c.orEOF = true
+	return c
+}
 
 // Validate reports a limit that is not positive.
 func (c LineCodec) Validate() error { return validateLimit("Lines", c.limit) }
@@ -23,11 +33,14 @@ func (c LineCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
 // Decode returns the first line in buf.
 func (c LineCodec) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
 	line, n := cutLine(buf, scanned, bytes.IndexByte(buf[scanned:], '\n'))
-	if n == 0 && eof {
+	if n == 0 && eof && c.orEOF {
 		n = len(buf)
 	}
-	if n == 0 || len(line) > c.limit {
-		return nil, 0, lineError(c.limit, len(line), n)
+	switch {
+	case len(line) > c.limit:
+		return nil, 0, lineTooLarge(c.limit, len(line), n)
+	case n == 0:
+		return nil, 0, unfinished(buf, eof, "\n")
 	}
 	return line, n, nil
 }
@@ -49,9 +62,8 @@ type CRLFCodec struct{ limit int }
 
 // CRLFLines frames lines strictly, for protocols such as SMTP, where two
 // servers that disagree about a line's end let a command be smuggled past one
-// of them. Only CRLF ends a line. A CR or LF on its own is [ErrMalformed], and
-// a line that the stream's end cuts off is not delivered. The limit does not
-// count the terminator.
+// of them. Only CRLF ends a line. A CR or LF on its own is [ErrMalformed]. The
+// limit does not count the terminator.
 func CRLFLines(limit int) CRLFCodec { return CRLFCodec{limit} }
 
 // Validate reports a limit that is not positive.
@@ -61,7 +73,7 @@ func (c CRLFCodec) Validate() error { return validateLimit("CRLFLines", c.limit)
 func (c CRLFCodec) MaxFrame() int { return withOverhead(c.limit, len("\r\n")) }
 
 // Decode returns the first line in buf.
-func (c CRLFCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, err error) {
+func (c CRLFCodec) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int, err error) {
 	line, n := cutLine(buf, scanned, bytes.IndexByte(buf[scanned:], '\n'))
 	// The last byte scanned may be a CR that could still have been followed by LF.
 	from := max(scanned-1, 0)
@@ -71,8 +83,11 @@ func (c CRLFCodec) Decode(buf []byte, scanned int, _ bool) (msg []byte, n int, e
 	if n == len(line)+1 {
 		return nil, 0, fmt.Errorf("%w: LF without CR at byte %d of a line", ErrMalformed, len(line))
 	}
-	if n == 0 || len(line) > c.limit {
-		return nil, 0, lineError(c.limit, len(line), n)
+	switch {
+	case len(line) > c.limit:
+		return nil, 0, lineTooLarge(c.limit, len(line), n)
+	case n == 0:
+		return nil, 0, unfinished(buf, eof, "\r\n")
 	}
 	return line, n, nil
 }
@@ -100,12 +115,9 @@ func cutLine(buf []byte, scanned, lf int) (line []byte, n int) {
 	return buf[:end:end], n
 }
 
-// lineError is nil for a line within the limit.
-func lineError(limit, size, n int) error {
-	switch {
-	case size <= limit:
-		return nil
-	case n == 0:
+// lineTooLarge takes the n of cutLine, which is 0 if the line goes on.
+func lineTooLarge(limit, size, n int) error {
+	if n == 0 {
 		return tooLargeSoFar(size, limit)
 	}
 	return tooLarge(uint64(size), limit)

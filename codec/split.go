@@ -12,6 +12,7 @@ type SplitCodec struct {
 	split      bufio.SplitFunc
 	terminator string
 	limit      int
+	orEOF      bool
 }
 
 // Split frames messages with a function written for [bufio.Scanner]. As with a
@@ -23,10 +24,21 @@ type SplitCodec struct {
 // for each piece of a frame, which is quadratic at worst. Keep the limit small,
 // or write a Decode method, which is told.
 //
+// A token that the function gives only when told of EOF, as [bufio.ScanLines]
+// does with an unfinished line, is a cut frame. [SplitCodec.OrEOF] accepts it.
+//
 // [bufio.ErrFinalToken] without a token closes the connection with that error.
 // With a token, that is the last message: the input ends after it, as at the peer's FIN.
 func Split(split bufio.SplitFunc, terminator string, limit int) *SplitCodec {
-	return &SplitCodec{split, terminator, limit}
+	return &SplitCodec{split: split, terminator: terminator, limit: limit}
+}
+
+// OrEOF returns a codec for which a clean end of the stream also ends a token,
+// as it does for a Scanner. See [LineCodec.OrEOF] for the risk.
+func (c *SplitCodec) OrEOF() *SplitCodec {
+	lenient := *c
+	lenient.orEOF = true
+	return &lenient
 }
 
 // Validate reports a nil function or a limit that is not positive.
@@ -47,8 +59,15 @@ func (c *SplitCodec) Decode(buf []byte, _ int, eof bool) (msg []byte, n int, err
 	}
 	// Hiding what lies past the limit makes the outcome the same however the input arrived.
 	seen := buf[:min(len(buf), c.limit)]
-	eof = eof && len(seen) == len(buf)
-	n, msg, err = c.split(seen, eof)
+	n, msg, err = c.split(seen, false)
+	wantsMore := n == 0 && msg == nil && err == nil
+	if wantsMore && eof && len(seen) == len(buf) {
+		n, msg, err = c.split(seen, true)
+		failed := err != nil && !errors.Is(err, bufio.ErrFinalToken)
+		if msg != nil && !failed && !c.orEOF {
+			return nil, 0, unfinished(buf, eof, c.terminator)
+		}
+	}
 	if msg != nil && errors.Is(err, bufio.ErrFinalToken) {
 		return msg[:len(msg):len(msg)], len(buf), err
 	}

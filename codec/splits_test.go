@@ -3,6 +3,7 @@ package codec_test
 import (
 	"bufio"
 	"bytes"
+	"io"
 	"strings"
 	"testing"
 
@@ -24,8 +25,31 @@ func fails(input string, err error, earlier ...string) endpointtest.Case {
 	return endpointtest.Case{Input: input, Want: earlier, Err: err}
 }
 
+func TestLastFrameWithoutItsTerminatorIsCutAndTheErrorNamesIt(t *testing.T) {
+	for _, tc := range []struct {
+		codec       endpoint.Codec
+		input, want string
+	}{
+		{codec.Lines(9), "a\nbc", `no line end "\n" after the last 2 bytes`},
+		{codec.Lines(9), "a\r\nbc\r", `no line end "\n" after the last 3 bytes`},
+		{codec.CRLFLines(9), "a\r\nbc", `no line end "\r\n"`},
+		{codec.Delimited("\r\n", 9), "a\r\nbc\r", `no line end "\r\n"`},
+		{codec.Delimited("\x00", 9), "a\x00bc", `no terminator "\x00"`},
+		{codec.Split(bufio.ScanLines, "\n", 9), "a\nbc", `no line end "\n"`},
+		{codec.Split(bufio.ScanWords, " ", 9), "a   bc", `no terminator " "`},
+		{codec.Split(bufio.ScanRunes, "", 9), "a\xe6\x97", "no terminator after the last 2 bytes"},
+		{codec.Split(commas, ",", 9), "a,bc", `no terminator ","`},
+	} {
+		msgs, err := endpointtest.Decode(t, always(tc.codec), tc.input)
+		assert.Equal(t, []string{"a"}, msgs, "%q", tc.input)
+		assert.ErrorIs(t, err, endpoint.ErrTruncated, "%q", tc.input)
+		assert.ErrorIs(t, err, io.ErrUnexpectedEOF, "%q", tc.input)
+		assert.ErrorContains(t, err, tc.want)
+	}
+}
+
 func TestLinesAsPeopleSendThem(t *testing.T) {
-	endpointtest.VerifyCodec(t, always(codec.Lines(6)),
+	endpointtest.VerifyCodec(t, always(codec.Lines(6).OrEOF()),
 		gives(""),
 		gives("a\nb\r\nc", "a", "b", "c"),
 		gives("\n\r\n\n", "", "", ""),
@@ -116,23 +140,25 @@ func TestVarintPrefixes(t *testing.T) {
 	)
 }
 
+func commas(data []byte, atEOF bool) (int, []byte, error) {
+	if field, _, found := bytes.Cut(data, []byte(",")); found {
+		return len(field) + 1, field, nil
+	}
+	if atEOF {
+		return 0, data, bufio.ErrFinalToken
+	}
+	return 0, nil, nil
+}
+
 func TestSplitFollowsTheScanner(t *testing.T) {
-	endpointtest.VerifyCodec(t, always(codec.Split(bufio.ScanWords, " ", 5)),
+	endpointtest.VerifyCodec(t, always(codec.Split(bufio.ScanWords, " ", 5)), gives("a bc \n ", "a", "bc"))
+	endpointtest.VerifyCodec(t, always(codec.Split(bufio.ScanWords, " ", 5).OrEOF()),
 		gives("        a bc\n\n日 last", "a", "bc", "日", "last"),
 		gives("12345", "12345"),
 		fails("a 123456", codec.ErrTooLarge, "a"),
 	)
-	endpointtest.VerifyCodec(t, always(codec.Split(bufio.ScanLines, "\n", 5)), gives("a\r\n\nb", "a", "", "b"))
-	commas := func(data []byte, atEOF bool) (int, []byte, error) {
-		if field, _, found := bytes.Cut(data, []byte(",")); found {
-			return len(field) + 1, field, nil
-		}
-		if atEOF {
-			return 0, data, bufio.ErrFinalToken
-		}
-		return 0, nil, nil
-	}
-	endpointtest.VerifyCodec(t, always(codec.Split(commas, ",", 5)), gives("1,,23", "1", "", "23"))
+	endpointtest.VerifyCodec(t, always(codec.Split(bufio.ScanLines, "\n", 5).OrEOF()), gives("a\r\n\nb", "a", "", "b"))
+	endpointtest.VerifyCodec(t, always(codec.Split(commas, ",", 5).OrEOF()), gives("1,,23", "1", "", "23"))
 }
 
 // exercise takes data once as a peer's input and once as a message to send.
@@ -164,7 +190,7 @@ func FuzzText(f *testing.F) {
 			for s := bufio.NewScanner(strings.NewReader(data)); s.Scan(); {
 				want = append(want, s.Text())
 			}
-			got, err := endpointtest.Decode(t, always(codec.Lines(200)), data)
+			got, err := endpointtest.Decode(t, always(codec.Lines(200).OrEOF()), data)
 			assert.NoError(t, err)
 			assert.Equal(t, want, got, "Lines agrees with bufio.ScanLines")
 		}

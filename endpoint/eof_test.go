@@ -88,9 +88,24 @@ func TestBlockedHandlerLearnsOfFINFromPeerDone(t *testing.T) {
 	})
 }
 
-func TestLastLineWithoutATerminatorIsDeliveredAfterACleanEOF(t *testing.T) {
+// typedLines takes a last line that has no terminator.
+var typedLines = endpoint.Protocol{Codec: codec.Lines(kiB).OrEOF()}
+
+func TestLastLineWithoutATerminatorIsACutFrame(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		peer, conn := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo}).Connect()
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo, Error: answerError}).Connect()
+		peer.Send("whole\nDEL user:1")
+		peer.HalfClose()
+		peer.Expect("whole\nerror\n")
+		peer.ExpectEOF()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrTruncated)
+		require.ErrorContains(t, conn.Cause(), "no line end")
+	})
+}
+
+func TestOrEOFDeliversALastLineAfterACleanEOF(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: typedLines, Message: testkit.Echo}).Connect()
 		peer.Send("whole\nlast")
 		peer.Expect("whole\n")
 		peer.HalfClose()
@@ -102,7 +117,7 @@ func TestLastLineWithoutATerminatorIsDeliveredAfterACleanEOF(t *testing.T) {
 
 func TestLastLineWithoutATerminatorIsDroppedAfterAReset(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		peer, conn := k.Serve(t, Script{Protocol: lines, EOF: shut}).Connect()
+		peer, conn := k.Serve(t, Script{Protocol: typedLines, EOF: shut}).Connect()
 		peer.Send("whole\nrm -rf /tm")
 		conn.Await("message whole")
 		reset(t, peer, conn)
@@ -115,7 +130,7 @@ func TestLastLineWithoutATerminatorIsDroppedAfterAReset(t *testing.T) {
 func TestLastLineWithoutATerminatorIsDroppedAfterAFailedSend(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)
-		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(*Conn, []byte) error { gate.Wait(); return nil }}).Connect()
+		peer, conn := k.Serve(t, Script{Protocol: typedLines, Message: func(*Conn, []byte) error { gate.Wait(); return nil }}).Connect()
 		block(peer, conn)
 		peer.Send("cut")
 		require.NoError(t, peer.Close())

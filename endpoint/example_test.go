@@ -45,7 +45,7 @@ func Example() {
 			time.Sleep(time.Millisecond) // Blocking delays only this connection.
 			return c.Send(bytes.ToUpper(line))
 		}),
-	}, "one\r\ntwo")
+	}, "one\r\ntwo\n")
 	// Output:
 	// ONE
 	// TWO

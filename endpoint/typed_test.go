@@ -44,7 +44,7 @@ type typedNote struct {
 }
 
 func TestJSONLinesAsEditorsSaveThem(t *testing.T) {
-	input := "\uFEFF" + `{"text": "é\nx", "n": 1}` + "\r\n\r\n \t\n\uFEFF\n" + ` {"n": 2} `
+	input := "\uFEFF" + `{"text": "é\nx", "n": 1}` + "\r\n\r\n \t\n\uFEFF\n" + ` {"n": 2} ` + "\n"
 	want := `{"text":"é\nx","n":1}` + "\n" + `{"n":2}` + "\n"
 	assert.Equal(t, want, exchangeTyped(t, endpoint.JSON(endpoint.SendJSON[typedNote]), input))
 }

@@ -45,11 +45,11 @@ func TestClientsThatMisbehave(t *testing.T) {
 		server := endpointtest.Start(t, protocol)
 
 		finished := server.Dial(t)
-		fmt.Fprint(finished, "no line end")
+		fmt.Fprint(finished, "whole\nno line end")
 		endpointtest.CloseWrite(t, finished)
 		reply, _ := io.ReadAll(finished)
-		require.Equal(t, "no line end\n", string(reply))
-		require.NoError(t, <-causes)
+		require.Equal(t, "whole\n", string(reply))
+		require.ErrorIs(t, <-causes, endpoint.ErrTruncated)
 
 		endpointtest.Reset(t, server.Dial(t))
 		require.ErrorIs(t, <-causes, syscall.ECONNRESET)

@@ -86,7 +86,7 @@ func TestATimeoutOfAnHourComesOnTheHour(t *testing.T) {
 func TestAHalfClosedClientGetsItsReplies(t *testing.T) {
 	test := func(t *testing.T, connect connect) {
 		conn, cause := connect(endpoint.Protocol{}, testkit.Echo)
-		fmt.Fprint(conn, "one\ntwo")
+		fmt.Fprint(conn, "one\ntwo\n")
 		endpointtest.CloseWrite(t, conn)
 		got, err := io.ReadAll(conn)
 		require.NoError(t, err)

@@ -53,7 +53,7 @@ func finish(t *testing.T, conn net.Conn, ops string) string {
 func TestOperations(t *testing.T) {
 	const pub, msg = "PUB a 1\r\nx\r\n", "MSG a 1 1\r\nx\r\n"
 	for name, tc := range map[string]struct{ input, want string }{
-		"as typed":         {"\uFEFF\n sub\ta  1 \n\nPub a 2\nhi\nping", "+OK\r\nMSG a 1 2\r\nhi\r\n+OK\r\nPONG\r\n"},
+		"as typed":         {"\uFEFF\n sub\ta  1 \n\nPub a 2\nhi\nping\n", "+OK\r\nMSG a 1 2\r\nhi\r\n+OK\r\nPONG\r\n"},
 		"each is answered": {pub + pub + "PONG\r\n", "+OK\r\n+OK\r\n"},
 		"a run of all sorts": {quietly + "SUB a 1\r\nSUB a 22\r\nPUB a 0\r\n\r\nPUB a r 4\r\n\r\n\r\n\r\nPUB ab 1\r\nx\r\n",
 			"MSG a 1 0\r\n\r\nMSG a 1 r 4\r\n\r\n\r\n\r\nMSG a 22 0\r\n\r\nMSG a 22 r 4\r\n\r\n\r\n\r\n"},
@@ -84,6 +84,8 @@ func TestBadInputIsNamedAndLosesNothingBeforeIt(t *testing.T) {
 		"PUB a b c 1\r\n":              "PUB needs",
 		"PUB a 1048577\r\n":            "limit 1048576",
 		"PUB a 1\r\nxy\r\n":            "no line end after a payload of 1 bytes",
+		"PUB a 1\r\nx":                 "no line end after a payload",
+		"UNSUB 1":                      "no line end",
 		"PUB a 9\r\nx":                 "ended inside a frame",
 		strings.Repeat("x", 2*maxLine): "limit 4096",
 	} {
@@ -187,7 +189,7 @@ func newOneAtATime() endpoint.Codec { return new(oneAtATime) }
 
 func TestCodecInEverySplit(t *testing.T) {
 	endpointtest.VerifyCodec(t, newOneAtATime,
-		endpointtest.Case{Input: "connect { \"a\": 1 }\nPUB a 2\r\n\r\n\r\nPUB a r 0\n\n\nPING\r\nPUB a 1\nx",
+		endpointtest.Case{Input: "connect { \"a\": 1 }\nPUB a 2\r\n\r\n\r\nPUB a r 0\n\n\nPING\r\nPUB a 1\nx\n",
 			Want: []string{`connect,{ "a": 1 }:`, "PUB,a,2:\r\n", "PUB,a,r,0:", "PING:", "PUB,a,1:x"}},
 		endpointtest.Case{Input: "PUB a 2\r\nx", Err: endpoint.ErrTruncated},
 		endpointtest.Case{Input: "PUB a 0\n\nPUB a 999999999\r\n", Want: []string{"PUB,a,0:"}, Err: codec.ErrTooLarge},

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
 )
 
 const (
@@ -87,7 +88,7 @@ func (o *op) parse(buf []byte, at int, eof bool) (end int, err error) {
 	}
 	switch {
 	case end == len(buf) && eof:
-		return end, nil
+		return 0, fmt.Errorf("%w: no line end after a payload of %d bytes", endpoint.ErrTruncated, size)
 	case end >= len(buf):
 		return 0, nil
 	case buf[end] != '\n':

@@ -8,8 +8,8 @@ import (
 // terminalProtocol serves nc and telnet.
 func terminalProtocol(r *room) endpoint.Protocol {
 	return endpoint.Protocol{
-		Codec:        codec.Lines(maxLine),
-		FrameTimeout: -1, // people pause in mid-line, and some clients send each key
+		Codec:        codec.Lines(maxLine).OrEOF(), // half a remark does no harm
+		FrameTimeout: -1,                           // people pause in mid-line, and some clients send each key
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
 			t := new(terminal)
 			t.visitor = visitor{room: r, link: t, own: c}

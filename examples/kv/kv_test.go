@@ -35,7 +35,7 @@ func converse(t *testing.T, conn net.Conn, input string) string {
 func TestCommands(t *testing.T) {
 	large := strings.Repeat("\r\n\x00v", 1<<18)
 	for name, tc := range map[string]struct{ input, want string }{
-		"ping and echo":   {"PING\r\nping hi\nEcHo é", "+PONG\r\n$2\r\nhi\r\n$2\r\né\r\n"},
+		"ping and echo":   {"PING\r\nping hi\nEcHo é\n", "+PONG\r\n$2\r\nhi\r\n$2\r\né\r\n"},
 		"set and get":     {"get k\nset k long\nset k v\nget k\nset k ''\nget k\n", "$-1\r\n+OK\r\n+OK\r\n$1\r\nv\r\n+OK\r\n$0\r\n\r\n"},
 		"a large value":   {array("SET", "k", large) + array("GET", "k"), "+OK\r\n$1048576\r\n" + large + "\r\n"},
 		"del":             {"set a 1\nset b 2\ndel a a b c\nget a\n", "+OK\r\n+OK\r\n:2\r\n$-1\r\n"},
@@ -63,6 +63,12 @@ func TestABareCRIsNotTakenForASpace(t *testing.T) {
 	server := endpointtest.Start(t, protocol())
 	assert.Regexp(t, `^\+OK\r\n-ERR Protocol error: '\\r' at byte 5 of a line.*\r\n$`, converse(t, server.Dial(t), "SET b 1\nDEL a\rGET b\n"))
 	assert.Equal(t, "$1\r\n1\r\n", converse(t, server.Dial(t), "GET b\n"))
+}
+
+func TestCommandThatIsCutShortDoesNotRun(t *testing.T) {
+	server := endpointtest.Start(t, protocol())
+	assert.Regexp(t, `^\+OK\r\n-ERR Protocol error: .*no line end.*\r\n$`, converse(t, server.Dial(t), "SET user:1 ada\nDEL user:1"))
+	assert.Equal(t, "$3\r\nada\r\n", converse(t, server.Dial(t), "GET user:1\n"))
 }
 
 func TestIncrIsAtomicAcrossClients(t *testing.T) {

@@ -75,7 +75,7 @@ func TestCommands(t *testing.T) {
 		"by key":          {"GET d\nSet a 1\r\n*2\r\n$3\r\nget\r\n$1\r\na\r\n", `\+first d;\+second a;\+second a;`},
 		"by tag":          {"get x{a}y\nget {d}{a}\n", `\+second x{a}y;\+first {d}{a};`},
 		"several keys":    {"mget a {a}1\nmset a d {a}1 d\nlmove a {a}1 d d\n", `(\+second a;){3}`},
-		"keys apart":      {"del a {a}1 d\nmset a 1 d 2\nrename a d\nping", `(-ERR the keys of '\w+' are on different backends[^;]*;){3}\+PONG;`},
+		"keys apart":      {"del a {a}1 d\nmset a 1 d 2\nrename a d\nping\n", `(-ERR the keys of '\w+' are on different backends[^;]*;){3}\+PONG;`},
 		"answered here":   {"get a\nping\nping hi\necho é\nselect 0\nquit\nping\n", `\+second a;\+PONG;\$2;hi;\$2;é;\+OK;\+OK;`},
 		"wrong arguments": {"get\necho\n", `-ERR wrong number of arguments for 'get' command;-ERR wrong number[^;]*;`},
 		"not shared":      {"blpop a 0\nsubscribe a\nkeys *\nhello 3\nget a\n", `(-ERR unknown command "\w+": clients share[^;]*;){4}\+second a;`},

@@ -55,19 +55,20 @@ func refusedAtOnce(t *testing.T, newCodec func() endpoint.Codec, inputs ...strin
 func TestCommandsInEverySplit(t *testing.T) {
 	endpointtest.VerifyCodec(t, newCommands,
 		endpointtest.Case{Input: array("a", "", "\r\n") + "*0\r\nb\tc\r\n" + array("d"), Want: []string{array("a", "", "\r\n"), array("b", "c"), array("d")}},
-		endpointtest.Case{Input: `a "b c\r\x41\"\q" 'd\'\n' it's é` + "\xff", Want: []string{array("a", "b c\rA\"q", `d'\n`, "it's", "é\xff")}},
+		endpointtest.Case{Input: `a "b c\r\x41\"\q" 'd\'\n' it's é` + "\xff\n", Want: []string{array("a", "b c\rA\"q", `d'\n`, "it's", "é\xff")}},
 		endpointtest.Case{Input: "\uFEFF*1 x\n", Want: []string{array("*1", "x")}},
 		endpointtest.Case{Input: "*2\r\n$1\r\na\r\n", Err: endpoint.ErrTruncated},
+		endpointtest.Case{Input: "DEL a\r", Err: endpoint.ErrTruncated},
 		endpointtest.Case{Input: "*1\r\n$16777216\r\n", Err: codec.ErrTooLarge},
 		endpointtest.Case{Input: "*1048577\r\n", Err: codec.ErrTooLarge},
 	)
 	refusedAtOnce(t, newCommands, "*\r\n", "*-1\r\n", "*1\n", "*01", "*1\r\n$00", "*1\r\n:1\r\n", "*1\r\n$-1\r\n", "*1\r\n$1\r\nabc",
-		"*9999999999", `"a"b`, `"a\`)
+		"*9999999999", `"a"b`+"\n", `"a\`+"\n")
 }
 
 func TestNothingThatMayBeALineEndJoinsTwoCommands(t *testing.T) {
 	for _, end := range []string{"\r", "\r\x00", "\v", "\f", "\x00", "\x1e", "\u0085", "\u2028", "\u2029"} {
-		refusedAtOnce(t, newCommands, "DEL a"+end+"GET b\n", "DEL a"+end+"GET b"+end, `DEL "a`+end+`GET" b`)
+		refusedAtOnce(t, newCommands, "DEL a"+end+"GET b\n", `DEL "a`+end+`GET" b`+"\n")
 	}
 }
 
