@@ -108,6 +108,11 @@ func (h *inHandshake) Run() {
 		defer c.unlock()
 		c.endHandshake(reason, err)
 	}()
+	if parent := c.settings().HandshakeContext; parent != nil {
+		derived, stop := context.WithCancel(parent(c))
+		context.AfterFunc(ctx, stop)
+		ctx = derived
+	}
 	err = handshake(ctx)
 	reason = ReasonTLS
 	if stray, ok := errors.AsType[tls.RecordHeaderError](err); ok && stray.Conn != nil && len(c.settings().NotTLSReply) > 0 {

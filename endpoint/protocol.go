@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -41,6 +42,12 @@ type Protocol struct {
 	// TLS, if set, protects the connection: as a server if it was accepted, as a
 	// client if it was dialed.
 	TLS *tls.Config
+	// NextProtos, if set, returns the names to offer by ALPN, given a copy of those that a config
+	// lists. It applies to TLS, and to each config that GetConfigForClient returns.
+	NextProtos func(listed []string) []string
+	// HandshakeContext, if set, is called as a TLS handshake begins. It returns the parent of the
+	// context that the callbacks of the tls.Config get.
+	HandshakeContext func(c *Conn) context.Context
 	// NotTLSReply is sent, in the clear, to a client whose first bytes are not TLS at all.
 	NotTLSReply []byte
 	// Middleware sees every callback and every write, the first outermost.
@@ -78,6 +85,7 @@ func resolve(p Protocol, dialed bool) (*protocol, error) {
 	if err := p.check(dialed); err != nil {
 		return nil, err
 	}
+	p.TLS = p.TLSConfig()
 	p.OutputLimit = cmp.Or(p.OutputLimit, defaultOutputLimit)
 	p.GoLimit = cmp.Or(p.GoLimit, defaultGoLimit)
 	p.Middleware = slices.Clone(p.Middleware)

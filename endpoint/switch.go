@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -55,7 +56,7 @@ func (c *Conn) Switch(p Protocol) error {
 	c.receiverChanged()
 	c.retellEOF()
 	if c.reopen(); p.TLS != nil {
-		c.startTLS(p.TLS)
+		c.startTLS(resolved.TLS)
 	}
 	return nil
 }
@@ -70,28 +71,31 @@ func (c *Conn) useProtocol(set *settings) {
 // ByALPN returns a Protocol that makes a TLS handshake with config, and then switches to the
 // Protocol whose name the client has agreed to. The server prefers names in the order of
 // config.NextProtos, which may be left empty. A client that offers none gets the Protocol
-// named "", if there is one. The TLS fields of the protocols are not used. A config that
-// GetConfigForClient returns must list the names itself.
+// named "", if there is one. The TLS fields of the protocols are not used.
 func ByALPN(config *tls.Config, protocols map[string]Protocol) Protocol {
-	config = cmp.Or(config, new(tls.Config)).Clone()
 	byName := make(map[string]Protocol, len(protocols))
-	var unlisted []string
 	for name, p := range protocols {
 		p.TLS = nil
-		if byName[name] = p; name != "" && !slices.Contains(config.NextProtos, name) {
-			unlisted = append(unlisted, name)
-		}
+		byName[name] = p
 	}
-	slices.Sort(unlisted)
-	config.NextProtos = slices.Concat(config.NextProtos, unlisted)
-	return Protocol{TLS: config, choices: byName, Open: func(c *Conn) (Handler, error) {
+	names := slices.Sorted(maps.Keys(byName))
+	offer := func(listed []string) []string {
+		for _, name := range names {
+			if name != "" && !slices.Contains(listed, name) {
+				listed = append(listed, name)
+			}
+		}
+		return listed
+	}
+	open := func(c *Conn) (Handler, error) {
 		session, _ := c.TLSState()
 		p, ok := byName[session.NegotiatedProtocol]
 		if !ok {
-			return nil, fmt.Errorf("%w: the client chose the protocol %q, and there are %q", ErrBadMessage, session.NegotiatedProtocol, config.NextProtos)
+			return nil, fmt.Errorf("%w: the client chose the protocol %q, and there are %q", ErrBadMessage, session.NegotiatedProtocol, names)
 		}
 		return nil, c.Switch(p)
-	}}
+	}
+	return Protocol{TLS: cmp.Or(config, new(tls.Config)), NextProtos: offer, Open: open, choices: byName}
 }
 
 // maxHello bounds the records of a ClientHello. crypto/tls takes messages of up to 64 KiB.

@@ -2,6 +2,7 @@ package endpoint_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -300,6 +301,54 @@ func TestByALPNServesTheProtocolThatWasAgreed(t *testing.T) {
 		_, err := connect("x")
 		assert.ErrorContains(t, err, "no application protocol")
 	}, plaintext, testkit.Accepted)
+}
+
+func TestByALPNOffersItsNamesInAConfigChosenForTheClient(t *testing.T) {
+	cert := testkit.NewCertificate(t)
+	chosen := cert.Server()
+	config := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return chosen, nil }}
+	rig := Case{Transport: testkit.TCP}.Start(t, reactor.Config{}, endpoint.ByALPN(config, map[string]endpoint.Protocol{"a": named("A"), "": named("none")}))
+	peer, client := rig.Socket(), cert.Client()
+	client.NextProtos = []string{"a"}
+	require.NoError(t, peer.Handshake(client, false))
+	peer.HalfClose()
+	drained(t, peer, []byte("A\n"))
+	assert.Empty(t, chosen.NextProtos, "the caller's config is not changed")
+}
+
+func TestSessionResumesAcrossSwitchesToAProtocolWithNextProtos(t *testing.T) {
+	cert := testkit.NewCertificate(t)
+	choosing := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return cert.Server(), nil }}
+	for _, config := range []*tls.Config{cert.Server(), choosing} {
+		secure := endpoint.ByALPN(config, map[string]endpoint.Protocol{"": named("none")})
+		rig := Case{Transport: testkit.TCP}.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+			return nil, c.Switch(secure)
+		}})
+		client := cert.Client()
+		client.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+		for _, resumes := range []bool{false, true} {
+			conn, err := tls.Dial("tcp", rig.Addr.String(), client)
+			require.NoError(t, err)
+			_, err = conn.Read(make([]byte, 1)) // The ticket comes before the first data.
+			require.NoError(t, err)
+			assert.Equal(t, resumes, conn.ConnectionState().DidResume)
+			require.NoError(t, conn.Close())
+		}
+	}
+}
+
+func TestTLSCallbacksSeeTheValuesOfHandshakeContext(t *testing.T) {
+	type key struct{}
+	cert, seen := testkit.NewCertificate(t), make(chan any, 1)
+	p := named("A")
+	p.HandshakeContext = func(*endpoint.Conn) context.Context { return context.WithValue(t.Context(), key{}, "tenant") }
+	p.TLS = &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		seen <- hello.Context().Value(key{})
+		return cert.Server(), nil
+	}}
+	rig := Case{Transport: testkit.TCP}.Start(t, reactor.Config{}, p)
+	require.NoError(t, rig.Socket().Handshake(cert.Client(), false))
+	assert.Equal(t, "tenant", <-seen)
 }
 
 func TestListenChecksWhatByALPNWasGiven(t *testing.T) {

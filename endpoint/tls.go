@@ -4,9 +4,42 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"slices"
 
 	"github.com/wharf/wharf/internal/state"
 )
+
+// TLSConfig returns the config of the protocol's handshakes, which is TLS with NextProtos applied.
+// It is for code that makes those itself, as [tls.NewListener] does.
+func (p Protocol) TLSConfig() *tls.Config {
+	if p.TLS == nil || p.NextProtos == nil {
+		return p.TLS
+	}
+	// Switch and AdoptConn make a copy for each connection, and a session must resume on any other. So the
+	// original keeps the ticket keys. It makes them on first use, and that must come before the copy, whose
+	// own keys serve the configs from GetConfigForClient.
+	_, _ = p.TLS.DecryptTicket(nil, tls.ConnectionState{})
+	config := withNextProtos(p.TLS, p.NextProtos)
+	if config.WrapSession == nil && config.UnwrapSession == nil {
+		config.WrapSession, config.UnwrapSession = p.TLS.EncryptTicket, p.TLS.DecryptTicket
+	}
+	return config
+}
+
+func withNextProtos(config *tls.Config, offer func([]string) []string) *tls.Config {
+	if config == nil {
+		return nil
+	}
+	config = config.Clone()
+	config.NextProtos = offer(slices.Clone(config.NextProtos))
+	if choose := config.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			return withNextProtos(chosen, offer), err
+		}
+	}
+	return config
+}
 
 // StartTLS protects the rest of the connection: as a server if it was accepted, as a client if
 // it was dialed. It works while a callback runs, and does not wait for the handshake; a Read

@@ -51,7 +51,7 @@ type Config struct {
 	// IdleTimeout bounds the silence between requests. Default 2 minutes.
 	IdleTimeout time.Duration
 
-	// TLS, if set, makes the server speak HTTPS. It is copied, and the copy's NextProtos follow Protocols.
+	// TLS, if set, makes the server speak HTTPS. So does setting it on the Protocol. ALPN follows Protocols.
 	TLS *tls.Config
 	// Protocols says which versions are served. Nil means all: HTTP/1, HTTP/2 by ALPN, and HTTP/2 in the clear for a
 	// client that starts with its preface.
@@ -83,7 +83,8 @@ const notTLS = "HTTP/1.0 400 Bad Request\r\n" + plainType + "\r\nClient sent an 
 func (srv *server) protocol() endpoint.Protocol {
 	return endpoint.Protocol{
 		Open:             srv.open,
-		TLS:              offerProtocols(srv.TLS, *srv.Protocols),
+		TLS:              srv.TLS,
+		NextProtos:       srv.nextProtos,
 		NotTLSReply:      []byte(notTLS),
 		IdleTimeout:      srv.firstByteTimeout(),
 		FrameTimeout:     srv.StallTimeout,
@@ -162,29 +163,18 @@ func (cfg *Config) firstByteTimeout() time.Duration {
 	return cfg.IdleTimeout
 }
 
-// offerProtocols returns a copy of cfg whose ALPN offers the versions that are served, and keeps any other names.
-func offerProtocols(cfg *tls.Config, served http.Protocols) *tls.Config {
-	if cfg == nil {
-		return nil
-	}
-	cfg = cfg.Clone()
-	cfg.NextProtos = slices.Clone(cfg.NextProtos)
+// nextProtos offers the versions that are served, and keeps any other names.
+func (cfg *Config) nextProtos(names []string) []string {
 	offer := func(name string, on bool) {
 		if !on {
-			cfg.NextProtos = slices.DeleteFunc(cfg.NextProtos, func(p string) bool { return p == name })
-		} else if !slices.Contains(cfg.NextProtos, name) {
-			cfg.NextProtos = append(cfg.NextProtos, name)
+			names = slices.DeleteFunc(names, func(listed string) bool { return listed == name })
+		} else if !slices.Contains(names, name) {
+			names = append(names, name)
 		}
 	}
-	offer("h2", served.HTTP2())
-	offer("http/1.1", served.HTTP1())
+	offer("h2", cfg.Protocols.HTTP2())
+	offer("http/1.1", cfg.Protocols.HTTP1())
 	// crypto/tls turns away a client that names only protocols missing here, and curl --http1.0 names this one.
-	offer("http/1.0", served.HTTP1())
-	if choose := cfg.GetConfigForClient; choose != nil {
-		cfg.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			chosen, err := choose(hello)
-			return offerProtocols(chosen, served), err
-		}
-	}
-	return cfg
+	offer("http/1.0", cfg.Protocols.HTTP1())
+	return names
 }

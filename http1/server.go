@@ -129,6 +129,7 @@ func (s *Server) serve(l net.Listener, secure *tls.Config) error {
 	}
 	defer s.dropUser()
 	base, p := s.baseContext(l), srv.protocol()
+	p.TLS, p.NextProtos = p.TLSConfig(), nil // once for all connections
 	for retry := time.Duration(0); ; {
 		conn, err := l.Accept()
 		if err == nil {
