@@ -167,7 +167,7 @@ func (c *Conn) noteSent(s transport.Sent) int {
 	switch {
 	case s.Wire > 0:
 		c.loop().sent.Add(uint64(s.Wire))
-		c.noteProgress()
+		c.noteOutput(s.Wire)
 	case s.Err != nil:
 		c.transportFailed(s.Err)
 	case s.Blocked && !c.lower(state.Writable):

@@ -13,9 +13,15 @@ import (
 // which timeout runs and when it starts again. state.Timeouts has the rest of this part.
 type timeouts struct {
 	clock state.Clock
-	own   *state.Limits  // nil while the protocol's apply
+	own   *ownTimeouts   // nil while the protocol's limits are all that is needed
 	due   time.Duration  // when the alarm rings; 0 if it is not set
 	alarm selector.Timer // loop only
+}
+
+// ownTimeouts is what few connections need.
+type ownTimeouts struct {
+	limits  state.Limits
+	backlog *state.Backlog // nil unless a ping is behind output
 }
 
 func (c *Conn) makeTimeouts() *timeouts {
@@ -25,9 +31,17 @@ func (c *Conn) makeTimeouts() *timeouts {
 	return c.timeouts
 }
 
+func (c *Conn) makeOwnTimeouts() *ownTimeouts {
+	t := c.makeTimeouts()
+	if t.own == nil {
+		t.own = &ownTimeouts{limits: c.settings().limits}
+	}
+	return t.own
+}
+
 func (c *Conn) limits() *state.Limits {
 	if c.timeouts != nil && c.timeouts.own != nil {
-		return c.timeouts.own
+		return &c.timeouts.own.limits
 	}
 	return &c.settings().limits
 }
@@ -58,11 +72,7 @@ func (c *Conn) SetWriteTimeout(d time.Duration) {
 func (c *Conn) setLimit(change func(*state.Limits)) {
 	c.mu.Lock()
 	defer c.unlock()
-	t := c.makeTimeouts()
-	if t.own == nil {
-		t.own = new(c.settings().limits)
-	}
-	change(t.own)
+	change(&c.makeOwnTimeouts().limits)
 	c.forgetExpiry()
 	c.noteProgress()
 }
@@ -77,6 +87,28 @@ func (c *Conn) useProtocolLimits() {
 func (c *Conn) noteProgress() {
 	if c.timeouts != nil {
 		c.state.Timeouts.Add(state.Progressed)
+	}
+}
+
+// noteOutput says that the transport has taken n bytes.
+func (c *Conn) noteOutput(n int) {
+	c.noteProgress()
+	if b := c.backlog(); b != nil {
+		b.Sent(n)
+	}
+}
+
+func (c *Conn) backlog() *state.Backlog {
+	if c.timeouts == nil || c.timeouts.own == nil {
+		return nil
+	}
+	return c.timeouts.own.backlog
+}
+
+// watchBacklog notes the output that a ping sent now would be behind.
+func (c *Conn) watchBacklog(now time.Duration) {
+	if b := state.NewBacklog(c.pending(), c.transport.Backlog(), now); b != c.backlog() {
+		c.makeOwnTimeouts().backlog = b
 	}
 }
 
@@ -119,7 +151,11 @@ func (c *Conn) nextAlarm(signals state.Signals) time.Duration {
 	if clock.Stale(s, running) {
 		clock.Update(s, running, c.now())
 	}
-	return clock.NextAlarm(s, signals, running, limits)
+	when := clock.NextAlarm(s, signals, running, limits)
+	if b := c.backlog(); b != nil && limits.Silence > 0 {
+		when = min(when, b.NextSample(clock, limits))
+	}
+	return when
 }
 
 // alarmIsLate reports whether the loop must set the alarm earlier. One that is early is left alone.
@@ -170,7 +206,11 @@ func (c *Conn) checkAlarm() {
 
 func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	s, clock, limits := &c.state, &c.timeouts.clock, c.limits()
-	clock.Sample(s, c.transport.Backlog(), now)
+	untaken := c.transport.Backlog()
+	clock.Sample(s, untaken, now)
+	if b := c.backlog(); b != nil && b.Sample(clock, untaken, now) {
+		c.timeouts.own.backlog = nil
+	}
 	if s.Life.Phase() == state.Lingering && c.untaken() == 0 {
 		if clock.LingeredEnough(now) {
 			c.endIO(ReasonOrderly)
@@ -179,6 +219,7 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	}
 	if clock.Silent(s, signals, limits, now) {
 		s.Timeouts.Add(state.SilenceEnded)
+		c.watchBacklog(now) // for a callback that waits in Read, and pings from there
 	}
 	if clock.Stalled(s, limits, now) {
 		if !c.hasUnreadInput() {
@@ -245,9 +286,13 @@ func (c *Conn) takeExpiry() (kind EventKind, due bool) {
 
 // restartAfter starts the timeout again whose callback has just returned.
 func (c *Conn) restartAfter(kind EventKind) {
-	if kind == EventSilence {
-		c.timeouts.clock.RestartSilence(c.now())
-	} else {
-		c.timeouts.clock.Restart(c.now())
+	now := c.now()
+	if kind != EventSilence {
+		c.timeouts.clock.Restart(now)
+		return
+	}
+	c.timeouts.clock.RestartSilence(now)
+	if c.state.Listening() {
+		c.watchBacklog(now)
 	}
 }

@@ -75,33 +75,29 @@ func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
 }
 
 func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) {
-	const piece = 12 << 20 // more than the kernel holds
-	c := serve(t, &websocket.Upgrader{PingInterval: time.Hour}, echo).connect(t)
-	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(256<<10))
-	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, 3*piece)))
-	c.bytes(10)
-	for range 3 { // The ping is behind the message.
-		c.server.PassPingInterval()
-		c.bytes(piece)
+	const piece = 32 << 10
+	for name, size := range map[string]int{"the kernel holds it all": 3 << 20, "some is pending": 6 << 20} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := serve(t, &websocket.Upgrader{PingInterval: 250 * time.Millisecond}, echo).connect(t)
+			require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
+			c.bytes(10)
+			for range size / piece {
+				time.Sleep(10 * time.Millisecond)
+				c.bytes(piece)
+			}
+			c.expect(ping, "")
+			c.write(frame(fin|text, "alive"))
+			c.expect(fin|text, "alive")
+		})
 	}
-	c.expect(ping, "")
-	c.write(frame(fin|text, "alive"))
-	c.expect(fin|text, "alive")
 }
 
-func TestPeerThatHasJustReachedThePingIsNotDroppedForTheNextMessage(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{PingInterval: time.Hour}, echo).connect(t)
-	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(256<<10))
-	first, second := filler(12<<20), filler(24<<20)
-	require.NoError(t, c.server.Send(websocket.Binary, []byte(first)))
-	c.server.PassPingInterval()
-	c.expect(fin|bin, first)
-	require.NoError(t, c.server.Send(websocket.Binary, []byte(second)))
-	c.server.PassPingInterval()
-	require.False(t, c.server.Closing())
-
-	c.server.PassPingInterval() // Now it has had a whole interval to answer.
-	assert.True(t, c.server.Closing())
+func TestPeerThatStopsInsideALargeMessageIsDropped(t *testing.T) {
+	c := serve(t, &websocket.Upgrader{PingInterval: 50 * time.Millisecond}, echo).connect(t)
+	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, 2<<20)))
+	c.bytes(256 << 10)
+	assert.ErrorIs(t, c.ended(), endpoint.ErrSilenceTimeout)
 }
 
 func TestPingsDoNotStopTheReadingWhileTheOutputIsFull(t *testing.T) {

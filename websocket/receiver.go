@@ -25,8 +25,7 @@ type receiver struct {
 	shelf   *shelf // nil until a large message has come in fragments
 
 	owedPong    *[]byte // the payload of the latest ping that found the output full
-	aheadOfPing int64   // the pending output when the keep-alive ping was last checked on
-	pinged      bool    // that ping is out, and nothing has come since
+	pinged      bool    // a keep-alive ping is out, and nothing has come since
 	streams     bool    // handler is a StreamHandler
 	partial     bool    // the buffer begins with an incomplete frame
 	spent       uint8   // decoded bytes that Decode left in the buffer
@@ -211,24 +210,18 @@ func (r *receiver) OnError(_ *endpoint.Conn, err error) {
 	r.conn.awaitCloseFrame()
 }
 
-// OnSilence pings a silent peer, and gives up on one that stays silent.
+// OnSilence pings a silent peer, and gives up on one that stays silent. The endpoint does not
+// call it again while the peer is taking the output that the ping is behind.
 func (r *receiver) OnSilence(ep *endpoint.Conn) error {
-	pending := ep.Pending()
-	switch {
-	case !r.pinged:
+	if !r.pinged {
 		r.pinged = !errors.Is(r.conn.trySendControl(ws.OpPing, nil), endpoint.ErrFull)
-	case pending < r.aheadOfPing: // The peer is taking the output that the ping is behind.
-	case pending > r.aheadOfPing && r.aheadOfPing > 0:
-		// New output hides whether the peer has just reached the ping. It gets one last interval.
-		pending = 0
-	default:
-		// A dead peer will take no output either, and must not hold the close up for long.
-		ep.SetWriteTimeout(min(cmp.Or(r.conn.settings.pingInterval, defaultCloseTimeout), defaultCloseTimeout))
-		why := inputFault(errNoPong)
-		r.conn.endInput(why)
-		r.conn.closeEndpoint(why) // without a close frame, if that is behind a write that is stuck
+		return nil
 	}
-	r.aheadOfPing = pending
+	// A dead peer will take no output either, and must not hold the close up for long.
+	ep.SetWriteTimeout(min(cmp.Or(r.conn.settings.pingInterval, defaultCloseTimeout), defaultCloseTimeout))
+	why := inputFault(errNoPong)
+	r.conn.endInput(why)
+	r.conn.closeEndpoint(why) // without a close frame, if that is behind a write that is stuck
 	return nil
 }
 

@@ -36,7 +36,8 @@ type Upgrader struct {
 
 	// PingInterval, if positive, is how long the peer may be silent before it is
 	// pinged, however much we send to it. If it stays silent for another interval,
-	// it is closed with the cause endpoint.ErrSilenceTimeout.
+	// and takes none of the output that the ping is behind, it is closed
+	// with the cause endpoint.ErrSilenceTimeout.
 	PingInterval time.Duration
 
 	// CloseTimeout is how long the peer has to answer our close frame.

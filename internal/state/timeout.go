@@ -24,6 +24,11 @@ const (
 	samples = 8
 	// never is the longest timeout. Users write the largest Duration, which would overflow.
 	never = 1 << 61
+
+	// smallBacklog is output that delays a ping too little to be worth watching.
+	smallBacklog = 4 << 10
+	// peerBuffer is how much a peer's kernel is taken to hold for a program that reads slowly.
+	peerBuffer = 6 << 20
 )
 
 // TimeoutFlag is a fact about the timeouts.
@@ -196,8 +201,8 @@ func (k *Clock) Skip(began, now time.Duration) {
 	}
 }
 
-// RestartSilence starts SilenceTimeout again.
-func (k *Clock) RestartSilence(now time.Duration) { k.heard = now }
+// RestartSilence starts SilenceTimeout again at a time that may lie ahead. It never moves the start back.
+func (k *Clock) RestartSilence(from time.Duration) { k.heard = max(k.heard, from) }
 
 // NextAlarm returns when the timeouts must next be checked, or 0 if they need not be.
 func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when time.Duration) {
@@ -268,4 +273,41 @@ func (k *Clock) Silent(s *State, signals Signals, l *Limits, now time.Duration) 
 // LingeredEnough reports whether a peer that has taken all output need not be waited for any longer.
 func (k *Clock) LingeredEnough(now time.Duration) bool {
 	return now-max(k.since, k.heard) >= quietTime || now-k.since >= lingerTime
+}
+
+// A Backlog is the output that a ping is behind. The peer cannot answer before it has read
+// that, so taking it is a sign of life. Taking later output is not.
+type Backlog struct {
+	began  time.Duration
+	size   int64
+	left   int64 // at the last sample
+	unsent int64 // what the transport has not been given yet; later output makes it negative
+}
+
+// NewBacklog returns the backlog of the pending output and what the transport holds, or nil if that is small.
+func NewBacklog(pending int64, untaken int, now time.Duration) *Backlog {
+	size := pending + int64(untaken)
+	if size <= smallBacklog {
+		return nil
+	}
+	return &Backlog{began: now, size: size, left: size, unsent: pending}
+}
+
+// Sent notes that the transport has been given n bytes.
+func (b *Backlog) Sent(n int) { b.unsent -= int64(n) }
+
+// NextSample returns when [Backlog.Sample] is due.
+func (b *Backlog) NextSample(k *Clock, l *Limits) time.Duration {
+	return max(b.began, k.sampled) + max(l.Silence/samples, 1)
+}
+
+// Sample starts SilenceTimeout again if the peer has taken more, and reports whether it has taken all.
+// What it has taken may still lie in its own kernel, so it gets the time to read that at its pace so far.
+func (b *Backlog) Sample(k *Clock, untaken int, now time.Duration) (taken bool) {
+	if left := max(b.unsent+int64(untaken), 0); left < b.left {
+		b.left = left
+		unread := min(peerBuffer/float64(b.size-left), 1)
+		k.RestartSilence(now + time.Duration(unread*float64(now-b.began)))
+	}
+	return b.left == 0
 }

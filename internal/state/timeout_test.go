@@ -98,6 +98,31 @@ func TestSilenceCountsFromTheLastInputOrTheEndOfAPause(t *testing.T) {
 	assert.Equal(t, 70*second, clock.NextAlarm(s, 0, ForMessage, l))
 }
 
+func TestOnlyTakingWhatAPingIsBehindPutsSilenceOff(t *testing.T) {
+	const size = 4 * peerBuffer
+	var clock Clock
+	s, l := open(), &Limits{Silence: 8 * second}
+	clock.Update(s, ForMessage, second)
+	due := func() time.Duration { return clock.NextAlarm(s, 0, ForMessage, l) }
+	assert.Nil(t, NewBacklog(0, smallBacklog, second))
+	b := NewBacklog(size-1000, 1000, second)
+	assert.Equal(t, 2*second, b.NextSample(&clock, l))
+
+	b.Sent(500)
+	assert.False(t, b.Sample(&clock, 1500, 2*second))
+	assert.Equal(t, 9*second, due(), "our own kernel took that")
+
+	assert.False(t, b.Sample(&clock, 1000, 3*second))
+	assert.Equal(t, (3+2+8)*second, due(), "all that it took in 2 s may be unread")
+
+	b.Sent(2 * size)
+	assert.True(t, b.Sample(&clock, 1000, 9*second))
+	assert.Equal(t, (9+2+8)*second, due(), "a quarter of what it took in 8 s may be unread")
+
+	b.Sample(&clock, 0, 12*second)
+	assert.Equal(t, (9+2+8)*second, due(), "that was written after the ping")
+}
+
 func TestWaitsThatMustEndHaveALimitWhenTheUserHasSetNone(t *testing.T) {
 	s := open()
 	for _, running := range []Timeout{ForReplies, ForHandler, ForLinger} {
