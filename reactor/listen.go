@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -74,12 +75,20 @@ func listenUnix(cfg net.ListenConfig, path string) (net.Listener, func(), error)
 	}, nil
 }
 
-// isStale reports whether path is a socket that nobody listens on.
+// isStale reports whether path is a socket's file whose socket has been closed.
+//
+// A stream probe cannot tell: it is also refused by a server that has not called listen yet, and
+// on macOS and the BSDs by one whose backlog is full. A datagram probe is refused only if no socket
+// is there, and gets EPROTOTYPE from a live server, which never notices it.
 func isStale(path string) bool {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return false
 	}
-	probe, err := net.Dial("unix", path)
+	network := "unixgram"
+	if runtime.GOOS == "windows" {
+		network = "unix" // It has no other kind.
+	}
+	probe, err := net.Dial(network, path)
 	if err == nil {
 		_ = probe.Close()
 	}

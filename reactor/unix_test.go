@@ -88,6 +88,20 @@ func TestOnlyAStaleSocketFileIsReplaced(t *testing.T) {
 	served(dial(t, c.Addr()))
 }
 
+// A socket that is bound and does not listen refuses connections, as one with a full backlog does on macOS.
+func TestLiveSocketThatRefusesConnectionsIsNotReplaced(t *testing.T) {
+	s, path := start(t, reactor.Config{}), testkit.SocketPath(t)
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	require.NoError(t, err)
+	defer syscall.Close(fd)
+	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrUnix{Name: path}))
+	_, err = net.Dial("unix", path)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+
+	_, err = s.Listen("unix", path, echo)
+	assert.ErrorIs(t, err, syscall.EADDRINUSE)
+}
+
 func TestAdoptServesTheBacklogAndLeavesASharedListenerWorking(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		for network, addr := range map[string]string{"tcp": anyPort, "unix": testkit.SocketPath(t)} {
