@@ -22,6 +22,21 @@ type Stats struct {
 	Backlog int // bytes, as Protocol.Backlog counts them
 }
 
+// Add adds other's counts to s.
+func (s *Stats) Add(other Stats) {
+	s.Received += other.Received
+	s.ReceivedBytes += other.ReceivedBytes
+	s.Sent += other.Sent
+	s.SentBytes += other.SentBytes
+	s.Dropped += other.Dropped
+	s.KernelDropped += other.KernelDropped
+	s.Truncated += other.Truncated
+	s.Unsent += other.Unsent
+	s.Errors += other.Errors
+	s.Panics += other.Panics
+	s.Backlog += other.Backlog
+}
+
 // failures counts rare events, so all workers can share its counters without contention.
 type failures struct {
 	unsent, errors, panics atomic.Uint64

@@ -6,21 +6,23 @@
 // Every scrape reads the counters that a Reactor keeps anyway, so collecting adds
 // nothing to a request's path. The families, each under the prefix "wharf_":
 //
-//	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock" or "dialed"
+//	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock", "dialed" or "adopted"
 //	datagrams_*    by connector: "udp://[::]:53"
 //	memory_*       for the whole Reactor: what it holds for peers, and MaxBuffered
 //	selectset_*    by set: "0", "1", ...
 //	pool_*         by pool: "shared", or the name given to [NewPoolCollector]
 //
-// Connectors that share an address, through SO_REUSEPORT, are added together. One that
-// is shut down on its own is no longer reported. To tell several Reactors apart, register
-// each through [prometheus.WrapRegistererWith].
+// All the connectors that an address has had are added together, whether they shared it through
+// SO_REUSEPORT or followed one another, so no counter falls when one stops. Of the addresses that
+// are no longer served, only the latest are reported: see [reactor.Stats]. To tell several
+// Reactors apart, register each through [prometheus.WrapRegistererWith].
 //
 // The program in the folder example serves the metrics beside pprof and the Reactor's Dump.
 package metrics
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -62,15 +64,15 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	stats := c.reactor.Stats()
-	conns := map[string][]endpoint.Stats{"dialed": {stats.Dialed}}
-	for _, s := range stats.Connectors {
+	conns := map[string][]endpoint.Stats{"dialed": {stats.Dialed}, "adopted": {stats.Adopted}}
+	for _, s := range slices.Concat(stats.Connectors, stats.StoppedConnectors) {
 		conns[label(s.Addr)] = append(conns[label(s.Addr)], s.Stats)
 	}
 	for connector, parts := range conns {
 		c.conns.collect(out, parts, connector)
 	}
 	packets := map[string][]datagram.Stats{}
-	for _, s := range stats.Packets {
+	for _, s := range slices.Concat(stats.Packets, stats.StoppedPackets) {
 		packets[label(s.Addr)] = append(packets[label(s.Addr)], s.Stats)
 	}
 	for connector, parts := range packets {

@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -108,9 +109,19 @@ func TestTrafficIsReportedAndPassesTheLint(t *testing.T) {
 		wharf_pool_min_workers{pool="shared"} 2
 		wharf_pool_max_workers{pool="shared"} 7
 		# TYPE wharf_pool_queue_wait_seconds summary`, tcp.Addr(), udp.Addr()))
+}
 
-	require.NoError(t, udp.Shutdown(t.Context()))
-	assert.NotContains(t, scrape(registry), "udp://")
+func TestAdoptedConnectionsAreReported(t *testing.T) {
+	r, registry := start(t, reactor.Config{})
+	ours, theirs := net.Pipe()
+	defer theirs.Close()
+	_, err := r.AdoptConn(t.Context(), ours, twice)
+	require.NoError(t, err)
+	_, err = theirs.Write([]byte("abc"))
+	require.NoError(t, err)
+	expect(t, registry, `
+		wharf_connections_open{connector="adopted"} 1
+		wharf_connections_received_bytes_total{connector="adopted"} 3`)
 }
 
 func TestMemoryAndTheConnectionsClosedForItAreReported(t *testing.T) {
@@ -128,27 +139,44 @@ func TestMemoryAndTheConnectionsClosedForItAreReported(t *testing.T) {
 		wharf_connections_closed_total{connector="tcp://%s",reason="memory"} 1`, tcp.Addr()))
 }
 
-func TestConnectorsThatShareAPortAreAddedTogether(t *testing.T) {
+func TestConnectorsThatShareAPortAreAddedTogetherEvenAfterTheyStop(t *testing.T) {
 	r, registry := start(t, reactor.Config{})
 	share := func(_, _ string, raw syscall.RawConn) (err error) {
 		failed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
 		return errors.Join(failed, err)
 	}
 	var tcp, udp net.Addr = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}, &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}
-	for range 2 {
+	var stops []func(context.Context) error
+	listen := func() {
 		stream, err := r.ListenWith("tcp", tcp.String(), twice, reactor.ConnectorConfig{Control: share})
 		require.NoError(t, err)
 		packets, err := r.ListenPacketWith("udp", udp.String(), halve, reactor.PacketConfig{Control: share})
 		require.NoError(t, err)
 		tcp, udp = stream.Addr(), packets.Addr()
+		stops = append(stops, stream.Shutdown, packets.Shutdown)
 	}
-	for range 20 {
-		send(t, tcp, "hi")
+	visit := func() {
+		require.NoError(t, send(t, tcp, "hi").Close())
 		send(t, udp, "hi")
 	}
-	expect(t, registry, fmt.Sprintf(`
-		wharf_connections_open{connector="tcp://%s"} 20
-		wharf_datagrams_received_total{connector="udp://%s"} 20`, tcp, udp))
+	expectVisits := func(n int) {
+		expect(t, registry, fmt.Sprintf(`
+			wharf_connections_accepted_total{connector="tcp://%[1]s"} %[3]d
+			wharf_datagrams_received_total{connector="udp://%[2]s"} %[3]d`, tcp, udp, n))
+	}
+	listen()
+	listen()
+	for range 20 {
+		visit()
+	}
+	expectVisits(20)
+	for _, stop := range stops {
+		require.NoError(t, stop(t.Context()))
+		expectVisits(20)
+	}
+	listen()
+	visit()
+	expectVisits(21)
 }
 
 func TestAnOddSocketNameDoesNotSpoilTheScrape(t *testing.T) {

@@ -13,7 +13,7 @@ func connectionTable() table[endpoint.Stats] {
 	type stats = endpoint.Stats
 	t := table[stats]{subsystem: "connections", labels: []string{"connector"}}
 	t.gauge("open", "Connections that have not finished closing.", func(s stats) float64 { return float64(s.Open) })
-	t.counter("accepted_total", "Connections accepted or dialed.", func(s stats) uint64 { return s.Accepted })
+	t.counter("accepted_total", "Connections accepted, dialed or adopted.", func(s stats) uint64 { return s.Accepted })
 	t.counter("refused_total", "Connections turned away by a limit.", func(s stats) uint64 { return s.Refused })
 	t.split(prometheus.CounterValue, "closed_total", "reason", "Connections closed, by the kind of cause.", func(s stats) map[string]uint64 {
 		closed := map[string]uint64{}

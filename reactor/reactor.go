@@ -62,6 +62,10 @@ type Reactor struct {
 	mu       sync.Mutex
 	services []service
 	past     []endpoint.Stats // of connectors that have been shut down, by set
+
+	// Under mu too: the same by address, the oldest first.
+	pastConnectors []ConnectorStats
+	pastPackets    []PacketStats
 }
 
 // Run serves p on a TCP address with the default settings, until ctx ends. It then

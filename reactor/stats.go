@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"text/tabwriter"
@@ -21,9 +22,14 @@ type Stats struct {
 	// Connectors leaves out those that were shut down on their own.
 	Connectors []ConnectorStats
 	// Packets is the UDP sockets, likewise. The totals above do not include them.
-	Packets    []PacketStats
-	Dialed     endpoint.Stats
-	SelectSets []SelectSetStats
+	Packets []PacketStats
+	// StoppedConnectors and StoppedPackets are the final counts of those left out, added up by
+	// address. Each has every address that is served again, and the latest of the others, up to 64 in all.
+	StoppedConnectors []ConnectorStats
+	StoppedPackets    []PacketStats
+	// Dialed is the connections of Dial, and Adopted those of AdoptConn.
+	Dialed, Adopted endpoint.Stats
+	SelectSets      []SelectSetStats
 	// Buffered is the memory held on behalf of peers, in bytes, and MaxBuffered its limit.
 	Buffered, MaxBuffered int64
 	// Pool is the shared pool's. It is zero with an Executor that is not a [*pool.Pool].
@@ -58,8 +64,13 @@ func (r *Reactor) Stats() Stats {
 	for _, c := range r.connectors() {
 		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.conns)})
 	}
-	count(r.adopted)
-	s.Dialed, s.Packets = count(r.dialed), r.packetStats()
+	s.Dialed, s.Adopted = count(r.dialed), count(r.adopted)
+	s.Packets = r.packetStats()
+	for _, past := range r.pastConnectors {
+		past.Closed = maps.Clone(past.Closed)
+		s.StoppedConnectors = append(s.StoppedConnectors, past)
+	}
+	s.StoppedPackets = slices.Clone(r.pastPackets)
 	for i, set := range r.engine.Sets {
 		s.SelectSets[i].Add(r.past[i])
 		s.SelectSets[i].Loop = set.Stats()
@@ -113,20 +124,4 @@ func (r *Reactor) connectors() (found []*Connector) {
 		}
 	}
 	return found
-}
-
-// forget drops a service that has finished, and keeps its counts in the totals.
-func (r *Reactor) forget(s service) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	i := slices.Index(r.services, s)
-	if i < 0 {
-		return
-	}
-	r.services = slices.Delete(r.services, i, i+1)
-	if c, ok := s.(*Connector); ok {
-		for set := range r.past {
-			r.past[set].Add(c.conns.SetStats(set))
-		}
-	}
 }

@@ -3,7 +3,9 @@ package reactor_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -72,6 +74,47 @@ func TestStatsCountByConnectorSetAndCause(t *testing.T) {
 		}
 		assert.Equal(t, s.Stats().Stats, sum)
 	})
+}
+
+func TestCountsOfStoppedConnectorsAreBoundedAndKeptWhileTheAddressIsServed(t *testing.T) {
+	s := start(t, reactor.Config{})
+	first := s.listen(echo)
+	served(dial(t, first.Addr())).Finish()
+	require.NoError(t, drain(first))
+	_, err := s.Listen("tcp", first.Addr().String(), echo)
+	require.NoError(t, err)
+	var passing []*reactor.Connector
+	for range 70 {
+		passing = append(passing, s.listen(echo))
+	}
+	for _, c := range passing {
+		require.NoError(t, drain(c))
+	}
+	stopped := s.Stats().StoppedConnectors
+	require.Len(t, stopped, 64)
+	assert.Equal(t, reactor.ConnectorStats{Addr: first.Addr(), Stats: first.Stats()}, stopped[0])
+	assert.Equal(t, passing[69].Addr(), stopped[63].Addr)
+}
+
+// addressed is no net.Conn, since it has no deadlines.
+type addressed struct {
+	io.ReadWriteCloser
+	local, remote net.Addr
+}
+
+func (a addressed) LocalAddr() net.Addr  { return a.local }
+func (a addressed) RemoteAddr() net.Addr { return a.remote }
+
+func TestAdoptedStreamIsCountedAndKeepsItsAddresses(t *testing.T) {
+	s := start(t, reactor.Config{})
+	ours, theirs := net.Pipe()
+	defer theirs.Close()
+	stream := addressed{ours, &net.TCPAddr{Port: 1}, &net.TCPAddr{Port: 2}}
+	c, err := s.AdoptConn(t.Context(), stream, echo)
+	require.NoError(t, err)
+	assert.Equal(t, stream.local, c.LocalAddr())
+	assert.Equal(t, stream.remote, c.RemoteAddr())
+	assert.Equal(t, 1, s.Stats().Adopted.Open)
 }
 
 func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {

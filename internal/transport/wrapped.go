@@ -159,7 +159,7 @@ func (w *wrappedConn) pendingError() error {
 	return nil // Others, such as an unreachable host, may pass.
 }
 
-// AsConn returns rwc as a net.Conn. One that is none has no addresses and no deadlines.
+// AsConn returns rwc as a net.Conn. One that is none keeps those of its methods that it has.
 func AsConn(rwc io.ReadWriteCloser) net.Conn {
 	if conn, ok := rwc.(net.Conn); ok {
 		return conn
@@ -169,11 +169,37 @@ func AsConn(rwc io.ReadWriteCloser) net.Conn {
 
 type plainConn struct{ io.ReadWriteCloser }
 
-func (plainConn) LocalAddr() net.Addr              { return nil }
-func (plainConn) RemoteAddr() net.Addr             { return nil }
-func (plainConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
-func (plainConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
-func (plainConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
+func (c plainConn) LocalAddr() net.Addr {
+	if conn, ok := c.ReadWriteCloser.(interface{ LocalAddr() net.Addr }); ok {
+		return conn.LocalAddr()
+	}
+	return nil
+}
+
+func (c plainConn) RemoteAddr() net.Addr {
+	if conn, ok := c.ReadWriteCloser.(interface{ RemoteAddr() net.Addr }); ok {
+		return conn.RemoteAddr()
+	}
+	return nil
+}
+
+func (c plainConn) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c plainConn) SetReadDeadline(t time.Time) error {
+	if conn, ok := c.ReadWriteCloser.(interface{ SetReadDeadline(time.Time) error }); ok {
+		return conn.SetReadDeadline(t)
+	}
+	return errors.ErrUnsupported
+}
+
+func (c plainConn) SetWriteDeadline(t time.Time) error {
+	if conn, ok := c.ReadWriteCloser.(interface{ SetWriteDeadline(time.Time) error }); ok {
+		return conn.SetWriteDeadline(t)
+	}
+	return errors.ErrUnsupported
+}
 
 func (c plainConn) CloseWrite() error {
 	if conn, ok := c.ReadWriteCloser.(halfCloser); ok {
