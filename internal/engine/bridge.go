@@ -21,6 +21,18 @@ var (
 // that borrows there leaves no idle buffers of its own resident while memory is tight.
 var BuffersOf func(conn any) *buffer.Pool
 
+// Package client needs these of an *endpoint.Conn, to give each reply to the right call whatever the
+// user's Open has set up. Package endpoint sets them.
+var (
+	// CodecOf returns its endpoint.Codec, or nil.
+	CodecOf func(conn any) any
+	// InCallback reports whether the caller is its callback. It takes microseconds while one runs.
+	InCallback func(conn any) bool
+	// Enclose puts an endpoint.Middleware between the wire and those that an open connection
+	// has. If there are none, it does nothing and reports false.
+	Enclose func(conn, middleware any) bool
+)
+
 // Admission is a Connector's limits on connections, and its reply to those over them.
 type Admission struct {
 	MaxConns, MaxConnsPerSource int
