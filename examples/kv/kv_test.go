@@ -71,6 +71,17 @@ func TestCommandThatIsCutShortDoesNotRun(t *testing.T) {
 	assert.Equal(t, "$3\r\nada\r\n", converse(t, server.Dial(t), "GET user:1\n"))
 }
 
+func TestNothingRunsInATransactionOrAnotherDatabase(t *testing.T) {
+	for input, want := range map[string]string{
+		"multi\nset k v\nexec\n":              `\+OK;-ERR not run[^;]*;-EXECABORT[^;]*;`,
+		"MULTI\nselect 0\nset k v\nDISCARD\n": `\+OK;(-ERR not run[^;]*;){2}\+OK;`,
+		"select 1\nset k v\nselect 0\n":       `-ERR DB index[^;]*;-ERR not run[^;]*;\+OK;`,
+	} {
+		got := converse(t, endpointtest.Start(t, protocol()).Dial(t), input+"get k\n")
+		assert.Regexp(t, "^"+want+`\$-1;$`, strings.ReplaceAll(got, "\r\n", ";"))
+	}
+}
+
 func TestIncrIsAtomicAcrossClients(t *testing.T) {
 	server := endpointtest.Start(t, protocol())
 	var wg sync.WaitGroup

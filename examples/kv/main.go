@@ -4,8 +4,9 @@
 //	go run ./examples/kv
 //	redis-cli set greeting hello
 //
-// It does far less than Redis. It has no authentication and no bound on what it
-// stores, so it listens on loopback unless told otherwise.
+// It does far less than Redis. It runs nothing inside MULTI, or after SELECT of a
+// database other than 0. It has no authentication and no bound on what it stores,
+// so it listens on loopback unless told otherwise.
 package main
 
 import (

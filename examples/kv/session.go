@@ -27,6 +27,7 @@ func protocol() endpoint.Protocol {
 // session is one client. Its callbacks run one at a time, so it needs no lock.
 type session struct {
 	codec resp.Commands
+	guard resp.Guard
 	db    *store
 	reply []byte // reused, which is safe because Write copies
 	large []byte // a value that is the reply, and was not copied to it
@@ -56,8 +57,11 @@ func (*session) OnError(c *endpoint.Conn, err error) {
 func (s *session) execute(reply, command []byte) (_ []byte, quit bool) {
 	arg := func(i int) []byte { return s.codec.Arg(command, i) }
 	count := s.codec.Len() - 1
-	var buf [5]byte // longer than any name, so a name that is cut short matches none
+	var buf [8]byte // longer than any name, so a name that is cut short matches none
 	name := s.codec.Name(buf[:], command)
+	if answer := s.guard.Answer(&s.codec, name, command); answer != "" {
+		return append(reply, answer...), false
+	}
 	switch string(name) {
 	case "get":
 		if count == 1 {

@@ -56,12 +56,16 @@ func protocol(backends shards) endpoint.Protocol {
 // session is one client.
 type session struct {
 	codec    resp.Commands
+	guard    resp.Guard
 	backends shards
 }
 
 func (s *session) OnMessage(c *endpoint.Conn, command []byte) error {
 	var buf [maxName]byte
 	name := s.codec.Name(buf[:], command)
+	if answer := s.guard.Answer(&s.codec, name, command); answer != "" {
+		return c.Writev([]byte(answer))
+	}
 	keys, count := keysOf[string(name)], s.codec.Len()
 	if keys.step == 0 {
 		return s.answerHere(c, name, command)
@@ -105,11 +109,6 @@ func (s *session) answerHere(c *endpoint.Conn, name, command []byte) error {
 		return refuse(c, "wrong number of arguments for '%s' command", string(name))
 	case string(name) == "quit":
 		return errors.Join(c.Writev([]byte("+OK\r\n")), c.Close())
-	case string(name) == "select" && count == 2 && string(s.codec.Arg(command, 1)) == "0":
-		return c.Writev([]byte("+OK\r\n"))
-	case string(name) == "select" || string(name) == "multi":
-		// Commands that are pipelined behind these must not run as if they had worked.
-		return errors.Join(refuse(c, "clients share the proxy's connections, so '%s' cannot work: closing", string(name)), c.Close())
 	}
 	return refuse(c, "unknown command %.32q: clients share the proxy's connections, so it passes on only "+
 		"commands that name their keys, and neither block nor leave state", s.codec.Arg(command, 0))

@@ -79,8 +79,9 @@ func TestCommands(t *testing.T) {
 		"answered here":   {"get a\nping\nping hi\necho é\nselect 0\nquit\nping\n", `\+second a;\+PONG;\$2;hi;\$2;é;\+OK;\+OK;`},
 		"wrong arguments": {"get\necho\n", `-ERR wrong number of arguments for 'get' command;-ERR wrong number[^;]*;`},
 		"not shared":      {"blpop a 0\nsubscribe a\nkeys *\nhello 3\nget a\n", `(-ERR unknown command "\w+": clients share[^;]*;){4}\+second a;`},
-		"a transaction":   {"get a\nMULTI\nset a 1\nexec\n", `\+second a;-ERR [^;]*'multi' cannot work: closing;`},
-		"another db":      {"select 1\nset a 1\n", `-ERR [^;]*'select' cannot work: closing;`},
+		"a transaction":   {"get a\nMULTI\nset a 1\nexec\n", `\+second a;\+OK;-ERR not run[^;]*;-EXECABORT[^;]*;`},
+		"another db":      {"select 1\nset a 1\n", `-ERR DB index[^;]*;-ERR not run[^;]*;`},
+		"HTTP":            {"POST / HTTP/1.1\r\n\r\nset a 1\n", `-ERR Protocol error: "POST" looks like[^;]*;`},
 		"a bare CR":       {"get a\ndel a\rget {a}b\n", `\+second a;-ERR Protocol error: '\\r' at byte 5[^;]*;`},
 		"bad for Redis":   {"*2\r\n$03\r\nget\r\n$1\r\na\r\n", `-ERR Protocol error: expected[^;]*;`},
 	} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -92,12 +93,16 @@ func (r *Commands) Decode(buf []byte, scanned int, eof bool) (msg []byte, n int,
 func (r *Commands) decodeLine(buf []byte, scanned int, eof bool) ([]byte, int, error) {
 	line, n, err := codec.Lines(maxLine).Decode(buf, scanned, eof)
 	if n == 0 {
+		// A client that ends its lines with CR alone will never send the LF, so tell it now.
+		from := max(scanned-1, 0)
+		if at := bytes.IndexByte(buf[from:len(buf)-1], '\r'); at >= 0 {
+			err = misleading(buf, from+at)
+		}
 		return nil, 0, err
 	}
 	line = bytes.TrimPrefix(line, []byte("\uFEFF")) // a file piped in may begin with a byte order mark
 	if at := bytes.IndexFunc(line, isMisleading); at >= 0 {
-		char, _ := utf8.DecodeRune(line[at:])
-		return nil, 0, fmt.Errorf("%+q at byte %d of a line: lines are UTF-8 and end with LF or CRLF, and in double quotes \\xNN stands for any byte", char, at)
+		return nil, 0, misleading(line, at)
 	}
 	for at := 0; at < len(line); {
 		if isBlank(line[at]) {
@@ -114,7 +119,16 @@ func (r *Commands) decodeLine(buf []byte, scanned int, eof bool) ([]byte, int, e
 	if len(r.args) == 0 {
 		return nil, n, nil
 	}
+	if name := r.Arg(line, 0); isHTTP(name) {
+		return nil, 0, fmt.Errorf("%.32q looks like part of an HTTP request, and this port speaks the Redis protocol", name)
+	}
 	return line, n, nil
+}
+
+// isHTTP reports the first word of a POST or of a header. Any web page can make a browser send a
+// request to a port on loopback, and the lines of its body must not run as commands.
+func isHTTP(name []byte) bool {
+	return bytes.EqualFold(name, []byte("post")) || bytes.IndexByte(name, ':') >= 0
 }
 
 // isMisleading reports a character that the sender may have meant as the end of a line, such as a
@@ -123,24 +137,32 @@ func isMisleading(char rune) bool {
 	return char != '\t' && unicode.IsControl(char) || char == '\u2028' || char == '\u2029'
 }
 
+func misleading(line []byte, at int) error {
+	char, _ := utf8.DecodeRune(line[at:])
+	return fmt.Errorf("%+q at byte %d of a line: lines are UTF-8 and end with LF or CRLF, and in double quotes \\xNN stands for any byte", char, at)
+}
+
 func isBlank(b byte) bool { return b == ' ' || b == '\t' }
 
-// word reads the word that text begins with, and unquotes it in place. Double
-// quotes allow escapes such as \n and \x00, and single quotes only \'.
+// word reads the word that text begins with, and unquotes it in place. As in Redis, a quote may
+// open anywhere in a word, and the word must end where it closes. Double quotes allow escapes such
+// as \n and \x00, and single quotes only \'.
 func word(text []byte) (size, used int, err error) {
-	quote := text[0]
-	if quote != '"' && quote != '\'' {
-		for size < len(text) && !isBlank(text[size]) {
-			size++
-		}
+	size = bytes.IndexAny(text, " \t\"'")
+	if size < 0 {
+		return len(text), len(text), nil
+	}
+	quote := text[size]
+	if isBlank(quote) {
 		return size, size, nil
 	}
-	for used = 1; used < len(text) && text[used] != quote; size++ {
+	for used = size + 1; used < len(text) && text[used] != quote; size++ {
 		b, n := text[used], 1
 		if rest := text[used:]; b == '\\' && len(rest) > 1 && (quote == '"' || rest[1] == quote) {
 			b, n = unescape(rest)
 		}
-		text[size], used = b, used+n
+		text[size] = b
+		used += n
 	}
 	if used == len(text) || used+1 < len(text) && !isBlank(text[used+1]) {
 		return 0, 0, errors.New("unbalanced quotes in request")
@@ -149,10 +171,15 @@ func word(text []byte) (size, used int, err error) {
 }
 
 // unescape returns the byte that the escape at the start of text stands for, and the escape's size.
+// Redis knows fewer escapes than Go does, and takes any other for the character itself.
 func unescape(text []byte) (byte, int) {
-	escape := string(text[:min(len(text), len(`\x00`))])
-	if value, _, tail, err := strconv.UnquoteChar(escape, '"'); err == nil {
-		return byte(value), len(escape) - len(tail)
+	if i := strings.IndexByte("nrtba", text[1]); i >= 0 {
+		return "\n\r\t\b\a"[i], 2
+	}
+	if text[1] == 'x' && len(text) >= 4 {
+		if value, err := strconv.ParseUint(string(text[2:4]), 16, 8); err == nil {
+			return byte(value), 4
+		}
 	}
 	return text[1], 2
 }

@@ -1,5 +1,5 @@
 // Package resp is the Redis protocol, version 2, for the kv and redisproxy examples: a codec for
-// each side of a connection, and functions that make replies.
+// each side of a connection, functions that make replies, and a [Guard].
 //
 // Each connection has a codec of its own, which remembers how far it has got, so a message that
 // arrives in pieces is still parsed only once. It remembers offsets, never slices: the buffer may

@@ -55,7 +55,8 @@ func refusedAtOnce(t *testing.T, newCodec func() endpoint.Codec, inputs ...strin
 func TestCommandsInEverySplit(t *testing.T) {
 	endpointtest.VerifyCodec(t, newCommands,
 		endpointtest.Case{Input: array("a", "", "\r\n") + "*0\r\nb\tc\r\n" + array("d"), Want: []string{array("a", "", "\r\n"), array("b", "c"), array("d")}},
-		endpointtest.Case{Input: `a "b c\r\x41\"\q" 'd\'\n' it's é` + "\xff\n", Want: []string{array("a", "b c\rA\"q", `d'\n`, "it's", "é\xff")}},
+		endpointtest.Case{Input: `a "b c\r\x41\"\q" 'd\'\n' e"f g" é` + "\xff\n", Want: []string{array("a", "b c\rA\"q", `d'\n`, "ef g", "é\xff")}},
+		endpointtest.Case{Input: `"\f\v\101\u0041\x4\x+1\a\\"` + "\n", Want: []string{array("fv101u0041x4x+1\a\\")}},
 		endpointtest.Case{Input: "\uFEFF*1 x\n", Want: []string{array("*1", "x")}},
 		endpointtest.Case{Input: "*2\r\n$1\r\na\r\n", Err: endpoint.ErrTruncated},
 		endpointtest.Case{Input: "DEL a\r", Err: endpoint.ErrTruncated},
@@ -69,6 +70,15 @@ func TestCommandsInEverySplit(t *testing.T) {
 func TestNothingThatMayBeALineEndJoinsTwoCommands(t *testing.T) {
 	for _, end := range []string{"\r", "\r\x00", "\v", "\f", "\x00", "\x1e", "\u0085", "\u2028", "\u2029"} {
 		refusedAtOnce(t, newCommands, "DEL a"+end+"GET b\n", `DEL "a`+end+`GET" b`+"\n")
+	}
+	refusedAtOnce(t, newCommands, "DEL a\rGET b\r")
+}
+
+func TestHTTPRequestEndsBeforeItsBody(t *testing.T) {
+	for _, head := range []string{"POST / HTTP/1.1", "PUT / HTTP/1.1\r\nhost:x", "GET / HTTP/1.0\r\nContent-Length: 9"} {
+		msgs, err := endpointtest.Decode(t, newCommands, head+"\r\n\r\nDEL key\r\n")
+		assert.NotContains(t, msgs, array("DEL", "key"))
+		assert.ErrorContains(t, err, "HTTP request")
 	}
 }
 

@@ -29,12 +29,16 @@ func startRedis(t *testing.T, addr string) *harness.Process {
 	return p
 }
 
+func startRedisOn(t *testing.T, host string) *harness.Process {
+	l, err := net.Listen("tcp", host+":0")
+	require.NoError(t, err)
+	require.NoError(t, l.Close())
+	return startRedis(t, l.Addr().String())
+}
+
 func startProxy(t *testing.T) (proxy *harness.Process, backends []*harness.Process) {
 	for _, host := range []string{"127.0.3.1", "127.0.3.2"} {
-		l, err := net.Listen("tcp", host+":0")
-		require.NoError(t, err)
-		require.NoError(t, l.Close())
-		backends = append(backends, startRedis(t, l.Addr().String()))
+		backends = append(backends, startRedisOn(t, host))
 	}
 	return harness.Example(t, "redisproxy", "-backend", backends[0].Addr+", "+backends[1].Addr, "-timeout", "1m"), backends
 }
@@ -74,9 +78,6 @@ func TestProxy(t *testing.T) {
 	t.Run("what cannot be shared is refused, and none of it runs", func(t *testing.T) {
 		assert.ErrorContains(t, client.BLPop(ctx, 0, "list").Err(), "clients share the proxy's connections")
 		assert.ErrorContains(t, client.Del(ctx, "a", "d").Err(), "different backends")
-		_, err := connect(t, proxy.Addr).TxPipelined(ctx, func(tx redis.Pipeliner) error { return tx.Set(ctx, "tx", 1, 0).Err() })
-		assert.Error(t, err)
-		assert.Zero(t, client.Exists(ctx, "tx").Val())
 	})
 
 	t.Run("Redis agrees about where each command's keys are", func(t *testing.T) {
