@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -57,10 +58,14 @@ func TestOperations(t *testing.T) {
 		"each is answered": {pub + pub + "PONG\r\n", "+OK\r\n+OK\r\n"},
 		"a run of all sorts": {quietly + "SUB a 1\r\nSUB a 22\r\nPUB a 0\r\n\r\nPUB a r 4\r\n\r\n\r\n\r\nPUB ab 1\r\nx\r\n",
 			"MSG a 1 0\r\n\r\nMSG a 1 r 4\r\n\r\n\r\n\r\nMSG a 22 0\r\n\r\nMSG a 22 r 4\r\n\r\n\r\n\r\n"},
-		"unsub":              {quietly + "SUB a 1\r\nSUB a 1\r\n" + pub + "UNSUB 1\r\nUNSUB 1\r\nUNSUB 9 1\r\n" + pub, msg},
-		"unsub after three":  {quietly + "SUB a 1\r\n" + pub + "UNSUB 1 3\r\n" + strings.Repeat(pub, 5), msg + msg + msg},
-		"unsub after enough": {quietly + "SUB a 1\r\n" + pub + "UNSUB 1 1\r\n" + pub + "SUB a 1\r\n" + pub, msg + msg},
-		"no echo":            {`CONNECT {"verbose":false,"echo":false}` + "\r\nSUB a 1\r\nSUB a q 2\r\n" + pub, ""},
+		"unsub":                {quietly + "SUB a 1\r\nSUB a 1\r\n" + pub + "UNSUB 1\r\nUNSUB 1\r\nUNSUB 9 1\r\n" + pub, msg},
+		"unsub after three":    {quietly + "SUB a 1\r\n" + pub + "UNSUB 1 3\r\n" + strings.Repeat(pub, 5), msg + msg + msg},
+		"unsub after enough":   {quietly + "SUB a 1\r\n" + pub + "UNSUB 1 1\r\n" + pub + "SUB a 1\r\n" + pub, msg + msg},
+		"no echo":              {`CONNECT {"verbose":false,"echo":false}` + "\r\nSUB a 1\r\nSUB a q 2\r\n" + pub, ""},
+		"unsub after billions": {quietly + "SUB a 1\r\nUNSUB 1 5000000000\r\n" + pub, msg},
+		"odd subjects, unless pedantic": {
+			`CONNECT {"verbose":false,"pedantic":false}` + "\r\nSUB a.* 1\r\nPUB a.* 0\r\n\r\nPUB a.b. 0\r\n\r\nPUB a.\u00a0 0\r\n\r\n",
+			"MSG a.* 1 0\r\n\r\nMSG a.\u00a0 1 0\r\n\r\n"},
 		"bad subjects": {"SUB a..b 1\r\nSUB >.a 1\r\nPUB a.* 0\r\n\r\nPUB a. 0\r\n\r\nPING\r\n",
 			strings.Repeat("-ERR 'Invalid Subject'\r\n", 2) + strings.Repeat("-ERR 'Invalid Publish Subject'\r\n", 2) + "PONG\r\n"},
 	} {
@@ -77,7 +82,6 @@ func TestBadInputIsNamedAndLosesNothingBeforeIt(t *testing.T) {
 		"HPUB a 1 1\r\n":               `no operation "HPUB"`,
 		"SUB a\r\n":                    `no operation "SUB" with 1 arguments`,
 		"SUB a 2\rPING\n":              `'\r' in a line`,
-		"SUB a\u00a02\n":               `'\u00a0' in a line`,
 		"UNSUB 1 -1\r\n":               "not a number",
 		"CONNECT {\r\n":                "CONNECT: unexpected end",
 		"PUB a\r\n":                    "PUB needs",
@@ -103,6 +107,7 @@ func TestWildcards(t *testing.T) {
 	}
 	for subject, want := range map[string]string{
 		"a": "a > *", "a.b": "a.b a.* a.> *.b *.* >", "a.x.c": "a.> > a.*.c", "x.b.c": ">", "a.b*": "a.b* a.* a.> *.* >",
+		"a.*": "a.* a.> *.* >", "a.>": "a.* a.> *.* >", "*": "> *", "a.": "", ".b": "", "a..c": "",
 	} {
 		var found audience
 		all.find([]byte(subject), &found)
@@ -139,7 +144,7 @@ func TestSubscriptionsEndWithTheirConnectionOrTheirLimit(t *testing.T) {
 	}, 10*time.Second, time.Millisecond)
 }
 
-func TestSlowSubscriberIsToldWhyAndDelaysNobody(t *testing.T) {
+func TestSlowSubscriberIsDroppedAndDelaysNobody(t *testing.T) {
 	server, _ := start(t)
 	slow, healthy, publisher := join(t, server, "SUB a 1\r\n"), join(t, server, "SUB a 1\r\n"), join(t, server, "")
 	payload := strings.Repeat("x", 100_000)
@@ -150,12 +155,23 @@ func TestSlowSubscriberIsToldWhyAndDelaysNobody(t *testing.T) {
 	}
 	got, err := io.ReadAll(slow)
 	require.NoError(t, err)
-	assert.Equal(t, "-ERR 'Slow Consumer'\r\n", strings.ReplaceAll(string(got), msg, ""))
+	assert.Empty(t, strings.ReplaceAll(string(got), msg, ""), "whole messages, and no -ERR")
 }
 
 func TestSilentClientIsPingedAndThenDropped(t *testing.T) {
 	conn := endpointtest.Start(t, protocol(new(subjects), 1<<20, 20*time.Millisecond)).Dial(t)
 	expect(t, conn, string(info)+"\r\nPING\r\nPING\r\n-ERR 'Stale Connection'\r\n")
+}
+
+func TestClientThatStallsInsideAMessageIsToldWhatMakesItReconnect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _ := start(t)
+		conn := join(t, server, "")
+		fmt.Fprint(conn, "PUB a 9\r\nhalf")
+		got, err := io.ReadAll(conn)
+		require.NoError(t, err)
+		assert.Equal(t, "-ERR 'Stale Connection'\r\n", string(got))
+	})
 }
 
 func TestShutdownDeliversWhatHadBeenPublished(t *testing.T) {

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
@@ -111,16 +109,11 @@ func (o *op) split(line []byte, at int) error {
 			at = len(line)
 		}
 		for at < len(line) && line[at] != ' ' && line[at] != '\t' {
-			if line[at]-'!' <= '~'-'!' {
-				at++
-				continue
+			// It may have been meant to end the line, and must not reach a subscriber either.
+			if line[at] == '\r' {
+				return errors.New(`'\r' in a line: lines end with LF or CRLF`)
 			}
-			// A bare CR, or the like, may have been meant to end the line. It must not reach a subscriber either.
-			char, size := utf8.DecodeRune(line[at:])
-			if unicode.IsControl(char) || unicode.IsSpace(char) {
-				return fmt.Errorf("%+q in a line: lines are UTF-8, have spaces between their words, and end with LF or CRLF", char)
-			}
-			at += size
+			at++
 		}
 		if o.count < maxWords {
 			o.words[o.count] = span{int32(start), int32(at)}

@@ -4,7 +4,7 @@
 //	go run ./examples/broker
 //	printf 'SUB news.* 1\nPUB news.today 5\nhello\n' | nc localhost 4222
 //
-// A subscriber that falls behind is told why and dropped, and delays nobody.
+// A subscriber that falls behind is dropped, so that it reconnects, and delays nobody.
 //
 // It does far less than nats-server: no headers, clusters, JetStream or monitoring. It has no
 // authentication, so it listens on loopback unless told otherwise.

@@ -76,15 +76,14 @@ func (s *session) deliver(sub *subscription, f *frames, msg []byte, pubs []op) b
 	}
 	err := to.conn.TryWrite(f.of(msg, pubs, sub.id))
 	if errors.Is(err, endpoint.ErrFull) && !to.slow.Swap(true) {
-		_ = to.conn.Do(to.dropSlow) // It fails only if the connection is closing already.
+		to.dropSlow()
 	}
 	return err == nil
 }
 
-// dropSlow runs as one of the subscriber's own callbacks, whose small write may pass a full output.
-func (s *session) dropSlow() error {
+// dropSlow closes without an -ERR, as nats-server does. nats.go reconnects after a close, but
+// gives up for good after "Slow Consumer".
+func (s *session) dropSlow() {
 	slog.Warn("dropping a slow subscriber", "addr", s.conn.RemoteAddr().String(), "pending", s.conn.Pending())
-	err := s.conn.Send([]byte("-ERR 'Slow Consumer'"))
 	s.conn.CloseWithCause(endpoint.ReasonSlow, endpoint.ErrSlowMember)
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -21,7 +22,7 @@ func protocol(all *subjects, maxPending int, pingAfter time.Duration) endpoint.P
 		OutputLimit:    maxPending,
 		SilenceTimeout: pingAfter,
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
-			s := &session{conn: c, subjects: all, options: options{Verbose: true, Echo: true}}
+			s := &session{conn: c, subjects: all, options: options{Verbose: true, Pedantic: true, Echo: true}}
 			c.SetCodec(&s.codec)
 			return s, c.Send(info)
 		},
@@ -43,8 +44,9 @@ type session struct {
 }
 
 type options struct {
-	Verbose bool `json:"verbose"` // each operation is acknowledged
-	Echo    bool `json:"echo"`    // the client gets what it publishes
+	Verbose  bool `json:"verbose"`  // each operation is acknowledged
+	Pedantic bool `json:"pedantic"` // a published subject is checked
+	Echo     bool `json:"echo"`     // the client gets what it publishes
 }
 
 func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
@@ -53,7 +55,7 @@ func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
 	s.pings = 0
 	switch name, args := word(0), first.count-1; {
 	case isOp(name, "pub"):
-		if !isValid(word(1), false) {
+		if s.options.Pedantic && !isValid(word(1), false) {
 			return s.answerEach("-ERR 'Invalid Publish Subject'")
 		}
 		s.publish(word(1), msg)
@@ -69,8 +71,8 @@ func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
 	case isOp(name, "unsub") && args == 1:
 		s.unsubscribe(s.subs[string(word(1))])
 	case isOp(name, "unsub") && args == 2:
-		limit, ok := number(word(2))
-		if !ok {
+		limit, err := strconv.ParseInt(string(word(2)), 10, 64)
+		if err != nil || limit < 0 {
 			return fmt.Errorf("%w: %.32q is not a number of messages", endpoint.ErrBadMessage, word(2))
 		}
 		s.unsubscribeAfter(s.subs[string(word(1))], limit)
@@ -108,11 +110,12 @@ func (s *session) OnSilence(c *endpoint.Conn) error {
 	return c.Send([]byte("PING"))
 }
 
-// OnError tells the client why it is about to be closed.
+// OnError tells the client why it is about to be closed. nats.go reconnects after "Stale Connection",
+// but gives up for good after an error that it does not know. So a stalled network must get those words.
 func (*session) OnError(c *endpoint.Conn, err error) {
 	why := "Protocol Error: " + strings.Join(strings.Fields(err.Error()), " ")
-	if errors.Is(err, endpoint.ErrSilenceTimeout) {
-		why = "Stale Connection" // Clients know these words.
+	if errors.Is(err, endpoint.ErrSilenceTimeout) || errors.Is(err, endpoint.ErrFrameTimeout) {
+		why = "Stale Connection"
 	}
 	_ = c.Send([]byte("-ERR '" + why + "'"))
 }

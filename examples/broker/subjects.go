@@ -75,7 +75,11 @@ type audience struct {
 }
 
 // find fills an empty audience. Messages are sent after that, so the lock is held only briefly.
+// As in nats-server, a wildcard in subject is an ordinary token, and an empty token matches nothing.
 func (t *subjects) find(subject []byte, a *audience) {
+	if subject[0] == '.' || subject[len(subject)-1] == '.' || bytes.Contains(subject, []byte("..")) {
+		return
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	t.root.collect(subject, a)
@@ -87,7 +91,9 @@ func (n *node) collect(subject []byte, a *audience) {
 	}
 	if len(subject) > 0 {
 		token, rest, _ := bytes.Cut(subject, []byte("."))
-		n.children[string(token)].collect(rest, a)
+		if string(token) != "*" && string(token) != ">" { // Those children get their visit below.
+			n.children[string(token)].collect(rest, a)
+		}
 		n.children["*"].collect(rest, a)
 		n.children[">"].collect(nil, a)
 		return

@@ -50,11 +50,13 @@ func (s *session) unsubscribe(sub *subscription) {
 }
 
 // unsubscribeAfter counts the messages that have been delivered already too.
-func (s *session) unsubscribeAfter(sub *subscription, limit int) {
-	if sub != nil {
-		if sub.limit.Store(int64(limit)); sub.delivered.Load() >= int64(limit) {
-			s.unsubscribe(sub)
-		}
+func (s *session) unsubscribeAfter(sub *subscription, limit int64) {
+	if sub == nil {
+		return
+	}
+	sub.limit.Store(limit)
+	if sub.delivered.Load() >= limit {
+		s.unsubscribe(sub)
 	}
 }
 

@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -66,8 +68,14 @@ func TestBroker(t *testing.T) {
 }
 
 func TestNATSServerDoesTheSame(t *testing.T) {
-	server := harness.Start(t, exec.Command(harness.Program(t, "nats-server"), "-a", "127.0.0.1", "-p", "-1"))
-	testCore(t, server.Await(t, `(?s)client connections on (\S+).*Server is ready`)[1])
+	testCore(t, startNATSServer(t, ""))
+}
+
+func startNATSServer(t *testing.T, config string) (addr string) {
+	path := filepath.Join(t.TempDir(), "nats.conf")
+	require.NoError(t, os.WriteFile(path, []byte("listen: \"127.0.0.1:-1\"\n"+config), 0o600))
+	server := harness.Start(t, exec.Command(harness.Program(t, "nats-server"), "-c", path))
+	return server.Await(t, `(?s)client connections on (\S+).*Server is ready`)[1]
 }
 
 func testCore(t *testing.T, addr string) {
@@ -81,6 +89,16 @@ func testCore(t *testing.T, addr string) {
 		for sub, want := range subs {
 			assert.Equal(t, strings.Fields(want), received(t, conn, sub), sub.Subject)
 		}
+	})
+
+	t.Run("no published subject ends the client", func(t *testing.T) {
+		conn := connect(t, addr)
+		one, rest := subscribe(t, conn, "odd.*", ""), subscribe(t, conn, "odd.>", "")
+		matching := []string{"odd.*", "odd.>", "odd.a\u00a0b", "odd.\x00", "odd.\xe9"}
+		publish(t, conn, "odd.", "odd..a", "odd.a.", ".odd")
+		publish(t, conn, matching...)
+		assert.Equal(t, matching, received(t, conn, one))
+		assert.Equal(t, matching, received(t, conn, rest))
 	})
 
 	t.Run("queue groups", func(t *testing.T) {
@@ -141,29 +159,41 @@ func testCore(t *testing.T, addr string) {
 	})
 }
 
-// stalling is a dialer whose connection reads nothing while it is locked.
-type stalling struct {
+// stalling is a dialer whose connections read nothing while it is locked.
+type stalling struct{ sync.Mutex }
+
+func (s *stalling) Dial(network, addr string) (net.Conn, error) {
+	conn, err := net.Dial(network, addr)
+	return stallingConn{conn, s}, err
+}
+
+type stallingConn struct {
 	net.Conn
-	sync.Mutex
+	stall sync.Locker
 }
 
-func (s *stalling) Dial(network, addr string) (_ net.Conn, err error) {
-	s.Conn, err = net.Dial(network, addr)
-	return s, err
-}
-
-func (s *stalling) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
-	s.Lock()
-	defer s.Unlock()
+func (c stallingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.stall.Lock()
+	defer c.stall.Unlock()
 	return n, err
 }
 
-func TestSlowSubscriberIsToldWhyAndDelaysNobody(t *testing.T) {
-	addr := harness.Example(t, "broker", "-max-pending", "1000000").Addr
-	dialer, closed := new(stalling), make(chan error, 1)
-	slow := connect(t, addr, nats.SetCustomDialer(dialer), nats.ClosedHandler(func(c *nats.Conn) { closed <- c.LastError() }))
+func TestSlowSubscriberReconnectsAndDelaysNobody(t *testing.T) {
+	t.Run("broker", func(t *testing.T) {
+		testSlowSubscriber(t, harness.Example(t, "broker", "-max-pending", "2000000").Addr)
+	})
+	t.Run("nats-server", func(t *testing.T) { testSlowSubscriber(t, startNATSServer(t, "max_pending: 2000000")) })
+}
+
+func testSlowSubscriber(t *testing.T, addr string) {
+	dialer, reconnected := new(stalling), make(chan struct{}, 1)
+	slow, err := nats.Connect(addr, nats.SetCustomDialer(dialer), nats.ReconnectWait(time.Millisecond),
+		nats.ReconnectHandler(func(*nats.Conn) { reconnected <- struct{}{} }))
+	require.NoError(t, err)
+	defer slow.Close()
 	subscribe(t, slow, "news", "")
+	later := subscribe(t, slow, "later", "")
 	healthy, publisher := subscribe(t, connect(t, addr), "news", ""), connect(t, addr)
 	dialer.Lock()
 	for range 300 {
@@ -173,9 +203,11 @@ func TestSlowSubscriberIsToldWhyAndDelaysNobody(t *testing.T) {
 	}
 	dialer.Unlock()
 	select {
-	case err := <-closed:
-		assert.EqualError(t, err, "nats: Slow Consumer")
+	case <-reconnected:
 	case <-time.After(patience):
-		t.Fatal("the slow subscriber was not dropped")
+		t.Fatalf("the slow subscriber did not reconnect: %v", slow.LastError())
 	}
+	require.NoError(t, slow.Flush())
+	publish(t, publisher, "later")
+	assert.Equal(t, []string{"later"}, received(t, slow, later))
 }
