@@ -47,7 +47,7 @@ func (b *browser) hangUp() error {
 
 // OnMessage takes a message of several lines as a terminal would take them.
 func (b *browser) OnMessage(_ *websocket.Conn, _ websocket.Kind, msg []byte) error {
-	for line := range strings.Lines(string(msg)) {
+	for line := range strings.FieldsFuncSeq(string(msg), func(r rune) bool { return r == '\r' || r == '\n' }) {
 		if err := b.typed(line); err != nil || b.left {
 			return err
 		}

@@ -109,6 +109,10 @@ func TestLinesAsPeopleTypeThem(t *testing.T) {
 		"nc":                 "Zoë\nbye now 🚢\nbye\n",
 		"telnet":             "Zoë\r\nbye now 🚢\r\nbye\r\n",
 		"telnet options":     "\xff\xfb\x1f\xff\xfd\x03Zoë\r\nbye now 🚢\xff\xf1\r\nbye\r\n",
+		"CR alone":           "Zoë\rbye now 🚢\rbye\r",
+		"telnet's CR NUL":    "Zoë\r\x00bye now 🚢\r\x00bye\r\x00",
+		"colours":            "\x1b[1;31mZoë\x1b(B\x1b[m\n\x1b]8;;http://a\x1b\\bye\x1b]8;;\a now\x1bOA \x1b[38:5:1m🚢\x1b[K\n",
+		"backspace":          "\bZoé\bë\nbye noww\x7f 🚢\n",
 		"blanks and case":    "\n  Zoë \n\n\tbye\u00a0now 🚢  \n BYE\n",
 		"file from Notepad":  "\ufeffZoë\r\nbye now 🚢\r\nBye",
 		"no bye, no newline": "Zoë\nbye now 🚢",
@@ -122,8 +126,25 @@ func TestLinesAsPeopleTypeThem(t *testing.T) {
 func TestTypedTextCannotCommandATerminal(t *testing.T) {
 	c := start(t)
 	ann := c.terminal().types("Ann\n").sees("* Ann has joined (1 here)")
-	c.terminal().types("Eve\n\x1b[2Ja\a\b\rAnn: b\u009b\u202e\x9b\xff\x00\n")
-	ann.sees("* Eve has joined (2 here)", "Eve: [2Ja Ann: b\ufffd\ufffd")
+	c.terminal().types("Eve\n\x1b[2Ja\a\rAnn: b\u009b\u202e\x1b\n")
+	ann.sees("* Eve has joined (2 here)", "Eve: a", "Eve: Ann: b")
+}
+
+func TestCRAloneEndsALineAtOnce(t *testing.T) {
+	c := start(t)
+	c.terminal().types("Ann\r").sees("* Ann has joined (1 here)")
+	c.browser().types("Bob\rhi").sees("* Bob has joined (2 here)", "Bob: hi")
+}
+
+func TestTextThatIsNotUTF8IsRefusedWithTheReason(t *testing.T) {
+	c := start(t)
+	ann := c.terminal().types("Ann\n").sees("* Ann has joined (1 here)")
+	bob := c.terminal().types("Bob\n").sees("* Bob has joined (2 here)")
+	for _, line := range []string{"caf\xe9 \x805\n", "\xff\xfeh\x00i\x00\n"} { // cp1252 and UTF-16
+		assert.Contains(t, bob.types(line).next(), "not UTF-8")
+	}
+	bob.types("café\n")
+	ann.sees("* Bob has joined (2 here)", "Bob: café")
 }
 
 func TestNicknamesAreDistinctAndPlain(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/websocket"
@@ -49,6 +50,10 @@ type visitor struct {
 // typed acts on one line.
 func (v *visitor) typed(raw string) error {
 	switch line := plainText(raw); {
+	case !utf8.ValidString(raw):
+		return v.link.send("* That line was not sent: it is not UTF-8. Set your terminal or editor to UTF-8.")
+	case strings.Contains(raw, "\x00"):
+		return v.link.send("* That line was not sent: it has a NUL byte, as text does that is UTF-16 and not UTF-8.")
 	case line == "":
 		return nil
 	case strings.EqualFold(line, "bye"):

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 )
@@ -8,14 +10,25 @@ import (
 // terminalProtocol serves nc and telnet.
 func terminalProtocol(r *room) endpoint.Protocol {
 	return endpoint.Protocol{
-		Codec:        codec.Lines(maxLine).OrEOF(), // half a remark does no harm
-		FrameTimeout: -1,                           // people pause in mid-line, and some clients send each key
+		Codec:        typedLines{codec.Lines(maxLine).OrEOF()}, // half a remark does no harm
+		FrameTimeout: -1,                                       // people pause in mid-line, and some clients send each key
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
 			t := new(terminal)
 			t.visitor = visitor{room: r, link: t, own: c}
 			return t, t.send(greeting)
 		},
 	}
+}
+
+// typedLines also ends a line at CR, which is all that some terminals send for Enter. An LF that
+// follows then makes an empty line, which the room ignores.
+type typedLines struct{ codec.LineCodec }
+
+func (c typedLines) Decode(buf []byte, scanned int, eof bool) (line []byte, n int, err error) {
+	if end := bytes.IndexAny(buf[scanned:], "\r\n"); end >= 0 {
+		return c.LineCodec.Decode(buf[:scanned+end+1], scanned, true) // as if the stream ended there
+	}
+	return c.LineCodec.Decode(buf, scanned, eof)
 }
 
 type terminal struct{ visitor }

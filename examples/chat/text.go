@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -12,19 +14,26 @@ const (
 	nickPunctuation = "-_.'"
 )
 
-// plainText returns what was typed in a form that can only be read, never
-// obeyed: valid UTF-8 on one line, with nothing that moves a terminal's cursor,
-// starts an escape sequence or reverses the text around it.
+// escapeSequence matches a terminal's commands, in the three forms of ECMA-48.
+var escapeSequence = regexp.MustCompile(`(\x1b[\[O]|\x{9b})[0-?]*[ -/]*[@-~]` + // colours, moves and arrow keys
+	`|\x1b[\]PX^_].*?(\a|\x1b\\)` + // titles and links
+	`|\x1b[ -/]*[0-~]`)
+
+// plainText returns what was typed in a form that can only be read, never obeyed: one line,
+// with nothing that moves a terminal's cursor, colours the text or reverses it.
 func plainText(s string) string {
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
+	var text []rune
+	for _, r := range escapeSequence.ReplaceAllString(s, "") {
 		switch {
+		case r == '\b', r == '\x7f': // from a client that sends each key
+			text = text[:max(len(text)-1, 0)]
 		case unicode.IsSpace(r):
-			return ' '
-		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r), r == '\uFEFF':
-			return -1
+			text = append(text, ' ')
+		case !unicode.IsControl(r) && !unicode.Is(unicode.Bidi_Control, r) && r != '\uFEFF':
+			text = append(text, r)
 		}
-		return r // for a byte that is not UTF-8, U+FFFD
-	}, s))
+	}
+	return strings.TrimSpace(string(text))
 }
 
 // validNick admits no colon or star, so that nobody can pass for someone else or for the server.
@@ -35,13 +44,15 @@ func validNick(s string) bool {
 }
 
 // withoutTelnet drops the commands that some telnet clients mix into the text.
-// They begin with the byte 255, which UTF-8 never uses.
+// They begin with the byte 255, which UTF-8 never uses. It also drops the NUL that
+// telnet sends after a bare CR, and that so begins the next line.
 func withoutTelnet(line []byte) string {
 	const iac, firstCommand, will, dont = 255, 240, 251, 254
+	line = bytes.TrimPrefix(line, []byte{0})
 	text := make([]byte, 0, len(line))
 	for i := 0; i < len(line); i++ {
 		switch {
-		case line[i] != iac || i+1 == len(line) || line[i+1] < firstCommand:
+		case line[i] != iac || i+1 == len(line) || line[i+1] < firstCommand || line[i+1] == iac:
 			text = append(text, line[i])
 		case line[i+1] >= will && line[i+1] <= dont: // these name an option
 			i += 2
