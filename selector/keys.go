@@ -35,40 +35,84 @@ type Key uint32
 // NoDescriptor registers a Handler that gets no events, so that [SelectSet.Handlers] lists it.
 const NoDescriptor = math.MinInt32
 
-// Register watches fd for every condition. Loop only.
+// Register watches fd for every condition. Any goroutine may call it, and h may be called
+// before it returns.
 func (s *SelectSet) Register(fd int, h Handler) (Key, error) {
+	s.mu.Lock()
 	key := s.keys.take()
 	slot := s.keys.slot(key)
-	if fd != NoDescriptor {
-		if err := s.poller.Add(fd, epoll.Token{Slot: uint32(key), Generation: slot.generation}); err != nil {
-			s.keys.release(key)
-			return 0, err
-		}
+	slot.handler = h
+	slot.fd = int32(fd)
+	token := epoll.Token{Slot: uint32(key), Generation: slot.generation}
+	s.mu.Unlock()
+	if fd == NoDescriptor {
+		return key, nil
 	}
-	slot.handler, slot.fd = h, int32(fd)
+	if err := s.poller.Add(fd, token); err != nil {
+		s.release(key)
+		return 0, err
+	}
 	return key, nil
 }
 
-// Unregister ends a registration, even if it returns an error. Call it before
-// closing the descriptor. Loop only.
-func (s *SelectSet) Unregister(key Key) error {
-	fd := s.keys.slot(key).fd
-	if s.keys.release(key); fd == NoDescriptor {
+// Unwatch ends a registration's events, even if it returns an error, and leaves its Handler
+// listed. The descriptor may be closed afterwards. Any goroutine may call it, but only the loop
+// can be sure that no last event is being reported at that moment.
+func (s *SelectSet) Unwatch(key Key) error {
+	s.mu.Lock()
+	slot := s.keys.slot(key)
+	fd := slot.fd
+	slot.fd = NoDescriptor
+	slot.generation++
+	s.mu.Unlock()
+	if fd == NoDescriptor {
 		return nil
 	}
 	return s.poller.Delete(int(fd))
 }
 
+// Unregister is [SelectSet.Unwatch], and ends the registration.
+func (s *SelectSet) Unregister(key Key) error {
+	defer s.release(key)
+	return s.Unwatch(key)
+}
+
+func (s *SelectSet) release(key Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.keys.slot(key).handler = nil
+	s.keys.free = append(s.keys.free, key)
+}
+
 // Handlers yields the Handler of each registration, which may be unregistered
-// meanwhile. Loop only.
+// meanwhile. Any goroutine may call it.
 func (s *SelectSet) Handlers() iter.Seq[Handler] {
 	return func(yield func(Handler) bool) {
-		for key := s.keys.last; key > 0; key-- {
-			if h := s.keys.slot(key).handler; h != nil && !yield(h) {
+		s.mu.Lock()
+		last := s.keys.last
+		s.mu.Unlock()
+		for key := last; key > 0; key-- {
+			s.mu.Lock()
+			h := s.keys.slot(key).handler
+			s.mu.Unlock()
+			if h != nil && !yield(h) {
 				return
 			}
 		}
 	}
+}
+
+// handlerOf returns whom an event is for, or nil.
+func (s *SelectSet) handlerOf(token epoll.Token) (h Handler) {
+	if token.Slot == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	if slot := s.keys.slot(Key(token.Slot)); slot.generation == token.Generation {
+		h = slot.handler
+	}
+	s.mu.Unlock()
+	return h
 }
 
 const pageSize = 256
@@ -100,21 +144,4 @@ func (t *keyTable) take() Key {
 	}
 	t.last++
 	return t.last
-}
-
-func (t *keyTable) release(key Key) {
-	s := t.slot(key)
-	s.handler = nil
-	s.generation++
-	t.free = append(t.free, key)
-}
-
-func (t *keyTable) lookup(token epoll.Token) Handler {
-	if token.Slot == 0 {
-		return nil
-	}
-	if s := t.slot(Key(token.Slot)); s.generation == token.Generation {
-		return s.handler
-	}
-	return nil
 }

@@ -228,3 +228,16 @@ func TestAnIdleLoopDoesNotWake(t *testing.T) {
 		})
 	})
 }
+
+func TestAnUnwatchedDescriptorStaysListedAndReportsNothing(t *testing.T) {
+	l := start(t, selector.Config{})
+	r, w := pipe(t)
+	key, heard := l.watch(r)
+	require.NoError(t, l.Unwatch(key))
+	poke(t, w)
+	l.settle()
+	assert.Empty(t, heard)
+	assert.Len(t, slices.Collect(l.Handlers()), 1)
+	require.NoError(t, l.Unregister(key))
+	assert.Empty(t, slices.Collect(l.Handlers()))
+}

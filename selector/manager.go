@@ -2,8 +2,8 @@
 // sockets or bytes, so it serves pipes, eventfds and inotify just as well.
 //
 // A [Manager] owns an array of [SelectSet]s. Each is one loop with its own epoll
-// instance, changes queue and timers. Another goroutine reaches a loop in one
-// way only: it submits a [Change], which the loop applies in order. Every method marked
+// instance, changes queue and timers. Any goroutine may register a descriptor, set a
+// timer, or submit a [Change], which the loop applies in order. Every method marked
 // "loop only" must be called from a Change, a [Handler] or a [Timer] of that set.
 // None of those may block, because the whole set waits for them.
 //
@@ -11,7 +11,7 @@
 // not while it stays so: it must read or write until EAGAIN, or remember that it
 // did not. Events may be spurious, and several may arrive as one. A descriptor
 // that is ready when it is registered is reported, and none is reported after
-// Unregister, even if its number has been reused.
+// its loop has unregistered it, even if its number has been reused.
 //
 // An idle loop sleeps until an event, a change or its next timer.
 //

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/internal/epoll"
+	"github.com/wharf/wharf/internal/schedule"
 )
 
 // One cycle handles at most this many events, changes and timers each, so that
@@ -39,11 +40,8 @@ type SelectSet struct {
 
 	// Loop only.
 	events    []epoll.Event
-	keys      keyTable
-	timers    timerHeap
-	deadline  time.Duration // what the poller's is set to; 0 for none
-	taken     []Change      // swapped out of changes
-	applied   int           // how many of taken
+	taken     []Change // swapped out of changes
+	applied   int      // how many of taken
 	deferred  []Change
 	lastFound time.Duration
 	ended     bool
@@ -57,12 +55,17 @@ type SelectSet struct {
 
 	_ [64]byte // Other goroutines write what follows.
 
-	// awake says that the loop will look at changes without being woken.
+	// awake says that the loop will look at the changes and the timers without being woken.
 	awake atomic.Bool
 
-	mu      sync.Mutex
-	changes []Change
-	closed  bool
+	mu       sync.Mutex // never held during a system call, or a call of a Handler or a Change
+	changes  []Change
+	keys     keyTable
+	timers   schedule.Heap[*scheduled]
+	deadline time.Duration // the poller's, which only the loop sets; 0 for none
+	closed   bool
+
+	_ [64]byte // The next set may follow in memory.
 }
 
 // Stats counts a SelectSet's work since it started.
@@ -128,11 +131,12 @@ func (s *SelectSet) Stats() Stats {
 // Submit returns false, and drops the change, once the Manager is closed.
 func (s *SelectSet) Submit(c Change) bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.closed {
+		s.mu.Unlock()
 		return false
 	}
 	s.changes = append(s.changes, c)
+	s.mu.Unlock()
 	s.wake()
 	return true
 }
@@ -163,7 +167,6 @@ func (s *SelectSet) run() {
 	}
 }
 
-// wake needs mu, which keeps the poller open.
 func (s *SelectSet) wake() {
 	if !s.awake.Load() && !s.awake.Swap(true) {
 		s.poller.Wake()
@@ -172,11 +175,9 @@ func (s *SelectSet) wake() {
 
 func (s *SelectSet) refuseChanges() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.closed = true
-		s.wake()
-	}
+	s.closed = true
+	s.mu.Unlock()
+	s.wake()
 }
 
 // cycles runs each time that the poller wakes, and returns false to sleep again.
@@ -191,7 +192,7 @@ func (s *SelectSet) cycles(uintptr) bool {
 			return true
 		}
 		if !more && !s.spinning(found) {
-			s.setDeadline(s.timers.next())
+			s.advanceDeadline()
 			return false
 		}
 		runtime.Gosched()
@@ -215,7 +216,7 @@ func (s *SelectSet) cycle() (found, more bool) {
 	events := s.poller.Poll(s.events)
 	handled := 0
 	for i := range s.events[:events] {
-		if h := s.keys.lookup(s.events[i].Token()); h != nil {
+		if h := s.handlerOf(s.events[i].Token()); h != nil {
 			h.Ready(Events(s.events[i].Events))
 			handled++
 		}
@@ -259,27 +260,14 @@ func (s *SelectSet) applyChanges() int {
 
 func (s *SelectSet) swapChanges() bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.taken, s.changes, s.applied = s.changes, s.taken[:0], 0
+	s.taken, s.changes = s.changes, s.taken[:0]
 	s.awake.Store(false)
-	if s.closed {
+	closed := s.closed
+	s.mu.Unlock()
+	s.applied = 0
+	if closed {
 		s.ended = len(s.taken) == 0
 		s.wake() // for the cycle that finds the queue empty
 	}
 	return len(s.taken) > 0
-}
-
-func (s *SelectSet) setDeadline(when time.Duration) {
-	if when != s.deadline {
-		s.deadline = when
-		s.poller.SetDeadline(s.timeOf(when))
-	}
-}
-
-// timeOf turns a reading of the set's clock into a deadline, and 0 into none.
-func (s *SelectSet) timeOf(when time.Duration) time.Time {
-	if when == 0 {
-		return time.Time{}
-	}
-	return s.epoch.Add(when)
 }

@@ -196,3 +196,16 @@ func TestAnEarlierTimerShortensTheSleep(t *testing.T) {
 		testkit.Receive(t, done, "the timer")
 	})
 }
+
+func TestATimerSetFromAnotherGoroutineShortensTheSleep(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, l loop) {
+		fired := make(chan struct{})
+		timer := &selector.Timer{Change: selector.ChangeFunc(func() { fired <- struct{}{} })}
+		for range 100 {
+			l.Schedule(timer, l.Now()+time.Hour)
+			l.settle()
+			l.Schedule(timer, l.Now())
+			testkit.Receive(t, fired, "the timer")
+		}
+	})
+}

@@ -52,7 +52,7 @@ func (s *SelectSet) noRunHereUntil() time.Duration { return time.Duration(s.stan
 func (s *SelectSet) runHere() bool {
 	c, began := s.here, s.Now()
 	s.here, s.ranHere = nil, true
-	absence := s.standby.cover(s.timers.next())
+	absence := s.standby.cover(s.advanceDeadline())
 	c.Apply()
 	back := s.standby.uncover(absence)
 

@@ -1,8 +1,9 @@
 package selector
 
 import (
-	"container/heap"
 	"time"
+
+	"github.com/wharf/wharf/internal/schedule"
 )
 
 // Timer applies a Change on the loop, never before its time. It belongs to one
@@ -10,68 +11,76 @@ import (
 type Timer struct {
 	Change Change
 
-	when  time.Duration
-	place int // in the heap, from 1; 0 while not scheduled
+	entry schedule.Entry // under the set's lock
 }
+
+// scheduled is a Timer as the heap sees it.
+type scheduled Timer
+
+func (t *scheduled) Entry() *schedule.Entry { return &t.entry }
 
 // Schedule sets t to fire once when [SelectSet.Now] reaches when, in place of any
-// earlier setting. Loop only.
+// earlier setting. Any goroutine may call it.
 func (s *SelectSet) Schedule(t *Timer, when time.Duration) {
-	t.when = max(when, 1)
-	if t.place == 0 {
-		heap.Push(&s.timers, t)
-	} else {
-		heap.Fix(&s.timers, t.place-1)
+	s.mu.Lock()
+	s.timers.Set((*scheduled)(t), when)
+	oversleeps := s.deadline == 0 || when < s.deadline
+	s.mu.Unlock()
+	if oversleeps {
+		s.wake()
 	}
 }
 
-// Cancel keeps t from firing. Loop only.
+// Cancel keeps t from firing. Any goroutine may call it, but only the loop can be sure
+// that t is not firing at that moment.
 func (s *SelectSet) Cancel(t *Timer) {
-	if t.place != 0 {
-		heap.Remove(&s.timers, t.place-1)
-	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timers.Remove((*scheduled)(t))
 }
 
 func (s *SelectSet) fireTimers() (fired int) {
-	if len(s.timers) == 0 {
+	if s.nextTimer() == 0 {
 		return 0
 	}
-	for now := s.Now(); fired < cycleSize && len(s.timers) > 0 && s.timers[0].when <= now; fired++ {
-		t := s.timers[0]
-		s.Cancel(t)
+	for now := s.Now(); fired < cycleSize; fired++ {
+		s.mu.Lock()
+		t, due := s.timers.TakeDue(now)
+		s.mu.Unlock()
+		if !due {
+			break
+		}
 		t.Change.Apply()
 	}
 	return fired
 }
 
-type timerHeap []*Timer
+func (s *SelectSet) nextTimer() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.timers.Next()
+}
 
-// next returns when the first timer is due, or 0 if there is none.
-func (h timerHeap) next() time.Duration {
-	if len(h) == 0 {
-		return 0
+// advanceDeadline makes the loop wake for the first timer, and returns when it will, or 0. A
+// deadline that is too early stays, so that timers which come and go seldom have to wake the loop.
+func (s *SelectSet) advanceDeadline() time.Duration {
+	if next := s.nextTimer(); next != 0 && (s.deadline == 0 || next < s.deadline) {
+		s.setDeadline(next)
 	}
-	return h[0].when
+	return s.deadline
 }
 
-func (h timerHeap) Len() int           { return len(h) }
-func (h timerHeap) Less(i, j int) bool { return h[i].when < h[j].when }
-
-func (h timerHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i+1, j+1
+func (s *SelectSet) setDeadline(when time.Duration) {
+	s.mu.Lock()
+	s.deadline = when
+	s.mu.Unlock()
+	s.poller.SetDeadline(s.timeOf(when))
 }
 
-func (h *timerHeap) Push(x any) {
-	t := x.(*Timer)
-	*h = append(*h, t)
-	t.place = len(*h)
-}
-
-func (h *timerHeap) Pop() any {
-	last := len(*h) - 1
-	t := (*h)[last]
-	(*h)[last], t.place = nil, 0
-	*h = (*h)[:last]
-	return t
+// timeOf turns a reading of the set's clock into a deadline, and 0 into none.
+func (s *SelectSet) timeOf(when time.Duration) time.Time {
+	if when == 0 {
+		return time.Time{}
+	}
+	return s.epoch.Add(when)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -29,6 +30,11 @@ type Poller struct {
 	fd, wake int
 	file     *os.File
 	raw      syscall.RawConn
+
+	// Any goroutine may call Add, Delete and Wake. They hold this for reading, so that Close
+	// cannot free a descriptor's number under them.
+	closing sync.RWMutex
+	closed  bool
 }
 
 // Open creates a Poller, or leaves nothing behind.
@@ -81,6 +87,11 @@ func (p *Poller) Delete(fd int) error {
 }
 
 func (p *Poller) control(call fault.Call, op, fd int, events uint32, t Token) error {
+	p.closing.RLock()
+	defer p.closing.RUnlock()
+	if p.closed {
+		return os.ErrClosed
+	}
 	_, err := fault.Inject(call, 0)
 	if err == 0 {
 		event := unix.EpollEvent{Events: events, Fd: int32(t.Slot), Pad: int32(t.Generation)}
@@ -122,8 +133,13 @@ func (p *Poller) SetDeadline(t time.Time) {
 	_ = p.file.SetReadDeadline(t) // Open has seen it work.
 }
 
-// Wake causes an event with the zero Token. It must not race with Close.
+// Wake causes an event with the zero Token.
 func (p *Poller) Wake() {
+	p.closing.RLock()
+	defer p.closing.RUnlock()
+	if p.closed {
+		return
+	}
 	one := uint64(1)
 	// It could fail only after 2⁶⁴ calls.
 	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(p.wake), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
@@ -131,6 +147,9 @@ func (p *Poller) Wake() {
 
 // Close releases both descriptors.
 func (p *Poller) Close() error {
+	p.closing.Lock()
+	p.closed = true
+	p.closing.Unlock()
 	if p.wake >= 0 {
 		_ = unix.Close(p.wake)
 	}
