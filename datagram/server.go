@@ -47,9 +47,9 @@ type server struct {
 }
 
 func init() {
-	engine.NewPacketServer = func(e *engine.Engine, set int, dispatch engine.Dispatch) any {
+	engine.NewPacketServer = func(e *engine.Engine, set int, executor engine.Executor) any {
 		s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*senderQueue{}}
-		s.turns = engine.Batch{Set: s.set, Dispatch: dispatch, Refused: s.turnRefused}
+		s.turns = engine.Batch{Set: s.set, Executor: executor, Refused: s.turnRefused}
 		s.queuePool.New = func() any { return &senderQueue{server: s} }
 		s.packetPool.New = func() any { return new(Packet) }
 		return s

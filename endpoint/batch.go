@@ -23,7 +23,7 @@ const (
 // that turn is all the server has to do, its reply may be to any connection, which makes a
 // relayed round trip a tenth shorter.
 func (c *Conn) leavesAlone(size int, mode writeMode) bool {
-	only := c.engine().Lone.Take()
+	only := c.loop().set.Lone.Take()
 	if t := c.turn; t != nil {
 		t.gathering.writes++
 		only = t.gathering.writes == 1 && !t.pipelined.Load() && c.state.Output.Style != state.InParts
@@ -34,7 +34,7 @@ func (c *Conn) leavesAlone(size int, mode writeMode) bool {
 // expectMore notes that a turn has more than one message or task to deliver.
 func (c *Conn) expectMore(t *turn) {
 	t.pipelined.Store(true)
-	c.engine().Lone.Set(false)
+	c.loop().set.Lone.Set(false)
 }
 
 // sendQueued flushes now, or asks once for a flush after the work that is runnable now: by the

@@ -22,7 +22,7 @@ import (
 const maxBound = 64
 
 func init() {
-	engine.NewConnSet = func(e *engine.Engine, d engine.Dispatch) any { return newConnSet(e, d) }
+	engine.NewConnSet = func(e *engine.Engine, executor engine.Executor) any { return newConnSet(e, executor) }
 }
 
 // connSet is the connections of one Connector, or those that a Reactor has dialed or adopted.
@@ -83,7 +83,7 @@ type settings struct {
 	attached      bool // by a call that waits for Open, and reports its failure
 }
 
-func newConnSet(e *engine.Engine, dispatch engine.Dispatch) *connSet {
+func newConnSet(e *engine.Engine, executor engine.Executor) *connSet {
 	s := &connSet{done: make(chan struct{}), drainStarted: make(chan struct{}), sources: map[netip.Addr]int{}}
 	s.spareTurns.New = func() any { return new(turn) }
 	s.spareTasks.New = func() any { return new(tasks) }
@@ -97,7 +97,7 @@ func newConnSet(e *engine.Engine, dispatch engine.Dispatch) *connSet {
 	s.live.Store(1)
 	for i, set := range e.Sets {
 		s.loops = append(s.loops, &loopState{
-			conns: s, engine: e, set: set, memory: e.Memory.Share(i), turns: engine.Batch{Set: set, Dispatch: dispatch, Refused: turnRefused},
+			conns: s, engine: e, set: set, memory: e.Memory.Share(i), turns: engine.Batch{Set: set, Executor: executor, Refused: turnRefused},
 			byBound: map[socket.Addr]*settings{}, unfinished: map[*Conn]struct{}{},
 		})
 	}

@@ -80,7 +80,7 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 	p.filled = true
 	box.replies.moveFilled(&box.queue)
 	c.measureReplies()
-	if c.sendQueued(c.engine().Lone.Take() || c.state.Output.End() != state.NotEnded); c.state.Output.Has(state.Full) {
+	if c.sendQueued(c.loop().set.Lone.Take() || c.state.Output.End() != state.NotEnded); c.state.Output.Has(state.Full) {
 		c.countOwnReply(size)
 	}
 	if early {

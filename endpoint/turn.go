@@ -187,5 +187,5 @@ func (t *turn) comeBack() {
 // to a full output asks.
 func (c *Conn) calledByCallback() bool {
 	t := c.turn
-	return t != nil && t.inCallback && t.worker != nil && t.worker.ID() == goroutine.Current()
+	return t != nil && t.inCallback && t.worker != nil && t.worker.IsCaller()
 }

@@ -50,8 +50,8 @@ func (w *worker) block(wait func()) {
 	wait()
 }
 
-// ID, StandAside and ComeBack make a worker a goroutine.Worker, and are documented there.
-func (w *worker) ID() goroutine.ID { return w.id }
+// IsCaller, StandAside and ComeBack make a worker a goroutine.Worker, and are documented there.
+func (w *worker) IsCaller() bool { return w.id == goroutine.Current() }
 
 func (w *worker) StandAside() {
 	p := w.pool

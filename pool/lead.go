@@ -1,8 +1,11 @@
 package pool
 
-import "runtime"
+import (
+	"runtime"
+	"sync/atomic"
 
-type step = func() (jobs []Job, more bool)
+	"github.com/wharf/wharf/internal/goroutine"
+)
 
 // Lead runs an event source in leader/follower style, and returns at once.
 //
@@ -20,97 +23,160 @@ func (p *Pool) Lead(shard int, step func() (jobs []Job, more bool)) error {
 	if step == nil {
 		return errNilJob
 	}
+	l := &loop{pool: p, shard: p.shard(shard)}
+	var run func()
+	run = func() { l.runSteps(step, run) }
+
 	p.mu.Lock()
 	defer p.rebalanceAndUnlock()
 	if p.state != open {
 		return ErrClosed
 	}
-	p.assignLeader(assignment{shard: p.shard(shard), step: step})
+	l.assignLeader(run)
 	return nil
 }
 
-func (p *Pool) assignLeader(a assignment) {
-	p.leaders++
-	p.assign(a)
-}
-
-// runSteps is the leader's loop. It returns when the steps have ended, or when this worker has
-// handed them to another and has run out of jobs.
-func (w *worker) runSteps(a assignment) {
-	p, s := w.pool, a.shard
+// runSteps returns when the steps have ended, or when it has appointed another worker to call run.
+func (l *loop) runSteps(step func() ([]Job, bool), run func()) {
 	for more := true; more; {
-		// Workers that wake each other share one time slice. Without a yield they
-		// would starve timers and every other goroutine on this CPU.
-		runtime.Gosched()
 		var jobs []Job
-		for len(jobs) == 0 && more {
-			jobs, more = a.step()
-		}
+		jobs, more = step()
 		if len(jobs) == 0 {
-			return
+			continue
 		}
-		first := entry{job: jobs[0], queuedAt: p.timestamp()}
-		runsFirst := w.stopLeading()
-		if runsFirst {
-			jobs = jobs[1:]
+		kept := l.Keep(jobs[0])
+		if kept == nil {
+			l.queue(jobs)
+			runtime.Gosched()
+			continue
 		}
-		needWorker, err := s.push(jobs, first, draining)
+		l.queue(jobs[1:])
+		if more {
+			l.Appoint(run) // Only now, because the next step may overwrite jobs.
+		}
+		kept.Apply()
+		return
+	}
+}
 
+func (l *loop) queue(jobs []Job) {
+	p := l.pool
+	needWorker, err := l.shard.push(jobs, entry{queuedAt: p.timestamp()}, draining)
+	if needWorker {
+		p.requestWorker(l.shard)
+	}
+	if err != nil {
 		p.mu.Lock()
-		if err != nil {
-			p.dropped += uint64(len(jobs))
-		}
-		if runsFirst && more {
-			p.assignLeader(a) // Only after the push, because the next step may overwrite jobs.
-		}
-		if needWorker {
-			p.requests.Push(s)
-		}
-		p.rebalanceAndUnlock()
-
-		if runsFirst {
-			w.run(s, first)
-			w.runQueued(s, false)
-			return
-		}
+		defer p.mu.Unlock()
+		p.dropped += uint64(len(jobs))
 	}
 }
 
-// stopLeading turns a leader into an ordinary worker, if there is a place for one under Max.
-func (w *worker) stopLeading() bool {
-	p := w.pool
+func init() {
+	goroutine.NewLoop = func(pool any, shard int) (goroutine.Loop, error) {
+		p := pool.(*Pool)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.state != open {
+			return nil, ErrClosed
+		}
+		return &loop{pool: p, shard: p.shard(shard)}, nil
+	}
+}
+
+// loop is a goroutine.Loop, whose methods are documented there.
+//
+// To run a job, the leader swaps roles with an idle worker, the follower. It uses that worker's place
+// under Max, and the follower counts as the leader. So no count changes, and no lock of the pool's is needed.
+type loop struct {
+	pool  *Pool
+	shard *shard
+
+	// The leader only, and whoever appoints the next.
+	leader, follower *worker
+
+	away atomic.Pointer[worker] // the leader, while it has a follower
+	_    cacheLine
+}
+
+func (l *loop) Appoint(run func()) {
+	if l.away.Swap(nil) != nil {
+		l.follower.assignment = assignment{shard: l.shard, loop: l, run: run}
+		l.follower.wake <- struct{}{}
+		return
+	}
+	l.pool.mu.Lock()
+	l.assignLeader(run)
+	l.pool.rebalanceAndUnlock()
+}
+
+// assignLeader needs Pool.mu.
+func (l *loop) assignLeader(run func()) {
+	p := l.pool
+	p.leaders++
+	p.wakeLater(p.takeIdle(), assignment{shard: l.shard, loop: l, run: run})
+}
+
+// lead is one worker's time as the leader.
+func (w *worker) lead(l *loop, run func()) {
+	// Workers that wake each other share one time slice. Without a yield they
+	// would starve timers and every other goroutine on this CPU.
+	runtime.Gosched()
+	w.counter = &w.pool.leaders
+	l.leader = w
+	run()
+}
+
+func (l *loop) Keep(job Job) goroutine.Kept {
+	if l.away.Load() != nil {
+		return nil // It has kept one already.
+	}
+	l.follower = l.shard.takeParked()
+	if l.follower == nil {
+		l.follower = l.pool.takePlace()
+	}
+	if l.follower == nil {
+		return nil
+	}
+	w := l.leader
+	w.counter = &l.pool.active
+	w.kept = job
+	w.follower = l.follower
+	l.away.Store(w)
+	return (*away)(w)
+}
+
+// takePlace returns an idle worker that now counts as active, or nil if Max allows none.
+func (p *Pool) takePlace() *worker {
+	if p.load.Load() >= loadSaturated {
+		return nil
+	}
 	p.mu.Lock()
-	defer p.mu.Unlock() // The caller rebalances, once it has assigned the next leader.
+	defer p.rebalanceAndUnlock()
 	if p.active >= p.cfg.Max || p.state == closed {
-		return false
+		return nil
 	}
-	w.setCounter(&p.active)
-	p.leaderJobs++
-	return true
+	p.active++
+	return p.takeIdle()
 }
 
-// Lead and Serve make a worker a goroutine.Leader. They are for an event loop that runs as an
-// ordinary job, in a pool with no Max. Such a loop can always run a job itself, so it needs no step.
+// away is a leader that has kept a job.
+type away worker
 
-func (w *worker) Lead(loop func()) {
-	w.moveToCounter(&w.pool.leaders, 0)
-	defer func() { w.wasLoop = true }() // At the end, since the jobs that it serves are measured.
-	loop()
-	w.moveToCounter(&w.pool.active, 0)
+func (a *away) Apply() {
+	w := (*worker)(a)
+	s := w.assignment.shard
+	s.served.Add(1)
+	w.run(s, entry{job: w.kept, queuedAt: w.pool.timestamp()})
+	a.Cancel()
 }
 
-func (w *worker) Serve(job Job) {
-	p := w.pool
-	w.moveToCounter(&p.active, 1)
-	w.run(&p.shards[0], entry{job: job, queuedAt: p.timestamp()})
-	w.moveToCounter(&p.leaders, 0)
-}
-
-// moveToCounter is setCounter for a caller without the lock. It also counts jobs as started.
-func (w *worker) moveToCounter(count *int, jobs uint64) {
-	p := w.pool
-	p.mu.Lock()
-	w.setCounter(count)
-	p.leaderJobs += jobs
-	p.rebalanceAndUnlock()
+func (a *away) Cancel() {
+	w := (*worker)(a)
+	w.kept = nil
+	if l := w.assignment.loop; l.away.CompareAndSwap(w, nil) {
+		w.counter = &w.pool.leaders
+		w.follower.rest(l.shard)
+	}
+	w.follower = nil
 }

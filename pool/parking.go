@@ -1,24 +1,37 @@
 package pool
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
-// maxParked is how many workers may park at one shard. A batch of quick jobs needs two: one that
-// runs them, and its successor.
-const maxParked = 2
+// ownWorkers is how many parked workers a shard keeps when another has none.
+const ownWorkers = 8
 
 // While the pool has places to spare, a worker that runs out of jobs parks at its shard instead of
 // joining the pool's idle list. It still counts as active, so neither parking nor waking takes
-// Pool.mu, and busy shards share no lock. The pool reclaims all parked workers when it needs
-// their places.
+// Pool.mu, and busy shards share no lock. The pool reclaims parked workers when it needs their
+// places, when another shard has run out, and to see which of them it can do without.
 
-// park reports whether the shard has kept w, which must then wait to be woken.
+// rest makes an active worker idle. It must then wait to be woken.
+func (w *worker) rest(s *shard) {
+	if !w.park(s) {
+		w.pool.mu.Lock()
+		w.pool.active--
+		w.pool.idle = append(w.pool.idle, w)
+		w.pool.rebalanceAndUnlock()
+	}
+}
+
+// park reports whether the shard has kept w.
 func (w *worker) park(s *shard) bool {
 	s.putMu.Lock()
 	defer s.putMu.Unlock()
-	if len(s.parked) == maxParked || !w.pool.parkingAllowed.Load() {
+	if !w.pool.parkingAllowed.Load() {
 		return false
 	}
-	s.parked, w.counter = append(s.parked, w), nil
+	w.assignment = assignment{shard: s}
+	s.parked = append(s.parked, w)
 	return true
 }
 
@@ -35,16 +48,26 @@ func (s *shard) takeParked() (w *worker) {
 // reclaimParked moves every parked worker to the pool's idle list. It needs mu.
 func (p *Pool) reclaimParked() {
 	for i := range p.shards {
-		s := &p.shards[i]
-		s.putMu.Lock()
-		for _, w := range s.parked {
-			w.assignment = assignment{}
-		}
-		p.idle, p.active = append(p.idle, s.parked...), p.active-len(s.parked)
-		clear(s.parked)
-		s.parked = s.parked[:0]
-		s.putMu.Unlock()
+		p.reclaim(&p.shards[i], func(parked int) int { return parked })
 	}
+}
+
+// borrowParked moves some parked workers to the pool's idle list, if a shard has many. It takes
+// half, so that it is seldom needed again. It needs mu.
+func (p *Pool) borrowParked() {
+	for i := 0; i < len(p.shards) && len(p.idle) == 0; i++ {
+		p.reclaim(&p.shards[i], func(parked int) int { return max(parked-ownWorkers, 0) / 2 })
+	}
+}
+
+// reclaim takes the workers that have been parked at s longest.
+func (p *Pool) reclaim(s *shard, howMany func(parked int) int) {
+	s.putMu.Lock()
+	defer s.putMu.Unlock()
+	n := howMany(len(s.parked))
+	p.idle = append(p.idle, s.parked[:n]...)
+	p.active -= n
+	s.parked = slices.Delete(s.parked, 0, n)
 }
 
 // canAffordParking reports whether at least this many places are free, and the pool can do without

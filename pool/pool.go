@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ring"
 )
@@ -47,7 +47,7 @@ type Pool struct {
 	_       cacheLine
 
 	// Under mu. Each worker is in exactly one of idle, active, waiting and leaders.
-	mu         sync.Mutex
+	mu         fault.SharedMutex
 	idle       []*worker         // a stack: the most recently idle is last
 	active     int               // hold one of the Max places: running a job, on the way to one, or parked
 	waiting    int               // inside Blocking
@@ -61,7 +61,6 @@ type Pool struct {
 	timers     map[*Timer]struct{} // those not yet due
 	shrinker   shrinker
 	monitor    monitor
-	leaderJobs uint64 // jobs that a leader ran itself, without queuing them
 	panics     uint64
 	dropped    uint64
 
@@ -78,7 +77,7 @@ func New(cfg Config) (*Pool, error) {
 	p := &Pool{
 		shards:         make([]shard, cfg.Shards),
 		epoch:          time.Now(),
-		contendedAbove: max(2*runtime.GOMAXPROCS(0), maxParked*cfg.Shards),
+		contendedAbove: 2 * max(runtime.GOMAXPROCS(0), cfg.Shards),
 		done:           make(chan struct{}),
 		cfg:            cfg,
 		byID:           make(map[goroutine.ID]*worker),
@@ -87,7 +86,8 @@ func New(cfg Config) (*Pool, error) {
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for i := range p.shards {
 		s := &p.shards[i]
-		s.next, s.parked = p.shard(i+1), s.parkedArray[:0]
+		s.next = p.shard(i + 1)
+		s.parked = make([]*worker, 0, ownWorkers) // a whole cache line, which no other shard shares
 	}
 	p.permits.init(cfg)
 	p.mu.Lock()

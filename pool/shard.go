@@ -30,13 +30,13 @@ type shard struct {
 	hasJobs atomic.Bool // written under putMu, and read without it
 	_       cacheLine
 
-	putMu       sync.Mutex
-	inbox       ring.Ring[entry]
-	requested   bool
-	parked      []*worker // backed by parkedArray, so that shards share no cache line
-	parkedArray [maxParked]*worker
-	state       state
-	_           cacheLine
+	putMu     sync.Mutex
+	inbox     ring.Ring[entry]
+	requested bool
+	parked    []*worker     // a stack: the most recently idle is last
+	served    atomic.Uint64 // jobs that a leader ran itself, without queuing them
+	state     state
+	_         cacheLine
 
 	takeMu    sync.Mutex
 	ready     ring.Ring[entry]

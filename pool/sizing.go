@@ -34,7 +34,7 @@ func (p *Pool) rebalanceAndUnlock() {
 	}
 	for p.requests.Len() > 0 && p.active < p.cfg.Max {
 		p.active++
-		p.assign(assignment{shard: p.requests.Pop()})
+		p.wakeLater(p.takeIdle(), assignment{shard: p.requests.Pop()})
 	}
 	// Reclaiming visits every shard, so parking resumes only with a margin of as many places.
 	if !p.parkingAllowed.Load() && p.canAffordParking(len(p.shards)) {
@@ -75,8 +75,9 @@ func (p *Pool) updateLoad() {
 	}
 }
 
-// assign gives an assignment to the most recently idle worker, or to a new one.
-func (p *Pool) assign(a assignment) {
+// takeIdle returns the most recently idle worker, or one that a shard can spare, or a new one.
+func (p *Pool) takeIdle() *worker {
+	p.borrowParked()
 	if len(p.idle) == 0 {
 		p.startWorker()
 	}
@@ -85,7 +86,7 @@ func (p *Pool) assign(a assignment) {
 	p.idle[top] = nil
 	p.idle = p.idle[:top]
 	p.shrinker.unused = min(p.shrinker.unused, top)
-	p.wakeLater(w, a)
+	return w
 }
 
 // wakeLater has rebalanceAndUnlock wake w.

@@ -68,7 +68,6 @@ func (p *Pool) stats() Stats {
 		Waiting:   p.waiting,
 		Leaders:   p.leaders,
 		Scheduled: len(p.timers),
-		Started:   p.leaderJobs,
 		Rejected:  p.permits.rejected.Load(),
 		Dropped:   p.dropped,
 		Panics:    p.panics,
@@ -82,7 +81,7 @@ func (p *Pool) stats() Stats {
 		st.Idle += len(s.parked)
 		st.Running -= len(s.parked)
 		st.Queued += s.len()
-		st.Started += s.started
+		st.Started += s.started + s.served.Load()
 		st.QueueWait.add(s.queueWait)
 		st.RunTime.add(s.runTime)
 		if s.len() > 0 {
@@ -105,10 +104,6 @@ func (w *worker) runMeasured(s *shard, e entry) {
 	p := w.pool
 	start := p.now()
 	defer func() {
-		if w.wasLoop { // The life of an event loop is not a job's run time.
-			w.wasLoop = false
-			return
-		}
 		waited, ran := start-e.queuedAt, p.now()-start
 		s.takeMu.Lock()
 		defer s.takeMu.Unlock()

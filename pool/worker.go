@@ -13,7 +13,8 @@ const stealReach = 4
 // assignment tells an idle worker what to do. The zero value tells it to retire.
 type assignment struct {
 	shard *shard // the shard whose jobs it is to run
-	step  step   // if not nil, it is to lead with this step, and queue jobs on that shard
+	loop  *loop  // if not nil, it is to lead that first, by calling run
+	run   func()
 }
 
 // worker is one goroutine of the pool.
@@ -22,7 +23,7 @@ type worker struct {
 	antsPool *antsPool
 	wake     chan struct{}
 
-	// Written under Pool.mu while the worker is idle, and read by the worker once it is woken.
+	// Written by whoever has taken the idle worker, and read by the worker once it is woken.
 	assignment assignment
 	next       *worker // in Pool.toWake
 
@@ -30,9 +31,10 @@ type worker struct {
 
 	// Its own goroutine only, except that StandAside changes counter under Pool.mu.
 	id        goroutine.ID
-	counter   *int // the Pool's count that includes it: active, waiting or leaders; nil if it is idle
-	hasPermit bool // its job holds one of the semaphore's permits
-	wasLoop   bool // the job that is ending has called Lead
+	counter   *int    // the Pool's count that includes it: active, waiting or leaders; nil if it is idle
+	hasPermit bool    // its job holds one of the semaphore's permits
+	kept      Job     // what it has kept for itself as a leader
+	follower  *worker // whose place it uses for that
 }
 
 // startWorker adds an idle worker, which may be given an assignment before its goroutine runs.
@@ -53,23 +55,24 @@ func (w *worker) main() {
 	defer w.exit()
 	for {
 		<-w.wake
-		switch a := w.assignment; {
-		case a.step != nil:
-			w.counter = &p.leaders
-			w.runSteps(a)
-		case a.shard != nil:
-			w.counter = &p.active
-			if w.runQueued(a.shard, true); w.park(a.shard) {
-				continue
-			}
-		default:
+		a := w.assignment
+		if a.shard == nil {
 			return
 		}
-		p.mu.Lock()
-		w.setCounter(nil)
-		w.assignment = assignment{}
-		p.idle = append(p.idle, w)
-		p.rebalanceAndUnlock()
+		w.counter = &p.active
+		if a.loop != nil {
+			w.lead(a.loop, a.run)
+		}
+		if w.counter == &p.leaders { // The loop has ended, or has gone on without it.
+			p.mu.Lock()
+			w.setCounter(nil)
+			p.idle = append(p.idle, w)
+			p.rebalanceAndUnlock()
+			continue
+		}
+		w.runQueued(a.shard, a.loop == nil)
+		w.counter = nil
+		w.rest(a.shard)
 	}
 }
 

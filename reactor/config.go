@@ -13,7 +13,7 @@ import (
 
 // Config describes a Reactor. The zero value is right for production.
 type Config struct {
-	// SelectSets is the number of event loops. 0 means one for every 16 of GOMAXPROCS.
+	// SelectSets is the number of event loops. 0 means one for every 4 of GOMAXPROCS.
 	SelectSets int
 	// Balance chooses each connection's SelectSet.
 	Balance Balance

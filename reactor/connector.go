@@ -96,11 +96,7 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	dispatch := r.dispatch
-	if cfg.Executor != nil {
-		dispatch = r.workers.dispatchTo(cfg.Executor)
-	}
-	c := &Connector{reactor: r, conns: r.newConnSet(dispatch), addressTimeout: addressTimeout(p), stop: make(chan struct{})}
+	c := &Connector{reactor: r, conns: r.newConnSet(r.workers.executor(cfg.Executor)), addressTimeout: addressTimeout(p), stop: make(chan struct{})}
 	return c, c.conns.Configure(p, cfg.Preamble, engine.Admission{
 		MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply), AllowDirect: cfg.AllowDirect,
 	})

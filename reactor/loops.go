@@ -11,90 +11,73 @@ import (
 	"github.com/wharf/wharf/selector"
 )
 
-// dispatchForDialed keeps dialed connections out of a pool that has a Max. Handlers that wait
-// for a backend could otherwise take every place that its replies need.
-func (r *Reactor) dispatchForDialed() engine.Dispatch {
-	if shared, ok := r.workers.shared.(*pool.Pool); ok && shared != r.workers.unlimited {
-		return r.workers.dispatchTo(r.workers.unlimited)
-	}
-	return r.dispatch
-}
-
+// startLoops runs each SelectSet's loop on a worker, the leader, which queues the jobs that it finds.
+// It may keep the first for itself, and Config.Dispatch says when.
 func (r *Reactor) startLoops() (err error) {
-	cfg := selector.Config{Sets: r.cfg.sets(), BusyPoll: r.cfg.BusyPoll, Portable: r.cfg.Portable}
-	if r.cfg.Dispatch == LeaderFollower {
-		r.leadAndFollow(&cfg)
-	} else if r.workers.shared == Executor(r.workers.unlimited) {
-		r.serveLoneTurns(&cfg)
+	// The user's pool may be stopped first, so it gets the loops only if the user asks for that.
+	home := r.workers.unlimited
+	if r.cfg.Executor == nil || r.cfg.Dispatch == LeaderFollower {
+		home = r.workers.shared.(*pool.Pool)
 	}
-	if r.manager, err = selector.New(cfg); err != nil {
+	loops := make([]loop, r.cfg.sets())
+	for i := range loops {
+		loops[i] = loop{home: poolExecutor{home}, policy: r.cfg.Dispatch}
+		if loops[i].leaders, err = goroutine.NewLoop(home, i); err != nil {
+			return err
+		}
+	}
+	r.manager, err = selector.New(selector.Config{
+		Sets: len(loops), BusyPoll: r.cfg.BusyPoll, Portable: r.cfg.Portable,
+		Go: func(set int, run func()) { loops[set].appoint(run) },
+	})
+	if err != nil {
 		return err
 	}
-	for _, s := range r.manager.Sets() {
-		r.engine.Sets = append(r.engine.Sets, &engine.Set{SelectSet: s, Lone: &r.engine.Lone, SpareProcs: runtime.GOMAXPROCS(0) > cfg.Sets})
+	for i, set := range r.manager.Sets() {
+		loops[i].set = set
+		r.engine.Sets = append(r.engine.Sets, &engine.Set{SelectSet: set, Keep: loops[i].keep, SpareProcs: runtime.GOMAXPROCS(0) > len(loops)})
 	}
 	return nil
 }
 
-// serveLoneTurns makes each loop a worker of the shared pool, which runs a turn itself when it
-// has found only one. That needs a pool with no Max, where a place is always free.
-func (r *Reactor) serveLoneTurns(cfg *selector.Config) {
-	loops, queue := make([]*loopJob, cfg.Sets), r.dispatch // Each entry belongs to its loop.
-	cfg.Go = func(set int, loop func()) {
-		loops[set] = &loopJob{loop: loop}
-		r.workers.runUnlimited(set, loops[set])
-	}
-	r.dispatch = func(set int, jobs []engine.Job) (int, error) {
-		if l := loops[set]; len(jobs) == 1 && l.leader != nil && r.engine.Sets[set].RunHere(l) {
-			l.turn = jobs[0]
-			return 1, nil
-		}
-		return queue(set, jobs)
-	}
+// loop joins one SelectSet to the pool whose workers run it. Its fields are fixed once it has work.
+type loop struct {
+	set     *selector.SelectSet
+	home    engine.Executor
+	leaders goroutine.Loop
+	policy  Dispatch
+	run     func()
 }
 
-// loopJob is one worker's time as a SelectSet's loop.
-type loopJob struct {
-	loop   func()
-	leader goroutine.Leader
-	turn   engine.Job
-}
-
-func (l *loopJob) Run() { l.loop() }
-
-func (l *loopJob) RunOn(w goroutine.Worker) {
-	defer crashOnPanic()
-	l.leader = w.(goroutine.Leader)
-	l.leader.Lead(l.loop)
-}
-
-// Apply runs the turn that the loop has kept for itself.
-func (l *loopJob) Apply() {
-	turn := l.turn
-	l.turn = nil
-	l.leader.Serve(turn)
-}
-
-// leadAndFollow makes each loop a step of the shared pool, whose worker serves what it found.
-func (r *Reactor) leadAndFollow(cfg *selector.Config) {
-	found := make([]struct {
-		jobs []engine.Job
-		_    [64]byte // keeps the loops on cache lines of their own
-	}, cfg.Sets)
-	r.dispatch = func(set int, jobs []engine.Job) (int, error) {
-		found[set].jobs = append(found[set].jobs, jobs...)
-		return len(jobs), nil
-	}
-	cfg.Drive = func(s *selector.SelectSet) error {
-		jobs := &found[s.Index()].jobs
-		return r.workers.shared.(*pool.Pool).Lead(s.Index(), func() ([]engine.Job, bool) {
+func (l *loop) appoint(run func()) {
+	if l.run == nil {
+		l.run = func() {
 			defer crashOnPanic()
-			clear(*jobs)
-			*jobs = (*jobs)[:0]
-			more := s.Select()
-			return *jobs, more
-		})
+			run()
+		}
 	}
+	l.leaders.Appoint(l.run)
+}
+
+// keep reports whether the leader will run the first job itself. Under LeaderFollower it appoints
+// the next leader first. Under Queued it keeps only a lone job, and leaves that to the standby.
+func (l *loop) keep(executor engine.Executor, jobs []engine.Job) bool {
+	take := l.set.HandOver
+	if l.policy == Queued {
+		take = l.set.RunHere
+	}
+	if executor != l.home || l.policy == Queued && len(jobs) > 1 {
+		return false
+	}
+	kept := l.leaders.Keep(jobs[0])
+	if kept == nil {
+		return false
+	}
+	if !take(kept) {
+		kept.Cancel()
+		return false
+	}
+	return true
 }
 
 // crashOnPanic is deferred by a loop that runs on a pool's worker. The pool would recover a panic

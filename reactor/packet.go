@@ -93,13 +93,9 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	if r.intake.Err() != nil {
 		return nil, errStopped
 	}
-	dispatch := r.dispatch
-	if executor != nil {
-		dispatch = r.workers.dispatchTo(executor)
-	}
 	// In turn whatever the Balance, so that sockets that share a port get a loop each.
 	set := len(r.services) % len(r.engine.Sets)
-	server := engine.NewPacketServer(&r.engine, set, dispatch).(packetServer)
+	server := engine.NewPacketServer(&r.engine, set, r.workers.executor(executor)).(packetServer)
 	if err := server.Serve(conn, adopted, p); err != nil {
 		return nil, err
 	}

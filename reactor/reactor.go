@@ -29,6 +29,7 @@ import (
 	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/epoll"
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/selector"
@@ -43,15 +44,14 @@ const defaultMaxBuffered = 1 << 30
 // Reactor is a server. Any goroutine may call any method.
 type Reactor struct {
 	// Fixed.
-	cfg      Config
-	engine   engine.Engine
-	manager  *selector.Manager
-	workers  workers
-	dispatch engine.Dispatch // to the shared pool
-	dialed   connSet
-	adopted  connSet // through AdoptConn
-	seed     maphash.Seed
-	stopped  chan struct{} // closed when nothing is left
+	cfg     Config
+	engine  engine.Engine
+	manager *selector.Manager
+	workers workers
+	dialed  connSet
+	adopted connSet // through AdoptConn
+	seed    maphash.Seed
+	stopped chan struct{} // closed when nothing is left
 
 	intake    context.Context // ends when the Reactor takes no more connections
 	endIntake context.CancelFunc
@@ -59,7 +59,7 @@ type Reactor struct {
 	placed   atomic.Uint32
 	stopping sync.Once
 
-	mu       sync.Mutex
+	mu       fault.SharedMutex
 	services []service
 	past     []endpoint.Stats // of connectors that have been shut down, by set
 
@@ -98,11 +98,11 @@ func New(cfg Config) (*Reactor, error) {
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = ceiling.New(cfg.maxBuffered(), cfg.sets(), r.holdings)
 	r.engine.Buffers.Tight = r.engine.Memory.Tight
-	r.engine.Go, r.engine.Blocking = r.workers.runUnlimited, r.workers.blocking
+	r.engine.Blocking = r.workers.blocking
 	if err := r.workers.start(cfg); err != nil {
 		return nil, err
 	}
-	r.dispatch = r.workers.dispatchTo(r.workers.shared)
+	r.engine.Unlimited = poolExecutor{r.workers.unlimited}
 	if err := r.startLoops(); err != nil {
 		r.workers.stop()
 		return nil, fmt.Errorf("reactor: %w", err)
@@ -111,13 +111,14 @@ func New(cfg Config) (*Reactor, error) {
 	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-3*len(r.engine.Sets), 1)
 	r.engine.Admitted.Limit = cfg.MaxConns
 	r.past = make([]endpoint.Stats, len(r.engine.Sets))
-	r.dialed, r.adopted = r.newConnSet(r.dispatchForDialed()), r.newConnSet(r.dispatch)
+	r.dialed = r.newConnSet(r.workers.executorForDialed())
+	r.adopted = r.newConnSet(r.workers.executor(nil))
 	return r, nil
 }
 
-// procsPerSet follows from measurement. A loop spends about a twentieth as much on a request as
-// a worker does, and fewer loops make larger batches and wake fewer threads.
-const procsPerSet = 16
+// procsPerSet is how many Ps share a loop, a queue and its idle workers. Fewer loops make larger
+// batches and wake fewer threads, but the Ps of one shard contend for its locks.
+const procsPerSet = 4
 
 func (cfg Config) sets() int {
 	return cmp.Or(cfg.SelectSets, (runtime.GOMAXPROCS(0)+procsPerSet-1)/procsPerSet)

@@ -52,6 +52,6 @@ type packetServer interface {
 	Stats() datagram.Stats
 }
 
-func (r *Reactor) newConnSet(dispatch engine.Dispatch) connSet {
-	return engine.NewConnSet(&r.engine, dispatch).(connSet)
+func (r *Reactor) newConnSet(executor engine.Executor) connSet {
+	return engine.NewConnSet(&r.engine, executor).(connSet)
 }

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/wharf/wharf/internal/engine"
-	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/pool"
 )
 
@@ -25,13 +24,14 @@ type workers struct {
 
 	limited atomic.Pointer[[]*pool.Pool] // the pools that may have a Max; replaced under mu
 
-	mu      sync.Mutex
-	foreign map[goroutine.ID]struct{} // goroutines of other executors that are running a job
+	foreign foreignWorkers
+
+	mu fault.SharedMutex
 }
 
 func (w *workers) start(cfg Config) (err error) {
 	w.limited.Store(new([]*pool.Pool))
-	w.foreign = map[goroutine.ID]struct{}{}
+	w.foreign.sets = make([]spareWorkers, cfg.sets())
 	w.shared = cfg.Executor
 	unlimited := pool.Config{Min: pool.None, Max: math.MaxInt32}
 	if cfg.Executor == nil && cfg.Pool.Max == 0 {
@@ -68,12 +68,6 @@ func (w *workers) stop() {
 	}
 }
 
-func (w *workers) runUnlimited(set int, job engine.Job) {
-	if w.unlimited.Dispatch(set, []engine.Job{job}) != nil {
-		go job.Run() // The pool stops after the last connection, so this job has little to do.
-	}
-}
-
 // blocking finds out which worker is calling only if there is a Max to free a place under.
 func (w *workers) blocking(wait func()) {
 	if limited := *w.limited.Load(); len(limited) > 0 {
@@ -85,58 +79,45 @@ func (w *workers) blocking(wait func()) {
 
 // includeCaller reports whether the caller is running one of the Reactor's jobs.
 func (w *workers) includeCaller() bool {
-	w.mu.Lock()
-	_, foreign := w.foreign[goroutine.Current()]
-	w.mu.Unlock()
-	return foreign || w.unlimited.InJob() || slices.ContainsFunc(*w.limited.Load(), (*pool.Pool).InJob)
+	return w.foreign.includeCaller() || w.unlimited.InJob() || slices.ContainsFunc(*w.limited.Load(), (*pool.Pool).InJob)
 }
 
-func (w *workers) dispatchTo(executor Executor) engine.Dispatch {
-	p, ok := executor.(*pool.Pool)
+// executor returns a connector's own Executor as the engine uses it, or the shared one for nil.
+func (w *workers) executor(own Executor) engine.Executor {
+	if own == nil {
+		own = w.shared
+	}
+	p, ok := own.(*pool.Pool)
 	if !ok {
-		return func(_ int, jobs []engine.Job) (int, error) {
-			for i, job := range jobs {
-				if err := executor.Submit(func() { w.runForeign(job) }); err != nil {
-					return i, err
-				}
-			}
-			return len(jobs), nil
-		}
+		return &foreignExecutor{own, &w.foreign}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if limited := *w.limited.Load(); p != w.unlimited && !slices.Contains(limited, p) {
 		w.limited.Store(new(append(slices.Clip(limited), p)))
 	}
-	return func(set int, jobs []engine.Job) (int, error) {
-		if err := p.Dispatch(set, jobs); err != nil {
-			return 0, err
-		}
-		return len(jobs), nil
-	}
+	return poolExecutor{p}
 }
 
-// runForeign runs a job on an executor that is not a pool, and so does not know its goroutines.
-func (w *workers) runForeign(job engine.Job) {
-	id := goroutine.Current()
-	w.mu.Lock()
-	w.foreign[id] = struct{}{}
-	w.mu.Unlock()
-	defer func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.foreign, id)
-	}()
-	if turn, ok := job.(goroutine.Job); ok {
-		turn.RunOn(foreignWorker(id))
-	} else {
-		job.Run()
+// executorForDialed keeps dialed connections out of a pool that has a Max. Handlers that wait
+// for a backend could otherwise take every place that its replies need.
+func (w *workers) executorForDialed() engine.Executor {
+	if _, ok := w.shared.(*pool.Pool); ok {
+		return poolExecutor{w.unlimited}
 	}
+	return w.executor(nil)
 }
 
-// foreignWorker cannot give its place to another.
-type foreignWorker goroutine.ID
+// poolExecutor gives each SelectSet a shard of a pool.
+type poolExecutor struct{ pool *pool.Pool }
 
-func (f foreignWorker) ID() goroutine.ID { return goroutine.ID(f) }
-func (foreignWorker) StandAside()        {}
-func (foreignWorker) ComeBack()          {}
+func (e poolExecutor) Dispatch(set int, jobs []engine.Job) (int, error) {
+	if err := e.pool.Dispatch(set, jobs); err != nil {
+		return 0, err
+	}
+	return len(jobs), nil
+}
+
+func (e poolExecutor) Submit(set int, job engine.Job) error {
+	return e.pool.Dispatch(set, []engine.Job{job})
+}

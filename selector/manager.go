@@ -35,7 +35,7 @@ type Config struct {
 	// Portable makes the loops do without epoll, as they do on systems that have none.
 	Portable bool
 	// Go, if set, starts the goroutine of a set's loop in place of the go statement. It is
-	// called again whenever a standby takes over: see [SelectSet.RunHere].
+	// called again for each new loop: see [SelectSet.RunHere] and [SelectSet.HandOver].
 	Go func(set int, loop func())
 	// Drive, if set, runs the loops in place of a goroutine each. It is called once
 	// per set, and must see to it that Select is called until it returns false,

@@ -32,6 +32,7 @@ type SelectSet struct {
 	busyPoll time.Duration
 	poller   poller
 	poll     func(uintptr) bool // s.cycles, bound once
+	loop     func()             // s.run, likewise
 	driven   bool               // by Select
 	spawn    func(set int, loop func())
 	standby  *standby // nil without epoll
@@ -46,7 +47,8 @@ type SelectSet struct {
 	lastFound time.Duration
 	ended     bool
 
-	here       Change        // given to RunHere
+	here       Change        // given to RunHere or HandOver
+	handsOver  bool          // to the latter
 	mayRunHere bool          // in this cycle
 	lastOffer  time.Duration // when RunHere was last called
 	ranHere    bool          // since the last cycle
@@ -84,6 +86,7 @@ func startSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) 
 		done: make(chan struct{}), events: make([]epoll.Event, cycleSize),
 	}
 	s.poll = s.cycles
+	s.loop = s.run
 	if watcher != nil {
 		s.standby = &standby{set: s, watcher: watcher, done: make(chan struct{})}
 		go s.standby.run()
@@ -100,7 +103,7 @@ func startSelectSet(index int, epoch time.Time, cfg Config) (*SelectSet, error) 
 
 func (s *SelectSet) startLoop() {
 	if s.spawn != nil {
-		s.spawn(s.index, s.run)
+		s.spawn(s.index, s.loop)
 	} else {
 		go s.run()
 	}
@@ -162,7 +165,7 @@ func (s *SelectSet) Select() bool {
 func (s *SelectSet) run() {
 	for s.Select() {
 		if !s.runHere() {
-			return // The standby has started another loop.
+			return // Another loop has been started.
 		}
 	}
 }

@@ -46,12 +46,32 @@ func (s *SelectSet) RunHere(c Change) bool {
 	return true
 }
 
+// HandOver is RunHere in leader/follower style: the new loop starts before c is applied, whether or
+// not there is work for it. It needs no epoll, and takes one change in each cycle, unless
+// [Config.Drive] is set or the loop has ended.
+func (s *SelectSet) HandOver(c Change) bool {
+	if s.here != nil || s.driven || s.ended {
+		return false
+	}
+	s.here = c
+	s.handsOver = true
+	return true
+}
+
 func (s *SelectSet) noRunHereUntil() time.Duration { return time.Duration(s.standby.penalty.Load()) }
 
 // runHere reports whether the caller is still the loop afterwards.
 func (s *SelectSet) runHere() bool {
-	c, began := s.here, s.Now()
-	s.here, s.ranHere = nil, true
+	c := s.here
+	s.here = nil
+	if s.handsOver {
+		s.handsOver = false
+		s.startLoop()
+		c.Apply()
+		return false
+	}
+	began := s.Now()
+	s.ranHere = true
 	absence := s.standby.cover(s.advanceDeadline())
 	c.Apply()
 	back := s.standby.uncover(absence)

@@ -5,16 +5,20 @@ import (
 	"time"
 )
 
-// Dispatch hands the jobs that one cycle of a set found to the workers, on that
-// set's loop. It returns how many it placed, and why it refused the next.
-type Dispatch func(set int, jobs []Job) (int, error)
+// An Executor is where jobs run. Any goroutine may call it, and it never waits.
+type Executor interface {
+	// Dispatch hands over jobs of one set. It returns how many it placed, and why it refused the next.
+	Dispatch(set int, jobs []Job) (int, error)
+	// Submit is Dispatch for one job, with no slice to allocate.
+	Submit(set int, job Job) error
+}
 
 // Batch collects the turns that one cycle of a loop finds, and dispatches them together
 // when the cycle ends.
 type Batch struct {
 	// Fixed.
 	Set      *Set
-	Dispatch Dispatch
+	Executor Executor
 	// Refused is called, on the loop, for a job that the executor would not take.
 	Refused func(job Job, err error)
 
@@ -38,16 +42,24 @@ func (b *Batch) Left() time.Duration { return time.Duration(b.left.Load()) }
 func (b *Batch) Apply() {
 	b.Set.Lone.Set(len(b.jobs) == 1)
 	b.left.Store(int64(b.Set.Now()))
-	for next := 0; next < len(b.jobs); next++ {
-		n, err := b.Dispatch(b.Set.Index(), b.jobs[next:])
-		if err == nil {
-			break
-		}
-		next += n
-		b.Refused(b.jobs[next], err)
+	if b.Set.Keep(b.Executor, b.jobs) {
+		b.dispatch(b.jobs[1:])
+	} else {
+		b.dispatch(b.jobs)
 	}
 	clear(b.jobs)
 	b.jobs = b.jobs[:0]
+}
+
+func (b *Batch) dispatch(jobs []Job) {
+	for len(jobs) > 0 {
+		n, err := b.Executor.Dispatch(b.Set.Index(), jobs)
+		if err == nil {
+			return
+		}
+		b.Refused(jobs[n], err)
+		jobs = jobs[n+1:]
+	}
 }
 
 // Lone says that a loop has woken for a single turn, which has one message to deliver and

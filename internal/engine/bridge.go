@@ -12,9 +12,9 @@ import (
 // those packages' own, which this one cannot import, so reactor asserts them.
 var (
 	// NewConnSet makes the set of connections of one Connector, or of those that are dialed.
-	NewConnSet func(e *Engine, dispatch Dispatch) any
+	NewConnSet func(e *Engine, executor Executor) any
 	// NewPacketServer makes the server of one UDP socket.
-	NewPacketServer func(e *Engine, set int, dispatch Dispatch) any
+	NewPacketServer func(e *Engine, set int, executor Executor) any
 )
 
 // BuffersOf returns the pool of an *endpoint.Conn's Reactor. Package endpoint sets it. A protocol

@@ -35,10 +35,9 @@ type Engine struct {
 	Streams transport.Streams
 	Memory  *ceiling.Meter
 	Log     *ratelog.Logger
-	Lone    Lone
 
-	// Go runs job on a worker that needs no place under any pool's Max. It never waits.
-	Go func(set int, job Job)
+	// Unlimited has workers that need no place under any pool's Max.
+	Unlimited Executor
 	// Blocking runs wait. A pool worker does not count against Max meanwhile.
 	Blocking func(wait func())
 
@@ -48,6 +47,13 @@ type Engine struct {
 	Descriptors Quota
 	// Disowned counts the callbacks that keep a worker, and that a shutdown does not wait for.
 	Disowned atomic.Int64
+}
+
+// Go runs job on a worker that needs no place under any pool's Max. It never waits.
+func (e *Engine) Go(set int, job Job) {
+	if e.Unlimited.Submit(set, job) != nil {
+		go job.Run() // The pool stops after the last connection, so this job has little to do.
+	}
 }
 
 // ReportPanic logs a recovered value, which is nil after runtime.Goexit, with the caller's
@@ -64,7 +70,10 @@ func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
 type Set struct {
 	*selector.SelectSet
 	Conns atomic.Int64
-	Lone  *Lone // the Engine's
+	Lone  Lone
+	// Keep offers the loop's own goroutine the first of the jobs that it has found for an
+	// Executor, and reports whether that will run it. Loop only.
+	Keep func(Executor, []Job) bool
 	// SpareProcs says that there are more Ps than loops.
 	SpareProcs bool
 

@@ -1,5 +1,5 @@
-// Package fault is the seam through which tests make system calls fail. Without
-// the build tag "faults" it compiles to nothing.
+// Package fault is the seam through which tests make system calls fail, and count locks.
+// Without the build tag "faults" it compiles to nothing.
 package fault
 
 // Call names a system call that a test can disturb.

@@ -2,7 +2,13 @@
 
 package fault
 
-import "syscall"
+import (
+	"sync"
+	"syscall"
+)
+
+// SharedMutex is a lock that all of a Reactor's shards share. Tests count how often one is taken.
+type SharedMutex = sync.Mutex
 
 // Inject returns how many of size bytes the call may move, or the error that it
 // must fail with.

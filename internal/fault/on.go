@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"sync"
 	"sync/atomic"
 	"syscall"
 )
@@ -25,4 +26,16 @@ func Inject(call Call, size int) (int, syscall.Errno) {
 		return (*p)(call, size)
 	}
 	return size, 0
+}
+
+// SharedLocks counts the times that any SharedMutex has been locked.
+var SharedLocks atomic.Int64
+
+// SharedMutex is a lock that all of a Reactor's shards share.
+type SharedMutex struct{ sync.Mutex }
+
+// Lock locks m, and counts that.
+func (m *SharedMutex) Lock() {
+	SharedLocks.Add(1)
+	m.Mutex.Lock()
 }
