@@ -54,28 +54,76 @@ func TestRequestLimitsApplyToStreams(t *testing.T) {
 	})
 }
 
-func TestResetStreamCountsUntilItsHandlerReturns(t *testing.T) {
-	entered, release := make(chan struct{}, 1), make(chan struct{})
+// oneAtATime allows one stream, and reports each handler's path. That of /stuck ignores its context until release.
+func oneAtATime(t *testing.T) (f *framer, entered <-chan string, release func()) {
+	paths := make(chan string, 2000)
+	stuck, release := context.WithCancel(t.Context())
 	cfg := http1.Config{HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1}}
-	f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/slow" {
-			entered <- struct{}{}
-			<-release
+	return dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		paths <- string(r.Path())
+		if string(r.Path()) == "/stuck" {
+			_ = w.Flush()
+			<-stuck.Done()
 		}
-	}))))
-	f.request(1, true, "GET", "/slow")
-	receive(t, entered)
-	f.must(f.WriteRSTStream(1, http2.ErrCodeCancel)).request(3, true, "GET", "/").expectReset(3, http2.ErrCodeRefusedStream)
-	close(release)
-	id := uint32(3)
-	for served := false; !served; time.Sleep(time.Millisecond) {
-		id += 2
-		served = next[http2.Frame](f.request(id, true, "GET", "/")).Header().Type == http2.FrameHeaders
+		echo(w, r)
+	})))), paths, release
+}
+
+func (f *framer) cancel(id uint32) *framer { return f.must(f.WriteRSTStream(id, http2.ErrCodeCancel)) }
+
+func TestRequestWaitsForTheHandlerOfAClosedStream(t *testing.T) {
+	for name, closeFirst := range map[string]func(*framer){
+		"by the client": func(f *framer) {
+			f.request(1, true, "GET", "/stuck").header(1)
+			f.cancel(1)
+		},
+		"by the server": func(f *framer) {
+			f.request(1, true, "GET", "/stuck").header(1)
+			f.must(f.WriteWindowUpdate(1, 0)).expectReset(1, http2.ErrCodeProtocol)
+		},
+		"by the answer to HEAD": func(f *framer) { f.request(1, true, "HEAD", "/stuck").header(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, entered, release := oneAtATime(t)
+			closeFirst(f)
+			assert.Equal(t, "/stuck", receive(t, entered))
+			f.request(3, true, "GET", "/cancelled").sync().cancel(3)
+			f.request(5, false, "POST", "/waits").data(5, true, []byte("!"))
+			f.request(7, true, "GET", "/").expectReset(7, http2.ErrCodeRefusedStream).sync()
+			assert.Empty(t, entered)
+			f.must(f.conn.CloseWrite())
+			release()
+			assert.Equal(t, "/waits!", f.answer(5, "200"))
+			assert.Equal(t, "/waits", receive(t, entered))
+			f.expectEOF()
+		})
 	}
-	for range 1000 { // A stream's place is free by the time that the client sees it end.
-		id += 2
-		f.request(id, true, "GET", "/").header(id)
+}
+
+func TestPlaceIsFreeOnceTheClientSeesItsStreamEnd(t *testing.T) {
+	f, _, release := oneAtATime(t)
+	defer release()
+	for id := uint32(1); id < 2*1000; id += 2 {
+		f.request(id, true, "GET", "/").answer(id, "200")
 	}
+}
+
+func TestCallsThatTimeOutBehindAStuckHandlerAreNoFlood(t *testing.T) {
+	f, entered, release := oneAtATime(t)
+	f.request(1, true, "GET", "/stuck").header(1)
+	id := uint32(1)
+	for range 3000 {
+		require.NoError(t, f.conn.SetDeadline(time.Now().Add(testkit.Patience)))
+		f.together(func() {
+			for range 5 { // The server reads so late that only the last of these is still wanted.
+				f.cancel(id).request(id+2, true, "GET", "/")
+				id += 2
+			}
+		}).sync()
+	}
+	assert.Len(t, entered, 1)
+	release()
+	assert.Equal(t, "/", f.answer(id, "200"))
 }
 
 func TestFloodsOfCheapFramesAreRefused(t *testing.T) {
@@ -83,6 +131,7 @@ func TestFloodsOfCheapFramesAreRefused(t *testing.T) {
 		"resets": func(f *framer, id uint32) error {
 			return f.request(id, true, "GET", "/").WriteRSTStream(id, http2.ErrCodeCancel)
 		},
+		"repeated resets": func(f *framer, _ uint32) error { return f.WriteRSTStream(1, http2.ErrCodeCancel) },
 		"provoked resets": func(f *framer, id uint32) error {
 			return f.request(id, true, "GET", "/").WriteWindowUpdate(id, 0)
 		},

@@ -81,6 +81,11 @@ func (s service) methods() map[string]func(call) error {
 			}
 		},
 		"Fail": func(call) error { return errors.New("as asked") },
+		"Slow": func(c call) error { // a query that takes no context
+			<-c.ctx.Done()
+			time.Sleep(100 * time.Millisecond)
+			return status.Error(codes.DeadlineExceeded, "too late")
+		},
 		"Wait": func(c call) error {
 			s.entered <- c.ctx.Err()
 			<-c.ctx.Done()
@@ -237,6 +242,30 @@ func TestDeadlinesAndCancellingReachTheHandler(t *testing.T) {
 			assert.Error(t, <-r.ended)
 			cancel()
 		}
+	})
+}
+
+func TestCallsThatTimeOutCostOnlyThemselves(t *testing.T) {
+	each(t, func(t *testing.T, r rig) {
+		echo := r.open(t.Context(), t, "Echo")
+		for timeout, rounds := range map[time.Duration]int{200 * time.Millisecond: 5, 5 * time.Millisecond: 30} {
+			var callers sync.WaitGroup
+			for range 400 {
+				callers.Go(func() {
+					for range rounds {
+						ctx, cancel := context.WithTimeout(t.Context(), timeout)
+						err := r.Invoke(ctx, "/test/Slow", new(message), new(message))
+						cancel()
+						if !assert.Equal(t, codes.DeadlineExceeded, status.Code(err), err) {
+							return
+						}
+					}
+				})
+			}
+			callers.Wait()
+		}
+		require.NoError(t, echo.Send(&message{Value: []byte("still here")}))
+		assert.Equal(t, []string{"still here"}, rest(t, echo))
 	})
 }
 

@@ -37,7 +37,9 @@ type Conn struct {
 
 	mu sync.Mutex // guards the rest, and the state of each Stream
 
-	streams  []*Stream // open, or reset with the handler still running; in order of id
+	streams  []*Stream // open, or orphaned; in order of id
+	orphans  int32     // how many of those are closed, with the handler still running
+	waiting  int32     // how many of the last have yet to get a handler
 	lastID   uint32    // the highest that the client has used
 	accepted uint32    // the highest that a handler may have seen
 	lastCut  uint32    // the highest that we have reset or ignored. Frames up to there may still be on their way.
@@ -96,7 +98,7 @@ func (cfg *Config) secureEnough(state *tls.ConnectionState) bool {
 	return cfg.AnyCipher || strings.Contains(suite, "ECDHE") && (strings.Contains(suite, "GCM") || strings.Contains(suite, "CHACHA20"))
 }
 
-// unlock acts on what has changed under the lock, and releases it.
+// unlock acts on what has changed under the lock, releases it, and starts the handlers for which there is room.
 func (c *Conn) unlock() {
 	if len(c.backlog) > 0 {
 		c.flushBacklog()
@@ -114,7 +116,28 @@ func (c *Conn) unlock() {
 	if c.phase == finishing {
 		c.closeIfFinished()
 	}
+	s := c.takeWaiting()
 	c.mu.Unlock()
+	for s != nil {
+		next := s.next
+		if c.conn.Go(s.run) != nil {
+			s.handlerReturned()
+		}
+		s = next
+	}
+}
+
+// takeWaiting returns the streams whose handlers may start, as a list. An orphan keeps its handler's place, so a client
+// cannot run more than MaxStreams handlers by resetting them. Those that wait are open, so MaxStreams bounds them too.
+func (c *Conn) takeWaiting() (first *Stream) {
+	started := len(c.streams) - int(c.waiting)
+	for i := min(len(c.streams), c.srv.MaxStreams) - 1; i >= started; i-- {
+		s := c.streams[i]
+		s.stage = running
+		s.next, first = first, s
+		c.waiting--
+	}
+	return first
 }
 
 func (c *Conn) setActive(active bool) {
@@ -186,7 +209,7 @@ func (c *Conn) decodePreface(buf []byte) ([]byte, int, error) {
 	return nil, n, nil
 }
 
-// OnMessage handles the frames that Decode has found, and starts the handlers of the streams that they open.
+// OnMessage handles the frames that Decode has found.
 func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
 	frames := c.frames
 	c.frames = nil
@@ -194,37 +217,33 @@ func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
 		c.awaitsPong = false
 		c.conn.SetSilenceTimeout(c.srv.PingAfter)
 	}
-	for s := c.handleFrames(frames); s != nil; {
-		next := s.next
-		if c.conn.Go(s.run) != nil {
-			s.handlerReturned()
-		}
-		s = next
+	c.mu.Lock()
+	defer c.unlock()
+	if err := c.handleFrames(frames); err != nil {
+		c.fail(endpoint.ReasonBadInput, err)
+	} else if len(c.streams) == 0 {
+		c.closeIfIdle()
 	}
 	return nil
 }
 
-// handleFrames returns the new streams, as a list.
-func (c *Conn) handleFrames(frames []byte) (first *Stream) {
-	c.mu.Lock()
-	defer c.unlock()
+// handleFrames acts on the frames of one read, and puts the streams that they leave open in line for a handler.
+func (c *Conn) handleFrames(frames []byte) error {
 	for len(frames) > 0 {
 		var f frame
 		frames = frames[c.splitter.next(&f, frames):]
 		if err := c.handleFrame(&f); err != nil {
-			c.fail(endpoint.ReasonBadInput, err)
-			return nil
+			return err
 		}
 	}
-	if len(c.streams) == 0 {
-		c.closeIfIdle()
-	}
+	requests := 0
 	for i := len(c.streams) - 1; i >= 0 && c.streams[i].stage == opened; i-- {
-		s := c.streams[i]
-		s.stage, s.next, first = running, first, s
-		c.progress++
+		c.streams[i].stage = waiting
+		requests++
 	}
-	return first
+	c.waiting += int32(requests)
+	c.progress += uint32(requests)
+	return c.weighResets(requests)
 }
 
 // find returns the stream with that id, or nil if it is closed or has never been opened.
@@ -255,6 +274,11 @@ func (c *Conn) remove(s *Stream) {
 	}
 	c.streams = slices.Delete(c.streams, i, i+1)
 	c.headerBytes -= s.headerBytes
+	if s.orphaned {
+		c.orphans--
+	} else if s.stage == waiting {
+		c.waiting--
+	}
 	if len(c.streams) == 0 {
 		if cap(c.streams) > 64 {
 			c.streams = nil

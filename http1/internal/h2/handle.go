@@ -26,10 +26,8 @@ func (c *Conn) handleFrame(f *frame) error {
 	case frameWindowUpdate:
 		return c.handleWindowUpdate(f)
 	case frameReset:
-		if s := c.find(f.stream); s != nil {
-			s.end(clientReset(binary.BigEndian.Uint32(f.payload)))
-		}
-		return c.count(resets)
+		c.handleReset(f)
+		return nil
 	case frameSettings:
 		return c.handleSettings(f)
 	case framePing:
@@ -75,6 +73,16 @@ func (c *Conn) checkShape(f *frame) error {
 	return nil
 }
 
+func (c *Conn) handleReset(f *frame) {
+	s := c.find(f.stream)
+	if s == nil || s.stage == opened || s.orphaned {
+		c.rates.futileResets++
+	}
+	if s != nil {
+		s.end(clientReset(binary.BigEndian.Uint32(f.payload)))
+	}
+}
+
 // refuse answers a fault that costs only its stream, which may be closed or never have opened.
 func (c *Conn) refuse(id uint32, fault *Error) error {
 	c.countError(fault.Code)
@@ -83,7 +91,7 @@ func (c *Conn) refuse(id uint32, fault *Error) error {
 	} else {
 		c.sendReset(id, fault.Code)
 	}
-	return c.count(resets)
+	return c.count(refusals)
 }
 
 func (c *Conn) sendReset(id uint32, code Code) {

@@ -150,7 +150,7 @@ func (c *Conn) openStream(o opening, encoded []byte) error {
 	case err != nil, fault != nil:
 	case c.phase >= finishing:
 		fault = &Error{RefusedStream, "the connection is closing"}
-	case len(c.streams) >= c.srv.MaxStreams || c.headerBytes > c.srv.maxOpenHeaders():
+	case len(c.streams)-int(c.orphans) >= c.srv.MaxStreams || c.headerBytes > c.srv.maxOpenHeaders():
 		fault = &Error{RefusedStream, "too many streams are open"}
 	case o.selfDependent:
 		fault = errSelfDependent

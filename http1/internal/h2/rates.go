@@ -6,11 +6,15 @@ import (
 )
 
 // Some frames cost the client nothing to send, and carry no request. Of each such kind it may send a burst, and from
-// then on so many a second. Each request that reaches a handler, and each piece of a body that moves, pays for one
-// more of each kind, because clients rightly cancel and ping in step with their traffic.
+// then on so many a second. Each request, and each piece of a body that moves, pays for one more of each kind, because
+// clients rightly ping in step with their traffic.
 const (
 	rateBurst     = 2000
 	ratePerSecond = 500
+
+	// resetsPerRequest is how many futile resets one request pays for. A busy server reads late, and then finds many of
+	// an honest client's calls cancelled already.
+	resetsPerRequest = 16
 
 	maxSettings = 32 // entries in one frame
 )
@@ -18,19 +22,21 @@ const (
 type frameKind int
 
 const (
-	resets      frameKind = iota // by the client, or by us for its faults
+	refusals    frameKind = iota // our resets, for the client's faults
 	pings                        // and their answers
 	settings                     // and their acknowledgements
 	emptyFrames                  // DATA with no data, PRIORITY, GOAWAY and unknown types
 )
 
-var kindNames = [...]string{"resets", "pings", "SETTINGS frames", "empty frames"}
+var kindNames = [...]string{"refused streams", "pings", "SETTINGS frames", "empty frames"}
 
 // rates is a leaky bucket for each frameKind.
 type rates struct {
 	levels   [len(kindNames)]int32
 	progress uint32    // Conn.progress, when the levels last fell
 	since    time.Time // likewise
+
+	futileResets int32 // those that no request has paid for
 }
 
 // count notes a frame of that kind, and fails if there have been too many.
@@ -48,6 +54,18 @@ func (c *Conn) count(kind frameKind) error {
 	}
 	if r.levels[kind]++; r.levels[kind] > rateBurst {
 		return &Error{EnhanceYourCalm, "too many " + kindNames[kind] + " in a short time"}
+	}
+	return nil
+}
+
+// weighResets follows the frames of one read, which have brought that many requests. Cancelling a request is free at any
+// rate, since it costs no more than serving it. A reset is futile if its stream came in the same read, or was closed.
+// Only a client that sends little else is flooding.
+func (c *Conn) weighResets(requests int) error {
+	unpaid := max(int(c.rates.futileResets)-resetsPerRequest*requests, 0)
+	c.rates.futileResets = int32(unpaid)
+	if unpaid > rateBurst+c.srv.MaxStreams { // Every stream may end just as the client cancels it.
+		return &Error{EnhanceYourCalm, "too many resets that cancel no work"}
 	}
 	return nil
 }

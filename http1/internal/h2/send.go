@@ -22,7 +22,7 @@ type Part struct {
 	Body, More []byte // sent as if they were one
 	Trailer    []byte // a block; only with Last
 	Last       bool
-	// Early goes with Last if the handler has not returned. It is told as of a reset, and keeps the stream's place.
+	// Early goes with Last if the handler has not returned. It is told as of a reset.
 	Early bool
 }
 
@@ -80,7 +80,11 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 // freePlaceIfDone does not wait for handlerReturned, since the client may open another stream as soon as it sees this
 // one end.
 func (s *Stream) freePlaceIfDone() {
-	if s.requestEnded && s.responseEnded && !s.endedEarly {
+	switch {
+	case !s.requestEnded || !s.responseEnded:
+	case s.endedEarly:
+		s.orphan()
+	default:
 		s.conn.remove(s)
 	}
 }

@@ -18,7 +18,7 @@ const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 // Config holds a server's limits. It has no defaults, and a timeout that is not positive means none.
 type Config struct {
-	MaxStreams      int // open at once. One that was reset counts until its handler has returned.
+	MaxStreams      int // open at once, and also the handlers that run at once
 	MaxHeaderBytes  int // of a header or a trailer, decoded
 	MaxHeaderFields int
 	MaxFrameSize    int // of a frame that the client sends

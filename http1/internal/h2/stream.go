@@ -19,7 +19,8 @@ const (
 type stage uint8
 
 const (
-	opened   stage = iota // it starts after the frames at hand
+	opened   stage = iota // by the frames at hand, which may yet reset it
+	waiting               // for its place
 	running               // it owns the Stream
 	returned              // the Stream lingers, or has been recycled
 )
@@ -48,6 +49,7 @@ type streamState struct {
 	stage                       stage
 	requestEnded, responseEnded bool
 	endedEarly                  bool   // see Part.Early
+	orphaned                    bool   // it is closed, and is in Conn.streams only for its handler
 	err                         error  // why the stream was reset or lost
 	onGone                      func() // see Watch
 	headerBytes                 int
@@ -169,8 +171,17 @@ func (s *Stream) end(err error) {
 	}
 	if s.err == nil {
 		s.err = err
+		s.orphan()
 		s.dropBody()
 		s.tellGone()
+	}
+}
+
+// orphan stops counting a stream as open, as the client has, though its handler is still running.
+func (s *Stream) orphan() {
+	if !s.orphaned {
+		s.orphaned = true
+		s.conn.orphans++
 	}
 }
 
