@@ -196,8 +196,5 @@ func (x *exchange) finishStream() {
 			return
 		}
 	}
-	if x.req.expects && !x.withdrawContinue() {
-		x.stream.CloseRead() // The client has not been asked for the body, so there is no end to wait for.
-	}
 	_ = w.send(nil, true) // A body that is shorter than declared ends too: clients check its length.
 }

@@ -223,6 +223,8 @@ func TestEarlyAnswerLetsTheRequestFinishOrStopsIt(t *testing.T) {
 	f.expectReset(1, http2.ErrCodeNo).data(1, false, []byte("on its way")).headers(1, true, block("x", "y")).sync()
 	f.request(3, false, "POST", "/").header(3)
 	f.expectReset(3, http2.ErrCodeNo)
+	f.request(5, false, "POST", "/", "content-length", "10000000").header(5)
+	f.data(5, true, []byte("cut short")).sync()
 }
 
 func TestAnswerToHEADEndsItsStreamAndTheHandlersContext(t *testing.T) {

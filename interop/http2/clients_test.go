@@ -84,19 +84,41 @@ func sites(t *testing.T, mux *http.ServeMux) (urls []string, pair string) {
 	}, pair
 }
 
+func curl(t *testing.T, pair string, args ...string) string {
+	return harness.Run(t, "", "curl", append([]string{"--disable", "--silent", "--show-error", "--noproxy", "*",
+		"--max-time", "10", "--cacert", pair, "--http2-prior-knowledge"}, args...)...)
+}
+
 func TestCurl(t *testing.T) {
 	urls, pair := sites(t, http.NewServeMux())
 	file := writeFile(t, content)
 	for _, url := range urls {
-		curl := func(args ...string) string {
-			return harness.Run(t, "", "curl", append([]string{"--disable", "--silent", "--show-error", "--noproxy", "*",
-				"--cacert", pair, "--http2-prior-knowledge"}, args...)...)
+		assert.Equal(t, described(nil), curl(t, pair, url+"/describe"))
+		assert.Equal(t, described(content), curl(t, pair, "--header", "Expect: 100-continue", "--upload-file", file, url+"/describe"))
+		assert.True(t, curl(t, pair, "--range", "1000-", url+"/content") == string(content[1000:]))
+		assert.Contains(t, curl(t, pair, "--head", url+"/content"), fmt.Sprintf("content-length: %d\r\n", len(content)))
+		assert.Equal(t, "no\n403", curl(t, pair, "--write-out", "%{http_code}", "--data", "short", url+"/refuse"))
+	}
+}
+
+func TestCurlGetsAnAnswerThatComesDuringItsUpload(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/limited", func(w http.ResponseWriter, r *http.Request) {
+		defer r.Body.Close()
+		_, _ = io.Copy(io.Discard, http.MaxBytesReader(w, r.Body, 1<<20))
+		http.Error(w, "no", http.StatusRequestEntityTooLarge)
+	})
+	mux.HandleFunc("/bare", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusRequestEntityTooLarge) })
+	urls, pair := sites(t, mux)
+	file := writeFile(t, content)
+	for _, url := range urls {
+		for path, want := range map[string]string{"/refuse": "no\n403", "/limited": "no\n413", "/bare": "413"} {
+			for _, field := range []string{"Expect:", "Expect: 100-continue", "Transfer-Encoding: chunked"} {
+				for range 4 { // It depends on what curl finds in one read.
+					assert.Equal(t, want, curl(t, pair, "--write-out", "%{http_code}", "--header", field, "--data-binary", "@"+file, url+path))
+				}
+			}
 		}
-		assert.Equal(t, described(nil), curl(url+"/describe"))
-		assert.Equal(t, described(content), curl("--header", "Expect: 100-continue", "--upload-file", file, url+"/describe"))
-		assert.True(t, curl("--range", "1000-", url+"/content") == string(content[1000:]))
-		assert.Contains(t, curl("--head", url+"/content"), fmt.Sprintf("content-length: %d\r\n", len(content)))
-		assert.Equal(t, "no\n403", curl("--write-out", "%{http_code}", "--data", "short", url+"/refuse"))
 	}
 }
 

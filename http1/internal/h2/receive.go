@@ -54,9 +54,6 @@ func (c *Conn) handleData(f *frame) error {
 	if f.has(flagEndStream) {
 		return c.endRequest(s)
 	}
-	if s.stage == returned && !s.mayEndSoon() {
-		s.reset(NoError, errUnfinished)
-	}
 	return nil
 }
 
@@ -70,8 +67,14 @@ func (c *Conn) allowLargerFrames(size int) {
 }
 
 func (c *Conn) endRequest(s *Stream) error {
-	if s.Length >= 0 && s.received != s.Length {
+	// A client that has its answer may stop short, as curl does.
+	if s.Length >= 0 && s.received != s.Length && !s.responseEnded {
 		return c.refuse(s.id, errWrongLength)
+	}
+	// If that answer has no body, curl 7.88 then waits until any frame comes. This one asks nothing of a client.
+	if s.responseEnded && !s.sentData {
+		c.backlog = appendWord(c.backlog, frameWindowUpdate, 0, 1)
+		c.recvWindow++
 	}
 	s.requestEnded = true
 	s.reader.wake()
@@ -112,7 +115,7 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 		}
 		n = s.body.pop(c, p)
 		c.refillConnWindow()
-		if !s.requestEnded && (s.Length < 0 || !s.mayEndSoon()) {
+		if !s.requestEnded && s.needsWindow() {
 			c.refill(s.id, &s.recvWindow, c.srv.StreamBuffer-s.body.size)
 		}
 		switch {
@@ -136,6 +139,11 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 		}
 		s.reader.wait(c, deadline)
 	}
+}
+
+// needsWindow reports whether the rest of the request may need a larger window than it has.
+func (s *Stream) needsWindow() bool {
+	return s.Length < 0 || s.recvWindow <= 0 || s.Length-s.received > int64(s.recvWindow)
 }
 
 // Trailer returns the fields that followed the body, once Read has returned [io.EOF].

@@ -168,6 +168,7 @@ func (s *Stream) sendData(p *Part, n int) bool {
 	}
 	c.shrinkTable = c.shrinkTable && len(p.Header) == 0 && (!ends || len(p.Trailer) == 0)
 	p.Header, p.Body, p.More = nil, p.Body[len(p.Body)-len(rest.Body):], p.More[len(p.More)-len(rest.More):]
+	s.sentData = true
 	s.sendWindow -= n
 	c.sendWindow -= n
 	c.progress++

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// lingerTime is how long a request may go on after its response has ended. Most clients were about to finish, and
-	// some take a reset for a failure even then.
+	// lingerTime is how long a request may go on after its response has ended. Most clients finish or give up by
+	// then, and curl 7.88 throws away a response if it reads the reset together with it.
 	lingerTime = 250 * time.Millisecond
 	// A recycled Stream keeps no more memory than this.
 	keptFields, keptChunks, keptBytes = 64, 128, 16 << 10
@@ -62,6 +62,7 @@ type streamState struct {
 
 	sendWindow int
 	queued     bool // in Conn.senders
+	sentData   bool
 
 	patientReader, patientWriter bool // StallTimeout and WriteTimeout do not apply
 }
@@ -113,21 +114,14 @@ func (s *Stream) handlerReturned() {
 	case s.err != nil:
 	case !s.responseEnded:
 		s.reset(InternalError, errUnfinished)
-	case !s.requestEnded && s.readErr == nil && s.mayEndSoon():
+	case !s.requestEnded:
 		s.dropBody()
 		s.stage, s.onGone = returned, nil
 		c.linger(s.id)
 		return
-	case !s.requestEnded:
-		s.reset(NoError, errUnfinished)
 	}
 	s.stage = returned
 	s.close()
-}
-
-// mayEndSoon reports whether the rest of the request can come without a larger window.
-func (s *Stream) mayEndSoon() bool {
-	return s.recvWindow > 0 && s.Length-s.received <= int64(s.recvWindow)
 }
 
 func (c *Conn) linger(id uint32) {
