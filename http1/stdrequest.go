@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -87,13 +86,11 @@ func (x *stdRequest) fillHeader(head string, r *Request) {
 }
 
 func (x *stdRequest) declareTrailers(list string) {
-	for name := range strings.SplitSeq(list, ",") {
-		if name = syntax.Trim(name); name != "" {
-			if x.request.Trailer == nil {
-				x.request.Trailer = make(http.Header)
-			}
-			x.request.Trailer[http.CanonicalHeaderKey(name)] = nil
+	for name := range syntax.TrailerNames(list) {
+		if x.request.Trailer == nil {
+			x.request.Trailer = make(http.Header)
 		}
+		x.request.Trailer[http.CanonicalHeaderKey(name)] = nil
 	}
 }
 
@@ -142,16 +139,26 @@ func (b *stdBody) Read(p []byte) (int, error) {
 	case err == nil:
 	case b.native.body.ended():
 		b.eof = true
-		for name, value := range b.native.body.trailer.all() {
-			if b.request.Trailer == nil {
-				b.request.Trailer = make(http.Header)
-			}
-			b.request.Trailer.Add(string(name), string(value))
-		}
+		b.copyTrailer()
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		err = io.ErrUnexpectedEOF // callers compare it with ==
 	}
 	return n, err
+}
+
+// copyTrailer does as net/http does, which in HTTP/2 passes on only the fields that were announced.
+func (b *stdBody) copyTrailer() {
+	req := b.request
+	for name, value := range b.native.body.trailer.all() {
+		key := http.CanonicalHeaderKey(string(name))
+		if _, announced := req.Trailer[key]; !announced && b.native.major == 2 {
+			continue
+		}
+		if req.Trailer == nil {
+			req.Trailer = make(http.Header)
+		}
+		req.Trailer[key] = append(req.Trailer[key], string(value))
+	}
 }
 
 // Close interrupts a Read of an HTTP/2 stream, which is how gRPC ends its reader.

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
@@ -129,26 +131,34 @@ func (w *stdWriter) copyHeader(res *Response) {
 	}
 }
 
+// exportTrailer adds the fields that were announced, and those whose keys have http.TrailerPrefix. net/http is stricter
+// in HTTP/2. There it sends a field once, from the key with the prefix if there is one, and never a forbidden field.
 func (w *stdWriter) exportTrailer(res *Response) {
-	var sent []string // in HTTP/2, where net/http sends a trailer once however often it was announced
+	multiplexed := res.x.stream != nil
+	var sent []string // in HTTP/2
+	for key, values := range w.header {
+		name, ok := strings.CutPrefix(key, http.TrailerPrefix)
+		if !ok || governsFraming(name) || multiplexed && !httpguts.ValidTrailerHeader(name) {
+			continue
+		}
+		if multiplexed {
+			sent = append(sent, http.CanonicalHeaderKey(name))
+		}
+		for _, value := range values {
+			res.addTrailer(name, value)
+		}
+	}
 	for _, list := range w.declared {
-		for list != "" {
-			var name string
-			name, list = syntax.NextItem(list)
-			if name = http.CanonicalHeaderKey(name); slices.Contains(sent, name) {
+		for name := range syntax.TrailerNames(list) {
+			name = http.CanonicalHeaderKey(name)
+			if slices.Contains(sent, name) {
 				continue
-			} else if res.x.stream != nil {
+			}
+			if multiplexed {
 				sent = append(sent, name)
 			}
 			for _, value := range w.header[name] {
 				res.AddTrailer(name, value)
-			}
-		}
-	}
-	for key, values := range w.header {
-		if name, ok := strings.CutPrefix(key, http.TrailerPrefix); ok && !governsFraming(name) {
-			for _, value := range values {
-				res.addTrailer(name, value)
 			}
 		}
 	}

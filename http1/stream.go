@@ -81,19 +81,15 @@ func (r *Request) load(stream *h2.Stream, cfg *Config) error {
 	case strings.IndexByte(target, '\t') >= 0 || target[0] != '/' && target != "*" && stream.Path != "":
 		return badRequest("invalid request target")
 	}
-	if err := r.parseTarget(syntax.Skip(target, 0, syntax.Plain)); err != nil {
-		return err
-	}
-	if r.host = r.Header("host"); !syntax.ConsistsOf(r.host, syntax.Host) {
-		return errInvalidHost
-	}
-	return nil
+	err := r.parseTarget(syntax.Skip(target, 0, syntax.Plain))
+	r.host = r.Header("host") // It need not be a host's name: gRPC clients send a Unix socket's path.
+	return err
 }
 
 // addFields puts the authority in a Host field, and the cookies in one field, as HTTP/1 has them.
 func (r *Request) addFields(stream *h2.Stream) {
-	h, hasHost, cookies := &r.header, stream.Authority != "", false
-	if hasHost {
+	h, cookies := &r.header, false
+	if stream.Authority != "" {
 		h.add("host", stream.Authority)
 	}
 	for _, f := range stream.Fields {
@@ -102,10 +98,7 @@ func (r *Request) addFields(stream *h2.Stream) {
 			cookies = true
 			continue
 		case "host":
-			if hasHost {
-				continue
-			}
-			hasHost = true
+			continue
 		case "expect":
 			r.expects = r.expects || syntax.HasItem(f.Value, "100-continue")
 		case "content-type":

@@ -287,16 +287,54 @@ func TestShutdownSendsGoAwayAndFinishesAcceptedStreams(t *testing.T) {
 	assert.NoError(t, receive(t, done))
 }
 
-func TestTrailerThatIsAnnouncedTwiceIsSentOnce(t *testing.T) {
-	s := serveStd(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header()["Trailer"] = []string{"Sum", "sum"}
+func TestResponseTrailersAreThoseOfNetHTTP(t *testing.T) {
+	onBoth(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Trailer"] = []string{"Twice", "twice, Both, Content-Type"}
 		w.WriteHeader(http.StatusOK)
-		w.Header().Set("Sum", "1")
+		for _, key := range []string{"Twice", "Both", "Content-Type", "Unannounced"} {
+			w.Header().Set(key, "plain")
+		}
+		for _, name := range []string{"both", "Late", "Authorization", "If-Match", "Content-Length"} {
+			w.Header().Set(http.TrailerPrefix+name, "prefixed")
+		}
+	}, func(t *testing.T, s *endpointtest.Server) {
+		f := dialFrames(t, s).request(1, true, "GET", "/")
+		f.header(1)
+		assert.ElementsMatch(t, []hpack.HeaderField{
+			{Name: "twice", Value: "plain"}, {Name: "both", Value: "prefixed"}, {Name: "late", Value: "prefixed"},
+		}, next[*http2.MetaHeadersFrame](f).Fields)
 	})
-	res, err := goClient(t, 2).Get("http://" + s.Addr)
-	require.NoError(t, err)
-	defer res.Body.Close()
-	_, err = io.ReadAll(res.Body)
-	require.NoError(t, err)
-	assert.Equal(t, http.Header{"Sum": {"1"}}, res.Trailer)
+}
+
+func TestRequestTrailersAreThoseOfNetHTTP(t *testing.T) {
+	onBoth(t, func(w http.ResponseWriter, r *http.Request) {
+		if _, err := io.ReadAll(r.Body); err == nil {
+			fmt.Fprint(w, r.Trailer)
+		}
+	}, func(t *testing.T, s *endpointtest.Server) {
+		send := func(announced string, trailer ...string) *framer {
+			return dialFrames(t, s).request(1, false, "POST", "/", "trailer", announced).headers(1, true, block(trailer...))
+		}
+		assert.Equal(t, "map[A:[1 2] B:[]]", send("a, B, Content-Length", "a", "1", "c", "3", "a", "2").answer(1, "200"))
+		assert.Equal(t, "map[]", send("Trailer", "a", "1", "authorization", "late").answer(1, "200"))
+		send("Authorization", "authorization", "late").expectReset(1, http2.ErrCodeProtocol)
+		send("A", "a", "1", "if-match", "late").expectReset(1, http2.ErrCodeProtocol)
+	})
+}
+
+func TestNativeHandlerGetsNoForbiddenTrailer(t *testing.T) {
+	f := dialFrames(t, serve(t, func(w *http1.Response, r *http1.Request) {
+		_, _ = r.Body()
+		fmt.Fprintf(w, "%s|%s", r.Trailer("Sum"), r.Trailer("Authorization"))
+	}))
+	assert.Equal(t, "7|", f.request(1, false, "POST", "/").headers(1, true, block("authorization", "late", "sum", "7")).answer(1, "200"))
+}
+
+func TestAuthorityMayBeASocketsPath(t *testing.T) {
+	onBoth(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host) }, func(t *testing.T, s *endpointtest.Server) {
+		for _, name := range []string{":authority", "host"} {
+			f := dialFrames(t, s).headers(1, true, block(":method", "GET", ":scheme", "http", ":path", "/", name, "/run/my app/grpc.sock"))
+			assert.Equal(t, "/run/my app/grpc.sock", f.answer(1, "200"))
+		}
+	})
 }

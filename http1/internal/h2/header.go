@@ -3,7 +3,10 @@ package h2
 import (
 	"math"
 	"net/http"
+	"slices"
+	"strings"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/wharf/wharf/endpoint"
@@ -28,7 +31,8 @@ func (cfg *Config) maxContinuations() int { return 32 + cfg.MaxHeaderBytes/(8<<1
 
 // A Head is a request's header, which is known to be well formed.
 type Head struct {
-	Method, Scheme, Authority, Path string
+	Method, Scheme, Path string
+	Authority            string // or else the first Host field
 
 	Fields   []hpack.HeaderField // all the others, with names in lower case
 	Length   int64               // of the body, or -1 if that is not known
@@ -133,7 +137,12 @@ func (c *Conn) handleBlock(o opening, encoded []byte) error {
 	case hasPseudo || !o.endStream || o.selfDependent:
 		return c.refuse(o.stream, &Error{ProtocolError, "a second header is not a trailer"})
 	}
-	s.trailer = trailer.Fields
+	allowed := slices.DeleteFunc(trailer.Fields, func(f hpack.HeaderField) bool { return !httpguts.ValidTrailerHeader(f.Name) })
+	// net/http ignores the trailer of a request that has announced none, and serves that request.
+	if len(allowed) < len(trailer.Fields) && s.announcesTrailer() {
+		return c.refuse(o.stream, &Error{ProtocolError, "a trailer has a field that must come before the body"})
+	}
+	s.trailer = allowed
 	s.headerBytes += c.block.size
 	c.headerBytes += c.block.size
 	return c.endRequest(s)
@@ -251,17 +260,35 @@ func forOneConnection(name string) bool {
 	return false
 }
 
-// check looks at the header as a whole.
+// check looks at the header as a whole, and completes its Authority.
 func (h *Head) check(endStream bool) *Error {
-	complete := h.Method != "" && h.Scheme != "" && h.Path != ""
+	complete := h.Method != "" && (h.Scheme == "http" || h.Scheme == "https") && h.Path != ""
 	if h.Method == http.MethodConnect {
 		complete = h.Authority != "" && h.Scheme == "" && h.Path == ""
+	}
+	for i := 0; h.Authority == "" && i < len(h.Fields); i++ {
+		if h.Fields[i].Name == "host" {
+			h.Authority = h.Fields[i].Value
+		}
 	}
 	switch {
 	case !complete || !syntax.ConsistsOf(h.Method, syntax.Token):
 		return &Error{ProtocolError, "the pseudo-header fields do not make a request"}
+	case strings.IndexByte(h.Authority, '@') >= 0:
+		return &Error{ProtocolError, "the authority names a user"}
 	case endStream && h.Length > 0:
 		return errWrongLength
 	}
 	return nil
+}
+
+func (h *Head) announcesTrailer() bool {
+	for _, f := range h.Fields {
+		if f.Name == "trailer" {
+			for range syntax.TrailerNames(f.Value) {
+				return true
+			}
+		}
+	}
+	return false
 }

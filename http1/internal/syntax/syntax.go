@@ -3,6 +3,7 @@ package syntax
 
 import (
 	"encoding/binary"
+	"iter"
 	"math"
 	"math/bits"
 	"strings"
@@ -168,6 +169,19 @@ func HasItem[T text](list T, want string) bool {
 		}
 	}
 	return false
+}
+
+// TrailerNames yields the names that a Trailer field announces, but for those that frame the body or the trailer.
+func TrailerNames(list string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name := range strings.SplitSeq(list, ",") {
+			name = Trim(name)
+			frames := EqualFold(name, "Content-Length") || EqualFold(name, "Transfer-Encoding") || EqualFold(name, "Trailer")
+			if name != "" && !frames && !yield(name) {
+				return
+			}
+		}
+	}
 }
 
 // ParseLength returns the value of a string of decimal digits, or -1.
