@@ -64,6 +64,10 @@ func (x *exchange) setWriteDeadline(t time.Time) {
 			x.conn.SetWriteTimeout(0)
 		}
 	}
+	// As in net/http, no deadline outranks WriteByteTimeout.
+	if x.stream != nil && x.session.srv.HTTP2.WriteByteTimeout <= 0 {
+		x.session.h2.AllowStall(t)
+	}
 	d.stopTimer()
 	d.passed.Store(false)
 	if wait := time.Until(t); wait > 0 {

@@ -123,7 +123,7 @@ func TestPingsDoNotKeepAnIdleConnectionOpen(t *testing.T) {
 	for range 100 {
 		ping, ok := next[http2.Frame](f).(*http2.PingFrame)
 		if !ok {
-			f.expectEOF()
+			f.expectGoAway(http2.ErrCodeNo) // the second
 			return
 		}
 		f.must(f.WritePing(true, ping.Data))

@@ -29,7 +29,9 @@ func TestMalformedRequestCostsOnlyItsStream(t *testing.T) {
 		requestBlock("GET", "/", "Upper", "a"), requestBlock("GET", "/", "x", "a\r\nb"), requestBlock("GET", "/", "a:b", "c"),
 		requestBlock("GET", "/", "transfer-encoding", "chunked"), requestBlock("GET", "/", "content-length", "1"),
 		requestBlock("GET", "/", "content-length", "+0"), requestBlock("GET", "/", ":path", "/"), requestBlock("GET /", "/"),
-		requestBlock("CONNECT", "/"), block(":method", "GET"),
+		requestBlock("CONNECT", "/"), block(":method", "GET"), block(":method", "GET", ":scheme", "ftp", ":path", "/"),
+		block(":method", "GET", ":scheme", "http", ":path", "/", ":authority", "u@a"),
+		block(":method", "GET", ":scheme", "http", ":path", "/", "host", "u@a"),
 	} {
 		f.headers(id, true, bad).expectReset(id, http2.ErrCodeProtocol)
 		id += 2
@@ -200,6 +202,7 @@ func TestStalledStreamsTimeOutOneByOne(t *testing.T) {
 	f.request(3, false, "POST", "/").answer(3, "408")
 	f.expectReset(3, http2.ErrCodeNo).request(5, true, "GET", "/flood").header(5)
 	next[*http2.DataFrame](f)
+	next[*http2.PingFrame](f)
 	f.expectReset(5, http2.ErrCodeCancel)
 	assert.ErrorIs(t, receive(t, ended), os.ErrDeadlineExceeded)
 	assert.Equal(t, "/a call may pause", f.data(1, true, []byte("a call may pause")).answer(1, "200"))
@@ -226,6 +229,7 @@ func TestStreamWithNoDeadlineDoesNotKeepThoseBehindItFromTimingOut(t *testing.T)
 		window -= len(next[*http2.DataFrame](f).Data())
 	}
 	f.request(3, true, "GET", "/plain").header(3)
+	next[*http2.PingFrame](f)
 	f.expectReset(3, http2.ErrCodeCancel)
 	assert.Equal(t, "/plain", receive(t, ended))
 	assert.Len(t, f.must(f.WriteWindowUpdate(0, 1<<20)).body(1), 100_000-(1<<16-1))
@@ -238,7 +242,18 @@ func TestConnectionTimeoutsSayGoAway(t *testing.T) {
 		send   func(*framer)
 		reason endpoint.Reason
 	}{
-		"idle": {http1.Config{IdleTimeout: short}, func(*framer) {}, endpoint.ReasonIdle},
+		"idle": {http1.Config{IdleTimeout: short}, func(f *framer) {
+			assert.EqualValues(t, 1<<31-1, next[*http2.GoAwayFrame](f).LastStreamID)
+			ping := next[*http2.PingFrame](f).Data
+			assert.Equal(t, "/on-its-way", f.request(1, true, "GET", "/on-its-way").answer(1, "200"))
+			f.must(f.WritePing(true, ping))
+		}, endpoint.ReasonIdle},
+		"idle but for pings": {http1.Config{IdleTimeout: short}, func(f *framer) {
+			for warned := false; !warned; time.Sleep(short / 10) {
+				f.must(f.WritePing(false, [8]byte{}))
+				_, warned = next[http2.Frame](f).(*http2.GoAwayFrame)
+			}
+		}, endpoint.ReasonIdle},
 		"header": {http1.Config{HeaderTimeout: short}, func(f *framer) {
 			f.must(f.WriteHeaders(http2.HeadersFrameParam{StreamID: 1}))
 		}, endpoint.ReasonTimeout},

@@ -26,14 +26,16 @@ const (
 	// A client that gives none has drainTime.
 	drainPing = "draining"
 	drainTime = time.Second
-
-	healthPing = "anybody?"
 )
 
 // Drain closes the connection once it has served the streams that the client has opened, by RFC 9113 section 6.8.
 func (c *Conn) Drain() {
 	c.mu.Lock()
 	defer c.unlock()
+	c.drain()
+}
+
+func (c *Conn) drain() {
 	if c.phase != serving {
 		return
 	}
@@ -61,9 +63,32 @@ func (c *Conn) stopAccepting() {
 }
 
 func (c *Conn) closeIfFinished() {
-	if len(c.streams) == 0 && len(c.backlog) == 0 {
-		c.phase = closed
+	if len(c.streams) > 0 || len(c.backlog) > 0 {
+		return
+	}
+	c.phase = closed
+	if c.idled {
+		c.conn.CloseWithCause(endpoint.ReasonIdle, endpoint.ErrIdleTimeout)
+	} else {
 		_ = c.conn.Close()
+	}
+}
+
+// OnIdle drains the connection, so that a request that is on its way is still served.
+func (c *Conn) OnIdle(*endpoint.Conn) error {
+	if c.awaitsSettings {
+		return endpoint.ErrIdleTimeout // the client has not begun
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	c.drainIdle()
+	return nil
+}
+
+func (c *Conn) drainIdle() {
+	if c.phase == serving {
+		c.idled = true
+		c.drain()
 	}
 }
 
@@ -73,7 +98,7 @@ func (c *Conn) closeIfIdle() {
 	if c.idleSince.IsZero() {
 		c.idleSince = time.Now()
 	} else if passed(after(c.idleSince, c.srv.IdleTimeout)) && !c.active {
-		c.fail(endpoint.ReasonIdle, endpoint.ErrIdleTimeout)
+		c.drainIdle()
 	}
 }
 
@@ -94,20 +119,6 @@ func (c *Conn) OnEOF(*endpoint.Conn) error {
 	defer c.unlock()
 	c.loseStreams(net.ErrClosed)
 	c.phase = max(c.phase, finishing)
-	return nil
-}
-
-// OnSilence asks whether the client is still there, and closes the connection if it has asked already.
-func (c *Conn) OnSilence(*endpoint.Conn) error {
-	c.mu.Lock()
-	defer c.unlock()
-	if c.awaitsPong {
-		c.fail(endpoint.ReasonIdle, endpoint.ErrSilenceTimeout)
-		return nil
-	}
-	c.awaitsPong = true
-	c.backlog = appendPing(c.backlog, 0, healthPing)
-	c.conn.SetSilenceTimeout(c.srv.PingTimeout)
 	return nil
 }
 

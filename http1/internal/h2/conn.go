@@ -45,6 +45,7 @@ type Conn struct {
 	lastCut  uint32    // the highest that we have reset or ignored. Frames up to there may still be on their way.
 	progress uint32    // counts useful work, for rates
 	phase    phase
+	idled    bool // it is IdleTimeout that has begun the drain
 	watched  bool // connectionLost will be called
 	active   bool // what the Handler was last told
 
@@ -54,8 +55,11 @@ type Conn struct {
 	full        bool      // the output has refused a write, and OnWritable is due
 	paused      bool      // reading waits for the backlog to leave
 	inputEnded  bool      // the client has sent its last frame
+	probing     bool      // the silence timeout runs for the streams that wait to send
 	shrinkTable bool      // the next block must tell the client that we use no HPACK table
 	senders     []*Stream // waiting their turn for room in the output, or for sendWindow
+
+	patience time.Duration // the write timeout that handlers' deadlines have asked for, or 0
 
 	sendWindow, recvWindow    int
 	peerWindow, peerFrameSize int // from the client's SETTINGS
@@ -215,7 +219,9 @@ func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
 	c.frames = nil
 	if c.awaitsPong {
 		c.awaitsPong = false
-		c.conn.SetSilenceTimeout(c.srv.PingAfter)
+		if c.srv.PingAfter > 0 {
+			c.conn.SetSilenceTimeout(c.srv.PingAfter)
+		}
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -262,6 +268,9 @@ func (c *Conn) index(id uint32) (int, bool) {
 func (c *Conn) isIdle(id uint32) bool { return id%2 == 0 || id > c.lastID }
 
 func (c *Conn) add(s *Stream) {
+	if c.patience > 0 && len(c.streams) == 0 {
+		c.endPatience()
+	}
 	c.streams, c.accepted, c.idleSince = append(c.streams, s), s.id, time.Time{}
 	c.headerBytes += s.headerBytes
 }

@@ -37,7 +37,7 @@ func (p *Part) take(n int) (body, more []byte) {
 }
 
 // Send writes a part of the response. It waits while flow control or the connection's output holds the data back.
-// A wait of WriteTimeout for a window resets the stream.
+// The stream is reset if the client is silent for WriteTimeout meanwhile.
 func (s *Stream) Send(p Part) error {
 	for {
 		if done, err := s.sendPiece(&p); done || err != nil {
@@ -51,7 +51,7 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.unlock()
-	for since := (time.Time{}); s.err == nil; {
+	for s.err == nil {
 		if p.size() == 0 {
 			s.sendBlocks(p)
 			break
@@ -64,7 +64,7 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 			p.Header = nil
 		}
 		if s.err == nil {
-			s.awaitAllowance(&since)
+			s.awaitAllowance()
 		}
 	}
 	s.leaveQueue()
@@ -176,56 +176,27 @@ func (s *Stream) sendData(p *Part, n int) bool {
 }
 
 // awaitAllowance waits for the stream's own window, or else in line for what the streams share.
-// since is when the wait for a window began.
-func (s *Stream) awaitAllowance(since *time.Time) {
+func (s *Stream) awaitAllowance() {
 	c := s.conn
+	if c.inputEnded && min(s.sendWindow, c.sendWindow) <= 0 {
+		s.reset(Cancel, io.ErrUnexpectedEOF) // no window can open any more
+		return
+	}
 	if s.sendWindow <= 0 {
 		s.leaveQueue()
 	} else if !s.queued {
 		s.queued, c.senders = true, append(c.senders, s)
 	}
-	// A full output has the connection's own timeout, and a stream further back in line is not the client's doing.
-	var deadline time.Time
-	if s.queued && (c.full || c.senders[0] != s) {
-		*since = time.Time{}
-	} else if since.IsZero() {
-		*since = time.Now()
+	if !s.patientWriter {
+		c.startProbing()
 	}
-	// The first in line keeps time for those behind it, even if it has no timeout of its own.
-	if !since.IsZero() && (s.queued || !s.patientWriter) {
-		deadline = after(*since, c.srv.WriteTimeout)
-	}
-	switch {
-	case !since.IsZero() && c.inputEnded:
-		s.reset(Cancel, io.ErrUnexpectedEOF) // no window can open any more
-	case passed(deadline):
-		c.timeOutSenders(s)
-		*since = time.Time{}
-	default:
-		s.writer.timed = !since.IsZero()
-		s.writer.wait(c, deadline)
-	}
+	s.writer.wait(c, time.Time{})
 }
 
-// timeOutSenders resets a stream whose window stayed shut. If that was the connection's, all in line have waited for it.
-func (c *Conn) timeOutSenders(s *Stream) {
-	waited := []*Stream{s}
-	if s.queued {
-		waited = c.senders
-	}
-	for _, s := range waited {
-		if !s.patientWriter {
-			s.reset(Cancel, endpoint.ErrWriteTimeout)
-		}
-	}
-}
-
-// wakeSender wakes the first in line if it can send, or if it must start to time its wait for the window.
+// wakeSender wakes the first in line if it can send, or never will.
 func (c *Conn) wakeSender() {
-	if len(c.senders) > 0 && !c.full {
-		if w := &c.senders[0].writer; c.sendWindow > 0 || !w.timed {
-			w.wake()
-		}
+	if len(c.senders) > 0 && !c.full && (c.sendWindow > 0 || c.inputEnded) {
+		c.senders[0].writer.wake()
 	}
 }
 
@@ -234,13 +205,6 @@ func (s *Stream) leaveQueue() {
 		i := slices.Index(s.conn.senders, s)
 		s.queued, s.conn.senders = false, slices.Delete(s.conn.senders, i, i+1)
 	}
-}
-
-// AllowSlowClient lifts WriteTimeout for this stream's windows.
-func (s *Stream) AllowSlowClient() {
-	s.conn.mu.Lock()
-	defer s.conn.unlock()
-	s.patientWriter = true
 }
 
 // write hands the output the backlog, which must be the first piece, and the others. It reports false if they must be

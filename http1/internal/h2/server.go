@@ -28,7 +28,7 @@ type Config struct {
 
 	HeaderTimeout time.Duration // for a header that arrives in pieces
 	StallTimeout  time.Duration // for each wait for more of a body
-	WriteTimeout  time.Duration // for each wait for a flow-control window
+	WriteTimeout  time.Duration // for a client that takes no output, or is silent while a window is shut
 	IdleTimeout   time.Duration
 	PingAfter     time.Duration // of silence
 	PingTimeout   time.Duration

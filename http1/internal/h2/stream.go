@@ -203,7 +203,6 @@ func (s *Stream) Watch(gone func()) {
 // A waiter is where one goroutine waits for a stream to change. It is under the Conn's lock.
 type waiter struct {
 	waiting bool
-	timed   bool // a sender's wait counts as one for a window
 	woken   chan struct{}
 	timer   *time.Timer
 }
