@@ -29,6 +29,7 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 	in := &c.state.Input
 	d.in, d.codec, d.handler = c.in.buf, c.receiver.codec, c.receiver.handler
 	d.eof = in.End() == state.CleanEnd && !c.state.Transport.Has(state.Broken)
+	t.message.home = d.in
 	if in.Has(state.Changed) && d.in != nil {
 		d.in.Seen = 0
 	}
@@ -47,6 +48,7 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 
 func (d *decoding) run(c *Conn, t *turn) {
 	in, codec, handler := d.in, d.codec, d.handler
+	home := in
 	for buf := in.Bytes(); len(buf) > 0; buf = in.Bytes() {
 		msg, n := buf, len(buf)
 		if codec != nil {
@@ -72,8 +74,8 @@ func (d *decoding) run(c *Conn, t *turn) {
 			if !last && !t.pipelined.Load() {
 				c.expectMore(t)
 			}
-			if size := int32(len(msg) >> 10); size != t.messageKiB.Load() {
-				t.messageKiB.Store(size)
+			if len(msg) > 0 && !home.Holds(msg) {
+				msg, home = c.rehome(t, in, msg)
 			}
 			d.delivered = true
 			// The capacity is clipped, so that appending to a message cannot overwrite the next.

@@ -3,7 +3,7 @@
 //
 // One connection's callbacks run one at a time, in order, on a pool worker. They
 // may block: that delays no other connection. A message is valid until its
-// callback returns.
+// callback, and the calls of [Conn.Go] that it has made, have returned.
 //
 // Any goroutine may write to a [Conn] or close it, at any time. Writes are whole and in call
 // order, and those that come in a burst leave in one system call. Pending output is bounded: a

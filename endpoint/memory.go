@@ -71,9 +71,9 @@ func (c *Conn) dropCharge() {
 // footprint returns the memory that the connection alone holds for its peer.
 func (c *Conn) footprint() int64 {
 	bytes, _ := c.out.footprint()
-	bytes += int64(c.in.buf.Cap()) + c.transport.Footprint()
+	bytes += unpinnedSize(c.in.buf) + c.transport.Footprint()
 	if c.turn != nil {
-		bytes += int64(c.turn.held.Cap())
+		bytes += c.turn.message.footprint()
 	}
 	if r := c.rare; r != nil {
 		bytes += r.tasks.footprint() + c.extras().charged

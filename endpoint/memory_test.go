@@ -144,7 +144,7 @@ func TestMessageThatStartsManyCallsOfGoIsCountedOnce(t *testing.T) {
 		testkit.Until(t, "the message", func() bool { return conn.Received() == miB })
 		require.NoError(t, conn.Do(conn.Task("more work", work)))
 		settle(t, conn)
-		awaitBuffered(t, s, miB, 2*miB)
+		awaitBuffered(t, s, miB, 3*miB)
 		require.NoError(t, conn.Context().Err())
 	})
 }

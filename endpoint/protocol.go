@@ -156,7 +156,8 @@ func hasCertificate(cfg *tls.Config) bool {
 // their names and another signature is an error. An error from any callback closes the connection as Close
 // does, and is the cause.
 type Handler interface {
-	// OnMessage handles one message, which is valid until it returns.
+	// OnMessage handles one message, which is valid until it returns, and until the calls of
+	// [Conn.Go] that it has made have returned.
 	OnMessage(c *Conn, msg []byte) error
 }
 

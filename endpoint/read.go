@@ -179,22 +179,3 @@ func inputIsDue(c *Conn, w *waiter) bool {
 	return c.mayRead() || c.state.Closing() || c.state.Input.End() != state.NotEnded || c.state.Timeouts.Has(state.Expired) ||
 		w.during == nil || !w.deadline.Equal(c.extras().readDeadline)
 }
-
-// fillBehindMessage is fill during a callback, whose message must stay where it is.
-func (c *Conn) fillBehindMessage() {
-	if t, rest := c.turn, c.in.buf.Bytes(); t.held == nil {
-		if t.held, c.in.buf = c.in.buf, nil; len(rest) > 0 {
-			c.in.buf = c.buffers().Append(nil, rest)
-		}
-	}
-	c.fill()
-}
-
-// releaseMessage ends a callback's use of the input.
-func (c *Conn) releaseMessage(t *turn) {
-	c.state.Input.Remove(state.Awaited)
-	if t.held != nil {
-		c.buffers().Put(t.held)
-		t.held = nil
-	}
-}

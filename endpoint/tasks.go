@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/state"
 )
@@ -16,7 +17,7 @@ const (
 	keptTasks = 1024
 	// taskMemory is about what a queued function takes, with a small closure.
 	taskMemory = 64
-	// callMemory is the same for a call of Go, with a small message.
+	// callMemory is the same for a call of Go.
 	callMemory = 1 << 10
 	// workerMemory is about what a call takes besides while it runs or blocks: a worker and its stack.
 	workerMemory = 6 << 10
@@ -29,7 +30,7 @@ type tasks struct {
 
 	calls    ring.Ring[goCall] // for workers beside the turn
 	inFlight int               // those, and the ones that are running
-	messages int64             // the memory of their messages
+	messages int64             // the memory of the buffers that they have pinned
 
 	lastCall, lastWatched uint64 // the numbers of the latest call, and of the latest that a Shutdown waits for
 }
@@ -43,7 +44,7 @@ type task struct {
 
 type goCall struct {
 	f       func() error
-	message int64
+	message *buffer.Buffer // pinned; nil if it was started by no message
 	number  uint64
 }
 
@@ -52,7 +53,7 @@ func (t *tasks) footprint() int64 {
 		return 0
 	}
 	running := max(t.inFlight-t.calls.Len()-1, 0) // One worker is any busy connection's due.
-	return t.messages + workerMemory*int64(running) + taskMemory*int64(t.queue.Len())
+	return t.messages + callMemory*int64(t.inFlight) + workerMemory*int64(running) + taskMemory*int64(t.queue.Len())
 }
 
 func (c *Conn) tasks() *tasks {
@@ -145,7 +146,7 @@ func (c *Conn) dropTasks() {
 // Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
 // place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f, and reading
 // pauses while GoLimit calls are in flight. An error or a panic in f closes the connection.
-// f must not keep the current message: copy it first.
+// If a callback starts f, that callback's message stays valid until f has returned.
 func (c *Conn) Go(f func() error) error {
 	if len(c.settings().Middleware) > 0 {
 		f = Event{Kind: EventGo, conn: c, chain: c.middleware(), task: f}.Next
@@ -156,15 +157,18 @@ func (c *Conn) Go(f func() error) error {
 	if c.state.Closing() {
 		return c.closedError()
 	}
-	call, t := goCall{f: f, message: callMemory}, c.tasks()
+	t := c.tasks()
+	call := goCall{f: f}
 	if c.turn != nil {
-		call.message += c.turn.takeMessageSize() // A message's first call is taken to hold a copy.
+		call.message = c.turn.message.home
+	}
+	if call.message != nil && call.message.Pin() {
+		t.messages += int64(call.message.Cap())
 	}
 	t.lastCall++
 	call.number = t.lastCall
 	t.calls.Push(call)
 	t.inFlight++
-	t.messages += call.message
 	c.measureTasks()
 	return nil
 }
@@ -255,7 +259,9 @@ func (b *besideTurn) Run() {
 func (c *Conn) endCall(call goCall) {
 	t := c.rare.tasks
 	t.inFlight--
-	t.messages -= call.message
+	if size := call.message.Cap(); size > 0 && c.buffers().Unpin(call.message) {
+		t.messages -= int64(size)
+	}
 	c.unwatchCall(call)
 	c.measureTasks()
 }

@@ -3,6 +3,7 @@ package endpoint_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -169,4 +170,54 @@ func TestAwaitGoWaitsForCallsInFlight(t *testing.T) {
 		conn.Abort(nil)
 		require.ErrorIs(t, conn.AwaitGo(t.Context()), endpoint.ErrAborted)
 	})
+}
+
+// recycling makes every message in the same array, as a codec that decompresses might.
+type recycling struct {
+	endpoint.Codec
+	scratch *[64]byte
+}
+
+func (r recycling) Decode(buf []byte, scanned int, eof bool) ([]byte, int, error) {
+	msg, n, err := r.Codec.Decode(buf, scanned, eof)
+	if msg != nil {
+		msg = append(r.scratch[:0], msg...)
+	}
+	return msg, n, err
+}
+
+func TestMessageIsUnchangedUntilItsCallsOfGoReturn(t *testing.T) {
+	for name, newCodec := range map[string]func() endpoint.Codec{
+		"in the input":          func() endpoint.Codec { return lines.Codec },
+		"in the codec's memory": func() endpoint.Codec { return recycling{lines.Codec, new([64]byte)} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				gate := testkit.NewGate(t)
+				s := k.Serve(t, Script{
+					Open: func(c *Conn) error { c.SetCodec(newCodec()); return nil },
+					Message: func(c *Conn, msg []byte) error {
+						reply := c.Reserve()
+						return c.Go(func() error { gate.Wait(); return reply.Send(msg) })
+					},
+				})
+				sent := map[*Peer]string{}
+				for user := range 4 {
+					peer, conn := s.Connect()
+					for i := range 3 {
+						line := fmt.Sprintf("secret %d of user %d", i, user)
+						peer.Send(line[:5])
+						peer.Send(line[5:] + "\n")
+						conn.Await("message " + line)
+						sent[peer] += line + "\n"
+					}
+				}
+				gate.Open()
+				for peer, want := range sent {
+					peer.Expect(want)
+				}
+				awaitBuffered(t, s, 0, 0)
+			})
+		})
+	}
 }

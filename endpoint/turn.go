@@ -30,17 +30,15 @@ type turn struct {
 	// Under the Conn's lock.
 	worker     goroutine.Worker // nil in Run
 	began      time.Duration
-	inCallback bool           // the lock is released around the user's code
-	waiting    int            // goroutines that began to wait during this callback
-	disowned   bool           // the callback has given up its place for good
-	received   bool           // input has arrived in this turn
-	readAhead  bool           // Read or Peek has been called in this turn
-	held       *buffer.Buffer // has the current message, if Read has moved on from it
+	inCallback bool // the lock is released around the user's code
+	waiting    int  // goroutines that began to wait during this callback
+	disowned   bool // the callback has given up its place for good
+	received   bool // input has arrived in this turn
+	readAhead  bool // Read or Peek has been called in this turn
+	message    message
 	gathering  gathering
 
-	// Written between messages, without the lock.
-	pipelined  atomic.Bool  // several messages arrived together
-	messageKiB atomic.Int32 // the size of the current one, until a call of Go is charged with it
+	pipelined atomic.Bool // several messages arrived together; written between them, without the lock
 
 	scratch [state.MinRead]byte // under the Conn's lock: where a lone reply is put together
 }
@@ -119,15 +117,6 @@ func (c *Conn) callbackReturned(t *turn) {
 		c.rare.waiters.callbackReturned()
 	}
 	c.releaseMessage(t)
-	t.takeMessageSize()
-}
-
-// takeMessageSize returns the whole KiBs of the current message, in bytes, and 0 from then on.
-func (t *turn) takeMessageSize() int64 {
-	if t.messageKiB.Load() == 0 {
-		return 0
-	}
-	return int64(t.messageKiB.Swap(0)) << 10
 }
 
 func (c *Conn) endTurn(t *turn) {

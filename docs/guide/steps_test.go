@@ -2,7 +2,6 @@
 package guide_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -127,8 +126,7 @@ func Example_outOfOrder() {
 		return c.Send(request)
 	}
 	handler := endpoint.HandlerFunc(func(c *endpoint.Conn, msg []byte) error {
-		request := bytes.Clone(msg) // it outlives this callback
-		return c.Go(func() error { return handle(c, request) })
+		return c.Go(func() error { return handle(c, msg) })
 	})
 	talk(endpoint.Protocol{Codec: codec.Lines(64), Handler: handler}, "slow\nfast\n")
 	// Output:

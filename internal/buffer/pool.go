@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 	"weak"
 
 	"github.com/wharf/wharf/internal/socket"
@@ -39,6 +40,8 @@ type Buffer struct {
 	// Seen is how much of B[Off:] its reader has already looked at.
 	Seen int
 
+	pins    int32  // see Pin
+	given   bool   // its owner has given it back while it was pinned
 	epoch   uint32 // the Pool's, when the buffer came back
 	cleanup runtime.Cleanup
 }
@@ -73,9 +76,24 @@ func (b *Buffer) Spare() []byte { return b.B[len(b.B):cap(b.B)] }
 // Extend takes in n bytes that were written to Spare.
 func (b *Buffer) Extend(n int) { b.B = b.B[:len(b.B)+n] }
 
+// Holds reports whether p, which is not empty, lies in b's array.
+func (b *Buffer) Holds(p []byte) bool {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(p)))-uintptr(unsafe.Pointer(unsafe.SliceData(b.B))) < uintptr(cap(b.B))
+}
+
+// Pin keeps the bytes that are in b where they are until [Pool.Unpin], even if b is given back
+// meanwhile. It reports whether this is the first pin. It needs the lock of b's owner.
+func (b *Buffer) Pin() (first bool) {
+	b.pins++
+	return b.pins == 1
+}
+
+// Pinned reports whether b has a pin. It may be nil.
+func (b *Buffer) Pinned() bool { return b != nil && b.pins > 0 }
+
 // Reuse rewinds b and reports true, if it has that size and all of it has been used.
 func (b *Buffer) Reuse(size int) bool {
-	if b == nil || cap(b.B) != size || b.Off != len(b.B) {
+	if b == nil || cap(b.B) != size || b.Off != len(b.B) || b.pins > 0 {
 		return false
 	}
 	b.B, b.Off, b.Seen = b.B[:0], 0, 0
@@ -153,8 +171,23 @@ func (p *Pool) Put(b *Buffer) { p.put(b, veryLarge) }
 // side outgrow each size together, and would leave the whole limit's worth of every size behind.
 func (p *Pool) Retire(b *Buffer) { p.put(b, Large) }
 
+// Unpin undoes one Pin, and reports whether that was the last.
+func (p *Pool) Unpin(b *Buffer) (last bool) {
+	b.pins--
+	last = b.pins == 0
+	if last && b.given {
+		b.given = false
+		p.Put(b)
+	}
+	return last
+}
+
 func (p *Pool) put(b *Buffer, releaseFrom int) {
 	if b == nil {
+		return
+	}
+	if b.pins > 0 {
+		b.given = true
 		return
 	}
 	if cap(b.B) > 1<<maxShift {
@@ -183,7 +216,7 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 	}
 	size := b.Len()
 	// Sliding costs size, so it must win as much, or the copying is not linear.
-	if b.Off >= size && size+n <= cap(b.B) {
+	if b.Off >= size && size+n <= cap(b.B) && b.pins == 0 {
 		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
 		return b
 	}

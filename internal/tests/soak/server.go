@@ -241,8 +241,7 @@ func (s *session) OnMessage(c *endpoint.Conn, msg []byte) error {
 	case opSleep:
 		time.Sleep(time.Millisecond)
 	case opGo:
-		kept := bytes.Clone(msg)
-		return c.Go(func() error { return c.Send(kept) })
+		return c.Go(func() error { return c.Send(msg) })
 	case opTimer:
 		kept := bytes.Clone(msg)
 		c.AfterFunc(time.Millisecond, func() error { return c.Send(kept) })
