@@ -19,6 +19,9 @@ func (fd FD) Recv(p []byte) (n int, more bool, err syscall.Errno) {
 		if n, err = fault.Inject(fault.Recv, len(p)); err == 0 {
 			r, _, err = syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(n), 0, 0, 0)
 		}
+		if err == 0 {
+			afterRecv(fd, p[:r])
+		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n, err
 		}
@@ -36,6 +39,9 @@ func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
 			piece.SetLen(n)
 			r, _, err = syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
 		}
+		if err == 0 {
+			afterRecv(fd, p[:r])
+		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n || msg.Flags&unix.MSG_CTRUNC != 0, err
 		}
@@ -47,6 +53,7 @@ func (fd FD) Send(p []byte) (int, syscall.Errno) { return fd.Sendv([][]byte{p}) 
 
 // Sendv writes as much of the first MaxPieces pieces as fits.
 func (fd FD) Sendv(pieces [][]byte) (n int, err syscall.Errno) {
+	beforeSend(pieces)
 	if len(pieces) != 1 {
 		return fd.sendmsg(pieces[:min(len(pieces), MaxPieces)])
 	}

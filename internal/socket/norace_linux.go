@@ -1,0 +1,8 @@
+//go:build !race
+
+package socket
+
+// A race build tells the detector of each send and receive here.
+
+func beforeSend([][]byte)  {}
+func afterRecv(FD, []byte) {}
