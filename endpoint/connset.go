@@ -281,6 +281,21 @@ func (s *connSet) Abort(cause error) int {
 	return len(cut)
 }
 
+// Close resets the open connections. Those that were closing go on delivering, unless time is up.
+// It returns how many do, and how many have lost output in this call.
+func (s *connSet) Close(cause error, timeIsUp bool) (delivering, lost int) {
+	var stillDelivering, losers atomic.Int64
+	s.seal(func(c *Conn) {
+		switch delivers, loses := c.abortForClose(cause, timeIsUp); {
+		case delivers:
+			stillDelivering.Add(1)
+		case loses:
+			losers.Add(1)
+		}
+	})
+	return int(stillDelivering.Load()), int(losers.Load())
+}
+
 // Holdings returns the connections that hold memory.
 func (s *connSet) Holdings() []ceiling.Holding {
 	return collect(s, func(c *Conn) (ceiling.Holding, bool) {

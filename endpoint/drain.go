@@ -1,6 +1,8 @@
 package endpoint
 
 import (
+	"errors"
+
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
 )
@@ -196,4 +198,24 @@ func (c *Conn) abortOutOfTime(cause error) bool {
 	cut := c.state.Life.Phase() < state.Closed
 	c.abort(ReasonAborted, cause)
 	return cut || c.turn != nil && c.state.Life.Phase() != state.Finished || c.state.Tasks.Has(state.Working)
+}
+
+// abortForClose is the connection's part in closing its Reactor. One that was closing already may go
+// on delivering, unless time is up. It reports whether that is so, and whether it has lost output.
+func (c *Conn) abortForClose(cause error, timeIsUp bool) (delivering, lost bool) {
+	if c.state.Life.Phase() >= state.Closed {
+		return false, false
+	}
+	c.flush()
+	switch lingers := c.state.Life.Phase() == state.Lingering; {
+	case lingers && c.untaken() == 0:
+		c.endIO(ReasonOrderly)
+	case c.state.Closing() && !timeIsUp:
+		return c.state.Life.Phase() < state.Closed, false
+	case lingers:
+		c.stopLingering(ReasonAborted, cause)
+	default:
+		c.abort(ReasonAborted, cause)
+	}
+	return false, errors.Is(c.cause(), ErrUndelivered)
 }

@@ -185,6 +185,14 @@ func (c *Conn) linger() {
 	}
 }
 
+// stopLingering gives up on a peer that has not taken all output. There is no reset, so the
+// kernel keeps trying, and the peer may get the rest yet.
+func (c *Conn) stopLingering(reason Reason, cause error) {
+	c.setCause(reason, cause)
+	c.undelivered(reason, fmt.Sprintf("%d bytes", c.untaken()))
+	c.endIO(reason)
+}
+
 func (c *Conn) peerNeedsNothingMore() bool {
 	return (c.state.Transport.Has(state.SocketEnded) || c.state.EndsWithReset()) && c.untaken() == 0
 }

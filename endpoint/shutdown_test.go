@@ -1,6 +1,7 @@
 package endpoint_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -142,5 +143,65 @@ func TestShutdownClosesPausedAndHalfClosedConnectionsAndWaitsForAFrame(t *testin
 			peer.ExpectEOF()
 		}
 		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestClosingTheReactorDeliversWhatAClosedConnectionHadWritten(t *testing.T) {
+	for name, size := range map[string]int{"in the kernel": inKernel, "pending": backlog} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				s := k.Serve(t, Script{})
+				peer, conn := s.Connect()
+				require.NoError(t, errors.Join(write(conn.Conn, bulk(size)), conn.Close()))
+				closed := testkit.Async(s.Reactor.Close)
+				testkit.Receive(t, conn.ShutdownStarted(), "Close to begin")
+				got, err := peer.Rest()
+				// A machine that is busy enough can use up the second.
+				if lost := outcome(t, closed); lost != nil {
+					require.ErrorIs(t, lost, endpoint.ErrUndelivered)
+					return
+				}
+				require.NoError(t, err)
+				require.True(t, bytes.Equal(bulk(size), got), "%d of %d bytes", len(got), size)
+			})
+		})
+	}
+}
+
+func TestClosingTheReactorWaitsASecondForASlowPeer(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		peer, conn := s.Connect()
+		require.NoError(t, errors.Join(write(conn.Conn, bulk(backlog)), conn.Close()))
+		closed := testkit.Async(s.Reactor.Close)
+		time.Sleep(400 * time.Millisecond)
+		drained(t, peer, bulk(backlog))
+		require.NoError(t, outcome(t, closed))
+	})
+}
+
+func TestClosingTheReactorLeavesTheKernelItsBytes(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		peer, conn := s.Connect()
+		require.NoError(t, errors.Join(write(conn.Conn, bulk(inKernel)), conn.Flush(t.Context()), conn.Close()))
+		require.ErrorIs(t, s.Reactor.Close(), endpoint.ErrUndelivered, "the peer has not taken them yet")
+		drained(t, peer, bulk(inKernel))
+	}, overIP, testkit.Linux)
+}
+
+func TestClosingTheReactorReportsTheOutputThatItDrops(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{})
+		s.Connect()
+		_, open := s.Connect()
+		_, closing := s.Connect()
+		jam(t, open)
+		jam(t, closing)
+		require.NoError(t, closing.Close())
+		err := s.Reactor.Close()
+		require.ErrorIs(t, err, endpoint.ErrUndelivered)
+		require.ErrorContains(t, err, "2 connection(s)")
+		require.NoError(t, s.Reactor.Close())
 	})
 }

@@ -233,10 +233,7 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	case state.ForRoom:
 		c.abort(ReasonTimeout, ErrWriteTimeout)
 	case state.ForLinger:
-		// There is no reset, so the kernel keeps trying and the peer may get the rest yet.
-		c.setCause(ReasonTimeout, ErrWriteTimeout)
-		c.undelivered(ReasonTimeout, fmt.Sprintf("%d bytes", c.untaken()))
-		c.endIO(ReasonTimeout)
+		c.stopLingering(ReasonTimeout, ErrWriteTimeout)
 	case state.ForGreeting:
 		c.endGreeting()
 	case state.ForHandshake:

@@ -38,6 +38,7 @@ type connSet interface {
 	Announce()
 	Watch()
 	Lost() int
+	Close(cause error, timeIsUp bool) (delivering, lost int)
 
 	Stats() endpoint.Stats
 	SetStats(set int) endpoint.Stats

@@ -13,6 +13,8 @@ import (
 const (
 	// drainTime bounds the shutdown that Run and Serve make.
 	drainTime = 30 * time.Second
+	// closeGrace is how long Close lets the connections that were closing deliver their output.
+	closeGrace = time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
 	// dialedGrace bounds how long one connector's shutdown waits for dialed connections' callbacks.
@@ -72,12 +74,38 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 	})
 }
 
-// Close aborts every connection and frees every descriptor. It does not wait for
-// blocked callbacks. It may be repeated, and always returns nil.
+// Close resets the open connections and frees every descriptor. A connection that had been closed
+// first gets a second to deliver its output, and what the kernel has by then is left to the kernel.
+// The error wraps [endpoint.ErrUndelivered] if any peer has not taken all that was written to it.
+// Close does not wait for blocked callbacks, and may be repeated.
 func (r *Reactor) Close() error {
-	r.abort(fmt.Errorf("%w: the reactor was closed", endpoint.ErrAborted))
+	cause := fmt.Errorf("%w: the reactor was closed", endpoint.ErrAborted)
+	r.stopIntake()
+	deadline := time.Now().Add(closeGrace)
+	lost := 0
+	for pause := time.Millisecond; ; pause *= 2 {
+		delivering, timeIsUp := 0, time.Until(deadline) <= 0
+		for _, conns := range r.connSets() {
+			left, losers := conns.Close(cause, timeIsUp)
+			delivering += left
+			lost += losers
+		}
+		if delivering == 0 {
+			break
+		}
+		time.Sleep(min(pause, time.Until(deadline)))
+	}
+	r.abort(cause)
 	awaitBriefly(r.stopped)
-	return nil
+	return gaveUpOn("Close", lost)
+}
+
+// gaveUpOn returns the error for n connections that have lost output, or nil for none.
+func gaveUpOn(call string, n int) error {
+	if n == 0 {
+		return nil
+	}
+	return fmt.Errorf("reactor: %s gave up on %d connection(s): %w", call, n, endpoint.ErrUndelivered)
 }
 
 func (r *Reactor) shutdownService(ctx context.Context, s service) error {
@@ -110,12 +138,7 @@ func watchLosses(all ...drainer) func() error {
 		return n
 	}
 	before := count()
-	return func() error {
-		if n := count() - before; n > 0 {
-			return fmt.Errorf("reactor: shutdown gave up on %d connection(s): %w", n, endpoint.ErrUndelivered)
-		}
-		return nil
-	}
+	return func() error { return gaveUpOn("shutdown", count()-before) }
 }
 
 // InCallback reports whether the caller is one of this Reactor's callbacks or calls of Go. Such a
