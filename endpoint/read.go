@@ -15,7 +15,8 @@ import (
 // one call at a time.
 //
 // It waits if there are none. Meanwhile the callback does not count against the pool's
-// Max, even if another goroutine reads for it. It returns [io.EOF] at the peer's FIN,
+// Max, even if another goroutine reads for it. If it waits on the callback's own goroutine,
+// the functions of [Conn.AfterFunc] that fall due run there. It returns [io.EOF] at the peer's FIN,
 // [ErrFrameTimeout] after a gap of FrameTimeout, and [ErrSilenceTimeout] after one of SilenceTimeout.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
@@ -136,6 +137,9 @@ func (c *Conn) awaitInput(n int) error {
 			return nil
 		case timeout != nil:
 			return timeout
+		case c.timerMayRunInRead() && c.calledByCallback():
+			c.runTimerInRead()
+			continue
 		}
 		if outlived := c.sleepForInput(); outlived {
 			return errNoCallback
@@ -166,6 +170,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 	c.state.Input.Put(state.FirstAwaited, !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0)
 
 	ctx, w := context.Background(), c.newWaiter(inputIsDue)
+	w.cannotRunTimers = c.timerMayRunInRead()
 	if w.deadline = c.extras().readDeadline; !w.deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, w.deadline)
@@ -177,5 +182,32 @@ func (c *Conn) sleepForInput() (outlived bool) {
 // inputIsDue holds when awaitInput has something new to look at.
 func inputIsDue(c *Conn, w *waiter) bool {
 	return c.mayRead() || c.state.Closing() || c.state.Input.End() != state.NotEnded || c.state.Timeouts.Has(state.Expired) ||
-		w.during == nil || !w.deadline.Equal(c.extras().readDeadline)
+		w.during == nil || !w.deadline.Equal(c.extras().readDeadline) || !w.cannotRunTimers && c.timerMayRunInRead()
+}
+
+// timerMayRunInRead reports whether a timer is due, and the callback is not a timer itself.
+func (c *Conn) timerMayRunInRead() bool {
+	t := c.parts().tasks
+	return t != nil && t.timers > 0 && c.turn != nil && !c.turn.timerInRead
+}
+
+// runTimerInRead lets a deadline fire on a peer that keeps a callback waiting. The callback is
+// at rest in Read meanwhile, so the two do not run at the same time.
+func (c *Conn) runTimerInRead() {
+	t := c.turn
+	e := Event{Kind: EventTask, conn: c, chain: c.openedMiddleware(), task: c.nextTimer()}
+	if e.task == nil {
+		return
+	}
+	t.timerInRead = true
+	var err error
+	defer func() {
+		c.mu.Lock()
+		t.timerInRead = false
+		if err != nil {
+			c.close(c.reasonFor(err), err)
+		}
+	}()
+	c.unlock()
+	err = e.Next()
 }

@@ -178,3 +178,48 @@ func TestStallInReadGoesToOnError(t *testing.T) {
 		require.ErrorIs(t, cancelled(t, conn.Conn), endpoint.ErrFrameTimeout)
 	})
 }
+
+func TestDeadlineOfATimerHoldsWhileACallbackWaitsForThePeer(t *testing.T) {
+	for name, wait := range map[string]func(*Conn) error{
+		"Read": func(c *Conn) error { _, err := io.ReadFull(c, make([]byte, 100)); return err },
+		"Peek": func(c *Conn) error { _, err := c.Peek(100); return err },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				var order []string
+				note := func(event string) func() error {
+					return func() error { order = append(order, event); return nil }
+				}
+				peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+					c.AfterFunc(time.Second, note("timer"))
+					c.AfterFunc(2*time.Second, func() error { return errors.Join(say(c, "too late"), errBoom) })
+					return errors.Join(c.Do(note("Do")), wait(c))
+				}}).Connect()
+				began := time.Now()
+				peer.Send("login\n")
+				for range 3 {
+					time.Sleep(600 * time.Millisecond)
+					peer.Send("x")
+				}
+				peer.Expect("too late")
+				assert.Equal(t, 2*time.Second, time.Since(began))
+				peer.Finish()
+				require.ErrorIs(t, conn.Cause(), errBoom)
+				assert.Equal(t, []string{"timer"}, order, "a function of Do waits for the callback")
+			})
+		})
+	}
+}
+
+func TestTimerWaitsForACallbackThatRunsWhileAnotherGoroutineReadsForIt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, _ := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			c.AfterFunc(time.Second, func() error { return say(c, "timer") })
+			return errors.Join(<-testkit.Async(func() error { _, err := c.ReadByte(); return err }), say(c, "callback "))
+		}}).Connect()
+		peer.Send("go\n")
+		time.Sleep(5 * time.Second)
+		peer.Send("x")
+		peer.Expect("callback timer")
+	})
+}

@@ -26,7 +26,8 @@ const (
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
 // to a connection while any is waiting or running. state.Tasks has the rest of this part.
 type tasks struct {
-	queue ring.Ring[task] // for the turn
+	queue  ring.Ring[task] // for the turn
+	timers int             // how many of those are timers
 
 	calls    ring.Ring[goCall] // for workers beside the turn
 	inFlight int               // those, and the ones that are running
@@ -98,8 +99,12 @@ func (c *Conn) Do(f func() error) error {
 }
 
 func (c *Conn) queueTask(t task) {
-	queue := &c.tasks().queue
-	if queue.Push(t); queue.Len() == 1 {
+	all := c.tasks()
+	all.queue.Push(t)
+	if t.timer != nil {
+		all.timers++
+	}
+	if all.queue.Len() == 1 {
 		c.noteFirstTask()
 		c.measureTasks()
 	}
@@ -122,12 +127,29 @@ func (c *Conn) timerHasYielded() {
 // nextTask returns the first function in the queue, or nil for a timer that has been stopped since it fired.
 func (c *Conn) nextTask(t *turn) func() error {
 	queue := &c.rare.tasks.queue
-	next := queue.Pop()
-	c.unwatchTask()
-	if queue.Len() > 0 && !t.pipelined.Load() {
+	if queue.Len() > 1 && !t.pipelined.Load() {
 		c.expectMore(t)
 	}
-	if c.noteFirstTask(); queue.Len() == 0 {
+	return c.takeTask(queue.Pop())
+}
+
+// nextTimer is nextTask for the first timer, which passes the functions of Do ahead of it.
+func (c *Conn) nextTimer() func() error {
+	queue := &c.rare.tasks.queue
+	for i := 0; queue.At(0).timer == nil; i++ {
+		*queue.At(0), *queue.At(i + 1) = *queue.At(i + 1), *queue.At(0)
+	}
+	return c.takeTask(queue.Pop())
+}
+
+func (c *Conn) takeTask(next task) func() error {
+	all := c.rare.tasks
+	if next.timer != nil {
+		all.timers--
+	}
+	c.unwatchTask()
+	c.noteFirstTask()
+	if all.queue.Len() == 0 {
 		c.measureTasks()
 	}
 	if next.timer != nil && !next.timer.claim(next.setting) {
@@ -138,7 +160,7 @@ func (c *Conn) nextTask(t *turn) func() error {
 
 func (c *Conn) dropTasks() {
 	if c.parts().tasks != nil {
-		c.rare.tasks.queue = ring.Ring[task]{}
+		c.rare.tasks.queue, c.rare.tasks.timers = ring.Ring[task]{}, 0
 		c.measureTasks()
 	}
 }

@@ -23,7 +23,8 @@ type Timer struct {
 
 // AfterFunc runs f after d as one of the connection's callbacks, in order with the
 // others, and never once the connection has begun to close. Messages that are waiting
-// when it falls due go first, so one of them can still stop it.
+// when it falls due go first, so one of them can still stop it. If a callback is waiting
+// for the peer in Read or Peek, f runs inside that call, so a deadline holds there too.
 func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
 	t := &Timer{conn: c, f: f}
 	t.alarm.Change = (*timerOnLoop)(t)

@@ -28,15 +28,16 @@ type turn struct {
 	finished    bool // this is the connection's last turn
 
 	// Under the Conn's lock.
-	worker     goroutine.Worker // nil in Run
-	began      time.Duration
-	inCallback bool // the lock is released around the user's code
-	waiting    int  // goroutines that began to wait during this callback
-	disowned   bool // the callback has given up its place for good
-	received   bool // input has arrived in this turn
-	readAhead  bool // Read or Peek has been called in this turn
-	message    message
-	gathering  gathering
+	worker      goroutine.Worker // nil in Run
+	began       time.Duration
+	inCallback  bool // the lock is released around the user's code
+	waiting     int  // goroutines that began to wait during this callback
+	disowned    bool // the callback has given up its place for good
+	received    bool // input has arrived in this turn
+	readAhead   bool // Read or Peek has been called in this turn
+	timerInRead bool // a timer is running inside the callback's Read
+	message     message
+	gathering   gathering
 
 	pipelined atomic.Bool // several messages arrived together; written between them, without the lock
 

@@ -24,6 +24,8 @@ type waiter struct {
 	file     *buffer.File
 	deadline time.Time
 	mark     outputMark
+	// cannotRunTimers is a Read on another goroutine than the callback's, which may still be running.
+	cannotRunTimers bool
 }
 
 // A condition is checked under the Conn's lock.

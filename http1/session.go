@@ -54,6 +54,7 @@ type session struct {
 	blankLines uint8
 	mayBeH2    bool // the first bytes may still be the preface of HTTP/2
 	used       bool // a request has arrived
+	serving    bool // a handler is running, and timers may run inside its reads
 	released   bool // the connection has been upgraded or hijacked
 	draining   bool // OnDrain has run, so the next response is the last
 }
@@ -229,8 +230,9 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 		x.release()
 		s.setState(http.StateClosed)
 	}()
+	s.serving = true
 	x.run()
-	returned = true
+	s.serving, returned = false, true
 	x.endContext()
 	if !x.res.released {
 		x.finishText()
@@ -276,7 +278,7 @@ func (s *session) OnDrain(c *endpoint.Conn) error {
 // endIfIdle spares a request that has begun, or that is in the socket because its turn had to wait for a worker.
 func (s *session) endIfIdle() error {
 	switch {
-	case s.released:
+	case s.released, s.serving:
 	case s.conn.Available() == 0:
 		_ = s.conn.Close()
 	default:

@@ -126,11 +126,11 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 		}
 	}
 	if err := <-stopped; err != nil {
-		// Only an impatient connection's timeout may make Shutdown give up, and its cause says so too.
+		// Only Close, or an impatient connection's timeout, may give up on output, and the cause says so too.
 		require.ErrorIs(t, err, endpoint.ErrUndelivered)
 		require.NotErrorIs(t, err, context.DeadlineExceeded)
 		require.True(t, slices.ContainsFunc(sessions, func(s *session) bool {
-			return s.patience > 0 && errors.Is(s.cause, endpoint.ErrUndelivered)
+			return (s.patience > 0 || strings.Contains(err.Error(), "Close")) && errors.Is(s.cause, endpoint.ErrUndelivered)
 		}), "no connection lost output, but: %v", err)
 	}
 	require.NoError(t, rig.Shutdown())

@@ -174,7 +174,9 @@ func (p *proxy) causeUpset() error {
 			return err
 		}
 	case closeReactor:
-		return r.Close()
+		if err := r.Close(); !errors.Is(err, endpoint.ErrUndelivered) {
+			return err
+		}
 	case abortFront, abortBack:
 		if c := map[upset]*side{abortFront: &p.client, abortBack: &p.backend}[p.upset].conn.Load(); c != nil {
 			c.Abort(nil)

@@ -10,6 +10,7 @@ import (
 	"math"
 	"net"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -61,6 +62,7 @@ type session struct {
 	goroutines     sync.WaitGroup
 
 	// Callbacks only, and with no lock: the race detector checks that they run in turn.
+	reading         bool // a callback is in Read
 	inside          bool
 	delivered       int
 	eofs, shutdowns int
@@ -91,14 +93,15 @@ func (s *session) frame(id, size int) []byte {
 
 // callback checks that one begins in its turn, and returns what ends it.
 func (s *session) callback(name string) (end func()) {
-	if s.inside {
+	wasInside := s.inside
+	if s.inside && (!s.reading || !strings.HasPrefix(name, "AfterFunc")) { // A timer may run inside Read.
 		s.violated("%s overlaps another callback", name)
 	}
 	if s.closedAt != 0 {
 		s.violated("%s follows OnClose", name)
 	}
 	s.inside = true
-	return func() { s.inside = false }
+	return func() { s.inside = wasInside }
 }
 
 func (s *session) onOpen(c *endpoint.Conn) (endpoint.Handler, error) {
@@ -251,7 +254,10 @@ func (s *session) act(a *action, r *record) {
 		r.err = c.Flush(context.Background())
 	case read:
 		got := make([]byte, a.size)
-		if _, r.err = io.ReadFull(c, got); r.err == nil && !bytes.Equal(got, s.body(a.id, a.size)) {
+		s.reading = true
+		_, r.err = io.ReadFull(c, got)
+		s.reading = false
+		if r.err == nil && !bytes.Equal(got, s.body(a.id, a.size)) {
 			s.violated("Read #%d took wrong bytes", a.id)
 		}
 	case pause:
