@@ -7,6 +7,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/engine"
 )
 
 // closing is the state of a connection that takes no more messages. Every end,
@@ -95,17 +96,20 @@ func (c *Conn) sendCloseFrame() {
 	if ended {
 		c.closeEndpoint(why)
 	} else if c.settings.closeTimeout > 0 {
-		c.awaitAnswer(false, false)
+		c.awaitAnswer(0, false)
 	}
 }
 
 // awaitAnswer runs the close timeout. Delays on our side must not count, so it starts again:
-//   - while the close frame is queued behind other output, and once more after it has left;
+//   - while the close frame is pending, which WriteTimeout bounds;
+//   - while the output that it is behind in the kernel changes, which includes once after it has left;
 //   - once if input is waiting, since a blocked handler may have left the answer unread.
-func (c *Conn) awaitAnswer(wasBehind, extended bool) {
+func (c *Conn) awaitAnswer(wasAhead int64, extended bool) {
 	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
-		if behind := c.ep.Pending() > 0; behind || wasBehind || !extended && c.ep.Available() > 0 {
-			c.awaitAnswer(behind, true)
+		pending := c.ep.Pending()
+		ahead := pending + int64(engine.UntakenOf(c.ep))
+		if pending > 0 || ahead != wasAhead || !extended && c.ep.Available() > 0 {
+			c.awaitAnswer(ahead, true)
 		} else {
 			c.endInput(ending{reason: endpoint.ReasonTimeout, cause: ErrCloseTimeout})
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/goroutine"
 )
 
 // backlogLimit is how much may wait behind a stream before Send does.
@@ -12,6 +13,7 @@ const backlogLimit = 64 << 10
 
 // outputHold keeps other messages from coming between a streamed message's fragments.
 type outputHold struct {
+	owner      goroutine.ID  // runs the function that was given to SendStream
 	writesOver chan struct{} // signalled when no write is under way
 	released   chan struct{} // closed at the end
 
@@ -22,8 +24,8 @@ type outputHold struct {
 }
 
 // holdOutput waits for any other stream, and then for the writes that are under way.
-func (c *Conn) holdOutput() (*outputHold, error) {
-	h := &outputHold{writesOver: make(chan struct{}, 1), released: make(chan struct{})}
+func (c *Conn) holdOutput(owner goroutine.ID) (*outputHold, error) {
+	h := &outputHold{owner: owner, writesOver: make(chan struct{}, 1), released: make(chan struct{})}
 	for {
 		c.mu.Lock()
 		other, closing := c.hold, c.closing != nil
@@ -60,6 +62,9 @@ func (c *Conn) wakeStream() {
 
 // awaitRelease also returns if the endpoint closes, since the stream may be waiting for its source.
 func (c *Conn) awaitRelease(h *outputHold) (err error) {
+	if h.owner == goroutine.Current() {
+		return errInsideStream
+	}
 	ctx := c.ep.Context()
 	c.ep.Blocking(func() {
 		select {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/goroutine"
 )
 
 // fragmentSize is how much of a streamed message goes into one frame: one block of the
@@ -19,6 +20,7 @@ const fragmentSize = 64<<10 - 1
 var (
 	errStreamCut       = fmt.Errorf("websocket: a streamed message was cut, with any behind it: %w", endpoint.ErrUndelivered)
 	errStreamAbandoned = errors.New("websocket: the function given to SendStream did not return")
+	errInsideStream    = errors.New("websocket: the function given to SendStream cannot send this message, which would wait for that function to return")
 )
 
 // SendStream sends all that write writes as one message, in fragments, so the message
@@ -26,7 +28,8 @@ var (
 // after write has returned.
 //
 // Pings and pongs are sent between the fragments. Other messages are queued until this one
-// ends. Once 64 KiB are queued Send waits, so write itself must not call Send on c.
+// ends. Once 64 KiB are queued Send waits, as another long stream always does. If write
+// itself is the one that would wait, it gets an error instead, and its stream goes on.
 // Once the first fragment has been sent, the close frame of [Conn.Close] waits for the rest.
 //
 // SendStream returns write's error, or the first from a write. A message cannot be taken
@@ -35,7 +38,7 @@ func (c *Conn) SendStream(kind Kind, write func(w io.Writer) error) (err error) 
 	if err := checkMessage(kind, nil); err != nil {
 		return err
 	}
-	w := &fragmentWriter{conn: c, kind: kind}
+	w := &fragmentWriter{conn: c, kind: kind, owner: goroutine.Current()}
 	err = errStreamAbandoned // stays if write panics
 	defer func() { err = w.end(err) }()
 	return write(w)
@@ -46,6 +49,7 @@ type fragmentWriter struct {
 	// mu spans a Write. A goroutine of the user's may still be in one when its function returns.
 	mu      sync.Mutex
 	conn    *Conn
+	owner   goroutine.ID
 	kind    Kind
 	text    utf8Stream
 	pending *buffer.Buffer // the next fragment
@@ -108,7 +112,7 @@ func (w *fragmentWriter) end(err error) error {
 func (w *fragmentWriter) send(payload []byte, last bool) (err error) {
 	c, f := w.conn, frame{payload: payload}
 	if w.hold == nil {
-		if w.hold, err = c.holdOutput(); err != nil {
+		if w.hold, err = c.holdOutput(w.owner); err != nil {
 			return err
 		}
 		if f.flags = byte(w.kind); c.Compressed() {

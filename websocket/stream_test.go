@@ -402,3 +402,24 @@ func TestStreamsSendsAndBroadcastsNeverMix(t *testing.T) {
 		}
 	}
 }
+
+func TestSendThatWouldWaitForItsOwnStreamFailsAndTheStreamGoesOn(t *testing.T) {
+	c, big := connectEcho(t), filler(100_000)
+	writeBig := func(w io.Writer) error {
+		_, err := io.WriteString(w, big)
+		return err
+	}
+	returned := make(chan error, 1)
+	go func() {
+		returned <- c.server.SendStream(websocket.Text, func(w io.Writer) error {
+			assert.NoError(t, writeBig(w))
+			assert.NoError(t, c.server.Send(websocket.Binary, []byte(big)), "the backlog has room")
+			assert.ErrorContains(t, c.server.Send(websocket.Binary, nil), "would wait for that function")
+			assert.ErrorContains(t, c.server.SendStream(websocket.Binary, writeBig), "would wait for that function")
+			return writeBig(w)
+		})
+	}()
+	c.expectMessage(text, big+big)
+	c.expectMessage(bin, big)
+	require.NoError(t, receive(t, returned))
+}

@@ -33,6 +33,10 @@ var (
 	Enclose func(conn, middleware any) bool
 )
 
+// UntakenOf returns a figure for the output that an *endpoint.Conn has sent and its peer has not
+// taken, or 0 if there is none or the system does not say. Package endpoint sets it.
+var UntakenOf func(conn any) int
+
 // Admission is a Connector's limits on connections, and its reply to those over them.
 type Admission struct {
 	MaxConns, MaxConnsPerSource int
