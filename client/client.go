@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"sync"
@@ -29,7 +30,8 @@ var (
 	// ErrNotSent is part of a call's error if its request certainly never left, so that it is
 	// safe to try again. After any other error the server may have acted on it.
 	ErrNotSent = errors.New("client: the request was not sent")
-	// ErrTimeout is a reply that did not come within Timeout. It also matches os.ErrDeadlineExceeded.
+	// ErrTimeout is a reply, or a place in flight, that did not come within Timeout.
+	// It also matches os.ErrDeadlineExceeded.
 	ErrTimeout = fmt.Errorf("client: the server did not reply in time: %w", os.ErrDeadlineExceeded)
 )
 
@@ -44,9 +46,11 @@ func notSent(why error) error { return fmt.Errorf("%w: %w", ErrNotSent, why) }
 // Client is the connections to one server. Any goroutine may call any method.
 type Client struct {
 	// Fixed.
-	links []*link
-	stop  context.CancelFunc
+	links      []*link
+	stop       context.CancelFunc
+	unattended *unattended
 
+	closed  atomic.Bool
 	turn    atomic.Uint32 // spreads the calls over the links
 	waiters sync.Pool
 }
@@ -59,12 +63,14 @@ func New(r *reactor.Reactor, network, addr string, cfg Config) (*Client, error) 
 	}
 	cfg.setDefaults()
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Client{stop: stop, waiters: sync.Pool{New: func() any { return newWaiter() }}}
+	c := &Client{stop: stop, unattended: newUnattended(), waiters: sync.Pool{New: func() any { return newWaiter() }}}
 	for range cfg.Conns {
-		l := &link{cfg: &cfg, dial: func(ctx context.Context, p endpoint.Protocol) (*endpoint.Conn, error) {
+		l := &link{cfg: &cfg, ended: make(chan struct{}), dial: func(ctx context.Context, p endpoint.Protocol) (*endpoint.Conn, error) {
 			return r.Dial(ctx, network, addr, p)
 		}}
 		c.links = append(c.links, l)
+	}
+	for _, l := range c.links {
 		go l.keepUp(ctx)
 	}
 	return c, nil
@@ -75,11 +81,21 @@ func New(r *reactor.Reactor, network, addr string, cfg Config) (*Client, error) 
 //
 // If ctx ends first, Call returns its error. A request that was still waiting is then never sent.
 // One that had left keeps its place until the reply comes, which is dropped.
+//
+// The Client's own callbacks, such as done, OnPush, Login and OnDown, would wait for themselves, so
+// there Call fails at once.
 func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, notSent(err)
 	}
-	l, w := c.pick(), c.waiters.Get().(*waiter)
+	if c.closed.Load() {
+		return nil, notSent(errClosed)
+	}
+	l := c.pick()
+	if c.wouldWaitForItself(l) {
+		return nil, notSent(errOwnCallback)
+	}
+	w := c.waiters.Get().(*waiter)
 	place, err := l.submit(request, w.done, true)
 	if err != nil {
 		c.waiters.Put(w)
@@ -97,43 +113,50 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 }
 
 // Start is Call for a caller that must not wait. The caller keeps request. Unless Start fails,
-// done is called exactly once, on another goroutine, and reply is valid until it returns. It may be nil.
+// done is called exactly once, on another goroutine, and reply is valid until it returns. If it is nil,
+// [Client.Close] waits for the call, and reports its failure.
 //
 // Later replies on the connection wait for done, so it must be quick. It may use Start and Close,
-// but not Call. A panic in it is logged, and closes the connection if done was given a reply.
+// but not Call. The done of a call that has timed out does not wait for others.
+// A panic in it is logged, and closes the connection if done was given a reply.
 //
 // Start's error matches [endpoint.ErrFull] if MaxCalls are waiting for a place already.
 func (c *Client) Start(request []byte, done func(reply []byte, err error)) error {
-	if done == nil {
-		done = func([]byte, error) {}
+	if done != nil {
+		return c.start(request, done)
+	}
+	c.unattended.open.Add(1) // First, so that a Close which does not refuse the call waits for it.
+	err := c.start(request, c.unattended.done)
+	if err != nil {
+		c.unattended.remove()
+	}
+	return err
+}
+
+func (c *Client) start(request []byte, done func([]byte, error)) error {
+	if c.closed.Load() {
+		return notSent(errClosed)
 	}
 	_, err := c.pick().submit(request, done, false)
 	return err
 }
 
-// Close fails the calls that have no reply yet, with an error that matches [net.ErrClosed], and
-// closes the connections. It does not wait for either, may be repeated, and always returns nil.
-func (c *Client) Close() error {
-	for _, l := range c.links {
-		l.refuse(errClosed)
-	}
-	c.stop()
-	return nil
-}
-
-// pick takes the links in turn, and passes over those that are down unless all are.
+// pick returns the link with the fewest calls, and takes equal ones in turn. It passes over those
+// that are down unless all are.
 func (c *Client) pick() *link {
 	n := uint32(len(c.links))
 	if n == 1 {
 		return c.links[0]
 	}
 	first := c.turn.Add(1) % n
-	for i := range n {
-		if l := c.links[(first+i)%n]; l.session() != nil {
-			return l
+	best, least := c.links[first], int64(math.MaxInt64)
+	for i := uint32(0); i < n && least > 0; i++ {
+		l := c.links[(first+i)%n]
+		if load := l.load.Load(); load < least && l.session() != nil {
+			best, least = l, load
 		}
 	}
-	return c.links[first]
+	return best
 }
 
 // A waiter passes one call's outcome to the goroutine that waits for it.

@@ -35,7 +35,8 @@ type Config struct {
 	OnDown func(cause error)
 
 	// Conns is the number of connections. 0 means 1, on which requests leave in the order of their
-	// calls. With more, Login, OnPush and OnDown may run on several at once.
+	// calls. With more, a call goes to the one with the fewest calls, and Login, OnPush and OnDown may run
+	// on several at once.
 	Conns int
 	// MaxCalls is how many calls may be in flight on one connection. 0 means 4,096.
 	MaxCalls int
@@ -43,9 +44,10 @@ type Config struct {
 	// ends system calls, and delays a call by up to a round trip. It is for a server that is near, and
 	// answers each request before it begins the next. It cannot be used with IDs.
 	Coalesce bool
-	// Timeout bounds a dial, and a time in which calls are in flight and none gets its reply. The
-	// server is then taken to be mute, and the connection is dialed again. With IDs, it also bounds
-	// each call. 0 means 30 s, and a negative value none.
+	// Timeout bounds a dial, a call's wait in line, and a time in which calls are in flight and none gets
+	// its reply. The server is then taken to be mute, and the connection is dialed again. With IDs, it also
+	// bounds each call in flight. Time in which a large request or reply is moving does not count for
+	// those in flight. 0 means 30 s, and a negative value none.
 	Timeout time.Duration
 }
 

@@ -6,7 +6,8 @@ import "github.com/wharf/wharf/internal/ring"
 type call struct {
 	done func([]byte, error) // nil once the call has been given up
 	size int
-	sent int // by the watchdog's count
+	own  bool // done is the Client's, and runs none of the user's code
+	sent int  // by the watchdog's count
 }
 
 // inFlight is the calls on one connection that have had no reply.
@@ -57,8 +58,7 @@ func (f *inFlight) add(c call) {
 }
 
 // take removes the call with this ID, or else the oldest.
-func (f *inFlight) take(id uint32) (done func([]byte, error), found bool) {
-	var c call
+func (f *inFlight) take(id uint32) (c call, found bool) {
 	if f.byID == nil {
 		if found = f.places > 0; found {
 			c = f.inOrder.Pop()
@@ -73,7 +73,7 @@ func (f *inFlight) take(id uint32) (done func([]byte, error), found bool) {
 	if c.done != nil {
 		f.awaited--
 	}
-	return c.done, found
+	return c, found
 }
 
 // giveUp fails the calls with an ID that were sent before a tick. They keep their IDs, since their
@@ -89,7 +89,7 @@ func (f *inFlight) giveUp(before int) (failed []failure) {
 	return failed
 }
 
-// failAll ends the use of f.
+// failAll leaves f empty. It takes no calls after that.
 func (f *inFlight) failAll(err error) (failed []failure) {
 	for f.inOrder.Len() > 0 {
 		failed = append(failed, failure{f.inOrder.Pop().done, err})
@@ -99,5 +99,6 @@ func (f *inFlight) failAll(err error) (failed []failure) {
 			failed = append(failed, failure{c.done, err})
 		}
 	}
+	*f = inFlight{maxID: f.maxID}
 	return failed
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/goroutine"
 )
 
 // The pause between attempts to connect doubles from the first to the longest. Up to half of it is
@@ -25,15 +26,26 @@ const firstBackoff, maxBackoff = 20 * time.Millisecond, time.Second
 // the calls that have not been sent. Those in flight belong to its session.
 type link struct {
 	// Fixed.
-	cfg  *Config
-	dial func(context.Context, endpoint.Protocol) (*endpoint.Conn, error)
+	cfg   *Config
+	dial  func(context.Context, endpoint.Protocol) (*endpoint.Conn, error)
+	ended chan struct{} // closed when every call has its outcome, and there will be no more
+
+	// These tell whether a caller would wait for itself.
+	keeper       atomic.Uint64                 // the goroutine of keepUp
+	conn         atomic.Pointer[endpoint.Conn] // the latest
+	callbacks    atomic.Int32                  // how many calls of the user's code hold up a connection that takes calls
+	guardedSends atomic.Uint32                 // counts their beginnings and ends, so it is odd during one
 
 	// mu guards the sessions too. It is taken before the Conn's lock, so that requests leave in the
 	// order in which they are recorded. No call is finished under it.
 	mu           sync.Mutex
 	current      atomic.Pointer[session] // takes calls; nil while there is none. Written under mu.
+	load         atomic.Int64            // the calls waiting and in flight, if there are other links. Written under mu.
+	latest       *session                // may have calls in flight, even if it takes no more
 	waiting      list.List               // of *unsent
 	waitingBytes int
+	watchdog     watchdog
+	downFor      error // why there is no connection, after the first attempt
 	refusal      error // why no more calls are taken, once that is so
 }
 
@@ -41,6 +53,8 @@ type link struct {
 type unsent struct {
 	request []byte
 	done    func([]byte, error)
+	stays   bool
+	since   int // by the watchdog's count
 }
 
 // failure is a call that is to be finished once the lock is released.
@@ -77,13 +91,16 @@ func (l *link) session() *session {
 // submit sends a request, or returns its place among those that wait. A caller that stays holds
 // the request meanwhile, so that needs neither a copy nor a limit.
 func (l *link) submit(request []byte, done func([]byte, error), stays bool) (*list.Element, error) {
+	if l.callerHoldsLock() {
+		return nil, notSent(errOwnSend)
+	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	switch s := l.session(); {
 	case l.refusal != nil:
 		return nil, notSent(l.refusal)
 	case s != nil && l.waiting.Len() == 0 && s.hasRoom() && !s.holdsCalls():
-		return nil, s.send(request, done)
+		return nil, s.send(request, done, stays)
 	case stays:
 	case !l.cfg.fits(l.waiting.Len(), l.waitingBytes):
 		return nil, errFull
@@ -91,7 +108,24 @@ func (l *link) submit(request []byte, done func([]byte, error), stays bool) (*li
 		request = bytes.Clone(request)
 	}
 	l.waitingBytes += len(request)
-	return l.waiting.PushBack(&unsent{request, done}), nil
+	l.watch()
+	return l.waiting.PushBack(&unsent{request, done, stays, l.watchdog.now}), nil
+}
+
+// unlock is for those who may have changed the number of calls.
+func (l *link) unlock() {
+	if l.cfg.Conns > 1 {
+		l.load.Store(int64(l.calls()))
+	}
+	l.mu.Unlock()
+}
+
+// calls needs the lock.
+func (l *link) calls() int {
+	if l.latest == nil {
+		return l.waiting.Len()
+	}
+	return l.waiting.Len() + l.latest.calls.places
 }
 
 // withdraw reports whether a call was still waiting, and makes sure that it no longer does.
@@ -100,7 +134,7 @@ func (l *link) withdraw(place *list.Element) bool {
 		return false
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	waits := place.Value != nil
 	if waits {
 		l.remove(place)
@@ -118,14 +152,14 @@ func (l *link) remove(place *list.Element) *unsent {
 // sendWaiting sends as many waiting calls as have a place.
 func (l *link) sendWaiting() (failed []failure) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	for l.waiting.Len() > 0 {
 		s := l.session()
 		if s == nil || !s.hasRoom() {
 			break
 		}
 		call := l.waiting.Front().Value.(*unsent)
-		if err := s.send(call.request, call.done); err != nil {
+		if err := s.send(call.request, call.done, call.stays); err != nil {
 			failed = append(failed, failure{call.done, err})
 		}
 		l.remove(l.waiting.Front())
@@ -140,30 +174,44 @@ func (l *link) failWaiting(cause error) {
 	for err := notSent(cmp.Or(l.refusal, cause)); l.waiting.Len() > 0; {
 		failed = append(failed, failure{l.remove(l.waiting.Front()).done, err})
 	}
-	l.mu.Unlock()
+	l.unlock()
 	finish(failed)
 }
 
+// finishAsCallback is finish for a caller that holds up the connection meanwhile.
+func (l *link) finishAsCallback(failed []failure) {
+	if len(failed) > 0 {
+		l.callbacks.Add(1)
+		defer l.callbacks.Add(-1)
+		finish(failed)
+	}
+}
+
 // refuse ends the link: it sends no more calls, and is not dialed again.
-func (l *link) refuse(why error) {
+func (l *link) refuse(why error) (hasCalls bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.refusal = cmp.Or(l.refusal, why)
 	l.current.Store(nil)
+	return l.calls() > 0
 }
 
-func (l *link) refuses() bool {
+// noteDown reports whether the link is to be dialed again.
+func (l *link) noteDown(cause error) (again bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.refusal != nil
+	l.downFor = cause
+	return l.refusal == nil
 }
 
 // keepUp is the link's goroutine. It sleeps while the connection is up.
 func (l *link) keepUp(ctx context.Context) {
+	l.keeper.Store(uint64(goroutine.Current()))
+	defer close(l.ended)
 	defer l.failWaiting(nil)
 	for backoff := firstBackoff; ctx.Err() == nil; backoff *= 2 {
 		healthy, cause := l.serve(ctx)
-		if l.refuses() {
+		if !l.noteDown(cause) {
 			return
 		}
 		if l.cfg.OnDown != nil {
@@ -180,8 +228,8 @@ func (l *link) keepUp(ctx context.Context) {
 	}
 }
 
-// serve makes one connection, and returns why it failed or ended. It was healthy if it answered
-// a call or lasted for a while, which a server that accepts only to close again does not manage.
+// serve makes one connection, and returns why it failed or ended. It was healthy if it served
+// calls or lasted for a while, which a server that accepts only to close again does not manage.
 func (l *link) serve(ctx context.Context) (healthy bool, cause error) {
 	s, err := l.connect(ctx)
 	if err != nil {
@@ -198,7 +246,8 @@ func (l *link) serve(ctx context.Context) (healthy bool, cause error) {
 		return false, err
 	}
 	began := time.Now()
-	finish(l.sendWaiting())
+	l.finishAsCallback(l.sendWaiting())
+	s.closeIfDrained()
 	<-s.closed
 	return s.failCalls() || time.Since(began) >= maxBackoff, s.cause
 }
@@ -219,7 +268,7 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 	case s.conn == nil:
 		err = errors.New("client: a Middleware closed the connection before it opened")
 	default:
-		err = s.conn.SetHandler(s) // An Open that switches protocols, as ByALPN's does, leaves none.
+		err = s.takeOver()
 	}
 	return s, err
 }

@@ -1,0 +1,130 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// closePatience is how long Close waits while none of the calls that it waits for ends.
+const closePatience = 2 * time.Second
+
+var errCloseInCallback = errors.New("client: Close has begun, but its own callback cannot wait for the calls that have no done function")
+
+// Close refuses new calls, and waits for those that were started with no done function, for as long as
+// their replies keep coming. It then closes the connections. Other calls that have no reply by then fail
+// with an error that matches [net.ErrClosed], and Close waits until they have been told.
+//
+// Its error says how many calls with no done function have failed, at any time, and wraps the first one's.
+// Called from one of the Client's callbacks it does not wait, and returns an error if such calls are left.
+// Closing again does nothing.
+func (c *Client) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	sending := slices.ContainsFunc(c.links, (*link).callerHoldsLock)
+	inside := sending || slices.ContainsFunc(c.links, (*link).waitsForCaller)
+	switch {
+	case !inside:
+		c.drain()
+	case c.unattended.open.Load() > 0:
+		go c.drain()
+		return errCloseInCallback
+	case sending:
+		go c.drain()
+	default:
+		c.end()
+	}
+	return c.unattended.report()
+}
+
+func (c *Client) drain() {
+	c.unattended.await()
+	// A done function may be waiting for a lock that the caller of Close holds.
+	limit := time.After(closePatience)
+	for _, l := range c.end() {
+		select {
+		case <-l.ended:
+		case <-limit:
+			return
+		}
+	}
+}
+
+// end closes the connections, and returns the links that still have calls to fail.
+func (c *Client) end() (busy []*link) {
+	for _, l := range c.links {
+		if hasCalls := l.refuse(errClosed); hasCalls {
+			busy = append(busy, l)
+		}
+	}
+	c.stop()
+	return busy
+}
+
+// unattended is the calls that were started with no done function. Only Close can tell of their failure.
+type unattended struct {
+	done    func([]byte, error) // stands in for theirs
+	open    atomic.Int64
+	allOver chan struct{} // signalled when open falls to 0
+
+	mu     sync.Mutex
+	failed int64
+	first  error
+}
+
+func newUnattended() *unattended {
+	u := &unattended{allOver: make(chan struct{}, 1)}
+	u.done = func(_ []byte, err error) {
+		if err != nil {
+			u.noteFailure(err)
+		}
+		u.remove()
+	}
+	return u
+}
+
+func (u *unattended) noteFailure(err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.failed == 0 {
+		u.first = err
+	}
+	u.failed++
+}
+
+func (u *unattended) remove() {
+	if u.open.Add(-1) == 0 {
+		select {
+		case u.allOver <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// await returns when all are over, or when none has ended for closePatience.
+func (u *unattended) await() {
+	for open := u.open.Load(); open > 0; open = u.open.Load() {
+		select {
+		case <-u.allOver:
+		case <-time.After(closePatience):
+			if u.open.Load() >= open {
+				return
+			}
+		}
+	}
+}
+
+func (u *unattended) report() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	// The error of one that is still open is about to be errClosed.
+	if n := u.failed + u.open.Load(); n > 0 {
+		return fmt.Errorf("client: %d call(s) with no done function got no reply: %w", n, cmp.Or(u.first, errClosed))
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package client
+
+import (
+	"errors"
+	"reflect"
+	"runtime"
+	"time"
+
+	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/goroutine"
+)
+
+// This file finds the callers that would wait for themselves. Telling goroutines apart takes
+// microseconds, so each check begins with a flag that is set only while the user's code runs.
+
+// otherSendTime is how long a Middleware that is passing on a request waits for one that may be itself.
+const otherSendTime = 50 * time.Millisecond
+
+var (
+	errOwnCallback = errors.New("the Client's own callbacks cannot wait for a reply, which would wait for them: use Start")
+	errOwnSend     = errors.New("a Middleware cannot use the Client while it is passing on one of its requests")
+)
+
+// wouldWaitForItself reports whether the caller holds up the link that has its call, or is a callback
+// of another. That one could be next, and an error that comes only now and then is hard to find.
+func (c *Client) wouldWaitForItself(picked *link) bool {
+	for _, l := range c.links {
+		if (l.callbacks.Load() > 0 || l == picked && l.current.Load() == nil) && l.waitsForCaller() {
+			return true
+		}
+	}
+	return false
+}
+
+// waitsForCaller reports whether the caller is the link's goroutine, or a callback of its connection.
+func (l *link) waitsForCaller() bool {
+	if conn := l.conn.Load(); conn != nil && engine.InCallback(conn) {
+		return true
+	}
+	return goroutine.ID(l.keeper.Load()) == goroutine.Current()
+}
+
+// callerHoldsLock reports whether the caller is a Middleware that runs under the link's lock. The stack
+// shows only that it runs for some Client, so a send that then ends was another goroutine's.
+func (l *link) callerHoldsLock() bool {
+	send := l.guardedSends.Load()
+	if send%2 == 0 || !isInside((*session).sendGuarded) {
+		return false
+	}
+	for began := time.Now(); l.guardedSends.Load() == send; time.Sleep(time.Millisecond) {
+		if time.Since(began) > otherSendTime {
+			return true
+		}
+	}
+	return false
+}
+
+// isInside reports whether function is among the caller's callers.
+func isInside[F any](function F) bool {
+	entry := reflect.ValueOf(function).Pointer()
+	var callers [128]uintptr
+	for _, pc := range callers[:runtime.Callers(2, callers[:])] {
+		if runtime.FuncForPC(pc-1).Entry() == entry {
+			return true
+		}
+	}
+	return false
+}

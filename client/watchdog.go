@@ -1,0 +1,94 @@
+package client
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+)
+
+// ticksPerTimeout is how often a link's watchdog ticks within Timeout, while the link has calls. So no
+// call reads the clock, and a timeout is never early and at most a quarter late.
+const ticksPerTimeout = 4
+
+var errHeldUp = fmt.Errorf("%w, or the reply is behind one of the Client's callbacks, which has not returned", ErrTimeout)
+
+// A watchdog enforces Timeout. It does not run on the connection, since there may be none, and since
+// a done function may be holding that up. It is under the link's lock.
+type watchdog struct {
+	timer   *time.Timer
+	running bool
+	now     int // counts the ticks
+}
+
+// watch starts the watchdog. It needs the lock.
+func (l *link) watch() {
+	w := &l.watchdog
+	if w.running || l.cfg.Timeout < 0 {
+		return
+	}
+	w.running = true
+	if period := max(l.cfg.Timeout/ticksPerTimeout, time.Microsecond); w.timer == nil {
+		w.timer = time.AfterFunc(period, l.tick)
+	} else {
+		w.timer.Reset(period)
+	}
+}
+
+func (l *link) tick() {
+	l.mu.Lock()
+	l.watchdog.now++
+	l.watchdog.running = false
+	var failed []failure
+	if s := l.latest; s != nil {
+		failed = s.giveUpOverdue()
+	}
+	failed = append(failed, l.giveUpWaiting()...)
+	if l.waiting.Len() > 0 || l.latest != nil && l.latest.calls.awaited > 0 {
+		l.watch()
+	}
+	l.unlock()
+	finish(failed)
+}
+
+// giveUpWaiting takes the calls out of the line that have stood in it for Timeout.
+func (l *link) giveUpWaiting() (failed []failure) {
+	err := notSent(ErrTimeout)
+	if l.downFor != nil {
+		err = fmt.Errorf("%w; the last connection or attempt ended with: %v", err, l.downFor) //nolint:errorlint // it is not this call's cause
+	}
+	for l.waiting.Len() > 0 && l.watchdog.now-l.waiting.Front().Value.(*unsent).since > ticksPerTimeout {
+		failed = append(failed, failure{l.remove(l.waiting.Front()).done, err})
+	}
+	return failed
+}
+
+// giveUpOverdue takes the calls in flight that have had their time, and ends a connection that is of no more use.
+func (s *session) giveUpOverdue() (failed []failure) {
+	if s.isMovingOneMessage() {
+		return nil
+	}
+	s.now++
+	if s.calls.awaited > 0 && s.now-s.heard > ticksPerTimeout {
+		cause := ErrTimeout
+		if s.link.callbacks.Load() > 0 {
+			cause = errHeldUp
+		}
+		s.endLocked(endpoint.ReasonTimeout, cause)
+		return s.calls.failAll(lost(s.cause))
+	}
+	failed = s.calls.giveUp(s.now - ticksPerTimeout)
+	// Calls that were given up keep their places.
+	if s.calls.awaited == 0 && s.calls.places > 0 && (s.draining || !s.hasRoom()) {
+		s.endLocked(endpoint.ReasonTimeout, ErrTimeout)
+	}
+	return failed
+}
+
+// isMovingOneMessage reports whether the time since the last tick went on a large request or reply.
+// Every call in flight is behind that, so the time is not counted against the server.
+func (s *session) isMovingOneMessage() bool {
+	arrived, before := s.arrived.Swap(0), s.pending
+	s.pending = s.conn.Pending()
+	return arrived == somePart || arrived == 0 && s.pending < before
+}
