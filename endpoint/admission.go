@@ -19,12 +19,11 @@ var (
 type admission uint8
 
 const (
-	inLimits     admission = 1 << iota // MaxConns, of the Connector and of the Reactor
-	inSource                           // MaxConnsPerSource
-	inRefusals                         // maxRefusals
-	inAccepted                         // Stats.Accepted
-	inUnfinished                       // its loop's list of closed connections with callbacks to come
-	inClosed                           // Stats.Closed
+	inLimits   admission = 1 << iota // MaxConns, of the Connector and of the Reactor
+	inSource                         // MaxConnsPerSource
+	inRefusals                       // maxRefusals
+	inAccepted                       // Stats.Accepted
+	inClosed                         // Stats.Closed
 )
 
 // admit applies the limits to a new connection. It returns why that is refused, and whether
@@ -157,17 +156,12 @@ func (l *loopState) attached(c *Conn, expectPreamble bool) {
 func (l *loopState) released(c *Conn) {
 	c.discharge()
 	l.set.Conns.Add(-1)
+	l.retireIfDisowned(c)
 }
 
-// listUnfinished lists a connection that has left the loop's registrations, and has not finished.
-func (l *loopState) listUnfinished(c *Conn) {
+func (l *loopState) retireIfDisowned(c *Conn) {
 	if life := c.state.Life; life.Has(state.Disowned) && life.Phase() == state.Released {
 		l.retired(c)
-	} else if !c.admission.Has(inUnfinished) {
-		c.admission.Add(inUnfinished)
-		l.mu.Lock()
-		l.unfinished[c] = struct{}{}
-		l.mu.Unlock()
 	}
 }
 
@@ -176,11 +170,8 @@ func (l *loopState) retired(c *Conn) {
 	if c.admission.Has(inClosed) {
 		return
 	}
-	if c.admission.Add(inClosed); c.admission.Has(inUnfinished) {
-		l.mu.Lock()
-		delete(l.unfinished, c)
-		l.mu.Unlock()
-	}
+	c.admission.Add(inClosed)
+	c.transport.Unregister(l.set.SelectSet)
 	c.countAccepted()
 	l.closed[c.reason()].Add(1)
 	l.open.Add(-1)

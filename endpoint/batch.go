@@ -38,7 +38,7 @@ func (c *Conn) expectMore(t *turn) {
 }
 
 // sendQueued flushes now, or asks once for a flush after the work that is runnable now: by the
-// connection's turn when that ends, or else by the loop.
+// connection's turn when that ends, or else by a chore.
 func (c *Conn) sendQueued(now bool) {
 	out, t := &c.state.Output, c.turn
 	switch pending := c.out.pending(); {
@@ -82,7 +82,7 @@ func (o output) join(size int) bool {
 type gathering struct {
 	writes  int           // counted only until isKnown
 	holding bool          // the timer runs
-	overdue bool          // it has fired, so later writes are left to the loop
+	overdue bool          // it has fired, so later writes are left to a chore
 	since   time.Duration // when it began to hold a part of one reply
 	timer   *time.Timer
 	conn    atomic.Pointer[Conn] // for the timer, which may fire after the turn

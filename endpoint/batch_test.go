@@ -1,7 +1,7 @@
 package endpoint_test
 
 // Whoever makes a burst of writes, it leaves in few sends. These tests are not parallel, because
-// they take the process down to one P: on a second one, the loop rightly sends what it finds.
+// they take the process down to one P: on a second one, a worker rightly sends what it finds.
 
 import (
 	"encoding/binary"
@@ -123,11 +123,10 @@ func TestBurstOfWritesIsFewTLSRecords(t *testing.T) {
 	}, overTLS)
 }
 
-func TestLoopWithManyFlushesPassesMostToWorkers(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // With one P to begin with, a loop does it all.
+func TestABroadcastsFlushesAreSharedByTheWorkers(t *testing.T) {
 	const members = 600
 	var room endpoint.Group
-	rig := tcp.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
+	rig := tcp.Start(t, reactor.Config{SelectSets: 1}, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
 		return endpoint.HandlerFunc(testkit.Echo), room.Join(c)
 	}})
 	var peers []*Peer
@@ -135,15 +134,12 @@ func TestLoopWithManyFlushesPassesMostToWorkers(t *testing.T) {
 		peers = append(peers, rig.Peer())
 	}
 	testkit.Until(t, "the members", func() bool { return room.Len() == members })
-	runtime.GOMAXPROCS(1)
 	before := rig.Reactor.Stats().Pool.Started
 	require.NoError(t, room.Broadcast([]byte("news")))
 	for _, peer := range peers {
 		peer.Expect("news")
 	}
-	jobs := rig.Reactor.Stats().Pool.Started - before
-	assert.Positive(t, jobs)
-	assert.LessOrEqual(t, jobs, uint64(members))
+	assert.Greater(t, rig.Reactor.Stats().Pool.Started-before, uint64(members/2), "any worker may take each flush")
 }
 
 func TestBurstLeavesWhileEveryWorkerIsBlocked(t *testing.T) {

@@ -51,7 +51,7 @@ type rare struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	ending  *ending
-	timers  *Timer      // those that are scheduled, as a list
+	timers  *timers
 	groups  *membership // as a list
 	tasks   *tasks
 	waiters *waiters

@@ -2,20 +2,18 @@ package endpoint
 
 import (
 	"context"
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
-	"github.com/wharf/wharf/selector"
 )
 
 // maxBound is how many local addresses of a wildcard listener are remembered.
@@ -47,7 +45,7 @@ type connSet struct {
 	lost         atomic.Int64 // see Lost
 	done         chan struct{}
 
-	mu      sync.Mutex // taken after any Conn's
+	mu      fault.SharedMutex // taken after any Conn's
 	sources map[netip.Addr]int
 
 	gate   sync.RWMutex // taken before any Conn's lock
@@ -62,13 +60,15 @@ type loopState struct {
 	set    *engine.Set
 	memory *ceiling.Share
 
+	_     engine.CacheLine
 	turns engine.Batch
 
-	mu         sync.Mutex                // taken after any Conn's
-	byBound    map[socket.Addr]*settings // what the connections to each local address share
-	unfinished map[*Conn]struct{}        // closed, and waiting for callbacks
+	mu      sync.Mutex                // taken after any Conn's
+	byBound map[socket.Addr]*settings // what the connections to each local address share
 
+	_ engine.CacheLine
 	counters
+	_ engine.CacheLine
 }
 
 // settings is what a connection was set up with. Accepted connections share theirs, unless
@@ -98,7 +98,7 @@ func newConnSet(e *engine.Engine, executor engine.Executor) *connSet {
 	for i, set := range e.Sets {
 		s.loops = append(s.loops, &loopState{
 			conns: s, engine: e, set: set, memory: e.Memory.Share(i), turns: engine.Batch{Set: set, Executor: executor, Refused: turnRefused},
-			byBound: map[socket.Addr]*settings{}, unfinished: map[*Conn]struct{}{},
+			byBound: map[socket.Addr]*settings{},
 		})
 	}
 	return s
@@ -266,19 +266,14 @@ func (s *connSet) Lost() int { return int(s.lost.Load()) }
 
 // Abort resets every connection, and returns how many that cut off. It waits for their
 // descriptors to be closed, but for no callback.
-func (s *connSet) Abort(cause error) int {
-	var (
-		mu  sync.Mutex
-		cut = map[*Conn]struct{}{}
-	)
+func (s *connSet) Abort(cause error) (cut int) {
 	s.seal(func(c *Conn) {
 		if c.abortOutOfTime(cause) {
-			mu.Lock()
-			defer mu.Unlock()
-			cut[c] = struct{}{}
+			cut++
 		}
+		c.closeTransport()
 	})
-	return len(cut)
+	return cut
 }
 
 // Close resets the open connections. Those that were closing go on delivering, unless time is up.
@@ -304,52 +299,30 @@ func (s *connSet) Holdings() []ceiling.Holding {
 	})
 }
 
-func collect[T any](s *connSet, describe func(*Conn) (T, bool)) []T {
-	var (
-		mu    sync.Mutex
-		found = map[*Conn]T{}
-	)
+func collect[T any](s *connSet, describe func(*Conn) (T, bool)) (found []T) {
 	s.each(func(c *Conn) {
 		if value, ok := describe(c); ok {
-			mu.Lock()
-			defer mu.Unlock()
-			found[c] = value
+			found = append(found, value)
 		}
 	})
-	return slices.Collect(maps.Values(found))
+	return found
 }
 
-// each calls f for every connection that has not finished, under its lock, and waits for that.
-// The loops make their calls at the same time, and one that closes meanwhile may be seen twice.
+// each calls f for every connection that has not finished, under its lock.
 func (s *connSet) each(f func(*Conn)) {
-	var loops sync.WaitGroup
 	for _, l := range s.loops {
-		loops.Add(1)
-		if !l.set.Submit(selector.ChangeFunc(func() { l.eachRegistered(f); loops.Done() })) {
-			loops.Done()
-		}
-	}
-	loops.Wait()
-	for _, l := range s.loops {
-		l.mu.Lock()
-		unfinished := slices.Collect(maps.Keys(l.unfinished))
-		l.mu.Unlock()
-		for _, c := range unfinished {
-			c.mu.Lock()
-			f(c)
-			c.unlock()
+		for handler := range l.set.Handlers() {
+			if found, ok := handler.(*onLoop); ok && (*Conn)(found).loop() == l {
+				(*Conn)(found).visit(f)
+			}
 		}
 	}
 }
 
-// eachRegistered is for the loop only.
-func (l *loopState) eachRegistered(f func(*Conn)) {
-	for handler := range l.set.Handlers() {
-		if found, ok := handler.(*onLoop); ok && (*Conn)(found).loop() == l {
-			c := (*Conn)(found)
-			c.mu.Lock()
-			f(c)
-			c.unlock()
-		}
+func (c *Conn) visit(f func(*Conn)) {
+	c.mu.Lock()
+	defer c.unlock()
+	if !c.admission.Has(inClosed) {
+		f(c)
 	}
 }

@@ -51,7 +51,7 @@ func (c *Conn) Disown() error {
 		t.standAside()
 		c.markDisowned()
 		c.engine().Disowned.Add(1)
-		c.loop().listUnfinished(c)
+		c.loop().retireIfDisowned(c)
 	}
 	return nil
 }

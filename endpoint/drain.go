@@ -12,7 +12,7 @@ import (
 // The Reactor calls beginDrain on every connection, waits until none is busy (the hold), and calls
 // endHold. None of this interrupts a callback. One that stays blocked makes the hold last its full
 // time, and at the deadline abortOutOfTime resets its connection, which ends its Context. Its
-// OnClose follows when it returns, through serveWithoutLoop if the loops have stopped by then.
+// OnClose follows when it returns, even if the loops have stopped by then.
 
 // ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
 // begun, or one has reached it through a Pipe. A handler that is running sees it before

@@ -236,7 +236,7 @@ func (g *Group) keepsUp(c *Conn) bool {
 	if c.pending() <= limit {
 		return true
 	}
-	// A sender that outruns the loop flushes for it, or it would make a healthy member look slow.
+	// A sender that outruns the chores flushes for them, or it would make a healthy member look slow.
 	if c.flush(); c.lag() > limit {
 		g.dropSlow(c, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, c.lag(), limit))
 		return false

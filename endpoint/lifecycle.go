@@ -11,14 +11,15 @@ import (
 // This file makes every move of the life cycle. Package state says which moves are legal.
 //
 // A connection ends in one of three ways: close delivers the output first, abort resets at once,
-// and a failure of the transport goes to peerLost, in cause.go. Each reaches endIO. The loop then
-// calls closeTransport, and OnClose follows once no callback is running.
+// and a failure of the transport goes to peerLost, in cause.go. Each reaches endIO. A turn or a chore
+// then calls closeTransport, and OnClose follows once no callback is running.
 
 // start takes a new connection to its first phase.
 func (c *Conn) start(expectPreamble bool) {
 	if !expectPreamble {
 		c.beginProtocol()
 	}
+	c.register()
 }
 
 // beginProtocol ends the preamble, if there was one. From here on the bytes are the protocol's.
@@ -214,7 +215,7 @@ func (c *Conn) abort(reason Reason, cause error) {
 	c.endIO(reason)
 }
 
-// endIO moves to Closed, and drops what is pending. The loop then closes the transport.
+// endIO moves to Closed, and drops what is pending.
 func (c *Conn) endIO(reason Reason) {
 	if c.state.Life.Phase() < state.Closed {
 		c.callOffHandshake()
@@ -223,11 +224,14 @@ func (c *Conn) endIO(reason Reason) {
 	}
 }
 
-// closeTransport moves to Released, once the loop has stopped watching the transport.
+// closeTransport moves from Closed to Released, unless a file is being sent to the descriptor.
 func (c *Conn) closeTransport() {
-	if c.state.Transport.Has(state.ReadingFile) {
-		return // Its descriptor is in use. The loop is asked again afterwards.
+	if c.state.Life.Phase() != state.Closed || c.state.Transport.Has(state.ReadingFile) {
+		return
 	}
+	c.cancelAlarm()
+	c.dropTimers()
+	c.transport.Unwatch(c.loop().set.SelectSet)
 	c.transport.Close(c.state.EndsWithReset() && !c.state.Transport.Has(state.Broken))
 	c.state.Life.Move(state.Released)
 	c.loop().released(c)

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// flushBudget is how much one flush sends before it leaves the rest to the loop.
+	// flushBudget is how much one flush sends before it leaves the rest to a chore.
 	flushBudget = 1 << 20
 	// maxFiles is how many file ranges may be pending before writes wait. Each keeps a file open.
 	maxFiles = 8
@@ -156,7 +156,7 @@ func (c *Conn) flush() {
 	}
 }
 
-// flushAfterEvent is flush on the loop, where the transport may have reported room.
+// flushAfterEvent is flush in a chore, where the transport may have reported room.
 func (c *Conn) flushAfterEvent() {
 	c.state.Output.Remove(state.Blocked)
 	c.flush()

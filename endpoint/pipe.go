@@ -43,7 +43,7 @@ func (c *Conn) isPiped() bool {
 }
 
 // A pipeEnd is one connection of a Pipe. Neither end takes the other's lock while it holds its
-// own. Each shows its status, and the other follows that on its loop.
+// own. Each shows its status, and the other follows that in a chore.
 type pipeEnd struct {
 	conn   *Conn
 	other  *pipeEnd
@@ -108,7 +108,7 @@ func (c *Conn) showPipeStatus() {
 	if p := c.rare.pipe; p != nil {
 		if status := uint32(c.state.PipeStatus()); status != p.status.Load() {
 			p.status.Store(status)
-			p.other.conn.requestLoop()
+			p.other.conn.requestChore()
 		}
 	}
 }

@@ -119,7 +119,7 @@ func (c *Conn) mayReadFile(f *buffer.File) bool {
 }
 
 // sendFilePart sends or loads the first part of a range, if that is next to leave. The file is
-// read without the lock, which the loop may need. It returns the part's size, and whether to go on.
+// read without the lock, which a chore may need. It returns the part's size, and whether to go on.
 func (c *Conn) sendFilePart(file *transport.File, queued *buffer.File, wait bool) (size int, more bool) {
 	c.mu.Lock()
 	if wait && !queued.Gone && !c.mayReadFile(queued) {

@@ -67,5 +67,5 @@ func TestDroppedFileIsClosedWithoutTheLoop(t *testing.T) {
 		return testkit.Ready(executor.stopped)
 	})
 	conn.Abort(nil)
-	testkit.Until(t, "the file to be closed", func() bool { return len(testkit.Descriptors()) == before-1 })
+	testkit.Until(t, "the file and the socket to be closed", func() bool { return len(testkit.Descriptors()) == before-2 })
 }

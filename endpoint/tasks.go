@@ -38,9 +38,8 @@ type tasks struct {
 
 // A task is a callback that waits for the turn: a function given to Do, or a Timer's.
 type task struct {
-	f       func() error
-	timer   *Timer
-	setting uint32 // the timer's, when it fired
+	f     func() error
+	timer *Timer
 }
 
 type goCall struct {
@@ -152,7 +151,7 @@ func (c *Conn) takeTask(next task) func() error {
 	if all.queue.Len() == 0 {
 		c.measureTasks()
 	}
-	if next.timer != nil && !next.timer.claim(next.setting) {
+	if next.timer != nil && !next.timer.claim() {
 		return nil
 	}
 	return next.f
@@ -274,6 +273,9 @@ func (b *besideTurn) Run() {
 		}
 		c.endCall(running)
 		running = goCall{}
+	}
+	if c.state.Output.Has(state.FlushDue) && !c.state.Tasks.Has(state.Working) && c.turn == nil {
+		c.flush() // The last call of a burst sends the replies.
 	}
 	c.unlock()
 }

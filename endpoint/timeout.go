@@ -9,13 +9,13 @@ import (
 	"github.com/wharf/wharf/selector"
 )
 
-// timeouts is a connection's clock, and the one alarm that checks it. Package state decides
+// timeouts is a connection's clock, and the one alarm that checks it and fires the timers. Package state decides
 // which timeout runs and when it starts again. state.Timeouts has the rest of this part.
 type timeouts struct {
 	clock state.Clock
-	own   *ownTimeouts   // nil while the protocol's limits are all that is needed
-	due   time.Duration  // when the alarm rings; 0 if it is not set
-	alarm selector.Timer // loop only
+	own   *ownTimeouts  // nil while the protocol's limits are all that is needed
+	due   time.Duration // when the alarm rings; 0 if it is not set
+	alarm selector.Timer
 }
 
 // ownTimeouts is what few connections need.
@@ -26,7 +26,7 @@ type ownTimeouts struct {
 
 func (c *Conn) makeTimeouts() *timeouts {
 	if c.timeouts == nil {
-		c.timeouts = &timeouts{alarm: selector.Timer{Change: (*onAlarm)(c)}}
+		c.timeouts = &timeouts{alarm: selector.Timer{Change: (*onLoop)(c)}}
 	}
 	return c.timeouts
 }
@@ -158,50 +158,39 @@ func (c *Conn) nextAlarm(signals state.Signals) time.Duration {
 	return when
 }
 
-// alarmIsLate reports whether the loop must set the alarm earlier. One that is early is left alone.
-func (c *Conn) alarmIsLate(signals state.Signals) bool { return c.isEarlier(c.nextAlarm(signals)) }
-
-func (c *Conn) isEarlier(when time.Duration) bool {
-	return when != 0 && (c.timeouts.due == 0 || when < c.timeouts.due)
-}
-
-// setAlarm is for the loop only.
-func (c *Conn) setAlarm() {
-	if when := c.nextAlarm(c.loadSignals()); c.isEarlier(when) {
-		c.timeouts.due = when
-		c.loop().set.Schedule(&c.timeouts.alarm, when)
+// ringBy has the alarm ring no later than when, unless that is 0. One that is early is left alone.
+func (c *Conn) ringBy(when time.Duration) {
+	if when == 0 {
+		return
+	}
+	if t := c.makeTimeouts(); t.due == 0 || when < t.due {
+		t.due = when
+		c.loop().set.Schedule(&t.alarm, when)
 	}
 }
 
-// cancelAlarm is for the loop only.
 func (c *Conn) cancelAlarm() {
 	if c.timeouts != nil {
 		c.loop().set.Cancel(&c.timeouts.alarm)
 	}
 }
 
-// onAlarm is a Conn as its alarm sees it.
-type onAlarm Conn
-
-func (a *onAlarm) Apply() {
-	c := (*Conn)(a)
-	c.mu.Lock()
-	defer c.unlock()
-	c.timeouts.due = 0 // With no alarm set, unlock asks for the loop, and that checks the timeouts.
-}
-
-// checkAlarm checks the timeouts if their alarm has rung. One that rang during a turn is dealt
-// with before the next, or turns that follow each other closely would put it off for ever. Loop only.
+// checkAlarm deals with the timeouts and the timers, if the alarm's time has come. It need not have
+// rung yet, or turns that follow each other closely would put a timeout off for ever.
 func (c *Conn) checkAlarm() {
-	if c.timeouts == nil || c.timeouts.due != 0 {
+	if c.timeouts == nil || c.timeouts.due == 0 {
 		return
 	}
-	signals := c.loadSignals()
-	if when := c.nextAlarm(signals); when != 0 {
-		if now := c.now(); when <= now {
-			c.checkTimeouts(signals, now)
-		}
+	now := c.now()
+	if now < c.timeouts.due {
+		return
 	}
+	c.timeouts.due = 0
+	signals := c.loadSignals()
+	if when := c.nextAlarm(signals); when != 0 && when <= now {
+		c.checkTimeouts(signals, now)
+	}
+	c.fireTimers(now)
 }
 
 func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {

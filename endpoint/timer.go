@@ -3,23 +3,26 @@ package endpoint
 import (
 	"time"
 
-	"github.com/wharf/wharf/selector"
+	"github.com/wharf/wharf/internal/schedule"
 )
 
 // Timer is a callback that [Conn.AfterFunc] has set. Any goroutine may use it.
 type Timer struct {
-	conn  *Conn
-	f     func() error
-	alarm selector.Timer // loop only
+	conn *Conn
+	f    func() error
 
-	// Under the Conn's lock.
-	when       time.Duration // 0 once it has fired or been stopped
-	setting    uint32        // counts Resets, so that one overtakes a firing that waits for the turn
-	pending    bool          // f is still to be called
-	submitted  bool          // it is in the loop's changes queue
-	listed     bool          // it is among the Conn's scheduled timers, which closing cancels
-	prev, next *Timer        // in that list
+	// Under the Conn's lock. Its time is 0 unless f is still to be called. When that time comes,
+	// the Timer moves from the Conn's timers to its tasks.
+	entry schedule.Entry
 }
+
+// timers is those of a connection's Timers whose time has not come. Its one alarm rings for the
+// first, so most of them never reach the loop.
+type timers = schedule.Heap[*scheduled]
+
+type scheduled Timer
+
+func (t *scheduled) Entry() *schedule.Entry { return &t.entry }
 
 // AfterFunc runs f after d as one of the connection's callbacks, in order with the
 // others, and never once the connection has begun to close. Messages that are waiting
@@ -27,7 +30,6 @@ type Timer struct {
 // for the peer in Read or Peek, f runs inside that call, so a deadline holds there too.
 func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
 	t := &Timer{conn: c, f: f}
-	t.alarm.Change = (*timerOnLoop)(t)
 	t.Reset(d)
 	return t
 }
@@ -35,13 +37,15 @@ func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
 // Stop reports whether it kept f from being called. Called from a callback of the
 // same connection, it cannot come too late for an f that has not run.
 func (t *Timer) Stop() bool {
-	t.conn.mu.Lock()
-	defer t.conn.mu.Unlock()
-	was := t.pending && !t.conn.state.Closing()
-	if t.pending, t.when = false, 0; t.listed {
-		t.submit()
+	c := t.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.state.Closing() || t.entry.When == 0 {
+		return false
 	}
-	return was
+	c.rare.timers.Remove((*scheduled)(t))
+	t.entry.When = 0
+	return true
 }
 
 // Reset sets the timer to call f after d, in place of any call still pending.
@@ -52,80 +56,37 @@ func (t *Timer) Reset(d time.Duration) {
 	if c.state.Closing() {
 		return
 	}
-	was := t.when
-	t.pending, t.when = true, c.now()+min(max(d, 1), 1<<61)
-	t.setting++
-	if was == 0 || t.when < was { // An alarm that rings early sets itself again.
-		t.submit()
+	r := c.makeParts()
+	if r.timers == nil {
+		r.timers = new(timers)
 	}
+	r.timers.Set((*scheduled)(t), c.now()+min(max(d, 1), 1<<61))
+	c.ringBy(t.entry.When)
 }
 
-// submit has the loop, which owns the alarm, bring that up to date.
-func (t *Timer) submit() {
-	if !t.submitted {
-		t.submitted = t.conn.loop().set.Submit((*timerOnLoop)(t))
+// claim reports whether the timer has been neither stopped nor reset since it fired, and if so uses that up.
+func (t *Timer) claim() bool {
+	stands := t.entry.When != 0 && !t.entry.Scheduled()
+	if stands {
+		t.entry.When = 0
 	}
-}
-
-// claim reports whether the firing with this setting still stands, and if so uses it up.
-func (t *Timer) claim(setting uint32) bool {
-	stands := t.pending && t.setting == setting
-	t.pending = t.pending && !stands
 	return stands
 }
 
-// timerOnLoop is a Timer as the loop sees it, both when it was changed and when it rings.
-type timerOnLoop Timer
-
-func (l *timerOnLoop) Apply() {
-	t := (*Timer)(l)
-	c := t.conn
-	c.mu.Lock()
-	t.submitted = false
-	switch {
-	case t.when == 0 || c.state.Closing():
-		t.unlist()
-	case t.when > c.now():
-		t.list()
-		c.loop().set.Schedule(&t.alarm, t.when)
-	default:
-		t.unlist()
-		t.when = 0
-		c.queueTask(task{f: t.f, timer: t, setting: t.setting})
-	}
-	c.unlock()
-}
-
-func (t *Timer) list() {
-	if t.listed {
+// fireTimers makes tasks of the timers that are due, and sets the alarm for the next.
+func (c *Conn) fireTimers(now time.Duration) {
+	all := c.parts().timers
+	if all == nil || c.state.Closing() {
 		return
 	}
-	r := t.conn.makeParts()
-	if t.listed, t.next = true, r.timers; t.next != nil {
-		t.next.prev = t
+	for t, due := all.TakeDue(now); due; t, due = all.TakeDue(now) {
+		c.queueTask(task{f: t.f, timer: (*Timer)(t)})
 	}
-	r.timers = t
+	c.ringBy(all.Next())
 }
 
-func (t *Timer) unlist() {
-	if !t.listed {
-		return
-	}
-	t.conn.loop().set.Cancel(&t.alarm)
-	if t.next != nil {
-		t.next.prev = t.prev
-	}
-	if t.prev != nil {
-		t.prev.next = t.next
-	} else {
-		t.conn.rare.timers = t.next
-	}
-	t.listed, t.prev, t.next = false, nil, nil
-}
-
-// cancelTimers is for the loop only.
-func (c *Conn) cancelTimers() {
-	for c.parts().timers != nil {
-		c.rare.timers.unlist()
+func (c *Conn) dropTimers() {
+	if c.rare != nil {
+		c.rare.timers = nil
 	}
 }

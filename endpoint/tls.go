@@ -112,7 +112,7 @@ func (c *Conn) awaitStreamTLS() {
 	c.state.Transport.Add(state.Handshaking | state.HandshakeReady)
 }
 
-// readHello reads the beginning of a client's handshake. Loop only.
+// readHello reads the beginning of a client's handshake.
 func (c *Conn) readHello() {
 	c.fill()
 	switch flags := &c.state.Transport; {

@@ -11,20 +11,11 @@ import (
 
 // This file, tls.go and handshake.go keep state.Transport. Package transport does the I/O.
 
-// register has the loop watch the transport. Loop only.
+// register has the loop watch the transport of a connection that has just started.
 func (c *Conn) register() {
+	c.publish() // The first event may come at once.
 	if err := c.transport.Register(c.loop().set.SelectSet, (*onLoop)(c)); err != nil {
 		c.abort(ReasonAborted, fmt.Errorf("endpoint: watching the connection: %w", err))
-		return
-	}
-	c.state.Transport.Add(state.Registered)
-}
-
-// unregister is for the loop only.
-func (c *Conn) unregister() {
-	if c.state.Transport.Has(state.Registered) {
-		c.transport.Unregister(c.loop().set.SelectSet)
-		c.state.Transport.Remove(state.Registered)
 	}
 }
 

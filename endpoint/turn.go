@@ -72,7 +72,7 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 	for step := c.state.Next(c.loadSignals(), false); step != state.NoStep; {
 		task := step == state.RunTask || step == state.CallWritable
 		if t.budget <= 0 && (task || step == state.Read) {
-			break // The next turn is asked for through the loop, which so keeps polling under a flood.
+			break
 		}
 		if step != state.RunTask {
 			announced = state.State{}
@@ -101,10 +101,16 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 				c.endStep(step, e.Kind, err)
 			}
 		}
+		if c.state.Life.Phase() == state.Closed {
+			c.closeTransport()
+		}
 		step = c.state.Next(c.loadSignals(), task)
 	}
 	returned = true
 	c.endTurn(t)
+	if t.budget <= 0 {
+		c.giveWay()
+	}
 	c.unlock()
 	loop.conns.spareTurns.Put(t)
 }

@@ -30,8 +30,9 @@ func (c *Conn) unlock() {
 	if s.Drain != (state.Drain{}) {
 		c.countHold(signals)
 	}
-	if c.alarmIsLate(signals) || s.NeedsLoop(signals) {
-		c.requestLoop()
+	c.ringBy(c.nextAlarm(signals))
+	if s.NeedsChore(signals) {
+		c.requestChore()
 	}
 	c.mu.Unlock()
 }

@@ -1,6 +1,10 @@
 package pool
 
-import "time"
+import (
+	"time"
+
+	"github.com/wharf/wharf/internal/goroutine"
+)
 
 // Stats is a snapshot of a Pool.
 type Stats struct {
@@ -110,5 +114,5 @@ func (w *worker) runMeasured(s *shard, e entry) {
 		s.queueWait.add(Timing{Count: 1, Total: waited, Max: waited})
 		s.runTime.add(Timing{Count: 1, Total: ran, Max: ran})
 	}()
-	w.invoke(e.job)
+	goroutine.Run(e.job, w)
 }

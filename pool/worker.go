@@ -155,17 +155,9 @@ func (w *worker) run(s *shard, e entry) {
 	if w.pool.cfg.Measure {
 		w.runMeasured(s, e)
 	} else {
-		w.invoke(e.job)
+		goroutine.Run(e.job, w)
 	}
 	w.releasePermit()
-}
-
-func (w *worker) invoke(job Job) {
-	if withWorker, is := job.(goroutine.Job); is {
-		withWorker.RunOn(w)
-	} else {
-		job.Run()
-	}
 }
 
 func (w *worker) releasePermit() {

@@ -41,7 +41,7 @@ type foreignWorkers struct {
 type spareWorkers struct {
 	mu      sync.Mutex
 	workers []*foreignWorker
-	_       [64]byte // keeps the sets on cache lines of their own
+	_       engine.CacheLine
 }
 
 func (all *foreignWorkers) includeCaller() bool {
@@ -74,11 +74,7 @@ type foreignWorker struct {
 
 func (w *foreignWorker) runJob() {
 	defer w.putBack()
-	if turn, ok := w.job.(goroutine.Job); ok {
-		turn.RunOn(w)
-	} else {
-		w.job.Run()
-	}
+	goroutine.Run(w.job, w)
 }
 
 func (w *foreignWorker) putBack() {

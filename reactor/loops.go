@@ -2,7 +2,6 @@ package reactor
 
 import (
 	"fmt"
-	"runtime"
 	"runtime/debug"
 
 	"github.com/wharf/wharf/internal/engine"
@@ -35,7 +34,7 @@ func (r *Reactor) startLoops() (err error) {
 	}
 	for i, set := range r.manager.Sets() {
 		loops[i].set = set
-		r.engine.Sets = append(r.engine.Sets, &engine.Set{SelectSet: set, Keep: loops[i].keep, SpareProcs: runtime.GOMAXPROCS(0) > len(loops)})
+		r.engine.AddSet(set, loops[i].keep)
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func (r *Reactor) Stats() Stats {
 }
 
 // Conns describes every live connection, those longest in a callback first, then
-// those with the most pending output. It visits each one on its loop.
+// those with the most pending output. It takes each one's lock in turn.
 func (r *Reactor) Conns() []endpoint.ConnInfo {
 	var conns []endpoint.ConnInfo
 	for _, set := range r.connSets() {

@@ -13,13 +13,13 @@ type Executor interface {
 	Submit(set int, job Job) error
 }
 
-// Batch collects the turns that one cycle of a loop finds, and dispatches them together
+// Batch collects the jobs that one cycle of a loop finds, and dispatches them together
 // when the cycle ends.
 type Batch struct {
 	// Fixed.
 	Set      *Set
 	Executor Executor
-	// Refused is called, on the loop, for a job that the executor would not take.
+	// Refused is called for a job that the executor would not take. It must not wait.
 	Refused func(job Job, err error)
 
 	jobs []Job // loop only
@@ -34,6 +34,16 @@ func (b *Batch) Add(job Job) {
 	b.jobs = append(b.jobs, job)
 }
 
+// Submit dispatches one job now. Any goroutine may call it.
+func (b *Batch) Submit(job Job) {
+	if err := b.Executor.Submit(b.Set.Index(), job); err != nil {
+		b.Refused(job, err)
+	}
+}
+
+// Stamp makes Left return the present time, for a turn that starts outside any batch.
+func (b *Batch) Stamp() { b.left.Store(int64(b.Set.Now())) }
+
 // Left returns when the last batch was dispatched, by the set's clock. It stands for the
 // start of each of its turns, which saves them reading the clock.
 func (b *Batch) Left() time.Duration { return time.Duration(b.left.Load()) }
@@ -41,8 +51,8 @@ func (b *Batch) Left() time.Duration { return time.Duration(b.left.Load()) }
 // Apply dispatches the jobs.
 func (b *Batch) Apply() {
 	b.Set.Lone.Set(len(b.jobs) == 1)
-	b.left.Store(int64(b.Set.Now()))
-	if b.Set.Keep(b.Executor, b.jobs) {
+	b.Stamp()
+	if b.Set.keep(b.Executor, b.jobs) {
 		b.dispatch(b.jobs[1:])
 	} else {
 		b.dispatch(b.jobs)

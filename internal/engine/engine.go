@@ -50,11 +50,7 @@ type Engine struct {
 }
 
 // Go runs job on a worker that needs no place under any pool's Max. It never waits.
-func (e *Engine) Go(set int, job Job) {
-	if e.Unlimited.Submit(set, job) != nil {
-		go job.Run() // The pool stops after the last connection, so this job has little to do.
-	}
-}
+func (e *Engine) Go(set int, job Job) { e.Sets[set].Chores.Submit(job) }
 
 // ReportPanic logs a recovered value, which is nil after runtime.Goexit, with the caller's
 // stack. It returns the value as text.
@@ -66,33 +62,33 @@ func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
 	return fmt.Sprint(value)
 }
 
-// Set is a SelectSet and its load.
+// Set is one shard: a SelectSet, and what its connections share. A request writes to no other.
 type Set struct {
+	// Fixed.
 	*selector.SelectSet
-	Conns atomic.Int64
-	Lone  Lone
-	// Keep offers the loop's own goroutine the first of the jobs that it has found for an
+	// keep offers the loop's own goroutine the first of the jobs that it has found for an
 	// Executor, and reports whether that will run it. Loop only.
-	Keep func(Executor, []Job) bool
-	// SpareProcs says that there are more Ps than loops.
-	SpareProcs bool
+	keep func(Executor, []Job) bool
 
-	// Loop only.
-	cycle   uint64
-	flushes int
+	_ CacheLine
+	// Chores is for the jobs that need no place under any pool's Max.
+	Chores Batch
+	Posts  Posts
+	Lone   Lone
+	Conns  atomic.Int64
+	_      CacheLine
 }
 
-// loopFlushes is how many connections a loop flushes in one cycle, while other Ps could help.
-const loopFlushes = 16
+// CacheLine keeps apart fields that different cores write.
+type CacheLine [64]byte
 
-// HasTimeToFlush reports whether the loop should make one more flush itself. Sending is most
-// of what a broker or a proxy does, so one loop must not have to do it all. Loop only.
-func (s *Set) HasTimeToFlush() bool {
-	if cycle := s.Stats().Cycles; cycle != s.cycle {
-		s.cycle, s.flushes = cycle, 0
-	}
-	s.flushes++
-	return s.flushes <= loopFlushes || !s.SpareProcs
+// AddSet adds a shard. It follows the setting of Unlimited.
+func (e *Engine) AddSet(loop *selector.SelectSet, keep func(Executor, []Job) bool) {
+	s := &Set{SelectSet: loop, keep: keep}
+	s.Posts.set = s
+	// The pool stops after the last connection, so a job that it refuses has little to do.
+	s.Chores = Batch{Set: s, Executor: e.Unlimited, Refused: func(job Job, _ error) { go job.Run() }}
+	e.Sets = append(e.Sets, s)
 }
 
 // Quota counts things in use, up to Limit if that is not 0.

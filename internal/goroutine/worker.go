@@ -13,6 +13,15 @@ type Worker interface {
 // Job is a job that a pool starts with RunOn, in place of Run.
 type Job interface{ RunOn(Worker) }
 
+// Run runs job on w, which is nil on a goroutine that is no worker.
+func Run(job interface{ Run() }, w Worker) {
+	if withWorker, is := job.(Job); is {
+		withWorker.RunOn(w)
+	} else {
+		job.Run()
+	}
+}
+
 // NewLoop makes a Loop on one shard of a *pool.Pool. Package pool sets it, so that its own API
 // need not show it.
 var NewLoop func(pool any, shard int) (Loop, error)

@@ -12,7 +12,7 @@ const (
 	Open                   // messages are delivered
 	Flushing               // closing: input is discarded, and pending output leaves, as it also does while Open
 	Lingering              // closing: the transport has all output, and the peer is taking it
-	Closed                 // no more I/O; the loop lets go of the transport
+	Closed                 // no more I/O; the transport is to be closed
 	Released               // the transport is gone; callbacks may still be running
 	Finished               // OnClose has begun
 )

@@ -15,7 +15,7 @@ const (
 	Pending      OutputFlag = 1 << iota // some output has not reached the transport
 	Full                                // it is over the limit
 	Blocked                             // the transport has refused more
-	FlushDue                            // the loop is to flush
+	FlushDue                            // a chore is to flush
 	WritersWait                         // writes are waiting for room
 	WriteRefused                        // a write that cannot wait was refused, and OnWritable is owed
 	Reserved                            // a reply's place is reserved, and holds up what was written after it

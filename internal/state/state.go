@@ -38,25 +38,26 @@ func (s *Set[F]) Put(flags F, on bool) {
 	}
 }
 
-// Signals is the word through which a connection and its event loop talk without the
-// lock, so that a request on a healthy connection takes none on the loop.
+// Signals is the word through which a connection and its event loop talk. The loop never takes
+// the connection's lock.
 type Signals uint32
 
-// The loop sets the first three when it gets an event. Whoever uses the event clears it.
+// The loop sets the first five when it gets an event. Whoever uses the event clears it.
 const (
-	Readable     Signals = 1 << iota // the transport may hold input
-	Writable                         // the transport has reported room since it last refused a write
-	ReadToEnd                        // a short read does not prove that no input is left
-	Scheduled                        // a turn is queued or running
-	Posted                           // the connection is in its loop's changes queue
-	FlushQueued                      // the loop has passed its flush to a worker
-	LockOnEvents                     // an event needs more than a turn, so the loop must take the lock
-	Interrupt                        // a running turn must take the lock after each message
-	Closing                          // the connection has begun to close
-	Draining                         // a shutdown has reached it
+	Readable      Signals = 1 << iota // the transport may hold input
+	Writable                          // the transport has reported room since it last refused a write
+	ReadToEnd                         // a short read does not prove that no input is left
+	Hangup                            // the transport has reported the peer's end, or a failure
+	Failed                            // it was a failure
+	Scheduled                         // a turn is queued or running
+	Posted                            // a chore is queued
+	ChoreOnEvents                     // an event may need more than a turn
+	Interrupt                         // a running turn must take the lock after each message
+	Closing                           // the connection has begun to close
+	Draining                          // a shutdown has reached it
 
 	// Published are the signals that mirror the State: see [State.Publish].
-	Published = LockOnEvents | Interrupt | Closing
+	Published = ChoreOnEvents | Interrupt | Closing
 )
 
 // Has reports whether any of the given signals is set.
@@ -68,10 +69,10 @@ func (s *State) Publish() (signals Signals) {
 		return Published
 	}
 	if s.Life.phase != Open || s.Transport.Has(Handshaking) || s.Paused() || s.Drain.stage == LastFrame {
-		return LockOnEvents | Interrupt
+		return ChoreOnEvents | Interrupt
 	}
 	if s.Output.Has(Blocked) || s.Input.Has(Awaited) || s.Drain.stage != NotDraining {
-		signals = LockOnEvents
+		signals = ChoreOnEvents
 	}
 	if s.Input.Has(Changed) || s.Tasks.bits&(Queued|AfterRead|AfterDecode) == Queued || s.writableIsDue() {
 		signals |= Interrupt
@@ -84,8 +85,7 @@ type TransportFlag uint16
 
 // The facts. A handshake and a file read each overlap several phases of the life cycle.
 const (
-	Registered    TransportFlag = 1 << iota // the loop watches the transport
-	Broken                                  // it has failed; input that arrived before is still delivered
+	Broken        TransportFlag = 1 << iota // it has failed; input that arrived before is still delivered
 	SocketEnded                             // it has no more bytes, which under TLS may come after the input's end
 	FINSent                                 // our FIN is behind the output
 	PartialRecord                           // a TLS record has begun to arrive

@@ -128,37 +128,33 @@ func stepIf(due bool, step Step) Step {
 	return NoStep
 }
 
-// Served reports whether a worker or the loop is dealing with the connection, and it is not waiting for its peer.
+// Served reports whether a worker is dealing with the connection, and it is not waiting for its peer.
 func (s *State) Served(signals Signals) bool {
 	return (signals.Has(Scheduled) || s.Output.Has(FlushDue)) && !s.Output.Has(Blocked) && !s.Input.Has(Awaited)
 }
 
-// NeedsLoop reports whether the event loop has anything to do for the connection,
-// apart from setting its alarm.
-func (s *State) NeedsLoop(signals Signals) bool {
+// NeedsChore reports whether there is work that runs none of the user's code, or a turn to start.
+func (s *State) NeedsChore(signals Signals) bool {
 	switch phase := s.Life.phase; {
 	case phase == Closed:
-		return s.Transport.Has(Registered) || !s.Transport.Has(ReadingFile)
-	case phase < Closed && (!s.Transport.Has(Registered) || s.NeedsFlush(signals) || s.LoopReads(signals)):
+		return !s.Transport.Has(ReadingFile)
+	case phase < Closed && (s.NeedsFlush(signals) || s.ChoreReads(signals)):
 		return true
 	}
 	return !signals.Has(Scheduled) && s.Next(signals, false) != NoStep
 }
 
-// NeedsFlush reports whether the loop is to flush.
+// NeedsFlush reports whether a chore is to flush.
 func (s *State) NeedsFlush(signals Signals) bool {
-	if signals.Has(FlushQueued) {
-		return false
-	}
 	if s.Output.Has(Blocked) {
 		return signals.Has(Writable)
 	}
 	return s.Output.Has(FlushDue)
 }
 
-// LoopReads reports whether the loop is to read, because no callback wants the bytes: they
+// ChoreReads reports whether a chore is to read, because no callback wants the bytes: they
 // are the first record of a handshake, or are discarded because the connection is closing.
-func (s *State) LoopReads(signals Signals) bool {
+func (s *State) ChoreReads(signals Signals) bool {
 	switch {
 	case !signals.Has(Readable) || s.Transport.Has(SocketEnded) || s.Life.phase == Preamble || s.Life.phase >= Closed:
 		return false

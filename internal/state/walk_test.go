@@ -168,7 +168,6 @@ func walk(p point, axes [][]choice, names []string, visit func(*point, []string)
 		if len(axes) > 1 {
 			walk(next, axes[1:], append(names, c.name), visit)
 		} else if !next.passing() {
-			next.Transport.Put(Registered, next.Life.phase <= Closed)
 			visit(&next, append(names, c.name))
 		}
 	}
@@ -188,7 +187,7 @@ func (a *answers) takes(steps ...Step) bool {
 // moves reports whether wharf has something to do, or a limit that it waits under by default.
 func (a *answers) moves() bool {
 	defaults := Limits{Frame: time.Second, Write: time.Second, Handshake: time.Second}
-	return a.signals.Has(Scheduled) || a.NeedsLoop(a.signals) || a.Limit(a.timeout, &defaults) != 0
+	return a.signals.Has(Scheduled) || a.NeedsChore(a.signals) || a.Limit(a.timeout, &defaults) != 0
 }
 
 // waitsForOthers reports whether somebody else is bound to change the state: the user's code,
@@ -235,10 +234,10 @@ var rules = []struct {
 		},
 		func(a *answers) bool { return a.HoldsOthers(a.signals) },
 	}, {
-		"a step that is due has a turn, or asks the loop for one",
+		"a step that is due has a turn, or asks a chore for one",
 		func(a *answers) bool { return a.step != NoStep || a.afterTask != NoStep },
 		func(a *answers) bool {
-			return a.step != NoStep && a.afterTask != NoStep && (a.signals.Has(Scheduled) || a.NeedsLoop(a.signals))
+			return a.step != NoStep && a.afterTask != NoStep && (a.signals.Has(Scheduled) || a.NeedsChore(a.signals))
 		},
 	}, {
 		"once closing has begun, OnClose is the only callback",
@@ -308,11 +307,11 @@ var rules = []struct {
 		func(a *answers) bool { return a.Output.Has(Blocked) && !a.Transport.Has(ReadingFile) },
 		func(a *answers) bool { return a.timeout == ForRoom && !a.CanSend() },
 	}, {
-		"Publish lets the loop skip the lock only if a turn is all that an event can need",
-		func(a *answers) bool { return !a.Publish().Has(LockOnEvents) },
+		"Publish lets the loop skip the chore only if a turn is all that an event can need",
+		func(a *answers) bool { return !a.Publish().Has(ChoreOnEvents) },
 		func(a *answers) bool {
 			event := a.signals | Readable | Writable
-			return !a.LoopReads(event) && a.NeedsFlush(event) == a.NeedsFlush(0) && !a.Input.Has(Awaited) && !a.HoldsOthers(event|Scheduled) &&
+			return !a.ChoreReads(event) && a.NeedsFlush(event) == a.NeedsFlush(0) && !a.Input.Has(Awaited) && !a.HoldsOthers(event|Scheduled) &&
 				(a.Input.end != NotEnded || a.Next(event, true) == Read || a.Next(event, true) == Decode)
 		},
 	}, {

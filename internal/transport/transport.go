@@ -76,7 +76,7 @@ func (t *Transport) stream() *stream {
 
 func (t *Transport) unix() bool { return t.layers != nil && t.layers.unix }
 
-// Register has set report the transport's events to h. Loop only.
+// Register has set report the transport's events to h, and list h until Unregister.
 func (t *Transport) Register(set *selector.SelectSet, h selector.Handler) (err error) {
 	if t.key, err = set.Register(int(t.fd), h); err == nil && t.stream() != nil {
 		t.stream().start(set, h)
@@ -84,17 +84,28 @@ func (t *Transport) Register(set *selector.SelectSet, h selector.Handler) (err e
 	return err
 }
 
-// Unregister ends the events. Loop only.
-func (t *Transport) Unregister(set *selector.SelectSet) {
-	_ = set.Unregister(t.key) // If epoll refuses, the key's generation still stops the events.
+// Unwatch ends the events. It precedes Close.
+func (t *Transport) Unwatch(set *selector.SelectSet) {
+	if t.key != 0 {
+		_ = set.Unwatch(t.key) // If epoll refuses, the key's generation still stops the events.
+	}
 }
 
-// Signals translates an event, and reports whether it tells of the peer's end or of a failure.
-// It needs no lock.
-func Signals(events selector.Events) (signals state.Signals, ended bool) {
-	ended = events&(selector.PeerClosed|selector.Hangup|selector.Failed) != 0
-	if ended {
-		return state.Readable | state.ReadToEnd | state.Writable, true
+// Unregister follows Unwatch.
+func (t *Transport) Unregister(set *selector.SelectSet) {
+	if t.key != 0 {
+		_ = set.Unregister(t.key) // It has no descriptor left to fail on.
+		t.key = 0
+	}
+}
+
+// Signals translates an event. It needs no lock.
+func Signals(events selector.Events) (signals state.Signals) {
+	if events&selector.Failed != 0 {
+		signals = state.Failed
+	}
+	if events&(selector.PeerClosed|selector.Hangup|selector.Failed) != 0 {
+		return signals | state.Hangup | state.Readable | state.ReadToEnd | state.Writable
 	}
 	if events&selector.Urgent != 0 {
 		signals = state.Readable | state.ReadToEnd // A read stops short at urgent data.
@@ -104,14 +115,11 @@ func Signals(events selector.Events) (signals state.Signals, ended bool) {
 	if events&selector.Writable != 0 {
 		signals |= state.Writable
 	}
-	return signals, false
+	return signals
 }
 
-// Failure returns the error that events tell of, if they do and no call has reported it yet.
-func (t *Transport) Failure(events selector.Events) *Error {
-	if events&selector.Failed == 0 {
-		return nil
-	}
+// Failure returns the error that an event has told of, unless a call has reported it already.
+func (t *Transport) Failure() *Error {
 	if s := t.stream(); s != nil {
 		return s.failure()
 	}

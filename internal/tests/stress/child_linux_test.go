@@ -212,7 +212,7 @@ func TestSignalsCostNoDataAndDelayNoTimeout(t *testing.T) {
 }
 
 func TestTheLoopCountFollowsGOMAXPROCS(t *testing.T) {
-	for procs, loops := range map[int]int{1: 1, 16: 1, 33: 3} {
+	for procs, loops := range map[int]int{1: 1, 4: 1, 33: 9} {
 		c := startChild(t, testkit.Case{Transport: testkit.TCP}, childSettings{}, fmt.Sprint("GOMAXPROCS=", procs))
 		require.Equal(t, loops, c.Loops)
 		for range procs {
