@@ -1,11 +1,13 @@
 package reactor
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 const (
 	// acceptBatch is how many connections an acceptor takes before it lets others run.
 	acceptBatch = 64
+	// procsPerAcceptor is enough for one request on each connection, where accepting is a third of the work.
+	procsPerAcceptor = 2
 	// maxBacklog bounds the last accepts of a shutdown, against clients that keep coming.
 	maxBacklog = 1 << 16
 	// Where the backlog cannot be asked whether it is empty, each of those waits backlogTime, and
@@ -29,7 +33,7 @@ const (
 
 // An acceptor takes connections from a listener, and hands them to its Connector.
 type acceptor interface {
-	// accept waits for connections, and takes one or more.
+	// accept waits for connections, and takes one or more. Several goroutines may be in it.
 	accept() error
 	// interrupt makes accept fail, now and from now on.
 	interrupt()
@@ -39,41 +43,28 @@ type acceptor interface {
 	close()
 }
 
-func (c *Connector) newAcceptors(l net.Listener, n int, adopted bool) (acceptors []acceptor, err error) {
+// newAcceptor also returns how many goroutines are to share it by default.
+func (c *Connector) newAcceptor(l net.Listener, adopted bool) (a acceptor, goroutines int, err error) {
 	_, tcp := l.(*net.TCPListener)
 	_, unix := l.(*net.UnixListener)
-	if unix && l.Addr().Network() != "unix" {
-		return nil, errors.New("it is not a stream listener")
+	switch {
+	case unix && l.Addr().Network() != "unix":
+		return nil, 0, errors.New("it is not a stream listener")
+	case !tcp && !unix:
+		return newWrappedAcceptor(c, l), 1, nil
+	case c.reactor.engine.Streams.Always:
+		return &netAcceptor{c, l.(deadlineListener)}, 1, l.(deadlineListener).SetDeadline(time.Time{})
 	}
-	for range n {
-		var a acceptor
-		switch {
-		case !tcp && !unix:
-			a = newWrappedAcceptor(c, l)
-		case c.reactor.engine.Streams.Always:
-			a, err = &netAcceptor{c, l.(deadlineListener)}, l.(deadlineListener).SetDeadline(time.Time{})
-		default:
-			a, err = newSocketAcceptor(c, l.(syscall.Conn), unix, adopted)
-		}
-		if err != nil {
-			for _, a := range acceptors {
-				a.close()
-			}
-			return nil, err
-		}
-		acceptors = append(acceptors, a)
-	}
-	return acceptors, nil
+	a, err = newSocketAcceptor(c, l.(syscall.Conn), unix, adopted)
+	return a, (runtime.GOMAXPROCS(0) + procsPerAcceptor - 1) / procsPerAcceptor, err
 }
 
 // acceptAll accepts until the Connector stops or the listener is closed.
 func (c *Connector) acceptAll(a acceptor) {
 	for retry := time.Duration(0); ; {
 		err := a.accept()
-		select {
-		case <-c.stop:
+		if c.stopped() {
 			return
-		default:
 		}
 		if err == nil {
 			retry = 0
@@ -93,19 +84,27 @@ func (c *Connector) acceptAll(a acceptor) {
 	}
 }
 
-// socketAcceptor calls accept4 itself, on a descriptor of its own. It waits in Go's poller.
+func (c *Connector) stopped() bool {
+	select {
+	case <-c.stop:
+		return true
+	default:
+		return false
+	}
+}
+
+// socketAcceptor calls accept4 itself, on a descriptor of its own. One of its goroutines waits in
+// Go's poller, and the others wait for the file's lock. So a connection wakes only one, and the
+// next joins in when that one has taken a whole batch.
 type socketAcceptor struct {
 	// Fixed.
 	connector              *Connector
 	file                   *os.File
 	raw                    syscall.RawConn
-	onReady                func(uintptr) bool // a.ready, bound once
 	unix, shared, wildcard bool
 	inherits               bool // accepted sockets get our options from the listener
 
-	// The accepting goroutine only.
-	tune   bool // the backlog may hold connections without those options
-	failed error
+	tune atomic.Bool // the backlog may hold connections without those options
 }
 
 func newSocketAcceptor(c *Connector, listener syscall.Conn, unix, adopted bool) (*socketAcceptor, error) {
@@ -115,10 +114,9 @@ func newSocketAcceptor(c *Connector, listener syscall.Conn, unix, adopted bool) 
 	}
 	tcp, _ := c.addr.(*net.TCPAddr)
 	a := &socketAcceptor{connector: c, file: fd.File(), unix: unix, shared: adopted, wildcard: tcp != nil && tcp.IP.IsUnspecified()}
-	a.onReady = a.ready
 	// A Multipath TCP listener, which net.Listen makes, refuses the options on older kernels.
-	a.tune = adopted && !unix
-	a.inherits = !a.tune || fd.Tune() == nil
+	a.tune.Store(adopted && !unix)
+	a.inherits = !a.tune.Load() || fd.Tune() == nil
 	// The deadline fails on a file that Go's poller did not take.
 	if err = a.file.SetReadDeadline(time.Time{}); err == nil {
 		a.raw, err = a.file.SyscallConn()
@@ -131,40 +129,44 @@ func newSocketAcceptor(c *Connector, listener syscall.Conn, unix, adopted bool) 
 }
 
 func (a *socketAcceptor) accept() error {
-	a.failed = nil
-	if err := a.raw.Read(a.onReady); err != nil {
-		return err
+	var (
+		more   bool
+		failed error
+	)
+	take := func(listener uintptr) { more, failed = a.take(socket.FD(listener), acceptBatch) }
+	err := a.raw.Read(func(listener uintptr) bool {
+		take(listener)
+		return more || failed != nil
+	})
+	for err == nil && more && !a.connector.stopped() {
+		runtime.Gosched()
+		err = a.raw.Control(take)
 	}
-	runtime.Gosched()
-	return a.failed
+	return cmp.Or(err, failed)
 }
 
-// ready returns false to wait for the next connection.
-func (a *socketAcceptor) ready(listener uintptr) bool {
-	return !a.take(socket.FD(listener), acceptBatch)
-}
-
-func (a *socketAcceptor) take(listener socket.FD, most int) (emptied bool) {
+// take accepts up to most connections, and reports whether it has left any.
+func (a *socketAcceptor) take(listener socket.FD, most int) (more bool, err error) {
 	for range most {
+		tune := a.tune.Load()
 		fd, peer, errno := listener.Accept(a.shared)
 		if errno != 0 && errno != syscall.EAGAIN {
-			a.failed = errno
-			return false
+			return false, errno
 		}
 		if errno == 0 {
-			a.handOver(fd, peer)
+			a.handOver(fd, peer, tune)
 		}
 		if errno != 0 || !listener.Readable() {
-			a.tune = !a.inherits
-			return true
+			a.tune.Store(!a.inherits)
+			return false, nil
 		}
 	}
-	return false
+	return true, nil
 }
 
-func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr) {
+func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr, tune bool) {
 	c, at := a.connector, engine.Addresses{Peer: peer}
-	if a.tune {
+	if tune {
 		_ = fd.Tune() // The connection works without, and package net ignores this error too.
 	}
 	if a.wildcard {
@@ -180,7 +182,7 @@ func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr) {
 func (a *socketAcceptor) interrupt() { _ = a.file.SetReadDeadline(time.Unix(1, 0)) }
 
 func (a *socketAcceptor) takeBacklog() {
-	_ = a.raw.Control(func(listener uintptr) { a.take(socket.FD(listener), maxBacklog) })
+	_ = a.raw.Control(func(listener uintptr) { _, _ = a.take(socket.FD(listener), maxBacklog) })
 }
 
 func (a *socketAcceptor) close() { _ = a.file.Close() }

@@ -76,7 +76,8 @@ type Executor interface {
 
 // ConnectorConfig describes one Connector. The zero value is what Listen and Adopt use.
 type ConnectorConfig struct {
-	// Acceptors is how many goroutines accept. 0 means 1.
+	// Acceptors is how many goroutines accept. With epoll, 0 means one for every 2 of GOMAXPROCS,
+	// of which only as many run as the backlog needs. Otherwise it means 1.
 	Acceptors int
 	// Executor, if set, runs this connector's callbacks, so that its work cannot
 	// starve the others'. The Reactor does not stop it.

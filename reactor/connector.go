@@ -17,11 +17,11 @@ import (
 
 // Connector is one listening socket, its acceptors, and the connections that came of it.
 type Connector struct {
-	reactor   *Reactor
-	addr      net.Addr
-	conns     connSet
-	acceptors []acceptor
-	release   func() // closes the listener, and removes its file if that is ours
+	reactor  *Reactor
+	addr     net.Addr
+	conns    connSet
+	acceptor acceptor
+	release  func() // closes the listener, and removes its file if that is ours
 
 	addressTimeout time.Duration // for the connections of a wrapped listener
 
@@ -112,11 +112,12 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) err
 	if r.intake.Err() != nil {
 		return errStopped
 	}
-	var err error
-	if c.acceptors, err = c.newAcceptors(l, cmp.Or(cfg.Acceptors, 1), adopted); err != nil {
+	a, goroutines, err := c.newAcceptor(l, adopted)
+	if err != nil {
 		return fmt.Errorf("reactor: listening on %s: %w", c.addr, err)
 	}
-	for _, a := range c.acceptors {
+	c.acceptor = a
+	for range cmp.Or(cfg.Acceptors, goroutines) {
 		c.accepting.Go(func() { c.acceptAll(a) })
 	}
 	r.services = append(r.services, c)
@@ -142,15 +143,11 @@ func (c *Connector) stopIntake() drainer {
 	c.stopping.Do(func() {
 		c.conns.Announce()
 		close(c.stop)
-		for _, a := range c.acceptors {
-			a.interrupt()
-		}
+		c.acceptor.interrupt()
 		c.accepting.Wait()
-		c.acceptors[0].takeBacklog()
+		c.acceptor.takeBacklog()
 		c.release()
-		for _, a := range c.acceptors {
-			a.close()
-		}
+		c.acceptor.close()
 	})
 	return c.conns
 }
