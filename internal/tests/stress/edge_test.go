@@ -57,7 +57,7 @@ func TestOutputLeavesThoughItsEdgeOvertakesAnInjectedEAGAIN(t *testing.T) {
 // onSlowDisk runs test while conn is reading a file for its peer, until resume is called.
 func onSlowDisk(t *testing.T, test func(t *testing.T, server *testkit.Server, peer *testkit.Peer, conn *testkit.Session, resume func())) {
 	eachInTurn(t, func(t *testing.T, k testkit.Case) {
-		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{Codec: codec.Lines(100)}})
+		server := k.Serve(t, testkit.Script{Config: reactor.Config{SelectSets: 1}, Protocol: endpoint.Protocol{Codec: codec.Lines(100).OrEOF()}})
 		peer, conn := server.Connect()
 		disk, reading := testkit.NewGate(t), make(chan struct{}, 1)
 		var calls atomic.Int64
