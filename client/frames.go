@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 )
 
 // maxFiller is the most that a codec is taken to skip as a keep-alive, and not keep as part of a message.
@@ -33,7 +32,7 @@ type bounded interface{ MaxFrame() int }
 
 // wrapCodec is called wherever the user may have set a codec.
 func (s *session) wrapCodec() {
-	switch codec := engine.CodecOf(s.conn).(type) {
+	switch codec := s.conn.Core().Codec().(type) {
 	case *wholeFrames, boundedFrames:
 	case endpoint.Codec:
 		frames := &wholeFrames{codec, &s.arrived}

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/goroutine"
 )
 
@@ -34,7 +33,7 @@ func (c *Client) wouldWaitForItself(picked *link) bool {
 
 // waitsForCaller reports whether the caller is the link's goroutine, or a callback of its connection.
 func (l *link) waitsForCaller() bool {
-	if conn := l.conn.Load(); conn != nil && engine.InCallback(conn) {
+	if conn := l.conn.Load(); conn != nil && conn.Core().InCallback() {
 		return true
 	}
 	return goroutine.ID(l.keeper.Load()) == goroutine.Current()

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 )
 
 const (
@@ -87,7 +86,7 @@ func (s *session) takeOver() error {
 	s.wrapCodec()
 	s.link.mu.Lock()
 	s.link.latest = s
-	s.guarded = engine.Enclose(s.conn, endpoint.Middleware(s.intercept))
+	s.guarded = s.conn.Core().Enclose(s.intercept)
 	s.link.unlock()
 	return s.conn.SetHandler(s)
 }
@@ -97,7 +96,7 @@ func (s *session) logIn() error {
 		return nil
 	}
 	return s.cfg.Login(func(request []byte) ([]byte, error) {
-		if engine.InCallback(s.conn) {
+		if s.conn.Core().InCallback() {
 			return nil, notSent(errOwnCallback)
 		}
 		s.wrapCodec()

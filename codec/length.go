@@ -85,11 +85,7 @@ func (c LengthField) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err e
 	if err != nil || len(buf) < start {
 		return nil, 0, err
 	}
-	var length uint64
-	for _, b := range buf[c.Offset:start] {
-		length = length<<8 | uint64(b)
-	}
-	length = c.ordered(length)
+	length := c.length(buf)
 	if length > math.MaxInt64-4*maxShift { // the sums below would overflow
 		return nil, 0, tooLarge(length, c.Limit)
 	}
@@ -98,6 +94,21 @@ func (c LengthField) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err e
 		return nil, 0, fmt.Errorf("%w: length %d is below the minimum of %d", ErrMalformed, length, -c.Adjust)
 	}
 	return cutBody(buf, c.head(), start, uint64(body), c.Limit)
+}
+
+// FrameSize returns the size of the frame that Decode is waiting for, or 0 if buf does not say yet.
+func (c LengthField) FrameSize(buf []byte) int {
+	if start := c.Offset + c.Size; len(buf) >= start {
+		return start + int(c.length(buf)) + c.Adjust
+	}
+	return 0
+}
+
+func (c *LengthField) length(buf []byte) (length uint64) {
+	for _, b := range buf[c.Offset : c.Offset+c.Size] {
+		length = length<<8 | uint64(b)
+	}
+	return c.ordered(length)
 }
 
 // Encode appends msg with its length. It refuses a message that is shorter

@@ -45,6 +45,14 @@ func (c VarintCodec) Decode(buf []byte, _ int, _ bool) (msg []byte, n int, err e
 	return nil, 0, nil
 }
 
+// FrameSize returns the size of the frame that Decode is waiting for, or 0 if buf does not say yet.
+func (c VarintCodec) FrameSize(buf []byte) int {
+	if body, used := binary.Uvarint(buf[min(c.head, len(buf)):]); used > 0 {
+		return c.head + used + int(body)
+	}
+	return 0
+}
+
 // Encode appends msg with its length. For MQTT it refuses an empty message,
 // and a body of 256 MiB or more.
 func (c VarintCodec) Encode(dst, msg []byte) ([]byte, error) {

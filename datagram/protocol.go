@@ -10,7 +10,7 @@
 //   - On Linux, datagrams that are sent in a burst share a system call, whichever
 //     goroutines send them. None waits for a handler that blocks.
 //   - A datagram reaches OnPacket whole, or not at all.
-//   - Memory is bounded by Protocol.Backlog. What is dropped is counted in [Stats].
+//   - Memory is bounded by Protocol.Backlog, and by the Reactor's MaxBuffered. What is dropped is counted in [Stats].
 //   - An error, a panic or runtime.Goexit in a handler is logged, and affects only that datagram.
 //   - Receiving and replying allocate nothing.
 //

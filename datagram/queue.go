@@ -32,7 +32,7 @@ type senderQueue struct {
 func memoryCost(size int) int { return packetOverhead + 1<<bits.Len(uint(max(size, 1)-1)) }
 
 // enqueue copies a datagram to its sender's queue. Unless overLimit is set, it drops the datagram
-// if that queue would then hold more than is free in the backlog. It needs mu.
+// if that queue would then hold more than is free in the backlog, or under MaxBuffered. It needs mu.
 func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 	q, cost := s.senders[d.Remote], memoryCost(len(d.Data))
 	backlog := cost
@@ -40,7 +40,8 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 		backlog += q.backlog
 	}
 	// An empty backlog takes any datagram, so that no setting shuts large ones out.
-	if backlog > s.protocol.Backlog-s.counts.Backlog && s.counts.Backlog > 0 && !overLimit {
+	fits := backlog <= s.protocol.Backlog-s.counts.Backlog && s.engine.Memory.Fits(int64(s.counts.Backlog+backlog-cost), int64(cost))
+	if !fits && s.counts.Backlog > 0 && !overLimit {
 		s.counts.Dropped++
 		return
 	}
@@ -54,7 +55,7 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 	}
 	q.last, q.backlog = p, backlog
 	q.out.waiting.Add(1)
-	s.counts.Backlog += cost
+	s.countBacklog(cost)
 
 	p.buffer = s.engine.Buffers.Append(nil, d.Data)
 	p.Data, p.size, p.peer = p.buffer.Bytes(), d.Size, Peer{q.out, d.Path}
@@ -63,13 +64,19 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 	}
 }
 
+// countBacklog needs mu.
+func (s *server) countBacklog(bytes int) {
+	s.counts.Backlog += bytes
+	s.engine.Memory.Share(s.set.Index()).Add(int64(bytes))
+}
+
 // pop removes the first datagram, and reports whether there is another. If not, the queue has been
 // recycled and must not be used again. It needs the server's lock.
 func (q *senderQueue) pop() (more bool) {
 	s, p := q.server, q.first
 	cost := memoryCost(len(p.buffer.B))
 	q.first, q.backlog = p.next, q.backlog-cost
-	s.counts.Backlog -= cost
+	s.countBacklog(-cost)
 	if more = q.first != nil; !more {
 		delete(s.senders, p.peer.path.Remote)
 		q.last = nil

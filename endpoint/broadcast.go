@@ -76,6 +76,10 @@ func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
 	if joined = err == nil && c.out.join(size); !joined && err == nil {
 		c.noteTail(size)
 		c.sendQueued(false)
+		if c.holdsUpBroadcasts() {
+			c.account()
+			b.group.laggard = c
+		}
 	}
 	return err
 }

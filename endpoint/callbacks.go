@@ -89,6 +89,7 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 		e.Kind, e.chain = EventOpen, c.settings().Middleware[c.opened:]
 	case state.CallWritable:
 		c.forgetRefusal()
+		c.keepOutputMemory(true)
 		e.Kind = EventWritable
 	case state.CallInputEnd:
 		c.announcedEnd()
@@ -124,6 +125,8 @@ func (c *Conn) endStep(step state.Step, kind EventKind, err error) {
 		return
 	case state.RunTask:
 		c.noteTaskDone()
+	case state.CallWritable:
+		c.keepOutputMemory(false)
 	case state.CallError:
 		c.close(c.reason(), nil)
 	case state.CallTimeout:

@@ -65,7 +65,12 @@ type extras struct {
 	stopHandshake context.CancelFunc
 	readDeadline  time.Time
 	locals        []local
+	account       *account
 	charged       int64 // through Charge
+	reserved      int64 // through package kit
+	reserving     int32 // calls that wait for more of that
+	peerWaits     int32 // waits of that package for the peer
+	growing       bool  // memory has been reserved, and none given back since
 	goLimit       int   // from SetGoLimit; 0 means the protocol's
 	unread        int   // of the input that had arrived when Shutdown began
 	late          int   // input that has been buffered since all of that was read

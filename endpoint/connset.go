@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/wharf/wharf/internal/ceiling"
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/socket"
@@ -35,7 +35,6 @@ type connSet struct {
 
 	spareTurns, spareOutboxes, spareTasks, spareWaiters, spareLines sync.Pool
 
-	handshakes         handshakes
 	admitted, refusing engine.Quota
 
 	draining     atomic.Bool
@@ -58,7 +57,7 @@ type loopState struct {
 	conns  *connSet
 	engine *engine.Engine
 	set    *engine.Set
-	memory *ceiling.Share
+	memory *budget.Share
 
 	_     engine.CacheLine
 	turns engine.Batch
@@ -289,14 +288,6 @@ func (s *connSet) Close(cause error, timeIsUp bool) (delivering, lost int) {
 		}
 	})
 	return int(stillDelivering.Load()), int(losers.Load())
-}
-
-// Holdings returns the connections that hold memory.
-func (s *connSet) Holdings() []ceiling.Holding {
-	return collect(s, func(c *Conn) (ceiling.Holding, bool) {
-		h := c.holding()
-		return h, h.Own+h.Shared > 0
-	})
 }
 
 func collect[T any](s *connSet, describe func(*Conn) (T, bool)) (found []T) {

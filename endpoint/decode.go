@@ -48,7 +48,7 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 
 func (d *decoding) run(c *Conn, t *turn) {
 	in, codec, handler := d.in, d.codec, d.handler
-	home := in
+	away := false // the last message was not in the input
 	for buf := in.Bytes(); len(buf) > 0; buf = in.Bytes() {
 		msg, n := buf, len(buf)
 		if codec != nil {
@@ -74,8 +74,9 @@ func (d *decoding) run(c *Conn, t *turn) {
 			if !last && !t.pipelined.Load() {
 				c.expectMore(t)
 			}
-			if len(msg) > 0 && !home.Holds(msg) {
-				msg, home = c.rehome(t, in, msg)
+			if len(msg) > 0 && (away || !in.Holds(msg)) {
+				away = !in.Holds(msg)
+				msg = c.rehome(&t.message, in, msg)
 			}
 			d.delivered = true
 			// The capacity is clipped, so that appending to a message cannot overwrite the next.
@@ -95,6 +96,7 @@ func (c *Conn) endDecoding(d *decoding) {
 	if d.delivered {
 		c.noteDelivery()
 		c.unwatchFrame()
+		c.endInputJob()
 	}
 	switch {
 	case d.err != nil:

@@ -20,7 +20,7 @@ var (
 	ErrAborted = errors.New("endpoint: aborted")
 	// ErrSlowMember is the cause when a connection fell behind a Group's Limit.
 	ErrSlowMember = errors.New("endpoint: too slow for its group")
-	// ErrMemoryLimit is the cause when a connection was closed to keep its Reactor under MaxBuffered.
+	// ErrMemoryLimit is the cause when a peer stalled with memory that others were waiting for.
 	ErrMemoryLimit = errors.New("endpoint: closed to stay under reactor.Config.MaxBuffered")
 	// ErrDetached is the cause after Detach. The socket lives on.
 	ErrDetached = errors.New("endpoint: detached")

@@ -20,8 +20,9 @@ const (
 // goroutine may call any method. A connection leaves by itself, before its OnClose.
 // A Group is small enough to have one for each of a million topics.
 //
-// A broadcast never waits, and never skips a member that is open for writing. One
-// whose pending output is over Limit is aborted with [ErrSlowMember].
+// A broadcast never skips a member that is open for writing. One whose pending output is over
+// Limit is aborted with [ErrSlowMember]. A broadcast waits only while lagging members have used
+// up their part of the Reactor's MaxBuffered.
 type Group struct {
 	// Codec frames each broadcast once. If it is nil, each member's own codec does,
 	// once for all members whose codecs are equal.
@@ -38,6 +39,7 @@ type Group struct {
 	members []member
 	places  map[*Conn]int32 // in members; nil for a small group
 	block   *buffer.Block   // where a large group's small broadcasts are laid end to end
+	laggard *Conn           // a member that the current broadcast's publisher must wait for
 }
 
 type member struct {
@@ -160,7 +162,7 @@ func (g *Group) Broadcast(msg []byte) error { return g.BroadcastExcept(nil, msg)
 // BroadcastExcept is Broadcast to every member but one, usually the sender.
 func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	defer g.endBroadcast()
 	b := broadcast{group: g, msg: msg}
 	defer b.release()
 	if g.Codec != nil && len(g.members) == 0 {
@@ -182,6 +184,16 @@ func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 	return err
 }
 
+// endBroadcast lets go of the Group, and then has the publisher wait if memory is short.
+func (g *Group) endBroadcast() {
+	laggard := g.laggard
+	g.laggard = nil
+	g.mu.Unlock()
+	if laggard != nil {
+		laggard.paceBroadcasts()
+	}
+}
+
 // BroadcastFunc is a broadcast for a protocol whose members need different bytes, such as a
 // message that only some take compressed. bytesFor is given each member's codec, and returns
 // what to write, past any codec, or nothing to skip the member. Members that get the same
@@ -194,7 +206,7 @@ func (g *Group) BroadcastExcept(except *Conn, msg []byte) (err error) {
 // The error is a Middleware's.
 func (g *Group) BroadcastFunc(bytesFor func(member Codec) []byte) (err error) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	defer g.endBroadcast()
 	b := broadcast{group: g}
 	for _, m := range g.members {
 		if len(m.conn.settings().Middleware) == 0 {

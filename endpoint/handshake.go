@@ -7,75 +7,27 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync"
-	"time"
 
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/state"
 )
 
 const (
-	// maxHandshakes bounds the goroutines, and so the memory, of a Connector's handshakes.
-	maxHandshakes = 1024
-	// While others queue for a place, a handshake waits this long for its peer.
-	crowdedTimeout = time.Second
+	// handshakeMemory is about what a handshake holds besides the peer's messages, with its worker.
+	handshakeMemory = 48 << 10
+	// usualHandshake has those messages too. Only a handshake that needs more asks a second time.
+	usualHandshake = handshakeMemory + budget.Allowance
 )
 
-var errCrowdedOut = fmt.Errorf("the peer stalled for %v while other handshakes waited", crowdedTimeout)
-
-// handshakes admits TLS handshakes. One cannot resume after an error, so each keeps a worker
-// while it waits for its peer. That worker needs no place under the pool's Max.
-type handshakes struct {
-	mu      sync.Mutex
-	running int
-	queue   []*Conn
-}
-
-// admit reports whether c may start now. If not, it is queued.
-func (h *handshakes) admit(c *Conn) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.running < maxHandshakes {
-		h.running++
-		return true
-	}
-	// The oldest may have closed meanwhile. Those end at once, so they may go over the limit.
-	for len(h.queue) > 0 && h.queue[0].loadSignals().Has(state.Closing) {
-		h.running++
-		h.queue[0].runHandshake()
-		h.queue[0], h.queue = nil, h.queue[1:]
-	}
-	h.queue = append(h.queue, c)
-	return false
-}
-
-// next passes a place on: to the newest, so that a crowd of stalled peers is not ahead of an honest one.
-func (h *handshakes) next() (c *Conn) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.queue) == 0 || h.running > maxHandshakes {
-		h.running--
-		return nil
-	}
-	last := len(h.queue) - 1
-	c, h.queue[last], h.queue = h.queue[last], nil, h.queue[:last]
-	return c
-}
-
-func (h *handshakes) crowded() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return len(h.queue) > 0
-}
-
+// queueHandshake starts a handshake, or leaves it waiting for memory. One cannot resume after an
+// error, so it keeps a worker while it waits for its peer. That needs no place under the pool's Max.
 func (c *Conn) queueHandshake() {
-	c.state.Transport.Add(state.HandshakeQueued)
-	// A net.Conn with TLS of its own cannot be seen to stall, so it must not take a place.
-	if !c.transport.HasTLS() || c.loop().conns.handshakes.admit(c) {
-		c.runHandshake()
+	if c.affordHandshake(handshakeMemory) {
+		c.state.Transport.Add(state.HandshakeQueued)
+		c.countMemory()
+		c.engine().Go(c.loop().set.Index(), (*inHandshake)(c))
 	}
 }
-
-func (c *Conn) runHandshake() { c.engine().Go(c.loop().set.Index(), (*inHandshake)(c)) }
 
 // inHandshake is a Conn as its handshake sees it: a job for a worker, and the owner of the transport.
 type inHandshake Conn
@@ -86,14 +38,15 @@ func (h *inHandshake) Run() {
 	defer cancel()
 
 	c.mu.Lock()
-	if c.transport.HasTLS() {
-		defer c.passHandshakePlace()
-	}
 	if !c.state.Transport.Has(state.Handshaking) {
-		c.mu.Unlock()
+		c.state.Transport.Remove(state.HandshakeQueued)
+		c.unlock()
 		return
 	}
 	c.state.Transport.Add(state.HandshakeRunning)
+	// What a net.Conn's own handshake waits for cannot be seen.
+	c.state.Transport.Put(state.HandshakeWaits, !c.transport.HasTLS())
+	c.restartTimeout() // Its wait for a worker was not the peer's doing.
 	c.makeExtras().stopHandshake = cancel
 	handshake := c.transport.BeginHandshake(h, c.LocalAddr(), c.RemoteAddr())
 	c.unlock()
@@ -120,17 +73,12 @@ func (h *inHandshake) Run() {
 	}
 }
 
-func (c *Conn) passHandshakePlace() {
-	if next := c.loop().conns.handshakes.next(); next != nil {
-		next.runHandshake()
-	}
-}
-
 func (c *Conn) endHandshake(reason Reason, err error) {
 	flags := &c.state.Transport
 	wanted := flags.Has(state.Handshaking)
-	flags.Remove(state.HandshakeRunning | state.HandshakeReady | state.HandshakeQueued)
+	flags.Remove(state.HandshakeRunning | state.HandshakeWaits | state.HandshakeReady | state.HandshakeQueued)
 	c.transport.EndHandshake(wanted && err == nil)
+	c.endInputJob()
 	switch {
 	case !wanted:
 	case errors.Is(err, context.Canceled) && flags.Has(state.Broken):
@@ -144,9 +92,9 @@ func (c *Conn) endHandshake(reason Reason, err error) {
 	}
 }
 
-// failQueuedHandshake is for a peer that has gone, so that it does not wait for a place only to fail there.
+// failQueuedHandshake is for a peer that has gone, so that it does not wait for memory only to fail then.
 func (c *Conn) failQueuedHandshake() {
-	if flags := c.state.Transport; flags.Has(state.Handshaking) && flags.Has(state.HandshakeQueued) && !flags.Has(state.HandshakeRunning) {
+	if flags := c.state.Transport; flags.Has(state.Handshaking) && c.state.Input.Pauses.Has(state.ByMemory) && !flags.Has(state.HandshakeRunning) {
 		c.handshakeFailed(ReasonPeerLost, io.ErrUnexpectedEOF)
 	}
 }
@@ -173,26 +121,25 @@ func (h *inHandshake) Unlock() {
 
 func (h *inHandshake) AwaitRecord() error {
 	c := (*Conn)(h)
-	for since := time.Now(); ; {
-		switch flags := c.state.Transport; {
+	flags := &c.state.Transport
+	for {
+		switch {
 		case !flags.Has(state.Handshaking):
 			return net.ErrClosed
 		case c.transport.HasRecord():
 			return nil
 		case flags.Has(state.SocketEnded):
 			return io.ErrUnexpectedEOF
-		case c.loadSignals().Has(state.Readable):
+		case c.loadSignals().Has(state.Readable) && (c.usage().input <= usualHandshake || c.affordHandshake(0)):
 			c.fill()
 			continue
-		case time.Since(since) >= crowdedTimeout && c.loop().conns.handshakes.crowded():
-			return errCrowdedOut
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), crowdedTimeout)
-		c.wait(ctx, forWharf, c.newWaiter(handshakeMayGoOn))
-		cancel()
+		flags.Add(state.HandshakeWaits)
+		c.wait(context.Background(), forWharf, c.newWaiter(handshakeMayGoOn))
+		flags.Remove(state.HandshakeWaits)
 	}
 }
 
 func handshakeMayGoOn(c *Conn, _ *waiter) bool {
-	return !c.state.Transport.Has(state.Handshaking) || c.loadSignals().Has(state.Readable)
+	return !c.state.Transport.Has(state.Handshaking) || c.loadSignals().Has(state.Readable) && !c.state.Input.Pauses.Has(state.ByMemory)
 }

@@ -58,11 +58,18 @@ func (c *Conn) dropInput() {
 	c.in.buf = nil
 }
 
-// fill reads once into the input buffer, and returns how many bytes the socket gave.
+// fill reads once into the input buffer, and returns how many bytes the socket gave. It
+// pauses the reading instead if that needs memory which it must wait for.
 func (c *Conn) fill() int {
 	size := c.state.Input.Size.Bytes()
 	if size == state.MaxRead && c.loop().pending.Load() > stalledOutput {
 		size /= 4
+	}
+	if !c.isCalm(size + 2*c.in.buf.Cap()) {
+		size = c.affordRead(size)
+	}
+	if size == 0 {
+		return 0
 	}
 	var r transport.Received
 	buffered := c.in.buf.Len()
@@ -114,6 +121,7 @@ func (c *Conn) endRead(r transport.Received) {
 	if r.Wire > 0 {
 		c.loop().received.Add(uint64(r.Wire))
 		c.noteInput()
+		c.noteTraffic(r.Wire)
 	}
 	if c.state.Tasks.Has(state.AfterRead | state.AfterDecode) {
 		c.timerHasYielded()

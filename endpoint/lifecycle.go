@@ -245,7 +245,7 @@ func (c *Conn) retire() {
 	c.dropInput()
 	c.dropTasks()
 	c.dropReceiver()
-	c.dropCharge()
+	c.dropCharges()
 	c.countMemory()
 	if c.loop().retired(c); c.state.Life.Has(state.Disowned) {
 		c.engine().Disowned.Add(-1)

@@ -1,18 +1,15 @@
 package endpoint
 
 import (
-	"context"
 	"fmt"
 
-	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/ceiling"
-	"github.com/wharf/wharf/internal/engine"
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/state"
 )
 
-func init() {
-	engine.BuffersOf = func(conn any) *buffer.Pool { return conn.(*Conn).buffers() }
-}
+// This file counts a connection's memory against MaxBuffered, and asks for more. While the budget
+// is calm, or the connection holds little, that is one number in its loop's count. Otherwise it
+// has an account. Package budget has the rules.
 
 // memoryUnits is an amount of memory in the size of the smallest buffer, which fits 32 bits.
 type memoryUnits uint32
@@ -22,119 +19,153 @@ const (
 	// busySlack is how far the count of a connection may be off while it is being served. So an
 	// ordinary request, whose buffers come and go within its turn, is never counted.
 	busySlack = 16 << 10
-	// hugeWrite is a write that is counted before it is copied.
-	hugeWrite = 1 << 20
 )
 
 func unitsOf(bytes int64) memoryUnits { return memoryUnits(min(bytes/memoryUnit, 1<<32-1)) }
 
 func (u memoryUnits) bytes() int64 { return int64(u) * memoryUnit }
 
-// Charge counts memory that a protocol holds for this peer, such as a request's body, against
-// the Reactor's MaxBuffered. A negative size gives it back, and whatever is left is given back
-// after OnClose. Near the limit, the connections that hold most are paused, in Read too, and
-// then aborted with [ErrMemoryLimit].
-func (c *Conn) Charge(bytes int) {
-	c.mu.Lock()
-	defer c.unlock()
-	if c.state.Life.Phase() != state.Finished {
-		x := c.makeExtras()
-		x.charged = max(x.charged+int64(bytes), 0)
-	}
-}
+// usage is the memory that a connection alone holds for its peer, by purpose.
+type usage struct{ input, work, output int64 }
 
-// AwaitMemory waits while the connection is paused for holding much memory, as Read does. It is
-// for a protocol that makes far more of its input than arrived, such as by inflating it: that
-// charges as it grows, and waits here. It fails if the connection closes, as with [ErrMemoryLimit].
-func (c *Conn) AwaitMemory() error {
-	c.mu.Lock()
-	defer c.unlock()
-	if !mayGrow(c, nil) {
-		c.wait(context.Background(), forCaller, c.newWaiter(mayGrow))
-	}
-	if c.state.Closing() {
-		return c.closedError()
-	}
-	return nil
-}
+func (u usage) total() int64 { return u.input + u.work + u.output }
 
-func mayGrow(c *Conn, _ *waiter) bool {
-	return !c.state.Input.Pauses.Has(state.ByMemory) || c.state.Closing()
-}
-
-func (c *Conn) dropCharge() {
-	if c.extras().charged != 0 {
-		c.rare.extras.charged = 0
-	}
-}
-
-// footprint returns the memory that the connection alone holds for its peer.
-func (c *Conn) footprint() int64 {
-	bytes, _ := c.out.footprint()
-	bytes += unpinnedSize(c.in.buf) + c.transport.Footprint()
+func (c *Conn) usage() (u usage) {
+	u.input, u.output = c.transport.Footprint()
+	owned, shared := c.out.footprint()
+	u.output += owned + min(shared, 1) // Those are counted elsewhere, but the budget must know who keeps them.
+	u.input += unpinnedSize(c.in.buf)
 	if c.turn != nil {
-		bytes += c.turn.message.footprint()
+		u.input += c.turn.message.footprint()
 	}
 	if r := c.rare; r != nil {
-		bytes += r.tasks.footprint() + c.extras().charged
+		x := c.extras()
+		u.input += r.tasks.pinned() + x.charged + x.reserved
+		u.work = r.tasks.footprint()
+		if c.state.Transport.Has(state.HandshakeQueued) {
+			u.input += handshakeMemory
+		}
 	}
-	return bytes
+	return u
 }
 
-// countMemory reports the footprint to the loop's count.
+// An account is a connection's claims on a budget that is not calm. It is under the Conn's lock.
+type account struct {
+	input, work, output budget.Claim
+
+	moved    int64 // bytes received and sent since it was opened
+	writers  int   // writes that wait for the output claim, or have yet to use it
+	retrying bool  // OnWritable is running
+}
+
+func (c *Conn) budget() *budget.Budget { return c.engine().Memory }
+
+// isCalm reports whether the connection may take n more bytes without asking.
+func (c *Conn) isCalm(n int) bool { return c.extras().account == nil && c.budget().Calm(int64(n)) }
+
+// account returns the account, with its claims up to date.
+func (c *Conn) account() *account {
+	x := c.makeExtras()
+	if x.account == nil {
+		x.account = new(account)
+		x.account.input.Init(c.budget(), (*asHolder)(c))
+		x.account.work.Init(c.budget(), (*asHolder)(c))
+		x.account.output.Init(c.budget(), (*asHolder)(c))
+		c.countAs(0)
+	}
+	c.holdInAccount(c.usage())
+	return x.account
+}
+
+func (c *Conn) holdInAccount(u usage) {
+	a := c.rare.extras.account
+	a.input.Hold(c.inputKind(u.input, false), u.input)
+	a.work.Hold(budget.Work, u.work)
+	a.output.Hold(budget.Output, u.output)
+}
+
+// noteTraffic lets the budget tell a peer that does its part from one that has stalled.
+func (c *Conn) noteTraffic(bytes int) {
+	if a := c.extras().account; a != nil {
+		a.moved += int64(bytes)
+	}
+}
+
+// countMemory brings the budget up to date, and with it the state of what waits for the budget.
 func (c *Conn) countMemory() {
-	now := unitsOf(c.footprint())
+	u := c.usage()
+	now := unitsOf(u.total())
+	if c.extras().account != nil {
+		c.updateAccount(u)
+		return
+	}
 	if now == c.counted {
 		return
 	}
 	from, to := c.counted.bytes(), now.bytes()
 	busy := c.turn != nil || c.state.Output.Has(state.FlushDue) || c.state.Tasks.Has(state.WorkWaiting)
-	if !busy || max(to-from, from-to) > busySlack || c.state.Life.Phase() == state.Finished {
+	switch {
+	case busy && max(to-from, from-to) <= busySlack && c.state.Life.Phase() != state.Finished:
+	case to <= budget.Allowance || c.budget().Calm(to-from):
 		c.countAs(now)
+	default:
+		c.account()
 	}
 }
 
-// countAhead counts a write before it is copied, and reports whether it may go on. Otherwise
-// any number of handlers could be making their copies at once, with none of them counted yet.
-func (c *Conn) countAhead(size int) bool {
-	c.countAs(unitsOf(c.footprint() + int64(size)))
-	return c.state.TakesWrites()
+// countAhead counts a large write before it is copied. Otherwise any number of handlers could be
+// making their copies at once, with none of them counted yet.
+func (c *Conn) countAhead(size int) { c.countAs(unitsOf(c.usage().total() + int64(size))) }
+
+func (c *Conn) countAs(now memoryUnits) {
+	c.loop().memory.Add(now.bytes() - c.counted.bytes())
+	c.counted = now
 }
 
-// countAs changes the count, which may pause or close the connection.
-func (c *Conn) countAs(now memoryUnits) {
-	verdict := c.loop().memory.Change((*asHolder)(c), c.counted.bytes(), now.bytes(), c.state.Served(c.loadSignals()))
-	c.counted = now
-	if c.pause(state.ByMemory, verdict == ceiling.Pause); verdict == ceiling.Close {
-		c.evict()
-		c.countMemory()
+// updateAccount ends the claims that are no longer needed, and closes an account that has none.
+func (c *Conn) updateAccount(u usage) {
+	s, a := &c.state, c.rare.extras.account
+	if !c.wantsInputMemory() {
+		a.input.Settle()
+	}
+	if !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
+		a.work.Spend()
+	}
+	if a.writers == 0 && !a.retrying && !s.Output.Has(state.WriteRefused) || !s.TakesWrites() {
+		a.output.Spend()
+	}
+	c.holdInAccount(u)
+
+	if !a.input.Waiting() {
+		c.pause(state.ByMemory, false)
+	}
+	s.Starved.Put(state.WorkStarved, a.work.Waiting())
+	s.Starved.Put(state.OutputStarved, a.output.Waiting())
+
+	_, shared := c.out.footprint()
+	small := u.total()+shared <= budget.Allowance
+	if small && a.output.Spent() {
+		a.output.Settle()
+	}
+	if (small || c.budget().Calm(0)) && a.input.Idle() && a.work.Idle() && a.output.Idle() && a.writers == 0 {
+		c.holdInAccount(usage{})
+		c.rare.extras.account = nil
+		c.countAs(unitsOf(u.total()))
 	}
 }
 
 func (c *Conn) evict() {
 	_, shared := c.out.footprint()
-	c.abort(ReasonMemory, fmt.Errorf("%w: it held %d of the %d bytes", ErrMemoryLimit, c.counted.bytes()+shared, c.engine().Memory.Limit()))
+	c.abort(ReasonMemory, fmt.Errorf("%w: it held %d of the %d bytes", ErrMemoryLimit, c.usage().total()+shared, c.budget().Limit()))
 }
 
-// holding has the connection's part of the broadcasts that it shares with others too.
-func (c *Conn) holding() ceiling.Holding {
-	h := ceiling.Holding{
-		Holder: (*asHolder)(c), Own: c.counted.bytes(), Served: c.state.Served(c.loadSignals()), Leaving: c.state.Life.Phase() >= state.Closed,
-	}
-	if box := c.out.outbox; box != nil {
-		h.Shared = box.queue.PartOfShared() + box.replies.behind.PartOfShared()
-	}
-	return h
-}
-
-// asHolder is a Conn as the memory ceiling sees it.
+// asHolder is a Conn as the budget sees it.
 type asHolder Conn
 
-func (h *asHolder) Resume() {
+func (h *asHolder) Granted() {
 	c := (*Conn)(h)
 	c.mu.Lock()
-	defer c.unlock()
-	c.pause(state.ByMemory, false)
+	c.unlock() // It finds out what has changed.
 }
 
 func (h *asHolder) Evict() {
@@ -142,4 +173,31 @@ func (h *asHolder) Evict() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.evict()
+}
+
+// Progress never blames a dialed connection, since that holds its memory for others.
+func (h *asHolder) Progress(claim *budget.Claim) budget.Progress {
+	c := (*Conn)(h)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s, a := &c.state, c.extras().account
+	if a == nil || s.Life.Phase() >= state.Closed || c.settings().dialed {
+		return budget.Progress{}
+	}
+	u := c.usage()
+	p := budget.Progress{Moved: a.moved - int64(c.transport.Backlog())}
+	// A peer that does not read keeps whoever waits to write to it, and all that they hold.
+	writerIsStuck := s.Output.Has(state.Blocked) && (s.Output.Has(state.WritersWait) || c.out.isStreaming())
+	switch claim {
+	case &a.output:
+		p.Size = u.output + c.out.partOfShared()
+		p.AwaitsPeer = s.Output.Has(state.Blocked)
+	case &a.work:
+		p.Size = u.work
+		p.AwaitsPeer = writerIsStuck
+	case &a.input:
+		p.Size = max(u.input, claim.Promised())
+		p.AwaitsPeer = writerIsStuck || s.Input.Pauses.Has(state.ByOutput) || c.inputAwaitsPeer(claim)
+	}
+	return p
 }

@@ -72,63 +72,6 @@ func TestWhatAConnectionHoldsIsCountedAndGivenBack(t *testing.T) {
 	}
 }
 
-func TestLargestHolderIsPausedAndThenClosedWhileOthersAreServed(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		s := k.Serve(t, Script{Config: eightMiB, Protocol: frames, Message: testkit.Echo})
-		modest, _ := s.Connect()
-		smaller, kept := s.Connect()
-		smaller.Send(header(1) + string(bulk(100*kiB)))
-		peer, largest := s.Connect()
-		began := time.Now()
-		largest.Charge(7 * miB)
-		awaitState(t, s, "paused, near MaxBuffered")
-		peer.Send("\x00\x00\x00\x06unread")
-		modest.Exchange("\x00\x00\x00\x06modest")
-
-		require.ErrorIs(t, largest.Cause(), endpoint.ErrMemoryLimit)
-		require.ErrorContains(t, largest.Cause(), "of the 8388608 bytes")
-		assert.GreaterOrEqual(t, time.Since(began), time.Second)
-		assert.Zero(t, largest.Received())
-		sent := smaller.Pour(bulk(miB)[100*kiB:])
-		smaller.Expect(header(1))
-		smaller.ExpectBytes(bulk(miB))
-		require.NoError(t, errors.Join(outcome(t, sent), kept.Context().Err()))
-		assert.EqualValues(t, 1, s.Reactor.Stats().Closed[endpoint.ReasonMemory])
-	})
-}
-
-func TestHolderThatWasPausedGoesOnWhenMemoryIsFreed(t *testing.T) {
-	for name, handler := range map[string]func(c *Conn, line []byte) error{
-		"between messages": func(c *Conn, line []byte) error { return c.Send(line) },
-		"in Read":          func(c *Conn, line []byte) error { _ = c.Send(line); _, err := io.CopyN(c, c, 7); return err },
-	} {
-		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, k Case) {
-				s := k.Serve(t, Script{Config: eightMiB, Protocol: lines, Message: handler})
-				_, other := s.Connect()
-				peer, conn := s.Connect()
-				peer.Exchange("first\n")
-				other.Charge(3 * miB)
-				conn.Charge(4 * miB)
-				peer.Send("second\n")
-				peer.ExpectSilence(moment)
-				other.Charge(-3 * miB)
-				peer.Expect("second\n")
-			})
-		})
-	}
-}
-
-func TestWriteThatWouldPassMaxBufferedFailsAndNamesIt(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
-		s := k.Serve(t, Script{Config: eightMiB})
-		peer, conn := s.Connect()
-		require.ErrorIs(t, write(conn.Conn, bulk(16*miB)), endpoint.ErrMemoryLimit)
-		assert.Empty(t, expectCut(t, k, peer))
-		countedAs(t, s.Reactor, endpoint.ReasonMemory)
-	})
-}
-
 func TestMessageThatStartsManyCallsOfGoIsCountedOnce(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		gate := testkit.NewGate(t)

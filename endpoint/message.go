@@ -10,7 +10,8 @@ import (
 type message struct {
 	home   *buffer.Buffer // what a call of Go pins; nil if the callback has no message
 	passed *buffer.Buffer // the input buffer, once Read has moved on from it
-	copied *buffer.Buffer // the message, if the codec made it in memory of its own
+	lent   *buffer.Buffer // the codec's, if it has made the message with package kit
+	copied *buffer.Buffer // the message, if the codec has made it anywhere else
 }
 
 func (m *message) footprint() int64 { return unpinnedSize(m.passed) + unpinnedSize(m.copied) }
@@ -23,21 +24,33 @@ func unpinnedSize(b *buffer.Buffer) int64 {
 	return int64(b.Cap())
 }
 
-// rehome is for a message that is not where the last one was. One that is not in the input is
-// copied, because its codec may use that memory again for the next. It takes the lock.
-func (c *Conn) rehome(t *turn, in *buffer.Buffer, msg []byte) ([]byte, *buffer.Buffer) {
-	home := in
-	var copied *buffer.Buffer
-	if !in.Holds(msg) {
-		copied = c.buffers().Append(nil, msg)
-		home, msg = copied, copied.B
+// forget is for a buffer that the codec has given back.
+func (m *message) forget(b *buffer.Buffer) {
+	if m.lent == b {
+		m.lent = nil
 	}
+	if m.home == b {
+		m.home = nil
+	}
+}
+
+// rehome is for a message that is not in the input, or follows such a one. A message in memory
+// that wharf does not know is copied, because its codec may use that again for the next.
+func (c *Conn) rehome(m *message, in *buffer.Buffer, msg []byte) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.buffers().Put(t.message.copied)
-	t.message.home = home
-	t.message.copied = copied
-	return msg, home
+	c.buffers().Put(m.copied)
+	m.copied = nil
+	switch {
+	case in.Holds(msg):
+		m.home = in
+	case m.lent != nil && m.lent.Holds(msg):
+		m.home = m.lent
+	default:
+		m.copied = c.buffers().Append(nil, msg)
+		m.home, msg = m.copied, m.copied.B
+	}
+	return msg
 }
 
 // fillBehindMessage is fill during a callback, whose message must stay where it is.

@@ -31,6 +31,17 @@ type outbox struct {
 	batchRoom int          // see measureBatch
 	excess    int          // what own replies have added since the output became full
 	reported  int64        // this connection's part of Stats.Pending
+	streaming bool         // a write is being sent from its caller's slice, in the first place
+}
+
+func (o output) isStreaming() bool { return o.outbox != nil && o.streaming }
+
+// partOfShared returns this connection's part of the broadcasts that it holds with others.
+func (o output) partOfShared() int64 {
+	if o.outbox == nil {
+		return 0
+	}
+	return o.queue.PartOfShared() + o.replies.behind.PartOfShared()
 }
 
 func (o output) pending() int64 {
@@ -102,7 +113,8 @@ func (c *Conn) measureOutput() {
 	}
 	box := c.outbox()
 	box.batchRoom = 0
-	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles
+	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles || box.streaming ||
+		out.Has(state.Blocked) && c.budget().OutputIsShort()
 	out.Put(state.Pending, pending > 0 || awaited)
 	if out.Put(state.Full, full); !full {
 		box.excess = 0
@@ -168,6 +180,7 @@ func (c *Conn) noteSent(s transport.Sent) int {
 	case s.Wire > 0:
 		c.loop().sent.Add(uint64(s.Wire))
 		c.noteOutput(s.Wire)
+		c.noteTraffic(s.Wire)
 	case s.Err != nil:
 		c.transportFailed(s.Err)
 	case s.Blocked && !c.lower(state.Writable):

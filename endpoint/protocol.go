@@ -234,7 +234,9 @@ type CloseHandler interface {
 //
 // A Codec with a method MaxFrame() int enforces that limit itself. Any other is
 // cut off when 64 MiB hold no frame. If it has a method Validate() error, Listen
-// and Dial call it.
+// and Dial call it. If its frames declare their length, give it FrameSize(buf []byte) int,
+// which returns the size of the frame that Decode is waiting for, or 0. While memory is short,
+// such a frame waits once for all that it needs, and only behind frames of about its size.
 type Codec interface {
 	// Decode looks for the frame that buf begins with. It returns n = 0 to wait for
 	// more, and buf[:scanned] is what it has seen of that frame before. Otherwise it

@@ -32,6 +32,10 @@ func (c *Conn) Reserve() Reply {
 	if !c.state.TakesWrites() {
 		return Reply{conn: c}
 	}
+	return c.reservePlace()
+}
+
+func (c *Conn) reservePlace() Reply {
 	r := &c.outbox().replies
 	r.places.Push(place{codec: c.receiver.codec, opened: c.opened})
 	c.measureReplies()
@@ -116,7 +120,8 @@ func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
 func (c *Conn) measureReplies() {
 	n := c.out.replies.places.Len()
 	c.state.Output.Put(state.Reserved, n > 0)
-	c.pause(state.ByReplies, n >= c.goLimit())
+	// A reply cannot wait for memory once it is there, so while that is short they are asked for one at a time.
+	c.pause(state.ByReplies, n >= c.goLimit() || n > 0 && !c.out.streaming && c.budget().OutputIsShort())
 }
 
 // dropReplies forgets the reserved places and what is behind them, and reports whether there were any.
@@ -130,6 +135,7 @@ func (c *Conn) dropReplies() bool {
 	}
 	r.behind.Clear()
 	r.bytes, r.earlyMemory = 0, 0
+	c.out.streaming = false
 	c.measureReplies()
 	return true
 }

@@ -305,11 +305,10 @@ func TestEveryEarlyReplyCountsAgainstMaxBuffered(t *testing.T) {
 		s := k.Serve(t, Script{Config: eightMiB, Protocol: endpoint.Protocol{OutputLimit: 256 * miB}})
 		_, conn := s.Connect()
 		conn.Reserve()
-		var err error
-		for i := 0; i < 64 && err == nil; i++ {
-			err = conn.Reserve().Write(bulk(256 * kiB))
+		for range 16 {
+			require.NoError(t, conn.Reserve().Write(bulk(256*kiB)))
 		}
-		assert.ErrorIs(t, conn.Cause(), endpoint.ErrMemoryLimit)
+		awaitBuffered(t, s, 4*miB, 5*miB)
 	})
 }
 

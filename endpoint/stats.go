@@ -84,7 +84,7 @@ func (c *Conn) info() ConnInfo {
 	_, shared := c.out.footprint()
 	info := ConnInfo{
 		Remote: c.RemoteAddr(), Local: c.LocalAddr(), State: c.state.Describe(c.loadSignals(), c.turn != nil),
-		Pending: c.pending(), Buffered: c.footprint() + shared, Age: now.Truncate(time.Second) - time.Duration(c.born)*time.Second,
+		Pending: c.pending(), Buffered: c.usage().total() + shared, Age: now.Truncate(time.Second) - time.Duration(c.born)*time.Second,
 	}
 	if c.turn != nil {
 		info.Handling = now - c.turn.began

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/state"
@@ -16,11 +17,11 @@ const (
 	// keptTasks is the largest queue that is kept for another connection.
 	keptTasks = 1024
 	// taskMemory is about what a queued function takes, with a small closure.
-	taskMemory = 64
-	// callMemory is the same for a call of Go.
-	callMemory = 1 << 10
-	// workerMemory is about what a call takes besides while it runs or blocks: a worker and its stack.
-	workerMemory = 6 << 10
+	taskMemory = 128
+	// workerMemory is about what a call of Go takes while it runs or blocks: a worker and its stack.
+	workerMemory = 8 << 10
+	// freeCalls may always run, as a connection has its goroutines under package net.
+	freeCalls = budget.Allowance / workerMemory
 )
 
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
@@ -31,6 +32,7 @@ type tasks struct {
 
 	calls    ring.Ring[goCall] // for workers beside the turn
 	inFlight int               // those, and the ones that are running
+	own      int               // those of them that do not count against GoLimit
 	messages int64             // the memory of the buffers that they have pinned
 
 	lastCall, lastWatched uint64 // the numbers of the latest call, and of the latest that a Shutdown waits for
@@ -46,14 +48,41 @@ type goCall struct {
 	f       func() error
 	message *buffer.Buffer // pinned; nil if it was started by no message
 	number  uint64
+	own     bool
+}
+
+// These accept nil, for a connection that has no tasks.
+
+func (t *tasks) unfinished() int {
+	if t == nil {
+		return 0
+	}
+	return t.inFlight
+}
+
+func (t *tasks) pinned() int64 {
+	if t == nil {
+		return 0
+	}
+	return t.messages
 }
 
 func (t *tasks) footprint() int64 {
 	if t == nil {
 		return 0
 	}
-	running := max(t.inFlight-t.calls.Len()-1, 0) // One worker is any busy connection's due.
-	return t.messages + callMemory*int64(t.inFlight) + workerMemory*int64(running) + taskMemory*int64(t.queue.Len())
+	return workerMemory*int64(t.running()) + taskMemory*int64(t.calls.Len()+t.queue.Len())
+}
+
+func (t *tasks) running() int { return t.inFlight - t.calls.Len() }
+
+// affordCall reports whether one more call of Go may start. If not, unlock calls a worker when it may.
+func (c *Conn) affordCall() bool {
+	t := c.rare.tasks
+	if t.running() < freeCalls || c.isCalm(workerMemory) {
+		return true
+	}
+	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)
 }
 
 func (c *Conn) tasks() *tasks {
@@ -70,7 +99,7 @@ func (c *Conn) measureTasks() {
 	flags.Put(state.Queued, t.queue.Len() > 0)
 	flags.Put(state.WorkWaiting, t.calls.Len() > 0)
 	flags.Put(state.Working, t.inFlight > 0)
-	c.pause(state.ByWork, t.inFlight >= c.goLimit())
+	c.pause(state.ByWork, t.inFlight-t.own >= c.goLimit())
 	if !flags.Has(state.Queued | state.Working) {
 		if c.rare.tasks = nil; max(t.queue.Cap(), t.calls.Cap()) <= keptTasks {
 			c.loop().conns.spareTasks.Put(t)
@@ -167,8 +196,12 @@ func (c *Conn) dropTasks() {
 // Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
 // place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f, and reading
 // pauses while GoLimit calls are in flight. An error or a panic in f closes the connection.
+// While the Reactor is short of memory, all but the first two wait their turn to start.
 // If a callback starts f, that callback's message stays valid until f has returned.
-func (c *Conn) Go(f func() error) error {
+func (c *Conn) Go(f func() error) error { return c.startCall(f, false) }
+
+// startCall is Go. With own, the call is one that the protocol bounds itself, and has no message.
+func (c *Conn) startCall(f func() error, own bool) error {
 	if len(c.settings().Middleware) > 0 {
 		f = Event{Kind: EventGo, conn: c, chain: c.middleware(), task: f}.Next
 	}
@@ -179,8 +212,10 @@ func (c *Conn) Go(f func() error) error {
 		return c.closedError()
 	}
 	t := c.tasks()
-	call := goCall{f: f}
-	if c.turn != nil {
+	call := goCall{f: f, own: own}
+	if own {
+		t.own++
+	} else if c.turn != nil {
 		call.message = c.turn.message.home
 	}
 	if call.message != nil && call.message.Pin() {
@@ -260,7 +295,7 @@ func (b *besideTurn) Run() {
 	c.mu.Lock()
 	before := c.state
 	c.state.Tasks.Remove(state.WorkerCalled)
-	for c.state.Tasks.Has(state.WorkWaiting) {
+	for c.state.Tasks.Has(state.WorkWaiting) && c.affordCall() {
 		running = c.rare.tasks.calls.Pop()
 		if c.rare.tasks.calls.Len() == 0 {
 			c.measureTasks()
@@ -283,6 +318,9 @@ func (b *besideTurn) Run() {
 func (c *Conn) endCall(call goCall) {
 	t := c.rare.tasks
 	t.inFlight--
+	if call.own {
+		t.own--
+	}
 	if size := call.message.Cap(); size > 0 && c.buffers().Unpin(call.message) {
 		t.messages -= int64(size)
 	}

@@ -112,6 +112,13 @@ func (c *Conn) watchBacklog(now time.Duration) {
 	}
 }
 
+// restartTimeout gives the running timeout its whole length again.
+func (c *Conn) restartTimeout() {
+	if c.timeouts != nil {
+		c.timeouts.clock.Restart(c.now())
+	}
+}
+
 // noteInput says that the peer has sent bytes.
 func (c *Conn) noteInput() {
 	if c.turn != nil {
@@ -206,6 +213,9 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 		}
 		return
 	}
+	if c.inputHasCome(signals, now) {
+		return
+	}
 	if clock.Silent(s, signals, limits, now) {
 		s.Timeouts.Add(state.SilenceEnded)
 		c.watchBacklog(now) // for a callback that waits in Read, and pings from there
@@ -237,6 +247,18 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 		// The turn deals with it, after a last look for input.
 		s.Timeouts.Add(state.WaitExpired)
 	}
+}
+
+// inputHasCome looks at the socket before a timeout blames the peer, and puts that off if the
+// delay was ours. The event may still be on their way, as after the process has been stopped.
+func (c *Conn) inputHasCome(signals state.Signals, now time.Duration) bool {
+	s, clock, limits := &c.state, &c.timeouts.clock, c.limits()
+	if !clock.Expired(s, limits, now).AwaitsInput() && !clock.Silent(s, signals, limits, now) || !c.transport.InputWaits() {
+		return false
+	}
+	c.raise(state.Readable)
+	clock.Postpone(s, limits, now)
+	return true
 }
 
 var errReplyTimeout = fmt.Errorf("endpoint: a reserved reply did not come within WriteTimeout: %w", os.ErrDeadlineExceeded)

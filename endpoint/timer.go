@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/internal/schedule"
+	"github.com/wharf/wharf/internal/state"
 )
 
 // Timer is a callback that [Conn.AfterFunc] has set. Any goroutine may use it.
@@ -15,6 +16,9 @@ type Timer struct {
 	// the Timer moves from the Conn's timers to its tasks.
 	entry schedule.Entry
 }
+
+// lateTimer is a delay after which the events of input that has arrived may be late too.
+const lateTimer = 50 * time.Millisecond
 
 // timers is those of a connection's Timers whose time has not come. Its one alarm rings for the
 // first, so most of them never reach the loop.
@@ -78,6 +82,14 @@ func (c *Conn) fireTimers(now time.Duration) {
 	all := c.parts().timers
 	if all == nil || c.state.Closing() {
 		return
+	}
+	// The process may have been stopped, and a message that stops the timer have come in time.
+	if first := all.Next(); first != 0 && now-first > lateTimer && c.transport.InputWaits() {
+		c.raise(state.Readable)
+		if c.transport.ReaderIsBehind() {
+			c.ringBy(now + time.Millisecond)
+			return
+		}
 	}
 	for t, due := all.TakeDue(now); due; t, due = all.TakeDue(now) {
 		c.queueTask(task{f: t.f, timer: (*Timer)(t)})

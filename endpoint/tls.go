@@ -115,11 +115,14 @@ func (c *Conn) awaitStreamTLS() {
 // readHello reads the beginning of a client's handshake.
 func (c *Conn) readHello() {
 	c.fill()
+	buffered, _ := c.transport.Footprint()
 	switch flags := &c.state.Transport; {
 	case flags.Has(state.SocketEnded) && !flags.Has(state.PeerSpoke) && !c.state.Output.Has(state.Pending):
 		c.close(ReasonOrderly, nil) // It left without a word, as a health check does.
 	case flags.Has(state.SocketEnded) || c.transport.HasRecord():
 		flags.Add(state.HandshakeReady)
+	case buffered >= state.MinRead && c.budget().Tight():
+		flags.Add(state.HandshakeReady) // The rest of a large hello stays in the kernel until there is memory.
 	}
 }
 

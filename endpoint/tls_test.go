@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
@@ -250,7 +248,7 @@ func TestBadHandshakeGivesACauseThatNamesTLS(t *testing.T) {
 }
 
 func TestStalledHandshakesCostNoWorkerAndLockNobodyOut(t *testing.T) {
-	for _, stalled := range []int{20, endpoint.MaxHandshakes + 20} {
+	for _, stalled := range []int{20, 1100} {
 		t.Run(strconv.Itoa(stalled), func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
 				s := k.Serve(t, Script{Config: oneWorker, Protocol: endpoint.Protocol{HandshakeTimeout: time.Hour}, Message: testkit.Echo})
@@ -262,50 +260,6 @@ func TestStalledHandshakesCostNoWorkerAndLockNobodyOut(t *testing.T) {
 			}, overTLS, testkit.Accepted)
 		})
 	}
-}
-
-func TestHandshakeThatClosesInTheQueueLeavesItAndKeepsNoPlace(t *testing.T) {
-	t.Parallel()
-	cert, gate := testkit.NewCertificate(t), testkit.NewGate(t)
-	var stall atomic.Bool
-	s := Case{Transport: testkit.TLS}.Serve(t, Script{Protocol: endpoint.Protocol{HandshakeTimeout: time.Hour, TLS: &tls.Config{
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-			if stall.Load() {
-				gate.Wait()
-				return nil, errBoom
-			}
-			return cert.Server(), nil
-		},
-	}}})
-	s.PeerTLS = cert.Client()
-	_, conn := s.Connect()
-	awaitPlaces := func(running, queued int) {
-		t.Helper()
-		testkit.Until(t, "the places", func() bool { r, q := endpoint.HandshakePlaces(conn.Conn); return r == running && q == queued })
-	}
-	ours, theirs := net.Pipe()
-	go func() { _ = tls.Client(theirs, s.PeerTLS).Handshake() }()
-	hello := make([]byte, 16*kiB)
-	n, err := ours.Read(hello)
-	require.NoError(t, errors.Join(err, ours.Close()))
-	greet := func() *Peer { peer := s.Socket(); peer.SendBytes(hello[:n]); return peer }
-
-	stall.Store(true)
-	for range endpoint.MaxHandshakes {
-		greet()
-	}
-	awaitPlaces(endpoint.MaxHandshakes, 0)
-	impatient := greet()
-	awaitPlaces(endpoint.MaxHandshakes, 1)
-	impatient.Reset()
-	testkit.Until(t, "its close", func() bool { return s.Reactor.Stats().Open == endpoint.MaxHandshakes+1 })
-	before := s.Reactor.Stats().Received
-	greet()
-	testkit.Until(t, "the next hello", func() bool { return s.Reactor.Stats().Received == before+uint64(n) })
-	s.Reactor.Conns() // The loop has dealt with it by the time that this returns.
-	awaitPlaces(endpoint.MaxHandshakes, 1)
-	gate.Open()
-	awaitPlaces(0, 0)
 }
 
 func TestPanicInATLSCallbackCostsOnlyItsConnection(t *testing.T) {
@@ -379,7 +333,7 @@ func TestMessageThatStartsTLSIsUnchangedByTheHandshake(t *testing.T) {
 			// Other connections would overwrite a buffer that has been given back.
 			for size := 64; size <= 256*kiB; size *= 2 {
 				for range 4 {
-					clear(engine.BuffersOf(c).Get(size).Spare())
+					clear(c.Core().Buffers().Get(size).Spare())
 				}
 			}
 			return c.Send(msg)

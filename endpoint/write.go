@@ -30,7 +30,8 @@ const (
 
 // Write sends p as it is, past the codec. It takes all of p or none, and the
 // caller keeps p. If the pending output is over the limit it first waits, in order
-// of arrival, for room or for the connection to close.
+// of arrival, for room or for the connection to close. While the Reactor is short of
+// memory, a large write is not copied: it waits until the peer has taken most of p.
 func (c *Conn) Write(p []byte) (n int, err error) {
 	if err = c.Writev(p); err == nil {
 		n = len(p)
@@ -77,8 +78,10 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 			return err
 		}
 	}
-	if size >= hugeWrite && !c.countAhead(size) {
-		return c.closedError()
+	if size >= largeWrite && mode&relayed == 0 {
+		if done, err := c.affordWrite(mode, size, msg, pieces); done {
+			return err
+		}
 	}
 	codec := c.receiver.codec
 	if mode&framed == 0 {
@@ -267,7 +270,8 @@ func (c *Conn) isWithinAllowance(mode writeMode, size int) bool {
 	if mode&noWait != 0 {
 		return size < ownAllowance // Using all of it would pause the reading.
 	}
-	return size <= ownAllowance || c.pending() < int64(c.settings().OutputLimit+ownAllowance) && c.out.files() <= maxFiles
+	return size <= ownAllowance || c.pending() < int64(c.settings().OutputLimit+ownAllowance) && c.out.files() <= maxFiles &&
+		!c.out.isStreaming()
 }
 
 func isFirstWithRoom(c *Conn, w *waiter) bool {

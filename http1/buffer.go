@@ -3,7 +3,6 @@ package http1
 import (
 	"github.com/wharf/wharf/endpoint"
 	pooled "github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/engine"
 )
 
 // A buffer owns up to ownSize bytes, and borrows beyond that, so that no exchange keeps a large one for good.
@@ -31,7 +30,7 @@ func (b *buffer) grow(c *endpoint.Conn, need int) {
 		b.bytes = append(make([]byte, 0, ownSize), b.bytes...)
 		return
 	}
-	loan := engine.BuffersOf(c).Get(need)
+	loan := c.Core().Buffers().Get(need)
 	c.Charge(loan.Cap())
 	grown := append(loan.B, b.bytes...)
 	b.free(c)
@@ -48,7 +47,7 @@ func (b *buffer) free(c *endpoint.Conn) {
 
 func (b *buffer) repay(c *endpoint.Conn) {
 	size := b.loan.Cap()
-	engine.BuffersOf(c).Put(b.loan)
+	c.Core().Buffers().Put(b.loan)
 	*b = buffer{bytes: b.own}
 	c.Charge(-size)
 }

@@ -146,7 +146,7 @@ func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
 			for range 10 {
 				hold(t, s)
 			}
-			eventually(t, func() bool { return s.Reactor.Stats().Closed[endpoint.ReasonMemory] > 0 })
+			eventually(t, func() bool { return s.Reactor.Stats().Buffered > ceiling/2 })
 			assert.Equal(t, "/ab", dial(t, s).send(post+"Content-Length: 2\r\n\r\nab").reply().text)
 		})
 	}

@@ -28,9 +28,10 @@ type Config struct {
 	// without it, connections are refused just under RLIMIT_NOFILE.
 	MaxConns int
 	// MaxBuffered limits the memory held on behalf of all peers together: input, output,
-	// handshakes, the messages of Go calls in flight, and what protocols charge. Near it, the
-	// connections that hold most are paused, and then aborted with [endpoint.ErrMemoryLimit].
-	// 0 means half of GOMEMLIMIT if that is set, and otherwise 1 GiB.
+	// handshakes, calls of Go, datagrams, and what protocols keep. Whoever needs more than there
+	// is waits its turn. While others wait, a peer that holds memory and has stalled is aborted
+	// with [endpoint.ErrMemoryLimit]. 0 means half of GOMEMLIMIT or of the container's limit,
+	// whichever is smaller, and 1 GiB if there is neither.
 	MaxBuffered int64
 	// Portable serves every connection as on a system without epoll: through its net.Conn, with
 	// a goroutine that blocks in Read. A Reactor inside testing/synctest needs it.

@@ -25,8 +25,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/ceiling"
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/epoll"
 	"github.com/wharf/wharf/internal/fault"
@@ -38,7 +40,7 @@ import (
 // errStopped is what a Reactor answers once it has begun to stop.
 var errStopped = fmt.Errorf("reactor: shut down: %w", net.ErrClosed)
 
-// defaultMaxBuffered applies when GOMEMLIMIT is not set.
+// defaultMaxBuffered applies when neither GOMEMLIMIT nor a container limits the process.
 const defaultMaxBuffered = 1 << 30
 
 // Reactor is a server. Any goroutine may call any method.
@@ -96,7 +98,7 @@ func New(cfg Config) (*Reactor, error) {
 	r.intake, r.endIntake = context.WithCancel(context.Background())
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
-	r.engine.Memory = ceiling.New(cfg.maxBuffered(), cfg.sets(), r.holdings)
+	r.engine.Memory = budget.New(cfg.maxBuffered(), cfg.sets())
 	r.engine.Buffers.Tight = r.engine.Memory.Tight
 	r.engine.Blocking = r.workers.blocking
 	if err := r.workers.start(cfg); err != nil {
@@ -124,18 +126,19 @@ func (cfg Config) sets() int {
 	return cmp.Or(cfg.SelectSets, (runtime.GOMAXPROCS(0)+procsPerSet-1)/procsPerSet)
 }
 
+// maxBuffered leaves half of the process's memory to the program, and to the garbage collector.
 func (cfg Config) maxBuffered() int64 {
-	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 { // A negative limit only asks.
-		return cmp.Or(cfg.MaxBuffered, max(limit/2, 1))
+	if cfg.MaxBuffered > 0 {
+		return cfg.MaxBuffered
 	}
-	return cmp.Or(cfg.MaxBuffered, defaultMaxBuffered)
-}
-
-func (r *Reactor) holdings() (all []ceiling.Holding) {
-	for _, conns := range r.connSets() {
-		all = append(all, conns.Holdings()...)
+	limit := debug.SetMemoryLimit(-1) // A negative limit only asks.
+	if container, err := memlimit.FromCgroup(); err == nil && container < uint64(limit) {
+		limit = int64(container)
 	}
-	return all
+	if limit == math.MaxInt64 {
+		return defaultMaxBuffered
+	}
+	return max(limit/2, 1)
 }
 
 // place chooses a SelectSet for a connection from peer, which is zero unless it was

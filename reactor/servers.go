@@ -7,7 +7,6 @@ import (
 
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/transport"
 )
@@ -43,7 +42,6 @@ type connSet interface {
 	Stats() endpoint.Stats
 	SetStats(set int) endpoint.Stats
 	Conns() []endpoint.ConnInfo
-	Holdings() []ceiling.Holding
 }
 
 type packetServer interface {

@@ -7,7 +7,6 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 )
 
 // closing is the state of a connection that takes no more messages. Every end,
@@ -107,7 +106,7 @@ func (c *Conn) sendCloseFrame() {
 func (c *Conn) awaitAnswer(wasAhead int64, extended bool) {
 	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
 		pending := c.ep.Pending()
-		ahead := pending + int64(engine.UntakenOf(c.ep))
+		ahead := pending + int64(c.ep.Core().Untaken())
 		if pending > 0 || ahead != wasAhead || !extended && c.ep.Available() > 0 {
 			c.awaitAnswer(ahead, true)
 		} else {

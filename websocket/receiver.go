@@ -11,7 +11,6 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 )
 
 var errNoPong = fmt.Errorf("websocket: no answer to a ping: %w", endpoint.ErrSilenceTimeout)
@@ -50,7 +49,7 @@ type agreement struct {
 
 // start gives an endpoint whose handshake is over to h.
 func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
-	c := &Conn{ep: ep, settings: s, buffers: engine.BuffersOf(ep), subprotocol: agreed.subprotocol, window: agreed.window}
+	c := &Conn{ep: ep, settings: s, buffers: ep.Core().Buffers(), subprotocol: agreed.subprotocol, window: agreed.window}
 	r := &receiver{conn: c, handler: h, decoder: decoder{client: s.client, inflates: c.Compressed()}}
 	_, r.streams = h.(StreamHandler)
 	if agreed.history {

@@ -123,9 +123,19 @@ type Pool struct {
 	closed bool
 }
 
+// SizeFor returns the capacity of the buffer that Get gives for n bytes.
+func SizeFor(n int) int {
+	if class := classOf(n); class <= maxShift {
+		return 1 << class
+	}
+	return n
+}
+
+func classOf(n int) int { return bits.Len(uint(max(n, 1<<minShift) - 1)) }
+
 // Get returns an empty buffer with room for at least n bytes.
 func (p *Pool) Get(n int) *Buffer {
-	class := bits.Len(uint(max(n, 1<<minShift) - 1))
+	class := classOf(n)
 	if class <= maxShift {
 		if b := p.take(class); b != nil {
 			return b
@@ -211,23 +221,45 @@ func (p *Pool) Reserve(b *Buffer, n int) *Buffer {
 	if b == nil {
 		return p.Get(n)
 	}
-	if len(b.Spare()) >= n {
-		return b
+	switch size := b.regrownSize(n); {
+	case size > 0:
+		defer p.Retire(b)
+		return p.clone(b, size)
+	case len(b.Spare()) < n:
+		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
 	}
+	return b
+}
+
+// regrownSize returns the size of the buffer that must take b's place for n more bytes, or 0 if b will do.
+func (b *Buffer) regrownSize(n int) int {
 	size := b.Len()
 	// Sliding costs size, so it must win as much, or the copying is not linear.
-	if b.Off >= size && size+n <= cap(b.B) && b.pins == 0 {
-		b.B, b.Off = b.B[:copy(b.B, b.Bytes())], 0
-		return b
+	slides := b.Off >= size && size+n <= cap(b.B) && b.pins == 0
+	if len(b.Spare()) >= n || slides {
+		return 0
 	}
-	defer p.Retire(b)
-	return p.clone(b, size+max(n, size/2))
+	return size + max(n, size/2)
+}
+
+// roomFor returns how much room a read needs that is to bring b to about size bytes.
+func (b *Buffer) roomFor(size int) int { return max(size-b.Len(), size/4, 1) }
+
+// CapAfterRoom returns the capacity that [Pool.Room] would leave b with. b may be nil.
+func (b *Buffer) CapAfterRoom(size int) int {
+	if b == nil {
+		return SizeFor(size)
+	}
+	if grown := b.regrownSize(b.roomFor(size)); grown > 0 {
+		return SizeFor(grown)
+	}
+	return cap(b.B)
 }
 
 // Room makes room in *b, which may be nil, for a read that is to bring it to about size bytes.
 // It returns at most maxRoom of that room.
 func (p *Pool) Room(b **Buffer, size int) []byte {
-	if need := max(size-(*b).Len(), size/4); *b == nil || len((*b).Spare()) < need {
+	if need := (*b).roomFor(size); *b == nil || len((*b).Spare()) < need {
 		*b = p.Reserve(*b, need)
 	}
 	room := (*b).Spare()

@@ -32,8 +32,8 @@ type Block struct {
 	users atomic.Int32
 }
 
-// Meter counts memory. A negative size gives it back.
-type Meter interface{ Add(bytes int64) }
+// Meter counts the memory of Blocks. A negative size gives it back.
+type Meter interface{ AddBroadcast(bytes int64) }
 
 // NewBlock makes a Block of b's array. It counts in meter, once, while any Queue holds it.
 func NewBlock(b []byte, meter Meter) *Block { return &Block{B: b, size: int64(cap(b)), meter: meter} }
@@ -182,7 +182,7 @@ func (q *Queue) Share(p []byte, block *Block) {
 		return
 	}
 	if block.users.Add(1) == 1 {
-		block.meter.Add(block.size)
+		block.meter.AddBroadcast(block.size)
 	}
 	q.pinned += block.size
 	q.size += int64(len(p))
@@ -315,7 +315,7 @@ func (q *Queue) pop() {
 		q.files--
 	} else if b := s.block; b != nil {
 		if q.pinned -= b.size; b.users.Add(-1) == 0 {
-			b.meter.Add(-b.size)
+			b.meter.AddBroadcast(-b.size)
 		}
 	}
 	*s = segment{}

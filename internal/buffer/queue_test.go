@@ -12,7 +12,7 @@ import (
 
 type meter int64
 
-func (m *meter) Add(bytes int64) { *m += meter(bytes) }
+func (m *meter) AddBroadcast(bytes int64) { *m += meter(bytes) }
 
 // source returns bytes that never repeat.
 func source() []byte {

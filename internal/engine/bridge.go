@@ -3,7 +3,6 @@ package engine
 import (
 	"net"
 
-	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -16,26 +15,6 @@ var (
 	// NewPacketServer makes the server of one UDP socket.
 	NewPacketServer func(e *Engine, set int, executor Executor) any
 )
-
-// BuffersOf returns the pool of an *endpoint.Conn's Reactor. Package endpoint sets it. A protocol
-// that borrows there leaves no idle buffers of its own resident while memory is tight.
-var BuffersOf func(conn any) *buffer.Pool
-
-// Package client needs these of an *endpoint.Conn, to give each reply to the right call whatever the
-// user's Open has set up. Package endpoint sets them.
-var (
-	// CodecOf returns its endpoint.Codec, or nil.
-	CodecOf func(conn any) any
-	// InCallback reports whether the caller is its callback. It takes microseconds while one runs.
-	InCallback func(conn any) bool
-	// Enclose puts an endpoint.Middleware between the wire and those that an open connection
-	// has. If there are none, it does nothing and reports false.
-	Enclose func(conn, middleware any) bool
-)
-
-// UntakenOf returns a figure for the output that an *endpoint.Conn has sent and its peer has not
-// taken, or 0 if there is none or the system does not say. Package endpoint sets it.
-var UntakenOf func(conn any) int
 
 // Admission is a Connector's limits on connections, and its reply to those over them.
 type Admission struct {

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/ceiling"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/transport"
 	"github.com/wharf/wharf/selector"
@@ -33,7 +33,7 @@ type Engine struct {
 	Sets    []*Set
 	Buffers buffer.Pool
 	Streams transport.Streams
-	Memory  *ceiling.Meter
+	Memory  *budget.Budget
 	Log     *ratelog.Logger
 
 	// Unlimited has workers that need no place under any pool's Max.

@@ -5,6 +5,8 @@ func (s *State) Describe(signals Signals, inTurn bool) string {
 	switch phase := s.Life.phase; {
 	case phase >= Closed:
 		return "closed, waiting for callbacks"
+	case s.Input.Pauses.Has(ByMemory) || s.Starved.Has(WorkStarved|OutputStarved):
+		return "waiting for memory"
 	case phase == Preamble:
 		return "reading the preamble"
 	case s.Transport.Has(Handshaking):
@@ -13,8 +15,6 @@ func (s *State) Describe(signals Signals, inTurn bool) string {
 		return "closing, waiting for the peer"
 	case phase == Flushing:
 		return "closing, flushing"
-	case s.Input.Pauses.Has(ByMemory):
-		return "paused, near MaxBuffered"
 	case s.Input.Has(Awaited):
 		return "in Read, waiting for the peer"
 	case inTurn:

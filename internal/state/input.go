@@ -33,7 +33,7 @@ const (
 	ByWork                      // GoLimit calls of Go are in flight
 	ByReplies                   // GoLimit replies are reserved
 	ByPipe                      // the other end of the Pipe is full
-	ByMemory                    // the process is near MaxBuffered, and this connection holds much of it
+	ByMemory                    // the next read, or the handshake, waits for memory
 )
 
 // End returns how the input has ended.
@@ -69,7 +69,7 @@ func (s *State) InsideFrame() bool {
 //
 // The size grows fourfold whenever a read comes back full. It shrinks only after several
 // reads in a row that needed less, because the tail of a large message is one such read.
-type ReadSize struct{ level, short uint8 }
+type ReadSize uint8 // the level in the low two bits, and the count of short reads above
 
 // The sizes of reads.
 const (
@@ -81,18 +81,19 @@ const (
 )
 
 // Bytes returns the size of the next read.
-func (r ReadSize) Bytes() int { return MinRead << (2 * r.level) }
+func (r ReadSize) Bytes() int { return MinRead << (2 * (r & maxLevel)) }
 
 // Note adapts the size to a read that took n bytes.
 func (r *ReadSize) Note(n int, filled bool) {
-	switch {
+	const oneShort = maxLevel + 1
+	switch level := *r & maxLevel; {
 	case filled:
-		r.level, r.short = min(r.level+1, maxLevel), 0
-	case r.level == 0 || n >= r.Bytes()/4:
-		r.short = 0
+		*r = min(level+1, maxLevel)
+	case level == 0 || n >= r.Bytes()/4:
+		*r = level
+	case n > 0 && *r/oneShort == shrinkAfter-1:
+		*r = level - 1
 	case n > 0:
-		if r.short++; r.short == shrinkAfter {
-			r.level, r.short = r.level-1, 0
-		}
+		*r += oneShort
 	}
 }

@@ -16,6 +16,7 @@ type State struct {
 	Output    Output
 	Tasks     Set[TaskFlag]
 	Timeouts  Set[TimeoutFlag]
+	Starved   Set[Starved]
 	Drain     Drain
 }
 
@@ -94,8 +95,9 @@ const (
 	Handshaking      // TLS has been asked for, and is not established
 	PeerSpoke        // some of the peer's part of the handshake has arrived
 	HandshakeReady   // the handshake can start without waiting for the peer
-	HandshakeQueued  // it has been handed to its connector
+	HandshakeQueued  // it has its memory, and has been handed to a worker
 	HandshakeRunning // a goroutine is inside it
+	HandshakeWaits   // and that is waiting for the peer
 )
 
 // TaskFlag is a fact about the calls of Do, Go and the timers.
@@ -109,6 +111,15 @@ const (
 	Working                           // calls of Go are in flight
 	WorkWaiting                       // some of them have not started
 	WorkerCalled                      // a worker is on its way to those
+)
+
+// Starved is a part of the connection that waits for memory. The input's wait is the pause [ByMemory].
+type Starved uint8
+
+// The parts.
+const (
+	WorkStarved   Starved = 1 << iota // calls of Go wait to start
+	OutputStarved                     // a large write waits, or has been refused
 )
 
 // ReceiverFlag says who gets the input, and which optional callbacks there are.

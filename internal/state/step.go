@@ -128,11 +128,6 @@ func stepIf(due bool, step Step) Step {
 	return NoStep
 }
 
-// Served reports whether a worker is dealing with the connection, and it is not waiting for its peer.
-func (s *State) Served(signals Signals) bool {
-	return (signals.Has(Scheduled) || s.Output.Has(FlushDue)) && !s.Output.Has(Blocked) && !s.Input.Has(Awaited)
-}
-
 // NeedsChore reports whether there is work that runs none of the user's code, or a turn to start.
 func (s *State) NeedsChore(signals Signals) bool {
 	switch phase := s.Life.phase; {
@@ -167,8 +162,11 @@ func (s *State) ChoreReads(signals Signals) bool {
 // NeedsHandshake reports whether a handshake is ready to start.
 func (s *State) NeedsHandshake() bool {
 	const stages = Handshaking | HandshakeReady | HandshakeQueued
-	return s.Transport.bits&stages == Handshaking|HandshakeReady && s.Life.phase != Preamble && s.Life.phase < Closed
+	return s.Transport.bits&stages == Handshaking|HandshakeReady && s.Life.phase != Preamble && s.Life.phase < Closed &&
+		!s.Input.Pauses.Has(ByMemory)
 }
 
 // NeedsWorker reports whether calls of Go are waiting, with no worker on its way to them.
-func (s *State) NeedsWorker() bool { return s.Tasks.bits&(WorkWaiting|WorkerCalled) == WorkWaiting }
+func (s *State) NeedsWorker() bool {
+	return s.Tasks.bits&(WorkWaiting|WorkerCalled) == WorkWaiting && !s.Starved.Has(WorkStarved)
+}

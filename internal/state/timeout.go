@@ -63,6 +63,11 @@ const (
 	ForLinger            // the peer is taking the last output
 )
 
+// AwaitsInput reports whether it is input that would end the wait.
+func (t Timeout) AwaitsInput() bool {
+	return t == ForMessage || t == ForFrame || t == ForRead || t == ForHandshake || t == ForGreeting
+}
+
 // Timeout returns what the connection is waiting for.
 func (s *State) Timeout(signals Signals) Timeout {
 	switch phase := s.Life.phase; {
@@ -72,6 +77,8 @@ func (s *State) Timeout(signals Signals) Timeout {
 		return ForLinger
 	case s.Output.Has(Blocked):
 		return ForRoom
+	case s.Transport.Has(Handshaking) && s.Input.Pauses.Has(ByMemory):
+		return NoTimeout
 	case phase == Preamble || s.Transport.Has(Handshaking):
 		if s.Drain.stage == Greeting && !s.Input.Has(Undecoded|PartialFrame) && !s.Transport.Has(PeerSpoke) {
 			return ForGreeting
@@ -193,6 +200,14 @@ func (s *State) progressRestarts(t Timeout) bool {
 // Restart starts the running timeout again.
 func (k *Clock) Restart(now time.Duration) { k.since = now }
 
+// Postpone gives the timeouts that have expired a moment more, in which to read what has arrived.
+func (k *Clock) Postpone(s *State, l *Limits, now time.Duration) {
+	if limit := s.Limit(k.running, l); limit != 0 {
+		k.since = max(k.since, now-limit+max(limit/samples, 1))
+	}
+	k.heard = max(k.heard, now)
+}
+
 // Skip takes the time from began on, which was spent on tasks, out of a wait for input.
 func (k *Clock) Skip(began, now time.Duration) {
 	if k.running == ForMessage || k.running == ForFrame {
@@ -251,7 +266,8 @@ func (k *Clock) Sample(s *State, untaken int, now time.Duration) {
 	}
 	// Until it answers a StartTLS, the peer may be reading what was written before that.
 	counts := k.running != ForReplies && (k.running != ForHandshake || !s.Transport.Has(PeerSpoke))
-	if int32(untaken) != k.untaken && counts {
+	drained := k.running == ForRoom && untaken == 0 && k.sampled < k.since // The event that says so is late.
+	if int32(untaken) != k.untaken && counts || drained {
 		k.since = now
 	}
 	k.sampled, k.untaken = now, int32(untaken)

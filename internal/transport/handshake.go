@@ -44,7 +44,7 @@ func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(con
 		return t.stream().conn.Conn.(securedConn).HandshakeContext
 	}
 	l.under.owner, l.under.local, l.under.remote = owner, local, remote
-	if l.handshakeBytes = handshakeMemory; l.client {
+	if l.client {
 		l.conn = tls.Client(&l.under, l.config)
 	} else {
 		l.conn = tls.Server(&l.under, l.config)

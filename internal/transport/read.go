@@ -89,6 +89,20 @@ func (t *Transport) HasUnread() bool {
 	return s != nil && s.conn.unread() > 0 || t.Available() > 0 // In this order, since bytes move on meanwhile.
 }
 
+// InputWaits reports whether a read would find something new, or a stream's reader is about to.
+func (t *Transport) InputWaits() bool {
+	if s := t.stream(); s != nil {
+		return s.conn.unread() > 0 || s.available() > 0 || t.HasRecord()
+	}
+	return t.fd.Available() > 0 || t.HasRecord()
+}
+
+// ReaderIsBehind reports whether input waits that a read would not find yet. An event follows.
+func (t *Transport) ReaderIsBehind() bool {
+	s := t.stream()
+	return s != nil && s.conn.unread() > 0 && s.available() == 0 && s.isReading()
+}
+
 // Arrived returns at least how many bytes reads can take without waiting for the peer.
 func (t *Transport) Arrived() int {
 	if s := t.stream(); s != nil {

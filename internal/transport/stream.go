@@ -21,9 +21,6 @@ import (
 const (
 	// streamBuffer is how much a stream holds in each direction, in the role of the kernel's buffers.
 	streamBuffer = 128 << 10
-	// ownHandshakeMemory is counted for a net.Conn's own handshake. What that has read cannot be
-	// seen, so this is the most that still counts as modest: an honest newcomer must not be closed.
-	ownHandshakeMemory = 64 << 10
 	// lastCallTime bounds the wait for a Read or a Write that should return at once, because
 	// the connection has failed or is being closed.
 	lastCallTime = time.Second
@@ -131,20 +128,16 @@ func (s *stream) hold(held bool) {
 
 // footprint counts the output only while an event is owed for it. Otherwise it leaves unannounced,
 // and an idle connection would stay counted.
-func (s *stream) footprint() int64 {
+func (s *stream) footprint() (input, output int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.detached {
-		return 0
+		return 0, 0
 	}
-	bytes := s.in.buf.Cap()
 	if s.out.refused {
-		bytes += s.out.buf.Cap() + s.out.inFlight
+		output = int64(s.out.buf.Cap() + s.out.inFlight)
 	}
-	if s.held {
-		bytes += ownHandshakeMemory
-	}
-	return int64(bytes)
+	return int64(s.in.buf.Cap()), output
 }
 
 // report needs mu.

@@ -163,6 +163,12 @@ func (s *stream) read(p []byte) Received {
 	return gotEOF(state.CleanEnd, nil)
 }
 
+func (s *stream) isReading() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.in.running && s.in.err == nil
+}
+
 func (s *stream) available() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

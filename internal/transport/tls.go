@@ -19,8 +19,6 @@ const (
 	encryptAhead = 128 << 10
 	// maxAnswers bounds the unsent records that crypto/tls writes by itself.
 	maxAnswers = 64 << 10
-	// handshakeMemory is about what a handshake holds, besides the peer's messages.
-	handshakeMemory = 32 << 10
 )
 
 // tlsLayer runs the standard crypto/tls with no goroutine. Once the handshake is over, no
@@ -38,7 +36,7 @@ type tlsLayer struct {
 	clear      int64          // how much of the output was written before StartTLS
 
 	established     bool
-	handshakeBytes  int   // what a running handshake holds
+	handshakeBytes  int   // what a running handshake holds of the peer's messages
 	handshakeOutput int64 // what it has written, until other records follow
 	answers         int   // what reading has added to wire since that was empty
 	closeNotify     int   // the size of ours, once it is written
@@ -248,11 +246,9 @@ func (l *tlsLayer) dropBuffers() {
 	l.raw, l.recordLeft = nil, 0
 }
 
-func (l *tlsLayer) footprint() int64 {
-	bytes := int64(l.raw.Cap() + l.handshakeBytes)
+func (l *tlsLayer) footprint() (input, output int64) {
 	if l.wire != nil {
-		owned, _ := l.wire.Footprint()
-		bytes += owned
+		output, _ = l.wire.Footprint()
 	}
-	return bytes
+	return int64(l.raw.Cap() + l.handshakeBytes), output
 }

@@ -142,15 +142,23 @@ func (t *Transport) Close(reset bool) {
 	}
 }
 
-// Footprint returns the memory that TLS and a stream hold for input, output and a handshake.
-func (t *Transport) Footprint() (bytes int64) {
-	if l := t.tls(); l != nil {
-		bytes = l.footprint()
+// Footprint returns the memory that TLS and a stream hold for input or a handshake, and for output.
+func (t *Transport) Footprint() (input, output int64) {
+	if t.layers == nil {
+		return 0, 0
 	}
-	if s := t.stream(); s != nil {
-		bytes += s.footprint()
+	return t.layers.footprint()
+}
+
+func (l *layers) footprint() (input, output int64) {
+	if l.tls != nil {
+		input, output = l.tls.footprint()
 	}
-	return bytes
+	if l.stream != nil {
+		in, out := l.stream.footprint()
+		input, output = input+in, output+out
+	}
+	return input, output
 }
 
 // Control returns a call that runs f with a descriptor of the socket. The call needs no lock.

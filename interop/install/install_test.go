@@ -56,7 +56,8 @@ func getLibrary(t *testing.T, user shell) {
 	modulesOf := func(pkg string) []string {
 		return slices.Compact(slices.Sorted(strings.FieldsSeq(p.run("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", pkg))))
 	}
-	allowed := append(modulesOf("github.com/panjf2000/ants/v2"), "golang.org/x/sys", wharf, "example.test/server")
+	allowed := slices.Concat(modulesOf("github.com/panjf2000/ants/v2"), modulesOf("github.com/KimMachineGun/automemlimit/memlimit"),
+		[]string{"golang.org/x/sys", wharf, "example.test/server"})
 	assert.ElementsMatch(t, slices.Compact(slices.Sorted(slices.Values(allowed))), modulesOf("."))
 	assert.NotContains(t, p.run("go", "list", "-deps", "."), "\ntesting\n")
 }

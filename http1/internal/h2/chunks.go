@@ -2,7 +2,6 @@ package h2
 
 import (
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/ring"
 )
 
@@ -20,7 +19,7 @@ func (q *chunkQueue) push(c *Conn, p []byte) {
 	c.bodyBytes += len(p)
 	for len(p) > 0 {
 		if q.chunks.Len() == 0 || len(q.last().Spare()) == 0 {
-			q.chunks.Push(engine.BuffersOf(c.conn).Get(chunkSize))
+			q.chunks.Push(c.conn.Core().Buffers().Get(chunkSize))
 			c.chunks++
 		}
 		last := q.last()
@@ -55,6 +54,6 @@ func (q *chunkQueue) drop(c *Conn) {
 }
 
 func (q *chunkQueue) freeChunk(c *Conn) {
-	engine.BuffersOf(c.conn).Put(q.chunks.Pop())
+	c.conn.Core().Buffers().Put(q.chunks.Pop())
 	c.chunks--
 }

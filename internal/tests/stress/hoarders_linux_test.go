@@ -59,8 +59,7 @@ func listenToHoarders(r *reactor.Reactor) (plain, secure string, err error) {
 		case askReply:
 			return c.Send(large)
 		case askWork:
-			kept := bytes.Clone(msg)
-			return c.Go(func() error { <-c.Context().Done(); return c.Send(kept) })
+			return c.Go(func() error { <-c.Context().Done(); return c.Send(msg) })
 		case askJoin:
 			err = groups[msg[1]].Join(c)
 		case askBroadcast:
@@ -86,13 +85,20 @@ func framed(msg ...byte) []byte {
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(msg))), msg...)
 }
 
-// hoard has n clients send the same bytes at once. The server may cut any of them off.
+// hoard has n clients send the same bytes at once. It returns when each has finished, has been
+// cut off, or has been held back for a while.
 func (c *child) hoard(n int, addr string, request []byte) (crowd []*testkit.Peer) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for range n {
 		peer := c.dialNarrow(addr)
-		sending.Go(func() { _, _ = peer.Write(request) })
+		sent := testkit.Async(func() error { _, err := peer.Write(request); return err })
+		sending.Go(func() {
+			select {
+			case <-sent:
+			case <-time.After(time.Second):
+			}
+		})
 		crowd = append(crowd, peer)
 	}
 	return crowd
@@ -103,6 +109,9 @@ func (c *child) dialNarrow(addr string) *testkit.Peer {
 	require.NoError(c.t, peer.Raw.(*net.TCPConn).SetReadBuffer(4<<10))
 	return peer
 }
+
+// stallers are the hoarders that keep memory which others wait for, and that dropping them frees.
+var stallers = []string{"half-sent frames", "groups", "handshakes"}
 
 var hoarders = map[string]func(*child) []*testkit.Peer{
 	"half-sent frames": func(c *child) []*testkit.Peer {
@@ -162,14 +171,16 @@ func TestMaxBufferedBoundsResidentMemoryAndSparesModestClients(t *testing.T) {
 			served := testkit.Async(func() error { return echoUntil(done, modest) })
 
 			crowd := hoard(c)
-			testkit.Until(t, "the largest holders to be closed", func() bool { s := stats(); return s.Evicted > 0 && s.Buffered < ceiling })
+			stalls := slices.Contains(stallers, name)
+			testkit.Until(t, "those that have stalled to be closed", func() bool { return stats().Evicted > 0 || !stalls })
+			assert.Equal(t, stalls, stats().Evicted > 0)
 			close(done)
 			require.NoError(t, <-served)
 			peak := c.memory("VmHWM") - baseline
 			t.Logf("resident memory grew by %d MiB, and %d connections were closed", peak/miB, stats().Evicted)
-			// The collector lets the heap grow to twice what is in use, and more in a burst.
-			assert.Less(t, peak, int64(4*ceiling))
-			assert.Contains(t, c.log.String(), "MaxBuffered")
+			// The collector lets the heap grow to twice what is in use.
+			assert.Less(t, peak, int64(2*ceiling))
+			assert.Equal(t, stalls, strings.Contains(c.log.String(), "MaxBuffered"))
 
 			for _, peer := range crowd {
 				peer.Reset()

@@ -1,0 +1,230 @@
+package endpoint
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/wharf/wharf/internal/budget"
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/state"
+)
+
+// This file asks for the memory that input needs: a frame, a handshake, and what a protocol makes
+// of them. While the connection waits for that, the bytes stay in the kernel and no timeout runs.
+
+// frugalRead is the size of a read that stays within the allowance.
+const frugalRead = budget.Allowance / 2
+
+// affordRead returns how much of size may be read now. With 0, the reading has been paused.
+func (c *Conn) affordRead(size int) int {
+	if c.state.Transport.Has(state.Handshaking) {
+		return state.MinRead // It has asked for itself.
+	}
+	buffered := c.in.buf.Len()
+	if !c.budget().Roomy() {
+		size = min(size, max(buffered, frugalRead))
+	}
+	unasked := c.extras().charged + c.parts().tasks.pinned()
+	if buffered < frugalRead && unasked <= budget.Allowance {
+		return size
+	}
+
+	whole := c.frameSize()
+	need := c.in.buf.CapAfterRoom(size)
+	if whole > buffered {
+		const recordOverhead = 64 // under TLS
+		need = max(buffer.SizeFor(whole), c.in.buf.Cap())
+		size = min(size, whole-buffered)
+		if !c.transport.Direct() {
+			size += recordOverhead
+		}
+	}
+	if need <= max(c.in.buf.Cap(), budget.Allowance) && unasked <= budget.Allowance {
+		return size
+	}
+	total := unasked + c.extras().reserved + int64(need)
+	if !c.account().input.Ask(c.inputKind(total, whole > buffered), total) {
+		c.pause(state.ByMemory, true)
+		return 0
+	}
+	return size
+}
+
+// frameSize returns the size of the frame that has begun to arrive, or 0 if the codec cannot tell.
+func (c *Conn) frameSize() int {
+	codec, ok := c.receiver.codec.(interface{ FrameSize(buf []byte) int })
+	if !ok || !c.state.Input.Has(state.PartialFrame) || c.state.Life.Phase() != state.Open || c.inCallback() {
+		return 0
+	}
+	most := frameLimit
+	if bounded, ok := c.receiver.codec.(interface{ MaxFrame() int }); ok {
+		most = bounded.MaxFrame()
+	}
+	if size := codec.FrameSize(c.in.buf.Bytes()); size <= most {
+		return size
+	}
+	return 0 // The method may come from a codec that this one embeds, and that frames otherwise.
+}
+
+func (c *Conn) inputKind(size int64, whole bool) budget.Kind {
+	switch {
+	case c.settings().dialed:
+		return budget.Backends
+	case c.state.Transport.Has(state.Handshaking):
+		return budget.Handshakes
+	case c.parts().tasks.pinned() > budget.Allowance && c.extras().reserving == 0:
+		return budget.Messages
+	}
+	return budget.InputKind(size, whole)
+}
+
+// affordHandshake reports whether a handshake may go on with what it holds, and n bytes more.
+func (c *Conn) affordHandshake(n int) bool {
+	if c.isCalm(n) {
+		return true
+	}
+	total := c.usage().input + int64(n)
+	granted := c.account().input.Ask(c.inputKind(total, true), total)
+	c.pause(state.ByMemory, !granted)
+	return granted
+}
+
+// protocolIsGrowing reports whether the protocol has a job that spans messages.
+func (c *Conn) protocolIsGrowing() bool {
+	x := c.extras()
+	return x.reserving > 0 || x.growing || x.charged > budget.Allowance
+}
+
+// wantsInputMemory reports whether the job that the input last asked for is unfinished.
+func (c *Conn) wantsInputMemory() bool {
+	s, claim := &c.state, &c.rare.extras.account.input
+	switch {
+	case s.Transport.Has(state.Handshaking):
+		return true
+	case s.Closing():
+		return false
+	case claim.Kind() == budget.Messages && c.parts().tasks.pinned() <= budget.Allowance:
+		return false // It asks again, in another line.
+	}
+	return c.protocolIsGrowing() || s.Input.Has(state.Undecoded|state.PartialFrame) || c.loadSignals().Has(state.Readable) || c.inCallback()
+}
+
+// endInputJob follows a frame or a handshake. The next goes to the back of the line.
+func (c *Conn) endInputJob() {
+	if a := c.extras().account; a != nil && !c.protocolIsGrowing() {
+		a.input.Settle()
+	}
+}
+
+// inputAwaitsPeer reports whether the input's memory is held for bytes that the peer has not sent.
+func (c *Conn) inputAwaitsPeer(claim *budget.Claim) bool {
+	s, x := &c.state, c.extras()
+	if s.Paused() || claim.Waiting() || claim.Kind() == budget.Messages || c.transport.InputWaits() {
+		return false
+	}
+	if s.Transport.Has(state.Handshaking) {
+		return s.Transport.Has(state.HandshakeWaits)
+	}
+	if s.Input.Has(state.Awaited) {
+		return true
+	}
+	if x.growing && x.peerWaits > 0 {
+		return int(x.peerWaits) >= c.parts().tasks.unfinished()
+	}
+	return !c.loadSignals().Has(state.Scheduled) && (s.InsideFrame() || claim.Favoured() && x.charged > budget.Allowance)
+}
+
+// Charge counts memory that a protocol keeps for this peer, such as its subscriptions, against the
+// Reactor's MaxBuffered. A negative size gives it back, and whatever is left is given back after
+// OnClose. It never waits, but while memory is short the connection's next input waits its turn.
+// One that is charged more than the whole limit is aborted with [ErrMemoryLimit].
+// Package kit has the tools that ask before they take.
+func (c *Conn) Charge(bytes int) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.state.Life.Phase() == state.Finished {
+		return
+	}
+	x := c.makeExtras()
+	x.charged = max(x.charged+int64(bytes), 0)
+	if x.charged > c.budget().Limit() {
+		c.evict()
+	}
+}
+
+// AwaitMemory waits until what has been charged is within the connection's part of MaxBuffered. It
+// fails if the connection closes.
+func (c *Conn) AwaitMemory() error {
+	c.mu.Lock()
+	defer c.unlock()
+	if err := c.reserve(context.Background(), 0, false); err != nil {
+		return err
+	}
+	if c.state.Closing() {
+		return c.closedError()
+	}
+	return nil
+}
+
+func (c *Conn) dropCharges() {
+	if x := c.extras(); x.charged != 0 || x.reserved != 0 {
+		x.charged, x.reserved = 0, 0
+	}
+}
+
+// reserve waits until the protocol may have n more bytes, and counts them. whole says that its job needs no more.
+func (c *Conn) reserve(ctx context.Context, n int, whole bool) error {
+	x := c.makeExtras()
+	if x.reserved > 2*c.budget().Limit() {
+		return fmt.Errorf("%w: it holds %d bytes already, and the limit is %d", ErrMemoryLimit, x.reserved, c.budget().Limit())
+	}
+	x.reserving++
+	defer func() { x.reserving-- }()
+	for !c.isCalm(n) && x.reserved+x.charged+int64(n) > budget.Allowance {
+		if c.state.Closing() {
+			return c.closedError()
+		}
+		total := c.usage().input + int64(n)
+		if c.account().input.Ask(c.inputKind(total, whole), total) {
+			break
+		}
+		c.wait(ctx, forCaller, c.newWaiter(inputIsGranted))
+		if err := ctx.Err(); err != nil {
+			c.account().input.Spend() // The others that wait ask again.
+			return err
+		}
+	}
+	c.take(n)
+	x.growing = x.reserved > budget.Allowance
+	return nil
+}
+
+func inputIsGranted(c *Conn, _ *waiter) bool {
+	a := c.extras().account
+	return a == nil || !a.input.Waiting() || c.state.Closing()
+}
+
+// tryReserve is reserve for memory that the protocol can do without.
+func (c *Conn) tryReserve(n int) bool {
+	total := c.usage().input + int64(n)
+	granted := c.isCalm(n) || c.account().input.Try(c.inputKind(total, false), total)
+	if granted {
+		c.take(n)
+	}
+	return granted
+}
+
+// take counts n bytes without asking. A negative n gives them back, which ends the protocol's job.
+func (c *Conn) take(n int) {
+	if c.state.Life.Phase() == state.Finished {
+		return
+	}
+	x := c.makeExtras()
+	x.reserved = max(x.reserved+int64(n), 0)
+	if n < 0 {
+		x.growing = false
+		if !c.state.Input.Has(state.PartialFrame) {
+			c.endInputJob()
+		}
+	}
+}
