@@ -2,6 +2,7 @@ package http1
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"math"
 	"net/http"
@@ -54,7 +55,7 @@ type Config struct {
 	// TLS, if set, makes the server speak HTTPS. So does setting it on the Protocol. ALPN follows Protocols.
 	TLS *tls.Config
 	// Protocols says which versions are served. Nil means all: HTTP/1, HTTP/2 by ALPN, and HTTP/2 in the clear for a
-	// client that starts with its preface.
+	// client that starts with its preface. GODEBUG=http2server=0 leaves only HTTP/1 of those.
 	Protocols *http.Protocols
 	// HTTP2, if set, changes the limits of HTTP/2. The defaults are 250 streams, and 1 MiB both for a frame and for
 	// the unread body of each stream. Its WriteByteTimeout is another name for WriteTimeout.
@@ -90,6 +91,10 @@ func (srv *server) protocol() endpoint.Protocol {
 		FrameTimeout:     srv.StallTimeout,
 		WriteTimeout:     srv.WriteTimeout,
 		HandshakeTimeout: srv.handshakeTimeout,
+		HandshakeContext: func(c *endpoint.Conn) context.Context {
+			srv.handshakes.Set(c, handshake{ours: true})
+			return context.Background()
+		},
 	}
 }
 
@@ -100,22 +105,24 @@ func (cfg Config) withDefaults() Config {
 	cfg.MaxBodyBytes = limit(cfg.MaxBodyBytes, math.MaxInt64, math.MaxInt64)
 	cfg.MaxBufferedBody = limit(cfg.MaxBufferedBody, 4<<20, math.MaxInt)
 	cfg.HeaderTimeout = cmp.Or(cfg.HeaderTimeout, 20*time.Second)
-	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
+	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, defaultStall)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 2*time.Minute)
 	cfg.HTTP2 = new(*cmp.Or(cfg.HTTP2, new(http.HTTP2Config)))
-	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, cfg.HTTP2.WriteByteTimeout, 30*time.Second)
+	cfg.WriteTimeout = cmp.Or(cfg.WriteTimeout, cfg.HTTP2.WriteByteTimeout, defaultStall)
 
 	var protocols http.Protocols
 	if cfg.Protocols != nil {
 		protocols = *cfg.Protocols
 	} else {
 		protocols.SetHTTP1(true)
-		protocols.SetHTTP2(true)
-		protocols.SetUnencryptedHTTP2(true)
+		protocols.SetHTTP2(http2Allowed())
+		protocols.SetUnencryptedHTTP2(protocols.HTTP2())
 	}
 	cfg.Protocols = &protocols
 	return cfg
 }
+
+const defaultStall = 30 * time.Second
 
 // headerSlack is what net/http allows beyond its MaxHeaderBytes.
 const headerSlack = 4 << 10
@@ -156,11 +163,12 @@ func (cfg *Config) streamLimits() h2.Config {
 }
 
 // firstByteTimeout is the idle timeout of a connection that has yet to make a request.
-func (cfg *Config) firstByteTimeout() time.Duration {
-	if cfg.HeaderTimeout > 0 && (cfg.IdleTimeout < 0 || cfg.HeaderTimeout < cfg.IdleTimeout) {
-		return cfg.HeaderTimeout
+// An http.Server's IdleTimeout has no say in that.
+func (srv *server) firstByteTimeout() time.Duration {
+	if srv.host != nil || srv.HeaderTimeout > 0 && (srv.IdleTimeout < 0 || srv.HeaderTimeout < srv.IdleTimeout) {
+		return srv.HeaderTimeout
 	}
-	return cfg.IdleTimeout
+	return srv.IdleTimeout
 }
 
 // nextProtos offers the versions that are served, and keeps any other names.

@@ -1,18 +1,12 @@
 package http1
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log"
-	"log/slog"
 	"net"
 	"net/http"
-	"path"
-	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,23 +23,24 @@ type connHooks struct {
 	ctx        context.Context
 	accepted   net.Conn // what Serve accepted, which the reactor may since have replaced; nil if that accepted
 	cancelOpen func()   // likewise
+	borrowed   bool     // it is on a reactor of the caller's, and holds the anchor until its last state
 
 	conn        atomic.Pointer[endpoint.Conn] // nil until it has opened
 	closed      atomic.Bool                   // by Close
 	multiplexed atomic.Bool                   // it speaks HTTP/2
-	idle        atomic.Bool                   // state is StateIdle. ConnState may call a method that asks, under mu.
+	state       atomic.Int32                  // changes under mu. ConnState may call a method that reads it.
 	writer      atomic.Pointer[stdWriter]     // of the current HTTP/1 request
 	began       time.Time                     // for the callbacks only: see requestBegan
 
 	mu      sync.Mutex // held while ConnState runs, to keep the states in order
-	state   http.ConnState
-	ended   bool // connEnded has run
+	ended   bool       // connEnded has run
+	lent    bool       // a function of TLSNextProto is serving it, so the end of the endpoint.Conn is not its end
 	session *session
 }
 
 // shown returns the net.Conn that the hooks are given.
 func (h *connHooks) shown() net.Conn {
-	if h.accepted != nil && h.host.ConnContext != nil {
+	if h.accepted != nil && h.host.showsRealConns() {
 		return h.accepted
 	}
 	return h
@@ -61,9 +56,30 @@ func (h *connHooks) begin(base context.Context) {
 	h.report(http.StateNew)
 }
 
+// watch is begin for a connection that a reactor has accepted by itself.
+func (h *connHooks) watch(base context.Context, c *endpoint.Conn) {
+	h.conn.Store(c)
+	h.begin(base)
+	if h.borrowed {
+		h.host.mu.Lock()
+		h.borrowed = h.host.hold() == nil
+		h.host.mu.Unlock()
+		if !h.borrowed {
+			_ = c.Close() // The server has stopped, and the listener is not its own.
+		}
+	}
+	h.endWith(c)
+}
+
+// endWith does not use OnClose, which would take the cause away from the log.
+func (h *connHooks) endWith(c *endpoint.Conn) { context.AfterFunc(c.Context(), h.connEnded) }
+
 func (h *connHooks) opened(s *session) {
 	h.began = time.Now()
-	if h.conn.Store(s.conn); h.closed.Load() {
+	if h.conn.Swap(s.conn) == nil {
+		defer h.endWith(s.conn)
+	}
+	if h.closed.Load() || h.host.ended.Err() != nil {
 		_ = s.conn.Close()
 	}
 	h.mu.Lock()
@@ -73,7 +89,6 @@ func (h *connHooks) opened(s *session) {
 		h.host.mu.Lock()
 		h.host.sessions[s] = struct{}{}
 		h.host.mu.Unlock()
-		context.AfterFunc(s.conn.Context(), h.connEnded) // OnClose would take the cause away from the log.
 	}
 }
 
@@ -91,7 +106,7 @@ func (h *connHooks) setState(state http.ConnState) {
 	if state == http.StateIdle && h.conn.Load().Context().Err() != nil {
 		state = http.StateClosed
 	}
-	if state != h.state && h.state != http.StateClosed && h.state != http.StateHijacked {
+	if was := h.current(); state != was && was != http.StateClosed && was != http.StateHijacked {
 		h.report(state)
 	}
 }
@@ -101,11 +116,11 @@ func (h *connHooks) setState(state http.ConnState) {
 func (h *connHooks) connEnded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.ended {
+	if h.ended || h.lent {
 		return
 	}
 	h.ended = true
-	if h.state == http.StateNew || h.state == http.StateIdle || h.state == http.StateActive && h.multiplexed.Load() {
+	if was := h.current(); was == http.StateNew || was == http.StateIdle || was == http.StateActive && h.multiplexed.Load() {
 		h.report(http.StateClosed)
 	}
 	h.host.mu.Lock()
@@ -117,17 +132,23 @@ func (h *connHooks) connEnded() {
 }
 
 func (h *connHooks) report(state http.ConnState) {
-	if was, is := isBusy(h.state), isBusy(state); is && !was {
+	if was, is := isBusy(h.current()), isBusy(state); is && !was {
 		h.host.busy.Add(1)
 	} else if was && !is {
 		h.host.busy.Add(-1)
 	}
-	h.state = state
-	h.idle.Store(state == http.StateIdle)
-	if h.host.ConnState != nil {
-		h.host.ConnState(h.shown(), state)
+	h.state.Store(int32(state))
+	if h.host.connState != nil {
+		h.host.connState(h.shown(), state)
+	}
+	if h.borrowed && (state == http.StateClosed || state == http.StateHijacked) {
+		h.host.mu.Lock()
+		h.host.unhold()
+		h.host.mu.Unlock()
 	}
 }
+
+func (h *connHooks) current() http.ConnState { return http.ConnState(h.state.Load()) }
 
 func isBusy(state http.ConnState) bool { return state == http.StateNew || state == http.StateActive }
 
@@ -245,41 +266,3 @@ type addressOnly struct{ addr net.Addr }
 func (l addressOnly) Accept() (net.Conn, error) { return nil, errors.ErrUnsupported }
 func (l addressOnly) Close() error              { return errors.ErrUnsupported }
 func (l addressOnly) Addr() net.Addr            { return l.addr }
-
-// logMisuse reports a call on a ResponseWriter that has no effect, in net/http's words. Without a Server it is silent.
-func (s *Server) logMisuse(what string) {
-	if s == nil {
-		return
-	}
-	var callers [16]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])])
-	frame, more := frames.Next()
-	for ours := strings.TrimSuffix(frame.Function, "(*Server).logMisuse"); more &&
-		(strings.HasPrefix(frame.Function, ours) || strings.HasPrefix(frame.Function, "net/http.")); {
-		frame, more = frames.Next()
-	}
-	s.logf("http: %s from %s (%s:%d)", what, frame.Function, path.Base(frame.File), frame.Line)
-}
-
-func (s *Server) logf(format string, args ...any) {
-	cmp.Or(s.ErrorLog, log.Default()).Printf(format, args...)
-}
-
-// errorLogger sends a reactor's warnings and errors to an ErrorLog, which adds the time by itself.
-func errorLogger(to *log.Logger) *slog.Logger {
-	if to == nil {
-		return nil
-	}
-	return slog.New(slog.NewTextHandler(logWriter{to}, &slog.HandlerOptions{
-		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			if a.Key == slog.TimeKey {
-				return slog.Attr{}
-			}
-			return a
-		},
-	}))
-}
-
-type logWriter struct{ to *log.Logger }
-
-func (w logWriter) Write(line []byte) (int, error) { return len(line), w.to.Output(1, string(line)) }

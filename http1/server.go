@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -23,8 +22,7 @@ import (
 //
 //	srv := http1.NewServer(&http.Server{Addr: ":8080", Handler: mux})
 //
-// Every field is honoured, or else the methods that serve return an error that names it. Call the methods of the
-// Server, not those of the http.Server inside it, which has no connections to wait for.
+// Every field is honoured. Code that holds the http.Server itself may call its Shutdown and Close.
 //
 // To watch a socket with epoll, the reactor takes it away from its net.Conn. Where other code may keep and use that,
 // connections are served by goroutines instead. That is so if ConnContext is set, which is given the real connection,
@@ -33,10 +31,20 @@ type Server struct {
 	*http.Server
 
 	noKeepAlives atomic.Bool
-	busy         atomic.Int64  // connections that are new or active
-	stopping     chan struct{} // closed by Shutdown or Close
+	announced    atomic.Bool     // a stop has begun. It is set before the functions of RegisterOnShutdown run.
+	busy         atomic.Int64    // connections that are new or active
+	stopping     chan struct{}   // closed by Shutdown or Close
+	ended        context.Context // by Close, or by a shutdown that has finished
+	end          context.CancelFunc
+
+	// Fixed when serving first begins. These are the fields as the program set them, before an anchor changed them.
+	connState func(net.Conn, http.ConnState)
+	nextProto map[string]nextProtoFunc
 
 	mu        sync.Mutex
+	prepared  bool               // the fields above are set
+	anchor    *anchor            // nil while it has no holders
+	holders   int                // the reactors below, and the connections on any other
 	reactor   *reactor.Reactor   // nil while nothing is served
 	users     int                // of that: the calls that are serving, and the connections that Serve has accepted
 	finishing []*reactor.Reactor // earlier ones, which may still be sending their last output
@@ -47,12 +55,7 @@ type Server struct {
 // NewServer wraps srv, which must not be serving.
 func NewServer(srv *http.Server) *Server {
 	s := &Server{Server: srv, stopping: make(chan struct{}), sessions: make(map[*session]struct{})}
-	// Whoever shuts srv down directly means this one, but cannot wait for it.
-	srv.RegisterOnShutdown(func() {
-		if reactors, first := s.stop(); first {
-			_ = drainAll(reactors)
-		}
-	})
+	s.ended, s.end = context.WithCancel(context.Background())
 	return s
 }
 
@@ -76,7 +79,10 @@ func (s *Server) listen(addr string, secure *tls.Config) error {
 	if err != nil {
 		return err
 	}
-	if s.ConnContext != nil {
+	s.mu.Lock()
+	s.prepare()
+	s.mu.Unlock()
+	if s.showsRealConns() {
 		return s.serve(l, secure)
 	}
 	// Nobody else has this listener or its connections, so the reactor can take the socket itself.
@@ -98,7 +104,7 @@ func (s *Server) listen(addr string, secure *tls.Config) error {
 	defer s.dropUser()
 	base := s.baseContext(l)
 	adopting.Lock()
-	connector, err = r.Adopt(l, srv.hosted(func(*endpoint.Conn) context.Context { return base }))
+	connector, err = r.Adopt(l, srv.hosted(func(*endpoint.Conn) context.Context { return base }, false))
 	adopting.Unlock()
 	if err == nil {
 		<-s.stopping
@@ -148,7 +154,7 @@ func (s *Server) serve(l net.Listener, secure *tls.Config) error {
 
 // accept hands a connection to the reactor on a goroutine, since a wrapped one may block even to give its address.
 func (s *Server) accept(base context.Context, conn net.Conn, r *reactor.Reactor, srv *server, p endpoint.Protocol) {
-	if s.ConnContext != nil && p.TLS != nil {
+	if s.showsRealConns() && p.TLS != nil {
 		conn, p.TLS = tls.Server(conn, p.TLS), nil
 	}
 	s.mu.Lock()
@@ -157,9 +163,13 @@ func (s *Server) accept(base context.Context, conn net.Conn, r *reactor.Reactor,
 	opening, cancel := context.WithCancel(context.Background())
 	hooks := &connHooks{host: s, accepted: conn, cancelOpen: cancel}
 	hooks.begin(base)
+	p.HandshakeContext = func(*endpoint.Conn) context.Context { return hooks.ctx }
 	p.Open = func(c *endpoint.Conn) (endpoint.Handler, error) { return srv.openWith(c, hooks) }
 	go func() {
 		defer cancel()
+		if srv.handOverAccepted(opening, hooks) {
+			return
+		}
 		if _, err := r.AdoptConn(opening, conn, p); err != nil {
 			if !errors.Is(err, context.Canceled) && !errors.Is(err, net.ErrClosed) {
 				s.logf("http: TLS handshake error from %s: %v", conn.RemoteAddr(), err)
@@ -183,17 +193,28 @@ func (s *Server) start(l net.Listener, secure *tls.Config, closeListener func())
 	if isClosed(s.stopping) {
 		return nil, nil, http.ErrServerClosed
 	}
-	srv, err := s.configure(secure)
-	if err == nil && s.reactor == nil {
-		_, isSocket := l.(syscall.Conn)
-		s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.ConnContext != nil || !isSocket})
-	}
-	if err != nil {
-		return nil, nil, err
+	srv := s.configure(secure)
+	if s.reactor == nil {
+		if err := s.startReactor(l); err != nil {
+			return nil, nil, err
+		}
 	}
 	s.users++
 	s.listeners = append(s.listeners, closeListener)
 	return s.reactor, srv, nil
+}
+
+// startReactor needs mu.
+func (s *Server) startReactor(l net.Listener) (err error) {
+	if err := s.hold(); err != nil {
+		return err
+	}
+	_, isSocket := l.(syscall.Conn)
+	s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.showsRealConns() || !isSocket})
+	if err != nil {
+		s.unhold()
+	}
+	return err
 }
 
 // dropUser ends the reactor with its last user, since a program may close its listener and never call Shutdown.
@@ -210,102 +231,6 @@ func (s *Server) dropUser() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.finishing = slices.DeleteFunc(s.finishing, func(other *reactor.Reactor) bool { return other == r })
+		s.unhold()
 	}()
-}
-
-// stop ends serving, and reports whether this call was the first to.
-func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
-	s.mu.Lock()
-	if first = !isClosed(s.stopping); first {
-		close(s.stopping)
-	}
-	if reactors = slices.Clone(s.finishing); s.reactor != nil {
-		reactors = append(reactors, s.reactor)
-	}
-	listeners := s.listeners
-	s.mu.Unlock()
-	for _, closeListener := range listeners {
-		closeListener()
-	}
-	return reactors, first
-}
-
-func drainAll(reactors []*reactor.Reactor) (err error) {
-	for _, r := range slices.Backward(reactors) {
-		err = errors.Join(err, r.Shutdown(context.Background()))
-	}
-	return err
-}
-
-// Shutdown starts the functions given to RegisterOnShutdown, and drains the connections as [reactor.Reactor.Shutdown]
-// does. If ctx ends first it returns ctx's error, and as in net/http the requests go on until they end or Close is called.
-// If there are none, it returns nil. Called from a handler, it begins the shutdown, and returns an error instead of
-// waiting for itself.
-func (s *Server) Shutdown(ctx context.Context) error {
-	reactors, _ := s.stop()
-	drained := make(chan error, 1)
-	go func() { drained <- drainAll(reactors) }()
-	_ = s.Server.Shutdown(ctx) // It has nothing to wait for.
-	if slices.ContainsFunc(reactors, (*reactor.Reactor).InCallback) {
-		return errShutdownInHandler
-	}
-	select {
-	case err := <-drained:
-		return err
-	case <-ctx.Done():
-	}
-	// Programs often pass the context whose end has told them to stop, and net/http then fails only if it has to wait.
-	if s.busy.Load() > 0 || slices.ContainsFunc(reactors, holdsOutput) {
-		return ctx.Err()
-	}
-	return nil
-}
-
-// holdsOutput reports whether a response would be cut if the program ended now.
-func holdsOutput(r *reactor.Reactor) bool {
-	return slices.ContainsFunc(r.Conns(), func(c endpoint.ConnInfo) bool { return c.Pending > 0 })
-}
-
-// Close closes the listeners and the idle connections, and aborts the others.
-func (s *Server) Close() error {
-	reactors, _ := s.stop()
-	if len(reactors) > 0 {
-		s.closeIdle()
-	}
-	for _, r := range reactors {
-		_ = r.Close() // It always returns nil.
-	}
-	return nil
-}
-
-// closeIdle takes the idle connections away from the reactor, and closes them. An abort would reset them, and so
-// destroy what the kernel has yet to deliver of a finished response.
-func (s *Server) closeIdle() {
-	s.mu.Lock()
-	sessions := slices.Collect(maps.Keys(s.sessions))
-	s.mu.Unlock()
-	sessions = slices.DeleteFunc(sessions, func(session *session) bool {
-		return !session.hooks.idle.Load() || session.conn.Pending() > 0 || session.conn.Do(session.closeSocket) != nil
-	})
-	// The wait has a limit, because a request may have come first.
-	patience, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	for _, session := range sessions {
-		select {
-		case <-session.conn.Context().Done():
-		case <-patience.Done():
-		}
-	}
-}
-
-// SetKeepAlivesEnabled with false closes the idle connections, and makes each response its connection's last.
-func (s *Server) SetKeepAlivesEnabled(on bool) {
-	if s.noKeepAlives.Store(!on); on {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for session := range s.sessions {
-		_ = session.conn.Do(session.endKeepAlive) // If it is closing, there is nothing to do.
-	}
 }

@@ -1,6 +1,7 @@
 package http1_test
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -41,11 +42,18 @@ type netServer interface {
 	SetKeepAlivesEnabled(bool)
 }
 
+// stoppedFromInside is a Server that is stopped by code which holds only its http.Server.
+type stoppedFromInside struct{ *http1.Server }
+
+func (s stoppedFromInside) Shutdown(ctx context.Context) error { return s.Server.Server.Shutdown(ctx) }
+func (s stoppedFromInside) Close() error                       { return s.Server.Server.Close() }
+
 // eachServer runs a test with net/http's own methods, which shows that it asks for the right thing, and with ours.
 func eachServer(t *testing.T, test func(t *testing.T, run func(*http.Server) runningServer)) {
 	for name, wrap := range map[string]func(*http.Server) netServer{
 		"reference": func(srv *http.Server) netServer { return srv },
 		"wharf":     func(srv *http.Server) netServer { return http1.NewServer(srv) },
+		"inner":     func(srv *http.Server) netServer { return stoppedFromInside{http1.NewServer(srv)} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, func(srv *http.Server) runningServer {
@@ -256,6 +264,247 @@ func TestServerCloseDoesNotResetAFinishedResponse(t *testing.T) {
 	})
 }
 
+func TestServerCloseCutsARunningRequestAndEndsServe(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		left := make(chan struct{})
+		s := run(&http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+			close(left)
+		})})
+		res := dial(t, s.Server).send(get).head(http.MethodGet)
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.Equal(t, context.Canceled, s.Shutdown(ended))
+		require.NoError(t, s.Close())
+		receive(t, left)
+		_, _ = io.ReadAll(res.Body) // The handler may have ended it first.
+		assert.Equal(t, http.ErrServerClosed, receive(t, s.served))
+		_, err := net.Dial("tcp", s.Addr)
+		assert.Error(t, err)
+	})
+}
+
+func TestShutdownWaitsForAStreamOfAServerWithoutHTTP1(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		release := make(chan struct{})
+		srv := &http.Server{Protocols: new(http.Protocols), Handler: flushThenWait(release)}
+		srv.Protocols.SetUnencryptedHTTP2(true)
+		s := run(srv)
+		res, err := goClient(t, 2).Get("http://" + s.Addr)
+		require.NoError(t, err)
+		finishesDuringShutdown(t, s, res, release)
+	})
+}
+
+func flushThenWait(release <-chan struct{}) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.(http.Flusher).Flush()
+		<-release
+		_, _ = io.WriteString(w, "finished")
+	}
+}
+
+// finishesDuringShutdown requires that Shutdown waits for a response of flushThenWait.
+func finishesDuringShutdown(t *testing.T, s netServer, res *http.Response, release chan struct{}) {
+	t.Helper()
+	defer res.Body.Close()
+	soon, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	assert.Equal(t, context.DeadlineExceeded, s.Shutdown(soon))
+	close(release)
+	expectRead(t, res.Body, "finished")
+	patience, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	assert.NoError(t, s.Shutdown(patience))
+}
+
+func TestServerWhoseInnerOneHasStoppedDoesNotServe(t *testing.T) {
+	inner := &http.Server{Addr: "127.0.0.1:0"}
+	srv := http1.NewServer(inner)
+	require.NoError(t, inner.Close())
+	assert.Equal(t, http.ErrServerClosed, srv.ListenAndServe())
+}
+
+func TestServerStopsItsConnectionsOnTheCallersReactor(t *testing.T) {
+	for _, view := range []func(*http1.Server) netServer{
+		func(s *http1.Server) netServer { return s },
+		func(s *http1.Server) netServer { return stoppedFromInside{s} },
+	} {
+		serve := func(release <-chan struct{}) (netServer, *endpointtest.Server) {
+			srv := http1.NewServer(&http.Server{Handler: flushThenWait(release)})
+			p, err := srv.Protocol()
+			require.NoError(t, err)
+			return view(srv), endpointtest.Start(t, p)
+		}
+		release := make(chan struct{})
+		srv, s := serve(release)
+		finishesDuringShutdown(t, srv, dial(t, s).send(get).head(http.MethodGet), release)
+		assert.Empty(t, dial(t, s).rest(), "a new connection is closed")
+
+		release = make(chan struct{})
+		srv, s = serve(release)
+		res := dial(t, s).send(get).head(http.MethodGet)
+		require.NoError(t, srv.Close())
+		_, err := io.ReadAll(res.Body)
+		assert.Error(t, err)
+		close(release)
+	}
+}
+
+func TestServersLongTimeoutsLetAClientStall(t *testing.T) {
+	const stall, size = 40 * time.Second, 3 << 20
+	for name, c := range map[string]struct {
+		srv           *http.Server
+		before, after string
+	}{
+		"first byte":      {&http.Server{ReadHeaderTimeout: time.Hour, IdleTimeout: time.Second}, "", get},
+		"header":          {&http.Server{ReadHeaderTimeout: time.Hour}, post, "\r\n"},
+		"header of whole": {&http.Server{ReadTimeout: time.Hour}, post, "\r\n"},
+		"body":            {&http.Server{ReadTimeout: time.Hour}, post + "Content-Length: 2\r\n\r\na", "b"},
+		"response":        {&http.Server{WriteTimeout: time.Hour, HTTP2: &http.HTTP2Config{WriteByteTimeout: time.Second}}, get, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c.srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if _, err := io.ReadAll(r.Body); err == nil {
+						_, _ = w.Write(make([]byte, size))
+					}
+				})
+				l, srv := memnet.Listen(), http1.NewServer(c.srv)
+				defer srv.Close()
+				go func() { _ = srv.Serve(l) }()
+				conn, err := l.Dial(t.Context())
+				require.NoError(t, err)
+				defer conn.Close()
+				_, _ = io.WriteString(conn, c.before)
+				time.Sleep(stall)
+				_, _ = io.WriteString(conn, c.after)
+				res, err := http.ReadResponse(bufio.NewReader(conn), nil)
+				require.NoError(t, err)
+				defer res.Body.Close()
+				n, err := io.Copy(io.Discard, res.Body)
+				require.NoError(t, err)
+				assert.EqualValues(t, size, n)
+			})
+		})
+	}
+}
+
+func TestEveryTrailerOfAnHTTP1RequestReachesTheHandler(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s := run(&http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.ReadAll(r.Body)
+			fmt.Fprint(w, r.Trailer, r.Header["Authorization"])
+		})})
+		const body = "\r\n1\r\na\r\n0\r\nAuthorization: late\r\nsum: 1\r\nSum: 2\r\n\r\n"
+		for declared, want := range map[string]string{
+			"":                         "map[Authorization:[late] Sum:[1 2]] []",
+			"Trailer: Sum, Unsent\r\n": "map[Authorization:[late] Sum:[1 2] Unsent:[]] []",
+		} {
+			assert.Equal(t, want, dial(t, s.Server).send(post+"Transfer-Encoding: chunked\r\n"+declared+body).reply().text)
+		}
+		dial(t, s.Server).send(post + "Transfer-Encoding: chunked\r\nTrailer: Content-Length\r\n" + body).last(400)
+	})
+}
+
+func TestHTTP1ResponseLeavesOutForbiddenAndUndeclaredTrailers(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		s := run(&http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Trailer", "Sum, Authorization")
+			_, _ = io.WriteString(w, "a")
+			for _, name := range []string{"Sum", "Authorization", "Undeclared", http.TrailerPrefix + "Late"} {
+				w.Header().Set(name, "1")
+			}
+		})})
+		assert.Equal(t, http.Header{"Sum": {"1"}, "Late": {"1"}, "Authorization": nil}, dial(t, s.Server).send(get).reply().Trailer)
+	})
+}
+
+func TestClientThatLeavesIsNotLogged(t *testing.T) {
+	serverTLS, clientTLS := certified(t)
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		for _, secure := range []*tls.Config{nil, serverTLS.Clone()} {
+			logged, states := new(logBuffer), make(chan http.ConnState, 8)
+			s := run(&http.Server{
+				TLSConfig: secure, ErrorLog: log.New(logged, "", 0),
+				ConnState: func(_ net.Conn, state http.ConnState) { states <- state },
+				Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if _, err := io.ReadAll(r.Body); err == nil {
+						_, _ = io.Copy(w, zeros{})
+						panic(http.ErrAbortHandler)
+					}
+				}),
+			})
+			for range 6 { // more than the log shows before it only counts
+				for _, sent := range []string{post, post + "Content-Length: 2\r\n\r\na", get, "GET / HTTP/1.0\r\n\r\n"} {
+					socket := s.Dial(t)
+					conn := socket
+					if secure != nil {
+						conn = tls.Client(socket, &tls.Config{RootCAs: clientTLS.RootCAs, ServerName: clientTLS.ServerName})
+					}
+					_, err := io.WriteString(conn, sent)
+					require.NoError(t, err)
+					if strings.HasPrefix(sent, "GET") {
+						expectRead(t, conn, "HTTP")
+					}
+					require.NoError(t, socket.Close())
+					for state := http.StateNew; state != http.StateClosed; {
+						state = receive(t, states)
+					}
+				}
+			}
+			require.NoError(t, s.Shutdown(t.Context()))
+			assert.Empty(t, logged.String())
+		}
+	})
+}
+
+func TestHTTP2ClientThatLeavesIsNotLogged(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		logged := new(logBuffer)
+		srv := &http.Server{ErrorLog: log.New(logged, "", 0), Protocols: new(http.Protocols)}
+		srv.Protocols.SetUnencryptedHTTP2(true)
+		srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, zeros{}) })
+		s := run(srv)
+		const settings, halfAFrame = "\x00\x00\x00\x04\x00\x00\x00\x00\x00", "\x00\x00\x08\x06\x00\x00\x00\x00\x00abc"
+		for _, sent := range []string{http2.ClientPreface[:5], http2.ClientPreface + settings + halfAFrame} {
+			c := dial(t, s.Server).send(sent)
+			require.NoError(t, c.CloseWrite())
+			c.rest()
+		}
+		conn := s.Dial(t)
+		transport := &http.Transport{Protocols: srv.Protocols, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+		res, err := transport.RoundTrip(newGet(t, "http://"+s.Addr))
+		require.NoError(t, err)
+		defer res.Body.Close()
+		require.NoError(t, conn.Close())
+		require.NoError(t, s.Shutdown(t.Context()))
+		assert.Empty(t, logged.String())
+	})
+}
+
+func TestListenAndServeTLSIsStoppedByTheInnerServer(t *testing.T) {
+	serverTLS, clientTLS := certified(t)
+	for _, inner := range []*http.Server{{TLSConfig: serverTLS.Clone()}, configured(t, &http.Server{TLSConfig: serverTLS.Clone()})} {
+		release, addr, served := make(chan struct{}), make(chan net.Addr, 2), make(chan error, 1)
+		inner.Addr, inner.Handler = "127.0.0.1:0", flushThenWait(release)
+		inner.BaseContext = func(l net.Listener) context.Context {
+			addr <- l.Addr()
+			return context.Background()
+		}
+		srv := http1.NewServer(inner)
+		go func() { served <- srv.ListenAndServeTLS("", "") }()
+		transport := &http.Transport{TLSClientConfig: clientTLS.Clone(), ForceAttemptHTTP2: true}
+		res, err := transport.RoundTrip(newGet(t, "https://"+receive(t, addr).String()))
+		require.NoError(t, err)
+		assert.Equal(t, 2, res.ProtoMajor)
+		finishesDuringShutdown(t, inner, res, release)
+		assert.Equal(t, http.ErrServerClosed, receive(t, served))
+		assert.Empty(t, addr, "BaseContext is called for the real listener only")
+	}
+}
+
 func TestLongPollThatShutdownReleasesAnnouncesTheClose(t *testing.T) {
 	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
 		entered, release, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
@@ -397,8 +646,6 @@ func TestServerLogsToErrorLog(t *testing.T) {
 }
 
 func TestServerNamesTheSettingThatItCannotHonour(t *testing.T) {
-	srv := &http.Server{Addr: "127.0.0.1:0", TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){"other": nil}}
-	assert.ErrorContains(t, http1.NewServer(srv).ListenAndServe(), "TLSNextProto")
 	_, err := http1.NewServer(&http.Server{TLSConfig: new(tls.Config)}).Protocol()
 	assert.ErrorContains(t, err, "TLSConfig")
 }

@@ -33,9 +33,16 @@ type server struct {
 	host             *Server
 	handshakeTimeout time.Duration
 
-	date dateCache
+	date       dateCache
+	handshakes endpoint.Local[handshake]
 
 	exchanges sync.Pool
+}
+
+// handshake is what a connection's TLS handshake leaves for its Open.
+type handshake struct {
+	ours  bool       // false if there was none, or if another Protocol made it and then switched to this one
+	hooks *connHooks // if the server stands for an http.Server
 }
 
 // A session is all that HTTP keeps for a connection between requests. In HTTP/1 it is also the codec and the handler.
@@ -67,12 +74,21 @@ func (srv *server) openWith(c *endpoint.Conn, hooks *connHooks) (endpoint.Handle
 		hooks.opened(s)
 	}
 	state, secure := c.TLSState()
+	name := state.NegotiatedProtocol
 	switch {
-	case secure && state.NegotiatedProtocol == "h2" && srv.Protocols.HTTP2(),
-		!secure && srv.Protocols.UnencryptedHTTP2() && !srv.Protocols.HTTP1():
+	case srv.host.takerOf(name) != nil:
+		return nil, s.handOverTLS(srv.host.takerOf(name))
+	case name == "h2" && srv.Protocols.HTTP2():
 		return s.startHTTP2(false), nil
-	case !srv.Protocols.HTTP1():
+	case !meansHTTP1(name) && (srv.handshakes.Get(c).ours || hooks != nil && hooks.accepted != nil):
+		return nil, c.Close() // The handshake was all that it came for, as with acme-tls/1.
+	case srv.Protocols.HTTP1():
+	case secure || !srv.Protocols.UnencryptedHTTP2():
 		c.CloseWithCause(endpoint.ReasonBadInput, errVersion)
+	case srv.host.takerOf(clearHTTP2) != nil:
+		return nil, s.handOverAfterPreface()
+	default:
+		return s.startHTTP2(false), nil
 	}
 	s.mayBeH2 = !secure && srv.Protocols.UnencryptedHTTP2()
 	c.SetCodec(s)
@@ -82,6 +98,9 @@ func (srv *server) openWith(c *endpoint.Conn, hooks *connHooks) (endpoint.Handle
 func (s *session) startHTTP2(sawPreface bool) endpoint.Handler {
 	if s.remoteAddr(); s.hooks != nil {
 		s.hooks.multiplexed.Store(true)
+	}
+	if s.srv.h2.WriteTimeout != s.srv.WriteTimeout {
+		s.conn.SetWriteTimeout(s.srv.h2.WriteTimeout)
 	}
 	s.h2 = s.srv.h2.NewConn(s.conn, (*multiplexed)(s), sawPreface)
 	return s.h2
@@ -183,6 +202,9 @@ func (s *session) awaitHead() {
 	if s.timer != nil || s.srv.HeaderTimeout < 0 {
 		return
 	}
+	if s.srv.headOutlastsStall() {
+		s.conn.SetFrameTimeout(0)
+	}
 	s.timer = s.conn.AfterFunc(timeout, func() error {
 		err := tooSlow("the header took too long to arrive", os.ErrDeadlineExceeded)
 		if s.hooks == nil { // An http.Server's own timeout closes without a word.
@@ -193,6 +215,11 @@ func (s *session) awaitHead() {
 	})
 }
 
+// headOutlastsStall reports whether an http.Server allows a head more time than the default gives each silence in it.
+func (srv *server) headOutlastsStall() bool {
+	return srv.host != nil && srv.HeaderTimeout > srv.StallTimeout
+}
+
 // OnMessage serves the request that Decode has just parsed, or turns to HTTP/2 after its preface.
 func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	x := s.current
@@ -200,8 +227,14 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	if s.timer != nil {
 		s.timer.Stop()
 		s.timer = nil
+		if s.srv.headOutlastsStall() {
+			c.SetFrameTimeout(s.srv.StallTimeout)
+		}
 	}
 	if s.mayBeH2 {
+		if s.srv.host.takerOf(clearHTTP2) != nil {
+			return s.handOverClear()
+		}
 		s.released = true
 		return c.SetHandler(s.startHTTP2(true))
 	}
@@ -236,7 +269,7 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	x.endContext()
 	if !x.res.released {
 		x.finishText()
-		if s.hooks != nil && s.srv.host.ConnState != nil {
+		if s.hooks != nil && s.srv.host.connState != nil {
 			x.res.awaitKernel() // Programs close the connections that ConnState calls idle.
 		}
 	}
@@ -293,6 +326,6 @@ func (s *session) keepsAlive() bool { return s.hooks == nil || !s.srv.host.noKee
 // pipelined behind it are served first, until OnDrain marks the end of those that came in time.
 func (s *session) takesNoMore() bool {
 	// The functions given to RegisterOnShutdown may release a handler before the reactor has heard of the shutdown.
-	stopping := s.conn.ShuttingDown() || s.hooks != nil && isClosed(s.srv.host.stopping)
+	stopping := s.conn.ShuttingDown() || s.hooks != nil && s.srv.host.announced.Load()
 	return !s.keepsAlive() || stopping && (s.draining || s.conn.Available() == 0)
 }

@@ -1,15 +1,18 @@
 package http1_test
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
 )
@@ -43,4 +46,63 @@ func TestTLSThatIsSetOnTheProtocolOffersTheVersionsServed(t *testing.T) {
 			assert.Equal(t, want, fetchTLS(t, endpointtest.Start(t, p).Addr, clientTLS))
 		}
 	}
+}
+
+func TestGODEBUGSwitchesHTTP2Off(t *testing.T) {
+	t.Setenv("GODEBUG", "http2server=0")
+	serverTLS, clientTLS := endpointtest.TLS(t)
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		assert.Equal(t, "HTTP/1.1", fetchTLS(t, run(&http.Server{TLSConfig: serverTLS, Handler: http.HandlerFunc(sayVersion)}).Addr, clientTLS))
+	})
+	s := endpointtest.Start(t, http1.Config{TLS: serverTLS}.Protocol(http1.Std(http.HandlerFunc(sayVersion))))
+	assert.Equal(t, "HTTP/1.1", fetchTLS(t, s.Addr, clientTLS))
+}
+
+// askAs sends a request after agreeing on an ALPN name, and returns all that comes back.
+func askAs(t *testing.T, s *endpointtest.Server, config *tls.Config, name string) string {
+	t.Helper()
+	config = config.Clone()
+	config.NextProtos = []string{name}
+	conn := tls.Client(s.Dial(t), config)
+	require.NoError(t, conn.Handshake())
+	_, _ = io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n") // The server may have closed already.
+	got, _ := io.ReadAll(conn)
+	return string(got)
+}
+
+func TestForeignALPNNameIsNotServedHTTP(t *testing.T) {
+	serverTLS, clientTLS := endpointtest.TLS(t)
+	serverTLS.NextProtos = []string{"acme-tls/1"}
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		assert.Empty(t, askAs(t, run(&http.Server{TLSConfig: serverTLS}).Server, clientTLS, "acme-tls/1"))
+	})
+	web := http1.Config{TLS: serverTLS}.Protocol(http1.HandlerFunc(echo))
+	assert.Empty(t, askAs(t, endpointtest.Start(t, web), clientTLS, "acme-tls/1"))
+	routed := endpoint.ByALPN(serverTLS, map[string]endpoint.Protocol{"web": web})
+	assert.Contains(t, askAs(t, endpointtest.Start(t, routed), clientTLS, "web"), "200 OK", "a name that was routed here is not foreign")
+}
+
+func TestTLSCallbacksSeeTheServersContexts(t *testing.T) {
+	serverTLS, clientTLS := endpointtest.TLS(t)
+	seen := make(chan string, 1)
+	serverTLS.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		ctx := hello.Context()
+		seen <- fmt.Sprintf("%v %v %T", ctx.Value(key("base")), ctx.Value(key("conn")), ctx.Value(http.ServerContextKey))
+		return nil, nil
+	}
+	newServer := func() *http.Server {
+		return &http.Server{
+			TLSConfig:   serverTLS,
+			BaseContext: func(net.Listener) context.Context { return context.WithValue(context.Background(), key("base"), 1) },
+			ConnContext: func(ctx context.Context, _ net.Conn) context.Context { return context.WithValue(ctx, key("conn"), 2) },
+		}
+	}
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		fetchTLS(t, run(newServer()).Addr, clientTLS)
+		assert.Equal(t, "1 2 *http.Server", receive(t, seen))
+	})
+	p, err := http1.NewServer(newServer()).Protocol()
+	require.NoError(t, err)
+	fetchTLS(t, endpointtest.Start(t, p).Addr, clientTLS)
+	assert.Equal(t, "1 2 *http.Server", receive(t, seen))
 }

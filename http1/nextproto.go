@@ -1,0 +1,173 @@
+package http1
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h2"
+)
+
+// This file hands connections to the functions of an http.Server's TLSNextProto. Those that http2.ConfigureServer adds
+// keep their settings to themselves, so only they can honour them.
+
+type nextProtoFunc = func(*http.Server, *tls.Conn, http.Handler)
+
+// clearHTTP2 is the key of the function that serves HTTP/2 without TLS, as net/http and x/net agree.
+const clearHTTP2 = "unencrypted_http2"
+
+var errReadAhead = errors.New("http1: TLSNextProto needs Protocol.TLS, or else the Server's own Serve")
+
+func meansHTTP1(alpn string) bool { return alpn == "" || alpn == "http/1.1" || alpn == "http/1.0" }
+
+// takerOf returns the function that serves a protocol, or nil. Without a Server there is none.
+func (s *Server) takerOf(name string) nextProtoFunc {
+	if s == nil || meansHTTP1(name) {
+		return nil
+	}
+	return s.nextProto[name]
+}
+
+// handOverAccepted serves a *tls.Conn that Serve has accepted, if it turns out to be for TLSNextProto. That comes before
+// the reactor has it, which would read ahead. A failed handshake fails again there, and is reported then.
+func (srv *server) handOverAccepted(opening context.Context, h *connHooks) (served bool) {
+	conn, secure := h.accepted.(*tls.Conn)
+	if !secure || len(srv.host.nextProto) == 0 {
+		return false
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			srv.host.logf("http: panic serving %v: %v\n%s", conn.RemoteAddr(), cause, debug.Stack())
+			served = true
+		}
+		if served {
+			_ = conn.Close()
+			h.connEnded()
+		}
+	}()
+	const defaultTimeout = 10 * time.Second // as for the reactor's own handshakes
+	ctx, cancel := context.WithTimeout(h.ctx, cmp.Or(srv.handshakeTimeout, defaultTimeout))
+	defer cancel()
+	defer context.AfterFunc(opening, cancel)()
+	defer context.AfterFunc(srv.host.ended, cancel)()
+	if conn.HandshakeContext(ctx) != nil {
+		return false
+	}
+	take := srv.host.takerOf(conn.ConnectionState().NegotiatedProtocol)
+	if take != nil {
+		h.serveWith(take, conn, conn)
+	}
+	return take != nil
+}
+
+func (s *session) handOverTLS(take nextProtoFunc) error {
+	defer s.lend()()
+	conn, early, err := s.conn.DetachBuffered()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	secure, ok := conn.(*tls.Conn)
+	if !ok || len(early) > 0 {
+		s.srv.host.logf("%v", errReadAhead)
+		return errReadAhead
+	}
+	_ = s.conn.Disown() // It fails only outside a callback.
+	s.hooks.serveWith(take, secure, conn)
+	return nil
+}
+
+// handOverAfterPreface is for a server that speaks nothing but HTTP/2 in the clear.
+func (s *session) handOverAfterPreface() error {
+	preface := make([]byte, len(h2.Preface))
+	if s.srv.HeaderTimeout > 0 {
+		s.conn.SetReadDeadline(time.Now().Add(s.srv.HeaderTimeout))
+	}
+	if _, err := io.ReadFull(s.conn, preface); err != nil {
+		return s.conn.Close()
+	}
+	if string(preface) != h2.Preface {
+		s.conn.CloseWithCause(endpoint.ReasonBadInput, errVersion)
+		return nil
+	}
+	return s.handOverClear()
+}
+
+// handOverClear follows the preface.
+func (s *session) handOverClear() error {
+	defer s.lend()()
+	conn, err := s.conn.Detach()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = s.conn.Disown() // It fails only outside a callback.
+	s.hooks.serveWith(s.srv.host.takerOf(clearHTTP2), tls.Client(clearConn{plain: lentConn{conn, s.hooks.shown()}}, nil), conn)
+	return nil
+}
+
+// clearConn is how a plain connection passes through a function that takes a *tls.Conn.
+type clearConn struct {
+	net.Conn // nil, so that nothing can use the *tls.Conn by mistake
+	plain    net.Conn
+}
+
+func (c clearConn) UnencryptedNetConn() net.Conn { return c.plain }
+
+// lentConn is a detached connection, with the one that ConnState knows it by.
+type lentConn struct {
+	net.Conn
+	shown net.Conn
+}
+
+// lend keeps the connection counted as busy after it has left the reactor, until the result is called.
+func (s *session) lend() (ended func()) {
+	set := func(lent bool) {
+		s.hooks.mu.Lock()
+		defer s.hooks.mu.Unlock()
+		s.hooks.lent = lent
+	}
+	set(true)
+	return func() {
+		set(false)
+		s.hooks.connEnded()
+	}
+}
+
+// serveWith calls a function of TLSNextProto. The Server's Close closes conn.
+func (h *connHooks) serveWith(take nextProtoFunc, secure *tls.Conn, conn net.Conn) {
+	defer context.AfterFunc(h.host.ended, func() { _ = conn.Close() })()
+	take(h.host.Server, secure, nextProtoHandler{h.host.Server, conn, context.WithValue(h.ctx, http.LocalAddrContextKey, conn.LocalAddr())})
+}
+
+// nextProtoHandler fills in what a function of TLSNextProto may leave out of a request, as [http.Server] promises.
+type nextProtoHandler struct {
+	server *http.Server
+	conn   net.Conn
+	ctx    context.Context
+}
+
+// BaseContext is where x/net looks for the parent of its requests' contexts.
+func (h nextProtoHandler) BaseContext() context.Context { return h.ctx }
+
+func (h nextProtoHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if secure, ok := h.conn.(*tls.Conn); ok && r.TLS == nil {
+		r.TLS = new(secure.ConnectionState())
+	}
+	if r.Body == nil {
+		r.Body = http.NoBody
+	}
+	if r.RemoteAddr == "" {
+		r.RemoteAddr = h.conn.RemoteAddr().String()
+	}
+	if r.RequestURI != "*" || r.Method != http.MethodOptions || h.server.DisableGeneralOptionsHandler {
+		cmp.Or[http.Handler](h.server.Handler, http.DefaultServeMux).ServeHTTP(w, r)
+	}
+}
