@@ -13,7 +13,8 @@
 // that is ready when it is registered is reported, and none is reported after
 // its loop has unregistered it, even if its number has been reused.
 //
-// An idle loop sleeps until an event, a change or its next timer.
+// An idle loop sleeps until an event, a change or its next timer. Only while one descriptor's
+// events follow each other within 50 µs, and GOMAXPROCS is above 1, does it poll for the next.
 //
 // Where there is no epoll, a SelectSet has its changes queue and its timers, and
 // refuses to watch a descriptor.

@@ -36,7 +36,7 @@ type SelectSet struct {
 	driven   bool               // by Select
 	spawn    func(set int, loop func())
 	standby  *standby // nil without epoll
-	runsHere bool     // RunHere can pay off
+	runsHere bool     // RunHere and a rally can pay off
 	done     chan struct{}
 
 	// Loop only.
@@ -44,14 +44,14 @@ type SelectSet struct {
 	taken     []Change // swapped out of changes
 	applied   int      // how many of taken
 	deferred  []Change
-	lastFound time.Duration
+	busyUntil time.Duration
+	rally     rally
 	ended     bool
 
-	here       Change        // given to RunHere or HandOver
-	handsOver  bool          // to the latter
-	mayRunHere bool          // in this cycle
-	lastOffer  time.Duration // when RunHere was last called
-	ranHere    bool          // since the last cycle
+	here       Change // given to RunHere or HandOver
+	handsOver  bool   // to the latter
+	mayRunHere bool   // in this cycle
+	ranHere    bool   // since the last cycle
 
 	cycleCount, eventCount atomic.Uint64
 
@@ -203,14 +203,11 @@ func (s *SelectSet) cycles(uintptr) bool {
 }
 
 func (s *SelectSet) spinning(found bool) bool {
-	if s.busyPoll == 0 {
-		return false
+	if found && s.busyPoll > 0 {
+		s.busyUntil = s.Now() + min(s.busyPoll, 1<<61)
 	}
-	now := s.Now()
-	if found {
-		s.lastFound = now
-	}
-	return now-s.lastFound < s.busyPoll
+	until := max(s.busyUntil, s.rally.until())
+	return until != 0 && s.Now() < until
 }
 
 // cycle reports whether it found any work, and whether it left some.
@@ -223,6 +220,9 @@ func (s *SelectSet) cycle() (found, more bool) {
 			h.Ready(Events(s.events[i].Events))
 			handled++
 		}
+	}
+	if events > 0 && s.runsHere {
+		s.rally.note(s.events[:events], s.Now())
 	}
 	timers := s.fireTimers()
 	changes := s.applyChanges()

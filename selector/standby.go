@@ -7,10 +7,6 @@ import (
 )
 
 const (
-	// Work that comes this soon after the last is no light load, and goes to another goroutine.
-	// With that second thread awake, one connection's round trip is a third shorter.
-	quickSuccession = 100 * time.Microsecond
-
 	// tick is how often the standby wakes while its loop has events. Go's monitor thread sleeps
 	// until the next timer, so this also bounds how long a goroutine that computes goes unnoticed.
 	tick = 10 * time.Millisecond
@@ -37,9 +33,7 @@ const (
 // 20 ms to notice, as for any goroutine that the network has woken. RunHere then refuses work for
 // a few seconds.
 func (s *SelectSet) RunHere(c Change) bool {
-	now, last := s.Now(), s.lastOffer
-	s.lastOffer = now
-	if s.here != nil || !s.mayRunHere || now < s.noRunHereUntil() || now-last < quickSuccession {
+	if s.here != nil || !s.mayRunHere || s.Now() < s.noRunHereUntil() {
 		return false
 	}
 	s.here = c
