@@ -52,7 +52,9 @@ func (h *connHooks) begin(base context.Context) {
 			panic("http1: ConnContext returned nil")
 		}
 	}
-	h.host.busy.Add(1)
+	h.host.mu.Lock()
+	h.host.live[h] = struct{}{}
+	h.host.mu.Unlock()
 	h.report(http.StateNew)
 }
 
@@ -132,25 +134,33 @@ func (h *connHooks) connEnded() {
 }
 
 func (h *connHooks) report(state http.ConnState) {
-	if was, is := isBusy(h.current()), isBusy(state); is && !was {
-		h.host.busy.Add(1)
-	} else if was && !is {
-		h.host.busy.Add(-1)
-	}
 	h.state.Store(int32(state))
 	if h.host.connState != nil {
 		h.host.connState(h.shown(), state)
 	}
-	if h.borrowed && (state == http.StateClosed || state == http.StateHijacked) {
+	if state == http.StateClosed || state == http.StateHijacked {
 		h.host.mu.Lock()
-		h.host.unhold()
-		h.host.mu.Unlock()
+		defer h.host.mu.Unlock()
+		delete(h.host.live, h)
+		if h.borrowed {
+			h.host.unhold()
+		}
 	}
 }
 
 func (h *connHooks) current() http.ConnState { return http.ConnState(h.state.Load()) }
 
-func isBusy(state http.ConnState) bool { return state == http.StateNew || state == http.StateActive }
+// isBusy reports whether any connection is new or active. A count would be written by every request, on every core.
+func (s *Server) isBusy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for h := range s.live {
+		if state := h.current(); state == http.StateNew || state == http.StateActive {
+			return true
+		}
+	}
+	return false
+}
 
 // requestBegan returns the time that an HTTP/1 request's timeouts count from: its first byte, or for a connection's
 // first request the opening of that.

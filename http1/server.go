@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -32,7 +33,6 @@ type Server struct {
 
 	noKeepAlives atomic.Bool
 	announced    atomic.Bool     // a stop has begun. It is set before the functions of RegisterOnShutdown run.
-	busy         atomic.Int64    // connections that are new or active
 	stopping     chan struct{}   // closed by Shutdown or Close
 	ended        context.Context // by Close, or by a shutdown that has finished
 	end          context.CancelFunc
@@ -41,7 +41,7 @@ type Server struct {
 	connState func(net.Conn, http.ConnState)
 	nextProto map[string]nextProtoFunc
 
-	mu        sync.Mutex
+	mu        fault.SharedMutex
 	prepared  bool               // the fields above are set
 	anchor    *anchor            // nil while it has no holders
 	holders   int                // the reactors below, and the connections on any other
@@ -50,11 +50,12 @@ type Server struct {
 	finishing []*reactor.Reactor // earlier ones, which may still be sending their last output
 	listeners []func()           // each closes one, and returns when its port is free
 	sessions  map[*session]struct{}
+	live      map[*connHooks]struct{} // from their first state to their last
 }
 
 // NewServer wraps srv, which must not be serving.
 func NewServer(srv *http.Server) *Server {
-	s := &Server{Server: srv, stopping: make(chan struct{}), sessions: make(map[*session]struct{})}
+	s := &Server{Server: srv, stopping: make(chan struct{}), sessions: make(map[*session]struct{}), live: make(map[*connHooks]struct{})}
 	s.ended, s.end = context.WithCancel(context.Background())
 	return s
 }

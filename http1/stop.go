@@ -73,7 +73,7 @@ func (s *Server) innerStops() {
 	if !first {
 		return
 	}
-	if s.busy.Load() == 0 {
+	if !s.isBusy() {
 		// A client of HTTP/2 is owed a GOAWAY, and net/http waits for that too.
 		closeIdle(slices.DeleteFunc(s.openSessions(), func(session *session) bool { return session.hooks.multiplexed.Load() }))
 	}
@@ -144,12 +144,12 @@ func (s *Server) endWhenQuiet(reactors []*reactor.Reactor) {
 
 // isQuiet reports whether no request is running, and none can come on a connection that has opened.
 func (s *Server) isQuiet(reactors []*reactor.Reactor) bool {
-	return s.busy.Load() == 0 && !slices.ContainsFunc(s.openSessions(), (*session).isIdle) && !s.hasWork(reactors)
+	return !s.isBusy() && !slices.ContainsFunc(s.openSessions(), (*session).isIdle) && !s.hasWork(reactors)
 }
 
 // hasWork reports whether a request or a response would be cut if the program ended now.
 func (s *Server) hasWork(reactors []*reactor.Reactor) bool {
-	return s.busy.Load() > 0 || slices.ContainsFunc(reactors, func(r *reactor.Reactor) bool {
+	return s.isBusy() || slices.ContainsFunc(reactors, func(r *reactor.Reactor) bool {
 		return slices.ContainsFunc(r.Conns(), func(c endpoint.ConnInfo) bool { return c.Pending > 0 })
 	})
 }

@@ -12,9 +12,10 @@
 package budget
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/wharf/wharf/internal/fault"
 )
 
 const (
@@ -60,7 +61,7 @@ type Budget struct {
 	total       atomic.Int64
 	outputShort atomic.Bool // written under mu
 
-	mu       sync.Mutex // taken after a holder's lock, and never held while one is called
+	mu       fault.SharedMutex // taken after a holder's lock, and never held while one is called
 	pools    [kinds]pool
 	tickets  uint64
 	granted  []Holder // those that have yet to be told

@@ -11,6 +11,7 @@ import (
 	"unsafe"
 	"weak"
 
+	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -115,7 +116,7 @@ type Pool struct {
 	epoch    atomic.Uint32
 	trimming atomic.Bool
 
-	mu sync.Mutex
+	mu fault.SharedMutex
 	// Each P keeps one item of a sync.Pool where trim cannot reach it, which for these
 	// classes is too much. They are weak, so that a collection empties them as well.
 	huge   [maxShift + 1][]weak.Pointer[Buffer]
