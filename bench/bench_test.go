@@ -122,6 +122,13 @@ func TestEveryServiceAnswersOnEveryTransport(t *testing.T) {
 	assert.NotContains(t, out.String(), "failed")
 }
 
+func TestTheRateAtEachGOMAXPROCSIsOneTable(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, execute(strings.Fields("-rounds 1 -time 1ms -run ^cores/[12]$"), &out))
+	assert.Regexp(t, `\| cores/1 +\| req/s( +\| [0-9.kM]+){3} +\|`, out.String())
+	assert.NotContains(t, out.String(), "failed")
+}
+
 func TestAgainstBuildsOnTheOtherCheckoutsLibrary(t *testing.T) {
 	run := func(other string) string {
 		var out strings.Builder

@@ -5,6 +5,7 @@
 //	go run . -run '^echo/256$' -profile .   one scenario, with CPU and mutex profiles of wharf
 //	go run . -run ^rpc/ -against ../../old  beside the same servers on another checkout's library
 //	go run . -run ^mux/16 -sets 1,2         with other numbers of SelectSets too
+//	go run . -run ^cores/                   the rate at each GOMAXPROCS, beside net and gnet
 //	go run . -full -json results.json       everything, merged into a file scenario by scenario
 //	go run . -report -json results.json     redraw the tables and charts of docs/performance.md
 //
@@ -208,7 +209,8 @@ func measure(o options, chosen []scenario, all *results, out io.Writer) error {
 	if len(done) == 0 {
 		return errors.Join(failures, errors.New("nothing was measured"))
 	}
-	for _, t := range []table{summary(done), scaling(done)} {
+	byCores := slices.DeleteFunc(slices.Clone(done), func(r result) bool { return !strings.HasPrefix(r.Name, coresPrefix) })
+	for _, t := range []table{summary(done), scaling(done), matrix(byCores)} {
 		if len(t) > 1 && len(done) > 1 {
 			fmt.Fprintln(out, t.markdown(true))
 		}

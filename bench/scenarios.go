@@ -30,6 +30,7 @@ type scenario struct {
 	backend  server // if it has a name, what {to} stands for; it shares the load's core
 	unpinned bool
 	procs    int
+	cores    int // the server's, if it is pinned; by default 1
 }
 
 // framed is an echo of a 64-byte message that asks for the work named by op.
@@ -42,7 +43,7 @@ func framed(codec string, op byte) load.Shape {
 func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
-	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), codecScenarios(),
+	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), coreScenarios(), codecScenarios(),
 		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios(), portableScenarios())
 }
 

@@ -220,7 +220,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 	}
 	serverCores, loadCores := s.cores, s.cores
 	if r.Pinned {
-		serverCores, loadCores = s.twoCores()
+		serverCores, loadCores = s.splitCores(cmp.Or(sc.cores, 1))
 	}
 	if err = pin(loadCores); err != nil {
 		return nil, err
@@ -240,17 +240,19 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 	return []result{r}, nil
 }
 
-// twoCores returns the first and the last of the suite's cores.
-func (s *suite) twoCores() (first, last unix.CPUSet) {
+// splitCores returns the first n and the last n of the suite's cores.
+func (s *suite) splitCores(n int) (first, last unix.CPUSet) {
 	for core, left := 0, s.cores.Count(); left > 0; core++ {
-		if s.cores.IsSet(core) {
-			if first.Count() == 0 {
-				first.Set(core)
-			}
-			if left--; left == 0 {
-				last.Set(core)
-			}
+		if !s.cores.IsSet(core) {
+			continue
 		}
+		if first.Count() < n {
+			first.Set(core)
+		}
+		if left <= n {
+			last.Set(core)
+		}
+		left--
 	}
 	return first, last
 }
