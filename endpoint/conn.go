@@ -66,16 +66,18 @@ type extras struct {
 	readDeadline  time.Time
 	locals        []local
 	account       *account
-	charged       int64 // through Charge
-	reserved      int64 // through package kit
-	reserving     int32 // calls that wait for more of that
-	peerWaits     int32 // waits of that package for the peer
-	growing       bool  // memory has been reserved, and none given back since
-	goLimit       int   // from SetGoLimit; 0 means the protocol's
-	unread        int   // of the input that had arrived when Shutdown began
-	late          int   // input that has been buffered since all of that was read
-	watchedTasks  int   // queued tasks that the Shutdown of other connections waits for
-	watchedCalls  int   // calls of Go that the Shutdown of other connections waits for
+	charged       int64          // through Charge
+	reserved      int64          // through package kit
+	asked         int64          // the part of that which was waited for
+	message       *buffer.Buffer // in which the codec makes its message, with that package
+	reserving     int32          // calls that wait for more memory
+	peerWaits     int32          // waits of that package for the peer
+	growing       bool           // a job that has asked may need more
+	goLimit       int            // from SetGoLimit; 0 means the protocol's
+	unread        int            // of the input that had arrived when Shutdown began
+	late          int            // input that has been buffered since all of that was read
+	watchedTasks  int            // queued tasks that the Shutdown of other connections waits for
+	watchedCalls  int            // calls of Go that the Shutdown of other connections waits for
 }
 
 // noRare and noExtras stand in for missing parts, for reading only.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/core"
+	"github.com/wharf/wharf/internal/state"
 )
 
 // Core is how package kit reaches the connection. Use that package instead.
@@ -35,7 +36,18 @@ func (k *asCore) Take(n int) {
 	c.take(n)
 }
 
-func (k *asCore) Release(n int) { k.Take(-n) }
+func (k *asCore) Release(n int) {
+	c := (*Conn)(k)
+	c.mu.Lock()
+	defer c.unlock()
+	c.unreserve(n)
+}
+
+func (k *asCore) AwaitsMemory() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.state.Input.Pauses.Has(state.ByMemory)
+}
 
 func (k *asCore) Buffers() *buffer.Pool { return (*Conn)(k).buffers() }
 
@@ -43,29 +55,34 @@ func (k *asCore) UseAsMessage(b *buffer.Buffer) {
 	c := (*Conn)(k)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.inCallback() {
-		c.turn.message.lent = b
-	}
+	c.makeExtras().message = b
 }
 
 func (k *asCore) Free(b *buffer.Buffer) {
 	c := (*Conn)(k)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.turn != nil {
-		c.turn.message.forget(b)
+	if c.extras().message == b {
+		c.makeExtras().message = nil
+	}
+	if c.turn != nil && c.turn.message.home == b {
+		c.turn.message.home = nil
 	}
 	c.buffers().Retire(b)
 }
 
 func (k *asCore) Go(f func() error) error { return (*Conn)(k).startCall(f, true) }
 
-func (k *asCore) AwaitPeer(wait func()) {
+func (k *asCore) Await(forPeer bool, wait func()) {
 	c := (*Conn)(k)
-	c.countPeerWait(1)
-	defer c.countPeerWait(-1)
+	if forPeer {
+		c.countPeerWait(1)
+		defer c.countPeerWait(-1)
+	}
 	c.engine().Blocking(wait)
 }
+
+func (k *asCore) ReportPanic(value any) error { return (*Conn)(k).reportPanic(value) }
 
 func (c *Conn) countPeerWait(delta int32) {
 	c.mu.Lock()

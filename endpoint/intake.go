@@ -128,7 +128,7 @@ func (c *Conn) inputAwaitsPeer(claim *budget.Claim) bool {
 	if s.Input.Has(state.Awaited) {
 		return true
 	}
-	if x.growing && x.peerWaits > 0 {
+	if x.asked > budget.Allowance && x.peerWaits > 0 {
 		return int(x.peerWaits) >= c.parts().tasks.unfinished()
 	}
 	return !c.loadSignals().Has(state.Scheduled) && (s.InsideFrame() || claim.Favoured() && x.charged > budget.Allowance)
@@ -166,9 +166,12 @@ func (c *Conn) AwaitMemory() error {
 	return nil
 }
 
+// dropCharges also frees an unfinished message, since its codec may get no callback at the end.
 func (c *Conn) dropCharges() {
-	if x := c.extras(); x.charged != 0 || x.reserved != 0 {
-		x.charged, x.reserved = 0, 0
+	if x := c.extras(); x != &noExtras {
+		c.buffers().Retire(x.message)
+		x.message = nil
+		x.charged, x.reserved, x.asked = 0, 0, 0
 	}
 }
 
@@ -195,7 +198,8 @@ func (c *Conn) reserve(ctx context.Context, n int, whole bool) error {
 		}
 	}
 	c.take(n)
-	x.growing = x.reserved > budget.Allowance
+	x.asked += int64(n)
+	x.growing = x.growing || !whole && x.asked > budget.Allowance
 	return nil
 }
 
@@ -214,17 +218,24 @@ func (c *Conn) tryReserve(n int) bool {
 	return granted
 }
 
-// take counts n bytes without asking. A negative n gives them back, which ends the protocol's job.
+// take counts n bytes without asking. A negative n gives them back.
 func (c *Conn) take(n int) {
-	if c.state.Life.Phase() == state.Finished {
+	if c.state.Life.Phase() != state.Finished {
+		x := c.makeExtras()
+		x.reserved = max(x.reserved+int64(n), 0)
+	}
+}
+
+// unreserve undoes reserve. The jobs of a connection share one place in line, which ends with the last.
+func (c *Conn) unreserve(n int) {
+	c.take(-n)
+	x := c.makeExtras()
+	x.asked = max(x.asked-int64(n), 0)
+	if x.asked > budget.Allowance {
 		return
 	}
-	x := c.makeExtras()
-	x.reserved = max(x.reserved+int64(n), 0)
-	if n < 0 {
-		x.growing = false
-		if !c.state.Input.Has(state.PartialFrame) {
-			c.endInputJob()
-		}
+	x.growing = false
+	if !c.state.Input.Has(state.PartialFrame) {
+		c.endInputJob()
 	}
 }

@@ -10,8 +10,7 @@ import (
 type message struct {
 	home   *buffer.Buffer // what a call of Go pins; nil if the callback has no message
 	passed *buffer.Buffer // the input buffer, once Read has moved on from it
-	lent   *buffer.Buffer // the codec's, if it has made the message with package kit
-	copied *buffer.Buffer // the message, if the codec has made it anywhere else
+	copied *buffer.Buffer // the message, if the codec has made it without package kit
 }
 
 func (m *message) footprint() int64 { return unpinnedSize(m.passed) + unpinnedSize(m.copied) }
@@ -24,16 +23,6 @@ func unpinnedSize(b *buffer.Buffer) int64 {
 	return int64(b.Cap())
 }
 
-// forget is for a buffer that the codec has given back.
-func (m *message) forget(b *buffer.Buffer) {
-	if m.lent == b {
-		m.lent = nil
-	}
-	if m.home == b {
-		m.home = nil
-	}
-}
-
 // rehome is for a message that is not in the input, or follows such a one. A message in memory
 // that wharf does not know is copied, because its codec may use that again for the next.
 func (c *Conn) rehome(m *message, in *buffer.Buffer, msg []byte) []byte {
@@ -41,11 +30,11 @@ func (c *Conn) rehome(m *message, in *buffer.Buffer, msg []byte) []byte {
 	defer c.mu.Unlock()
 	c.buffers().Put(m.copied)
 	m.copied = nil
-	switch {
+	switch lent := c.extras().message; {
 	case in.Holds(msg):
 		m.home = in
-	case m.lent != nil && m.lent.Holds(msg):
-		m.home = m.lent
+	case lent != nil && lent.Holds(msg):
+		m.home = lent
 	default:
 		m.copied = c.buffers().Append(nil, msg)
 		m.home, msg = m.copied, m.copied.B

@@ -14,16 +14,18 @@ type Conn[Codec, Middleware any] interface {
 	Reserve(ctx context.Context, n int, whole bool) error
 	// TryReserve takes n bytes only if they can be spared now.
 	TryReserve(n int) bool
-	// Take counts n bytes without asking.
+	// Take counts n bytes without asking. A negative n gives back what it or TryReserve has counted.
 	Take(n int)
-	// Release gives back what those three have counted. That ends the job which Reserve began, so
-	// a buffer that grows reserves only the difference.
+	// Release gives back what Reserve has counted. The connection keeps its place in line until
+	// all of that is back, so a buffer that grows reserves only the difference.
 	Release(n int)
+	// AwaitsMemory reports whether the reading is paused for memory.
+	AwaitsMemory() bool
 
 	// Buffers returns the Reactor's pool.
 	Buffers() *buffer.Pool
-	// UseAsMessage says that the message which Decode is about to return lies in b. Calls of Go
-	// then keep b instead of a copy, and it must go back through Free.
+	// UseAsMessage says that the codec makes its next message in b. Calls of Go then keep b instead
+	// of a copy. It must go back through Free, or else the connection frees it after OnClose.
 	UseAsMessage(b *buffer.Buffer)
 	// Free gives b back to the pool, once no call of Go keeps it.
 	Free(b *buffer.Buffer)
@@ -31,9 +33,11 @@ type Conn[Codec, Middleware any] interface {
 	// Go is endpoint.Conn.Go for work that the protocol bounds itself, and that does not use the
 	// current message. It never pauses the reading.
 	Go(f func() error) error
-	// AwaitPeer runs wait, which only the peer's progress ends. Meanwhile the caller takes no place
-	// under a pool's Max, and the peer is to blame for the memory that is reserved.
-	AwaitPeer(wait func())
+	// Await runs wait, and meanwhile the caller takes no place under a pool's Max. With forPeer,
+	// the peer is to blame for the memory that Reserve has counted.
+	Await(forPeer bool, wait func())
+	// ReportPanic logs and counts a recovered value, and returns it as a cause.
+	ReportPanic(value any) error
 
 	// Codec returns the current codec, or nil.
 	Codec() Codec
