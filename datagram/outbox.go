@@ -5,12 +5,16 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/transport"
 )
+
+// maxPayloads is how many copied bytes an outbox gathers before it sends them.
+const maxPayloads = 256 << 10
 
 // outbox gathers outgoing datagrams, so that they share a system call. A server has a few outboxes,
 // and each peer always uses the same one.
@@ -29,36 +33,53 @@ type outbox struct {
 	mu       sync.Mutex // never taken on the loop, since a flush may wait for room in the socket
 	writer   transport.PacketWriter
 	batch    []socket.Datagram
+	peers    int    // how many different ones batch is for
 	payloads []byte // the copied bytes of the datagrams in batch
+	bursts   bool   // the last batch had several datagrams for one peer, so the next is likely to
 	flushDue bool
 	closed   bool
 }
 
 func newOutbox(s *server) *outbox {
-	o := &outbox{server: s, writer: s.socket.NewWriter(), batch: make([]socket.Datagram, 0, socket.PacketBatch)}
+	o := &outbox{server: s, writer: s.socket.NewWriter()}
 	o.flushLater = o.yieldAndFlush
 	return o
 }
 
-// send is behind every way to send a datagram. With now, it flushes before it returns.
-func (o *outbox) send(data []byte, path socket.Path, now bool) error {
+// send is behind every way to send a datagram. lone says that nothing is known to follow.
+func (o *outbox) send(data []byte, path socket.Path, lone bool) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
 		return sendError(path.Remote.AddrPort(), net.ErrClosed)
 	}
-	if now || len(o.batch) == cap(o.batch)-1 || !o.server.socket.Batches(len(data), path.Remote) {
+	if lone && !o.bursts || !o.server.socket.Batches(len(data), path.Remote) {
 		o.batch = append(o.batch, socket.Datagram{Data: data, Path: path})
 		return o.flush(true)
 	}
 	// If append moves payloads, the earlier datagrams keep the old array.
 	o.payloads = append(o.payloads, data...)
-	o.batch = append(o.batch, socket.Datagram{Data: o.payloads[len(o.payloads)-len(data):], Path: path})
+	o.add(socket.Datagram{Data: o.payloads[len(o.payloads)-len(data):], Path: path})
+	if o.peers == socket.PacketBatch || len(o.batch) == socket.SendBatch || len(o.payloads) >= maxPayloads {
+		return o.flush(false)
+	}
 	if !o.flushDue {
 		o.flushDue = true
 		go o.flushLater()
 	}
 	return nil
+}
+
+// add puts d right behind its peer's other datagrams, since only neighbours can form a train.
+func (o *outbox) add(d socket.Datagram) {
+	for i := len(o.batch); i > 0; i-- {
+		if to := &o.batch[i-1].Remote; to.Port() == d.Remote.Port() && to.IP == d.Remote.IP {
+			o.batch = slices.Insert(o.batch, i, d)
+			return
+		}
+	}
+	o.batch = append(o.batch, d)
+	o.peers++
 }
 
 func (o *outbox) yieldAndFlush() {
@@ -76,6 +97,7 @@ func (o *outbox) flush(lastIsCallers bool) (lastErr error) {
 		return nil
 	}
 	o.writer.Send(o.batch)
+	o.bursts = len(o.batch) > max(o.peers, 1)
 	var sent, bytes uint64
 	for i := range o.batch {
 		switch d := &o.batch[i]; {
@@ -94,6 +116,7 @@ func (o *outbox) flush(lastIsCallers bool) (lastErr error) {
 	}
 	clear(o.batch)
 	o.batch, o.payloads = o.batch[:0], o.payloads[:0]
+	o.peers = 0
 	return lastErr
 }
 

@@ -37,7 +37,7 @@ func (p *Packet) LocalAddr() netip.AddrPort {
 }
 
 // Reply is [Peer.Send] to the sender. The first reply leaves at once if no other datagram
-// is waiting to be handled.
+// is waiting to be handled, unless replies have been coming in bursts.
 func (p *Packet) Reply(data []byte) error {
 	out := p.peer.out
 	return out.send(data, p.peer.path, out.waiting.Load() == 0 && !p.replied.Swap(true))

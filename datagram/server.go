@@ -62,7 +62,7 @@ func (s *server) Serve(conn net.PacketConn, adopted bool, p Protocol) (err error
 		return err
 	}
 	s.socket, err = transport.TakePackets(conn, transport.PacketConfig{
-		Set: s.set.SelectSet, Streams: &s.engine.Streams, Receiver: s, MaxSize: s.protocol.MaxSize, Adopted: adopted,
+		Set: s.set.SelectSet, Room: &s.set.Room, Streams: &s.engine.Streams, Receiver: s, MaxSize: s.protocol.MaxSize, Adopted: adopted,
 	})
 	if err == nil {
 		bound := conn.LocalAddr().(*net.UDPAddr).AddrPort()

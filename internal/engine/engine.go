@@ -76,6 +76,7 @@ type Set struct {
 	Posts  Posts
 	Lone   Lone
 	Conns  atomic.Int64
+	Room   transport.PacketRoom // loop only
 	_      CacheLine
 }
 

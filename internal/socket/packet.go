@@ -10,8 +10,12 @@ import (
 // MaxPayload is the most that a UDP datagram carries, which it does over IPv6.
 const MaxPayload = 65527
 
-// PacketBatch is how many datagrams one call moves.
+// PacketBatch is how many messages one call moves. A message is a datagram, or a train: datagrams
+// of one size on one path, which pass through the kernel as one. A train's last may be shorter.
 const PacketBatch = 32
+
+// SendBatch is how many datagrams one call sends, if they form trains.
+const SendBatch = 128
 
 // Path is a datagram's two ends. A zero Local leaves the choice to the kernel, and
 // its port is never set.
@@ -66,11 +70,17 @@ type packetInfo6 struct {
 
 const info6Size = int(unsafe.Sizeof(packetInfo6{}))
 
+// firstControl splits off the first control message, whose header must be whole.
+func firstControl(controls []byte) (header *controlHeader, body, rest []byte) {
+	header = (*controlHeader)(unsafe.Pointer(&controls[0]))
+	body = controls[controlLen(0):max(controlLen(0), min(int(header.Len), len(controls)))]
+	return header, body, controls[min(controlSpace(len(body)), len(controls)):]
+}
+
 // Destination finds, in a datagram's control messages, the address that a reply must leave from.
 func Destination(controls []byte) (local Addr) {
 	for len(controls) >= controlLen(0) {
-		header := (*controlHeader)(unsafe.Pointer(&controls[0]))
-		body := controls[controlLen(0):max(controlLen(0), min(int(header.Len), len(controls)))]
+		header, body, rest := firstControl(controls)
 		switch {
 		case header.Level == syscall.IPPROTO_IP && header.Type == info4 && len(body) >= info4Size:
 			// Linux names the address to answer a broadcast from. It leaves that out of a
@@ -86,7 +96,7 @@ func Destination(controls []byte) (local Addr) {
 				local.zone = info.link
 			}
 		}
-		controls = controls[min(controlSpace(len(body)), len(controls)):]
+		controls = rest
 	}
 	return local
 }

@@ -40,7 +40,7 @@ type Packets interface {
 
 // A PacketWriter sends datagrams.
 type PacketWriter interface {
-	// Send sends at most socket.PacketBatch datagrams in order, and sets Err in those that fail.
+	// Send sends at most socket.SendBatch datagrams in order, and sets Err in those that fail.
 	Send([]socket.Datagram)
 }
 
@@ -54,6 +54,7 @@ type Receiver interface {
 // PacketConfig is what either back end needs.
 type PacketConfig struct {
 	Set      *selector.SelectSet
+	Room     *PacketRoom // the Set's
 	Streams  *Streams
 	Receiver Receiver
 	MaxSize  int // a larger datagram is cut short

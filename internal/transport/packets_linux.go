@@ -13,7 +13,7 @@ import (
 const (
 	// readsPerCycle is how many batches the loop reads before it serves others.
 	readsPerCycle = 4
-	// kernelCost is less than what a datagram takes of the receive buffer, besides its bytes.
+	// kernelCost is less than what a message takes of the receive buffer, besides its bytes.
 	kernelCost = 256
 	// sendPoll is how often a wait for room looks for an abort.
 	sendPoll = 10 * time.Millisecond
@@ -21,7 +21,12 @@ const (
 	maxBatched = 9 << 10
 	// maxUnfragmented is the largest that fits the MTU of every IPv6 route.
 	maxUnfragmented = 1280 - 40 - 8
+	// plainBatches is how many batches go without trains after a route has refused one.
+	plainBatches = 256
 )
+
+// PacketRoom is where one loop reads the datagrams of all its sockets. Its zero value is ready.
+type PacketRoom struct{ inbox *socket.Inbox }
 
 // epollPackets reads on a loop with recvmmsg, and writes with sendmmsg.
 type epollPackets struct {
@@ -31,12 +36,12 @@ type epollPackets struct {
 	fd                   socket.FD
 	maxBatched           int
 	reachesV4, reachesV6 bool
+	sendsTrains          bool
 
 	aborted atomic.Bool
 
 	// Loop only.
-	inbox *socket.Inbox
-	key   selector.Key // 0 once the reading has ended
+	key selector.Key // 0 once the reading has ended
 	// No event comes for datagrams that a read left behind. resume reads on, by its
 	// timer or as a change, which lets the workers run first.
 	resume   selector.Timer
@@ -48,7 +53,7 @@ func watchPackets(conn *net.UDPConn, cfg PacketConfig) Packets {
 	if cfg.Streams.Always {
 		return nil
 	}
-	return &epollPackets{PacketConfig: cfg, conn: conn, inbox: socket.NewInbox(cfg.MaxSize)}
+	return &epollPackets{PacketConfig: cfg, conn: conn}
 }
 
 func (p *epollPackets) Start() (err error) {
@@ -57,6 +62,10 @@ func (p *epollPackets) Start() (err error) {
 	}
 	if p.maxBatched = maxBatched; !p.fd.MayFragment() {
 		p.maxBatched = maxUnfragmented
+	}
+	p.sendsTrains = p.fd.SendsTrains()
+	if !p.Adopted { // Another process may share an adopted socket, and would take a train for one datagram.
+		p.fd.AcceptTrains()
 	}
 	v6Only, _ := socket.Option(uintptr(p.fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY)
 	local := p.fd.LocalAddr()
@@ -92,11 +101,11 @@ func (p *epollPackets) Ready(events selector.Events) {
 
 func (p *epollPackets) read() {
 	for range readsPerCycle {
-		batch, ok := p.receive(false)
+		_, messages, ok := p.receive(false)
 		if !ok {
 			p.Set.Schedule(&p.resume, p.Set.Now()+readRetry)
 		}
-		if len(batch) < socket.PacketBatch {
+		if messages < socket.PacketBatch {
 			return
 		}
 	}
@@ -104,17 +113,20 @@ func (p *epollPackets) read() {
 }
 
 // receive passes on one batch, and reports false if the read failed.
-func (p *epollPackets) receive(last bool) ([]socket.Datagram, bool) {
-	batch, errno := p.inbox.Receive(p.fd)
+func (p *epollPackets) receive(last bool) (batch []socket.Datagram, messages int, ok bool) {
+	if p.Room.inbox == nil {
+		p.Room.inbox = socket.NewInbox()
+	}
+	batch, messages, errno := p.Room.inbox.Receive(p.fd, p.MaxSize)
 	switch errno {
 	case 0:
 		p.Receiver.Received(batch, last)
 	case syscall.EAGAIN:
 	default:
 		p.Receiver.ReadFailed(errno)
-		return nil, false
+		return nil, 0, false
 	}
-	return batch, true
+	return batch, messages, true
 }
 
 func (p *epollPackets) Drain() {
@@ -130,15 +142,16 @@ func (p *epollPackets) Drain() {
 // read as much as the receive buffer can hold.
 func (p *epollPackets) readLast() {
 	for left, _ := p.fd.ReceiveQueue(); left >= 0; {
-		batch, ok := p.receive(true)
+		batch, messages, ok := p.receive(true)
 		if !ok {
-			batch, _ = p.receive(true) // A pending error is reported once, ahead of the datagrams.
+			batch, messages, _ = p.receive(true) // A pending error is reported once, ahead of the datagrams.
 		}
 		if len(batch) == 0 {
 			return
 		}
+		left -= messages * kernelCost
 		for i := range batch {
-			left -= batch[i].Size + kernelCost
+			left -= batch[i].Size
 		}
 	}
 }
@@ -147,7 +160,7 @@ func (p *epollPackets) stopReading() {
 	if p.key != 0 {
 		p.Set.Cancel(&p.resume)
 		_ = p.Set.Unregister(p.key) // The registration ends either way.
-		p.key, p.inbox = 0, nil
+		p.key = 0
 	}
 }
 
@@ -179,12 +192,15 @@ func (p *epollPackets) NewWriter() PacketWriter { return &batchWriter{socket: p}
 type batchWriter struct {
 	socket *epollPackets
 	outbox socket.Outbox
+	plain  int // how many more batches go without trains
 }
 
 func (w *batchWriter) Send(batch []socket.Datagram) {
 	var deadline time.Time
+	inTrains := w.socket.sendsTrains && w.plain == 0
+	w.plain = max(w.plain-1, 0)
 	for retriedAt := 0; len(batch) > 0; {
-		n, errno := w.outbox.Send(w.socket.fd, batch)
+		n, errno := w.outbox.Send(w.socket.fd, batch, inTrains)
 		switch {
 		case errno == 0:
 			batch = batch[n:]
@@ -192,6 +208,13 @@ func (w *batchWriter) Send(batch []socket.Datagram) {
 		case (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH) && retriedAt != len(batch):
 			// With IP_RECVERR, or on a connected socket, this is news of an earlier datagram.
 			retriedAt = len(batch)
+		case inTrains && socket.TrainLength(batch) > 1:
+			// Each datagram gets its own verdict. These three errors say that the route takes no
+			// such train: it would have to fragment, or it has IPsec, or no checksum offload.
+			inTrains = false
+			if errno == syscall.EMSGSIZE || errno == syscall.EINVAL || errno == syscall.EIO {
+				w.plain = plainBatches
+			}
 		default:
 			batch[0].Err, batch = errno, batch[1:]
 		}
