@@ -12,8 +12,8 @@ import (
 
 const (
 	defaultGroupLimit = 8 << 20
-	// A Group up to this size finds a member by looking through all of them, and needs no map.
-	smallGroup = 8
+	// shortList is how many groups of a connection, or members of a Group, are searched one by one.
+	shortList = 8
 )
 
 // Group is a set of connections to broadcast to. The zero value is ready, and any
@@ -37,9 +37,9 @@ type Group struct {
 
 	mu      sync.Mutex // taken before any member's
 	members []member
-	places  map[*Conn]int32 // in members; nil for a small group
-	block   *buffer.Block   // where a large group's small broadcasts are laid end to end
-	laggard *Conn           // a member that the current broadcast's publisher must wait for
+	links   map[*Conn]*membership // nil until a large group meets a connection that is in many
+	block   *buffer.Block         // where a large group's small broadcasts are laid end to end
+	laggard *Conn                 // a member that the current broadcast's publisher must wait for
 }
 
 type member struct {
@@ -51,6 +51,7 @@ type member struct {
 type membership struct {
 	group      *Group
 	prev, next *membership
+	place      int // in the group's members, and under the group's lock
 }
 
 // Join adds c, unless it is a member already. It fails if c is closing.
@@ -62,60 +63,67 @@ func (g *Group) Join(c *Conn) error {
 	if c.state.Closing() {
 		return c.closedError()
 	}
-	if g.placeOf(c) >= 0 {
+	if g.find(c) != nil {
 		return nil
 	}
 	r := c.makeParts()
-	link := &membership{group: g, next: r.groups}
+	link := &membership{group: g, next: r.groups, place: len(g.members)}
 	if r.groups = link; link.next != nil {
 		link.next.prev = link
 	}
+	if len(g.members) == cap(g.members) {
+		g.members = slices.Grow(g.members, len(g.members)) // Doubling leaves the least garbage.
+	}
 	g.members = append(g.members, member{c, link})
-	if g.places != nil {
-		g.places[c] = int32(len(g.members) - 1)
-	} else if len(g.members) > smallGroup {
-		g.index()
+	if g.links != nil {
+		g.links[c] = link
 	}
 	return nil
 }
 
-func (g *Group) index() {
-	g.places = make(map[*Conn]int32, len(g.members))
-	for i, m := range g.members {
-		g.places[m.conn] = int32(i)
+// find returns c's membership, or nil. It needs both locks.
+func (g *Group) find(c *Conn) *membership {
+	link := c.parts().groups
+	for range shortList {
+		if link == nil || link.group == g {
+			return link
+		}
+		link = link.next
 	}
-}
-
-// placeOf returns c's index in members, or -1.
-func (g *Group) placeOf(c *Conn) int {
-	if g.places == nil {
-		return slices.IndexFunc(g.members, func(m member) bool { return m.conn == c })
+	if len(g.members) <= shortList {
+		if i := slices.IndexFunc(g.members, func(m member) bool { return m.conn == c }); i >= 0 {
+			return g.members[i].link
+		}
+		return nil
 	}
-	if place, ok := g.places[c]; ok {
-		return int(place)
+	if g.links == nil {
+		g.links = make(map[*Conn]*membership, len(g.members))
+		for _, m := range g.members {
+			g.links[m.conn] = m.link
+		}
 	}
-	return -1
+	return g.links[c]
 }
 
 // Leave removes c, if it is a member. It still gets what was broadcast before.
 func (g *Group) Leave(c *Conn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	place := g.placeOf(c)
-	if place < 0 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	link := g.find(c)
+	if link == nil {
 		return
 	}
-	link, last := g.members[place].link, len(g.members)-1
-	if g.members[place] = g.members[last]; g.places != nil {
-		g.places[g.members[place].conn] = int32(place)
-		delete(g.places, c)
-	}
-	if g.members = slices.Delete(g.members, last, last+1); last < cap(g.members)/4 {
+	last := len(g.members) - 1
+	g.members[last].link.place = link.place
+	g.members[link.place] = g.members[last]
+	g.members = slices.Delete(g.members, last, last+1)
+	delete(g.links, c)
+	if last < cap(g.members)/4 {
 		g.shrink()
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if link.next != nil {
 		link.next.prev = link.prev
 	}
@@ -128,9 +136,9 @@ func (g *Group) Leave(c *Conn) {
 
 // shrink gives back the memory of members that have left.
 func (g *Group) shrink() {
-	if g.members, g.places, g.block = slices.Clone(g.members), nil, nil; len(g.members) > smallGroup {
-		g.index()
-	}
+	g.members = slices.Clone(g.members)
+	g.links = nil
+	g.block = nil
 }
 
 // leaveGroups must be called without the lock, which is taken after a Group's.

@@ -224,3 +224,26 @@ func TestBroadcastsBehindAReservedReplyAreCounted(t *testing.T) {
 		conn.Abort(nil)
 	})
 }
+
+func TestMembersOfManyLargeGroupsJoinAndLeaveEachOnce(t *testing.T) {
+	s := tcp.Serve(t, Script{})
+	conns := make([]*Conn, 20)
+	for i := range conns {
+		_, session := s.Connect()
+		conns[i] = session.Conn
+	}
+	groups := make([]endpoint.Group, 20)
+	inEvery := func(change func(*endpoint.Group, *Conn), want func(changed int) int) {
+		for i, c := range conns {
+			for g := range groups {
+				change(&groups[g], c)
+				change(&groups[g], c)
+				require.Equal(t, want(i+1), groups[g].Len())
+			}
+		}
+	}
+	for range 2 {
+		inEvery(func(g *endpoint.Group, c *Conn) { require.NoError(t, g.Join(c)) }, func(joined int) int { return joined })
+		inEvery((*endpoint.Group).Leave, func(left int) int { return len(conns) - left })
+	}
+}

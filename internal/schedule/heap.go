@@ -3,6 +3,7 @@ package schedule
 
 import (
 	"container/heap"
+	"slices"
 	"time"
 )
 
@@ -67,6 +68,9 @@ func (h items[T]) Swap(i, j int) {
 
 func (h *items[T]) Push(x any) {
 	item := x.(T)
+	if len(*h) == cap(*h) {
+		*h = slices.Grow(*h, len(*h)) // append's small steps would leave four times its size as garbage.
+	}
 	*h = append(*h, item)
 	item.Entry().place = len(*h)
 }
