@@ -92,10 +92,10 @@ func (c *Conn) affordHandshake(n int) bool {
 // protocolIsGrowing reports whether the protocol has a job that spans messages.
 func (c *Conn) protocolIsGrowing() bool {
 	x := c.extras()
-	return x.reserving > 0 || x.growing || x.charged > budget.Allowance
+	return x.growing || x.charged > budget.Allowance
 }
 
-// wantsInputMemory reports whether the job that the input last asked for is unfinished.
+// wantsInputMemory reports whether the frame or handshake that the input last asked for is unfinished.
 func (c *Conn) wantsInputMemory() bool {
 	s, claim := &c.state, &c.rare.extras.account.input
 	switch {
@@ -106,13 +106,21 @@ func (c *Conn) wantsInputMemory() bool {
 	case claim.Kind() == budget.Messages && c.parts().tasks.pinned() <= budget.Allowance:
 		return false // It asks again, in another line.
 	}
-	return c.protocolIsGrowing() || s.Input.Has(state.Undecoded|state.PartialFrame) || c.loadSignals().Has(state.Readable) || c.inCallback()
+	return s.Input.Has(state.Undecoded|state.PartialFrame) || c.loadSignals().Has(state.Readable) || c.inCallback()
 }
 
-// endInputJob follows a frame or a handshake. The next goes to the back of the line.
+// endInputJob follows a frame or a handshake, and gives up what was promised for it. The next goes
+// to the back of the line, unless both are parts of one job of the protocol's.
 func (c *Conn) endInputJob() {
-	if a := c.extras().account; a != nil && !c.protocolIsGrowing() {
-		a.input.Settle()
+	switch x := c.extras(); {
+	case x.account == nil:
+	case c.state.Closing():
+		x.account.input.Settle()
+	case x.reserving > 0:
+	case c.protocolIsGrowing():
+		x.account.input.Spend()
+	default:
+		x.account.input.Settle()
 	}
 }
 

@@ -43,7 +43,7 @@ func (c *Conn) affordWrite(mode writeMode, size int, msg []byte, pieces [][]byte
 	case mode&noWait != 0 && a.output.Ask(budget.Output, c.usage().output+need):
 		return false, nil
 	case mode&noWait != 0:
-		c.state.Output.Put(state.WriteRefused, c.state.Receiver.Has(state.HasOnWritable|state.Intercepted))
+		c.state.Output.Add(state.WriteRefused)
 		return true, ErrFull
 	case c.state.Output.Has(state.Reserved):
 		return false, nil // The caller may be who is to fill that place, so it must not wait behind it.
@@ -69,7 +69,7 @@ func (c *Conn) encodeInTurn(msg []byte, need int64) error {
 		return c.closedError()
 	}
 	scratch := c.buffers().Get(len(msg) + frameOverhead)
-	frame, err := assemble(scratch.B, c.receiver.codec, msg, nil)
+	frame, err := assemble(scratch.B, c.receiver.codec, msg, [][]byte{msg}) // The codec may have gone meanwhile.
 	if err != nil {
 		c.buffers().Put(scratch)
 		return err
@@ -105,8 +105,9 @@ func outputIsGranted(c *Conn, _ *waiter) bool {
 
 // stream sends pieces as the peer takes them. A reserved place keeps other writes behind them.
 func (c *Conn) stream(pieces ...[]byte) error {
+	c.outbox().streaming = true
 	place := c.reservePlace()
-	c.out.streaming = true
+	c.flush()
 	for _, p := range pieces {
 		for len(p) > 0 {
 			if c.out.queue.Len() > 0 {
@@ -145,6 +146,12 @@ func (c *Conn) paceBroadcasts() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.awaitOutputMemory(0)
+}
+
+// willRetryWrite reports whether OnWritable is to make a refused write again. Open may yet return a handler that has it.
+func (c *Conn) willRetryWrite() bool {
+	s := &c.state
+	return s.Output.Has(state.WriteRefused) && (s.Receiver.Has(state.HasOnWritable|state.Intercepted) || s.Life.Phase() == state.Opening)
 }
 
 // keepOutputMemory keeps what a refused write was promised for as long as OnWritable runs.

@@ -126,12 +126,12 @@ func (c *Conn) countAs(now memoryUnits) {
 func (c *Conn) updateAccount(u usage) {
 	s, a := &c.state, c.rare.extras.account
 	if !c.wantsInputMemory() {
-		a.input.Settle()
+		c.endInputJob()
 	}
 	if !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
 		a.work.Spend()
 	}
-	if a.writers == 0 && !a.retrying && !s.Output.Has(state.WriteRefused) || !s.TakesWrites() {
+	if a.writers == 0 && !a.retrying && !c.willRetryWrite() || !s.TakesWrites() {
 		a.output.Spend()
 	}
 	c.holdInAccount(u)

@@ -395,3 +395,94 @@ func TestChargesHoldBackTheNextInputAndEndAtTheLimit(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrMemoryLimit)
 	}, queued)
 }
+
+func TestPeerIsStillReadWhileAWriteIsSentFromTheCallersSlice(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Config: eightMiB, Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}}).Connect()
+		written := testkit.Async(func() error { return write(conn.Conn, bulk(16*miB)) })
+		peer.ExpectBytes(bulk(miB))
+		peer.Send("heard\n")
+		conn.Await("message heard")
+		peer.ExpectBytes(bulk(16 * miB)[miB:])
+		require.NoError(t, outcome(t, written))
+	})
+}
+
+// fillOutput has a peer that reads nothing hold all the memory that output may have, and more.
+func fillOutput(t *testing.T, s *testkit.Server) (holder *Peer) {
+	t.Helper()
+	holder, conn := s.Connect()
+	require.NoError(t, conn.TrySend(bulk(7*miB)))
+	return holder
+}
+
+func TestOnWritableFollowsAWriteThatOpenHadNoMemoryFor(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := &testkit.Server{Rig: k.Start(t, eightMiB, endpoint.Protocol{Open: func(c *Conn) (endpoint.Handler, error) {
+			h := retrying{bulk(3 * miB)}
+			return h, h.OnWritable(c)
+		}})}
+		together(t, s, 8, func(peer *Peer) error {
+			return errors.Join(peer.SetDeadline(time.Now().Add(time.Minute)), readSteadily(peer, bulk(3*miB)))
+		})
+	}, queued)
+}
+
+func TestRefusedWriteKeepsNoMemoryForAHandlerWithoutOnWritable(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB})
+		peer, conn := s.Connect()
+		jam(t, conn)
+		require.ErrorIs(t, conn.TrySend([]byte("no room")), endpoint.ErrFull)
+		peer.ExpectBytes(bulk(backlog))
+		require.NoError(t, write(conn.Conn, bulk(3*miB)))
+		peer.ExpectBytes(bulk(3 * miB))
+		awaitBuffered(t, s, 0, 0)
+	}, queued)
+}
+
+func TestSendThatWaitsForMemoryOutlastsTheRemovalOfItsCodec(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: endpoint.Protocol{Codec: deflating{frames.Codec}}})
+		peer, conn := s.Connect()
+		holder := fillOutput(t, s)
+		sent := testkit.Async(func() error { return conn.Send(bulk(3 * miB)) })
+		stillWaiting(t, sent)
+		conn.SetCodec(nil)
+		holder.Reset()
+		peer.ExpectBytes(bulk(3 * miB))
+		require.NoError(t, outcome(t, sent))
+	}, queued)
+}
+
+func TestConnectionWithALastingChargeKeepsNothingOfAFrameThatIsDone(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: frames, Message: func(c *Conn, _ []byte) error { return say(c, "ok") }})
+		subscriber, conn := s.Connect()
+		conn.Charge(64 * kiB)
+		subscriber.SendBytes(frameOf(bulk(6 * miB)))
+		subscriber.Expect("ok")
+		awaitBuffered(t, s, 64*kiB, 64*kiB)
+
+		other := s.Peer()
+		other.SendBytes(frameOf(bulk(6 * miB)))
+		other.Expect("ok")
+		require.NoError(t, conn.Context().Err())
+	}, queued)
+}
+
+func TestStartTLSWaitsForAWriteThatIsSentFromTheCallersSlice(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		cert := testkit.NewCertificate(t)
+		peer, conn := k.Serve(t, Script{Config: eightMiB, Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			return errors.Join(c.StartTLS(cert.Server()), say(c, "secret"))
+		}}).Connect()
+		written := testkit.Async(func() error { return write(conn.Conn, bulk(16*miB)) })
+		peer.ExpectBytes(bulk(miB))
+		peer.Send("starttls\n")
+		stillWaiting(t, written)
+		peer.ExpectBytes(bulk(16 * miB)[miB:])
+		require.NoError(t, peer.Handshake(cert.Client(), false))
+		peer.Expect("secret")
+	}, queued, plaintext)
+}

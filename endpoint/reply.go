@@ -120,8 +120,11 @@ func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
 func (c *Conn) measureReplies() {
 	n := c.out.replies.places.Len()
 	c.state.Output.Put(state.Reserved, n > 0)
+	if c.out.streaming {
+		n-- // That place is no reply, and its peer may have to write before it reads on.
+	}
 	// A reply cannot wait for memory once it is there, so while that is short they are asked for one at a time.
-	c.pause(state.ByReplies, n >= c.goLimit() || n > 0 && !c.out.streaming && c.budget().OutputIsShort())
+	c.pause(state.ByReplies, n >= c.goLimit() || n > 0 && c.budget().OutputIsShort())
 }
 
 // dropReplies forgets the reserved places and what is behind them, and reports whether there were any.

@@ -62,11 +62,12 @@ func (c *Conn) StartTLS(config *tls.Config) error {
 	return nil
 }
 
-// checkStartTLS first waits for a part of a file that is leaving without the lock. Until that is
-// done, nobody knows how much of the pending output is to leave in the clear.
+// checkStartTLS first waits for output that is leaving from a file or from its writer's slice. Until
+// that is done, nobody knows how much of the pending output is to leave in the clear.
 func (c *Conn) checkStartTLS() error {
-	if !fileIsAtRest(c, nil) {
-		c.wait(context.Background(), forCaller, c.newWaiter(fileIsAtRest))
+	atRest := func(c *Conn, w *waiter) bool { return fileIsAtRest(c, w) && !c.out.isStreaming() }
+	if !atRest(c, nil) {
+		c.wait(context.Background(), forCaller, c.newWaiter(atRest))
 	}
 	switch {
 	case !c.state.TakesWrites():
