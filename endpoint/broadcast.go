@@ -99,10 +99,10 @@ func (b *broadcast) frameFor(codec Codec, c *Conn) *frame {
 	f := &b.frames[b.known]
 	b.known++
 	f.codec, f.msg, f.bytes = codec, b.msg, b.msg
+	b.buffers = c.buffers()
 	if need := len(b.msg) + frameOverhead; members >= largeGroup || need >= sharedFrame {
 		b.encodeShared(f, need, c.loop().memory)
 	} else if codec != nil {
-		b.buffers = c.buffers()
 		f.scratch = b.buffers.Get(need)
 		f.bytes, f.err = codec.Encode(f.scratch.B, b.msg)
 	}
@@ -143,8 +143,10 @@ func (b *broadcast) encodeShared(f *frame, need int, meter buffer.Meter) {
 
 func (b *broadcast) release() {
 	for i := range b.frames[:b.known] {
-		if scratch := b.frames[i].scratch; scratch != nil {
-			b.buffers.Put(scratch)
+		f := &b.frames[i]
+		b.buffers.Put(f.scratch)
+		if f.block != nil && f.block != b.group.block {
+			b.buffers.LetGo(f.block)
 		}
 	}
 }

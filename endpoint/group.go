@@ -216,6 +216,7 @@ func (g *Group) BroadcastFunc(bytesFor func(member Codec) []byte) (err error) {
 	g.mu.Lock()
 	defer g.endBroadcast()
 	b := broadcast{group: g}
+	defer b.release()
 	for _, m := range g.members {
 		if len(m.conn.settings().Middleware) == 0 {
 			_ = b.deliver(m.conn, bytesFor) // There is no codec to refuse.

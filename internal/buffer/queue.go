@@ -3,6 +3,8 @@ package buffer
 import (
 	"slices"
 	"sync/atomic"
+
+	"github.com/wharf/wharf/internal/socket"
 )
 
 // A Queue's own buffers grow from minChunk to maxChunk, so that a little output takes
@@ -29,14 +31,27 @@ type Block struct {
 
 	size  int64
 	meter Meter
-	users atomic.Int32
+	users atomic.Int32 // the Queues that hold it
+	holds atomic.Int32 // those, and its owner
 }
 
 // Meter counts the memory of Blocks. A negative size gives it back.
 type Meter interface{ AddBroadcast(bytes int64) }
 
 // NewBlock makes a Block of b's array. It counts in meter, once, while any Queue holds it.
-func NewBlock(b []byte, meter Meter) *Block { return &Block{B: b, size: int64(cap(b)), meter: meter} }
+func NewBlock(b []byte, meter Meter) *Block {
+	block := &Block{B: b, size: int64(cap(b)), meter: meter}
+	block.holds.Store(1)
+	return block
+}
+
+// LetGo says that the owner will share no more of block. While memory is short, a large one gives
+// its pages back as soon as no Queue holds it, since the collector would let as many again pile up.
+func (p *Pool) LetGo(block *Block) {
+	if block.holds.Add(-1) == 0 && block.size >= Large && p.Tight != nil && p.Tight() {
+		socket.ReleasePages(block.B[:block.size])
+	}
+}
 
 // A segment is a file, or bytes: in a shared block, or else in a buffer of the Queue's.
 type segment struct {
@@ -181,6 +196,7 @@ func (q *Queue) Share(p []byte, block *Block) {
 		q.Append(p)
 		return
 	}
+	block.holds.Add(1)
 	if block.users.Add(1) == 1 {
 		block.meter.AddBroadcast(block.size)
 	}
@@ -317,6 +333,7 @@ func (q *Queue) pop() {
 		if q.pinned -= b.size; b.users.Add(-1) == 0 {
 			b.meter.AddBroadcast(-b.size)
 		}
+		q.Pool.LetGo(b)
 	}
 	*s = segment{}
 	if q.head++; q.head == len(q.segments) {
