@@ -28,6 +28,7 @@ var errNoHalfClose = errors.New("the net.Conn has no CloseWrite, so ending the o
 type streamInput struct {
 	buf     *buffer.Buffer // read from conn, and not yet by the owner
 	reads   uint32         // counts those that gave bytes
+	frugal  bool           // memory was short at the last of them, so less is read ahead
 	running bool
 	err     error // what ended the reading, io.EOF included
 	ended   bool  // and the owner may know that
@@ -37,7 +38,9 @@ type streamInput struct {
 	behind    bool      // Arrived has counted input that is still in conn
 }
 
-func (in *streamInput) full() bool { return in.buf.Len() >= streamBuffer }
+func (in *streamInput) full() bool {
+	return in.buf.Len() >= streamBuffer || in.frugal && in.buf.Len() >= maxIdleRead
+}
 
 // startReader needs mu.
 func (s *stream) startReader() {
@@ -73,7 +76,9 @@ func (s *stream) readAll() {
 			scratch = buffers.Get(want)
 		}
 		n, err := s.conn.Read(scratch.Spare())
-		if size.Note(n, n == scratch.Cap()); n == scratch.Cap() {
+		size.Note(n, n == scratch.Cap())
+		frugal := buffers.Tight != nil && buffers.Tight()
+		if n == scratch.Cap() && !frugal {
 			most = maxStreamRead
 		} else {
 			most = maxIdleRead
@@ -87,6 +92,7 @@ func (s *stream) readAll() {
 				scratch.B = scratch.B[:0]
 			}
 			in.reads++
+			in.frugal = frugal
 			s.report(selector.Readable)
 		}
 		if in.err = err; err != nil || in.full() {
