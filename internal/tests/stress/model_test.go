@@ -84,7 +84,8 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 		middleware = append(middleware, p.passOn)
 	}
 	next := make(chan *session, 1)
-	rig := p.Start(t, reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, Logger: slog.New(slog.DiscardHandler)}, endpoint.Protocol{
+	cfg := reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, MaxBuffered: p.maxBuffered, Logger: slog.New(slog.DiscardHandler)}
+	rig := p.Start(t, cfg, endpoint.Protocol{
 		Codec: codec.LengthPrefix(4, 4+largest), OutputLimit: p.outputLimit, GoLimit: p.goLimit, Middleware: middleware,
 		Open: func(c *endpoint.Conn) (endpoint.Handler, error) { return (<-next).onOpen(c) },
 	})

@@ -75,6 +75,7 @@ func (s *sidePlan) drops() bool { return s.parting == drop || s.parting == dropD
 type proxyPlan struct {
 	testkit.Case
 	sets, workers, outputLimit int
+	maxBuffered                int64
 	front, back                sidePlan
 	joint                      joint
 	jointDelay                 time.Duration
@@ -85,8 +86,8 @@ type proxyPlan struct {
 }
 
 func (p proxyPlan) String() string {
-	return fmt.Sprintf("%v, %d set(s), %d worker(s), output limit %d, middleware %v\nPipe %s, after %v; upset %q after %v, early %v\nclient  %+v\nbackend %+v",
-		p.Case, p.sets, p.workers, p.outputLimit, p.middleware, p.joint, p.jointDelay, p.upset, p.upsetDelay, p.upsetEarly, p.front, p.back)
+	return fmt.Sprintf("%v, %d set(s), %d worker(s), output limit %d, MaxBuffered %d, middleware %v\nPipe %s, after %v; upset %q after %v, early %v\nclient  %+v\nbackend %+v",
+		p.Case, p.sets, p.workers, p.outputLimit, p.maxBuffered, p.middleware, p.joint, p.jointDelay, p.upset, p.upsetDelay, p.upsetEarly, p.front, p.back)
 }
 
 func drawProxy(t *rapid.T, front, back testkit.Transport) proxyPlan {
@@ -98,7 +99,8 @@ func drawProxy(t *rapid.T, front, back testkit.Transport) proxyPlan {
 		p := proxyPlan{
 			Case: oneOf(t, "case", testkit.Cases(testkit.Accepted, testkit.Over(listens))...),
 			sets: oneOf(t, "sets", 1, 2), workers: oneOf(t, "workers", 0, 1), outputLimit: oneOf(t, "output limit", 64<<10, 1, 1<<20),
-			front: drawSide(t, front), back: drawSide(t, back),
+			maxBuffered: oneOf[int64](t, "MaxBuffered", 0, 128<<10, 0, 1<<20),
+			front:       drawSide(t, front), back: drawSide(t, back),
 			joint: oneOf(t, "joint", atOpen, atMessage, fromOutside, afterDetach), jointDelay: drawDelay(t),
 			upset:      oneOf(t, "upset", undisturbed, shutdown, undisturbed, shutdown, hastyShutdown, closeReactor, abortFront, abortBack, failFront, failBack),
 			upsetDelay: drawDelay(t), upsetEarly: oneOf(t, "early", false, false, true),

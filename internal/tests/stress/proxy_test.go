@@ -99,7 +99,7 @@ func (p *proxy) run(t testing.TB) {
 	if protocol.Codec, protocol.Open = codec.Fixed(1), p.open; p.front.transport == testkit.TLS {
 		protocol.TLS = p.cert.Server()
 	}
-	rig := p.Start(t, reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, Logger: slog.New(slog.DiscardHandler)}, protocol)
+	rig := p.Start(t, reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, MaxBuffered: p.maxBuffered, Logger: slog.New(slog.DiscardHandler)}, protocol)
 	p.reactor.Store(rig.Reactor)
 	checkMemory := watchMemory(t, rig.Reactor, p.watched, 2*int64(max(p.front.ahead, p.back.ahead)))
 

@@ -100,6 +100,7 @@ type life struct {
 
 type scenario struct {
 	sets, workers, outputLimit, goLimit int
+	maxBuffered                         int64
 	lives                               []*life
 	stop                                string // "Shutdown" or "Close" while they run, if anything
 	stopDelay                           time.Duration
@@ -132,6 +133,7 @@ func newScenario(t *rapid.T) scenario {
 		outputLimit: oneOf(t, "output limit", 64<<10, 1, 4<<10, 1<<20), goLimit: oneOf(t, "Go limit", 0, 1, 2),
 		stop: oneOf(t, "stop", "", "", "Shutdown", "", "Shutdown", "Close"), stopDelay: drawDelay(t),
 		middleware: oneOf(t, "middleware", false, false, true), watched: oneOf(t, "watched", false, false, true),
+		maxBuffered: oneOf[int64](t, "MaxBuffered", 0, 128<<10, 0, 1<<20),
 	}
 	for range rapid.IntRange(1, 4).Draw(t, "connections") {
 		s.lives = append(s.lives, drawLife(t))
