@@ -45,9 +45,9 @@ func (j *chore) RunOn(worker goroutine.Worker) {
 	turns := &c.loop().turns
 	turns.Stamp()
 	if turns.Executor == c.engine().Unlimited {
-		(*onWorker)(c).RunOn(worker)
+		c.nextTurn().RunOn(worker)
 	} else {
-		turns.Submit((*onWorker)(c))
+		turns.Submit(c.nextTurn())
 	}
 }
 
@@ -113,7 +113,7 @@ func (c *Conn) claimTurn() bool {
 // had, its last turn runs on a goroutine of its own.
 func turnRefused(job engine.Job, err error) {
 	go func() {
-		c := (*Conn)(job.(*onWorker))
+		c := job.(turnJob).conn()
 		c.mu.Lock()
 		c.abort(ReasonAborted, fmt.Errorf("endpoint: the executor refused a turn: %w", err))
 		c.unlock()

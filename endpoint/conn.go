@@ -56,6 +56,7 @@ type rare struct {
 	tasks   *tasks
 	waiters *waiters
 	pipe    *pipeEnd
+	delay   *delay
 	extras  *extras
 }
 

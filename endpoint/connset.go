@@ -33,7 +33,7 @@ type connSet struct {
 	limits   engine.Admission
 	loops    []*loopState
 
-	spareTurns, spareOutboxes, spareTasks, spareWaiters, spareLines sync.Pool
+	spareTurns, spareTimedTurns, spareOutboxes, spareTasks, spareWaiters, spareLines sync.Pool
 
 	admitted, refusing engine.Quota
 
@@ -85,6 +85,7 @@ type settings struct {
 func newConnSet(e *engine.Engine, executor engine.Executor) *connSet {
 	s := &connSet{done: make(chan struct{}), drainStarted: make(chan struct{}), sources: map[netip.Addr]int{}}
 	s.spareTurns.New = func() any { return new(turn) }
+	s.spareTimedTurns.New = func() any { return new(timedTurn) }
 	s.spareTasks.New = func() any { return new(tasks) }
 	s.spareLines.New = func() any { return new(waiters) }
 	s.spareWaiters.New = func() any { return &waiter{wake: make(chan struct{}, 1)} }

@@ -110,6 +110,9 @@ func (c *Conn) endDecoding(d *decoding) {
 		c.awaitMoreInput()
 		c.checkPartialFrame(d)
 	}
+	if d.delivered && !in.Has(state.Undecoded) {
+		c.noteCaughtUp()
+	}
 	if d.delivered && c.state.Drain.Stage() == state.LastFrame {
 		c.lastFrameDelivered()
 	}

@@ -33,7 +33,12 @@ func (c *Conn) ResumeReading() {
 }
 
 // pause is how the other parts stop the reading, each for its own reason, and start it again.
-func (c *Conn) pause(reason state.Pause, on bool) { c.state.Input.Pauses.Put(reason, on) }
+func (c *Conn) pause(reason state.Pause, on bool) {
+	if !on && c.state.Input.Pauses.Has(reason) {
+		c.noteResumed()
+	}
+	c.state.Input.Pauses.Put(reason, on)
+}
 
 // borrowBuffer lends the connection the turn's buffer, so that a request takes none from a pool.
 func (c *Conn) borrowBuffer(t *turn) {

@@ -22,7 +22,7 @@ func (l *onLoop) Ready(events selector.Events) {
 	case signals.Has(state.Hangup | state.ChoreOnEvents):
 		l.Apply()
 	case noted.Has(state.Readable) && !c.raise(state.Scheduled):
-		c.loop().turns.Add((*onWorker)(c))
+		c.loop().turns.Add(c.nextTurn())
 	}
 }
 

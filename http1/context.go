@@ -72,6 +72,8 @@ func (c *requestContext) Value(key any) any {
 		return c.server
 	case key == http.LocalAddrContextKey:
 		return c.conn.LocalAddr()
+	case key == requestContextKey{}:
+		return c
 	case key == connKey{}:
 		return c.conn
 	}

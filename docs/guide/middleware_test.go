@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/pool"
+	"github.com/wharf/wharf/reactor"
 )
 
 func logEvents(log *slog.Logger) endpoint.Middleware {
@@ -32,6 +36,31 @@ func requireLogin(c *endpoint.Conn, e endpoint.Event) error {
 	}
 	user.Set(c, name)
 	return c.Send([]byte("welcome")) // The handler never sees this message.
+}
+
+func refuseLateWork(c *endpoint.Conn, e endpoint.Event) error {
+	if e.Kind == endpoint.EventMessage && c.Waited() > 10*time.Millisecond {
+		return c.Send([]byte("busy"))
+	}
+	return e.Next()
+}
+
+func TestLateWorkIsAnsweredWithBusy(t *testing.T) {
+	testkit.InFakeTime(t, func(t *testing.T, k testkit.Case) {
+		s := k.Serve(t, testkit.Script{
+			Config:   reactor.Config{Pool: pool.Config{Min: 1, Max: 1}},
+			Protocol: endpoint.Protocol{Codec: codec.Lines(4096), Middleware: []endpoint.Middleware{refuseLateWork}},
+			Message:  func(c *endpoint.Conn, line []byte) error { time.Sleep(time.Second); return c.Send(line) },
+		})
+		first, _ := s.Connect()
+		second, _ := s.Connect()
+		first.Send("in time\n")
+		time.Sleep(time.Millisecond)
+		second.Send("late\n")
+		first.Expect("in time\n")
+		second.Expect("busy\n")
+		second.Exchange("again\n")
+	})
 }
 
 func lookUpToken(token string) (string, bool) { return strings.CutSuffix(token, "-token") }

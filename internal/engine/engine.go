@@ -41,6 +41,10 @@ type Engine struct {
 	// Blocking runs wait. A pool worker does not count against Max meanwhile.
 	Blocking func(wait func())
 
+	// TimesTurns says that a handler has asked how long its message waited. It never goes back.
+	TimesTurns atomic.Bool
+	_          CacheLine
+
 	// Admitted is the accepted connections that are being served.
 	Admitted Quota
 	// Descriptors is every connection, refused and dialed ones too.

@@ -42,3 +42,6 @@ func Limit() (int, error) { return math.MaxInt32, nil }
 
 // ReleasePages leaves p's pages to the garbage collector.
 func ReleasePages([]byte) {}
+
+// MillisSinceInput is 0, because the system does not say.
+func MillisSinceInput(uintptr) int { return 0 }

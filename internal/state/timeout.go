@@ -40,6 +40,7 @@ const (
 	Heard                                // it has sent bytes
 	WaitExpired                          // the running Timeout has expired, and the turn or Read is to deal with that
 	SilenceEnded                         // SilenceTimeout has expired, likewise
+	HeldBack                             // a pause has kept the input waiting
 
 	Expired = WaitExpired | SilenceEnded
 )

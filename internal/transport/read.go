@@ -2,7 +2,9 @@ package transport
 
 import (
 	"syscall"
+	"time"
 
+	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -114,3 +116,14 @@ func (t *Transport) Arrived() int {
 // Behind reports whether some of what Arrived has counted may be still to come, although the last
 // read found no more. An event follows.
 func (t *Transport) Behind() bool { return t.stream() != nil && t.stream().behind() }
+
+// SinceInput returns at least how long ago the last input reached this machine. It is 0 if the system does not say.
+func (t *Transport) SinceInput() time.Duration {
+	if t.unix() {
+		return 0
+	}
+	if s := t.stream(); s != nil {
+		return time.Duration(s.conn.ask(socket.MillisSinceInput)) * time.Millisecond
+	}
+	return time.Duration(socket.MillisSinceInput(uintptr(t.fd))) * time.Millisecond
+}

@@ -10,6 +10,7 @@ package h2
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -41,6 +42,7 @@ type Config struct {
 type Server struct {
 	Config
 	streams sync.Pool
+	timed   atomic.Bool // a handler has called Waited
 }
 
 // A Handler serves one connection's streams.

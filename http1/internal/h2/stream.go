@@ -65,6 +65,8 @@ type streamState struct {
 	sentData   bool
 
 	patientReader, patientWriter bool // StallTimeout and WriteTimeout do not apply
+
+	delay delay // fixed once the handler has started
 }
 
 func (c *Conn) newStream(id uint32) *Stream {
@@ -74,6 +76,7 @@ func (c *Conn) newStream(id uint32) *Stream {
 		s.run = s.serve
 	}
 	s.conn, s.id, s.sendWindow, s.recvWindow = c, id, c.peerWindow, c.srv.firstWindow()
+	s.noteArrival()
 	return s
 }
 
@@ -101,6 +104,7 @@ func (s *Stream) serve() error {
 			<-c.conn.Context().Done()
 		}
 	}()
+	s.noteStart()
 	c.handler.ServeStream(s)
 	exited = false
 	return nil
