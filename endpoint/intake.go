@@ -31,6 +31,9 @@ func (c *Conn) affordRead(size int) int {
 
 	whole := c.frameSize()
 	need := c.in.buf.CapAfterRoom(size)
+	if records, _ := c.transport.Footprint(); c.transport.HasTLS() {
+		need = c.in.buf.CapAfter(buffer.SizeFor(size + int(records))) // Records are decrypted whole, whatever room there is.
+	}
 	if whole > buffered {
 		const recordOverhead = 64 // under TLS
 		need = max(buffer.SizeFor(whole), c.in.buf.Cap())

@@ -248,10 +248,15 @@ func (b *Buffer) roomFor(size int) int { return max(size-b.Len(), size/4, 1) }
 
 // CapAfterRoom returns the capacity that [Pool.Room] would leave b with. b may be nil.
 func (b *Buffer) CapAfterRoom(size int) int {
+	return b.CapAfter(b.roomFor(size))
+}
+
+// CapAfter returns the capacity that [Pool.Reserve] would leave b with. b may be nil.
+func (b *Buffer) CapAfter(n int) int {
 	if b == nil {
-		return SizeFor(size)
+		return SizeFor(n)
 	}
-	if grown := b.regrownSize(b.roomFor(size)); grown > 0 {
+	if grown := b.regrownSize(n); grown > 0 {
 		return SizeFor(grown)
 	}
 	return cap(b.B)
