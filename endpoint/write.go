@@ -66,13 +66,27 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	c.mu.Lock()
 	joined := false
 	defer c.unlockAfterWrite(&joined)
+	// Most writes of a burst only join a batch that is due to leave, and change no state.
+	if mode&framed != 0 && c.out.canJoin(len(msg)+frameOverhead) {
+		size, err := c.encode(&c.out.queue, c.receiver.codec, msg)
+		if err != nil {
+			return err
+		}
+		if joined = c.out.join(size); joined {
+			return nil
+		}
+		return c.wrote(size, false, false)
+	}
 	size, own := len(msg), false
 	for _, p := range pieces {
 		size += len(p)
 	}
-	// Most writes of a burst only join a batch that is due to leave, and change no state.
-	joins := c.out.canJoin(size+frameOverhead) && mode&relayed == 0
-	if !joins && !c.state.HasRoom() {
+	if mode&relayed == 0 && c.out.canJoin(size+frameOverhead) {
+		put(&c.out.queue, pieces, 0)
+		joined = c.out.join(size)
+		return nil
+	}
+	if !c.state.HasRoom() {
 		var err error
 		if own, err = c.awaitRoom(mode, size); err != nil {
 			return err
@@ -90,7 +104,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		pieces = [][]byte{msg}
 	}
 
-	alone, sent := !joins && (size > 0 || codec != nil) && c.leavesAlone(size, mode), 0
+	alone, sent := (size > 0 || codec != nil) && c.leavesAlone(size, mode), 0
 	if alone && c.clearAhead() {
 		// It goes past the queue, which then gets only what the socket refuses. That saves a
 		// large write a copy, and a lone reply 4% of its time.
@@ -108,10 +122,8 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		}
 	}
 
-	var q *buffer.Queue
-	if joins {
-		q = &c.out.queue
-	} else if q = c.tail(); !c.state.TakesWrites() {
+	q := c.tail()
+	if !c.state.TakesWrites() {
 		c.measureOutput()
 		return c.closedError() // A send has just failed.
 	}
@@ -122,9 +134,6 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		}
 	} else {
 		put(q, pieces, sent)
-	}
-	if joined = joins && c.out.join(size); joined {
-		return nil
 	}
 	return c.wrote(size-sent, alone, own)
 }
