@@ -8,19 +8,22 @@ import (
 	"github.com/wharf/wharf/internal/socket"
 )
 
-// Packet is one datagram. It and its Data are valid until the handler returns: to
-// answer later, keep its [Packet.Peer].
+// Packet is one datagram. It and its Data are valid until the handler returns, and until its
+// calls of [Packet.Go] have returned. To answer after that, keep its [Packet.Peer].
 type Packet struct {
 	// Data is the payload, which may be empty. The handler may change it.
 	Data []byte
 
 	peer   Peer
+	sender *senderQueue
 	size   int // before any truncation
 	buffer *buffer.Buffer
 
 	replied atomic.Bool // a Reply has been sent at once, so later ones are batched
 
-	next *Packet // from the same sender; under the server's lock
+	// Under the server's lock.
+	next  *Packet // from the same sender
+	holds int     // its place in the queue, and its calls of Go
 }
 
 // RemoteAddr returns the sender's address. IPv4 is never in its mapped form.
@@ -28,13 +31,7 @@ func (p *Packet) RemoteAddr() netip.AddrPort { return p.peer.Addr() }
 
 // LocalAddr returns the address that replies leave from. That is the address that the datagram was
 // sent to, unless that was a broadcast or multicast address.
-func (p *Packet) LocalAddr() netip.AddrPort {
-	bound := p.peer.out.server.addr
-	if local := p.peer.path.Local.AddrPort(); local.IsValid() {
-		return netip.AddrPortFrom(local.Addr(), bound.Port())
-	}
-	return bound
-}
+func (p *Packet) LocalAddr() netip.AddrPort { return p.peer.localAddr() }
 
 // Reply is [Peer.Send] to the sender. The first reply leaves at once if no other datagram
 // is waiting to be handled, unless replies have been coming in bursts.
@@ -55,6 +52,14 @@ type Peer struct {
 
 // Addr returns the sender's address.
 func (p Peer) Addr() netip.AddrPort { return p.path.Remote.AddrPort() }
+
+func (p Peer) localAddr() netip.AddrPort {
+	bound := p.out.server.addr
+	if local := p.path.Local.AddrPort(); local.IsValid() {
+		return netip.AddrPortFrom(local.Addr(), bound.Port())
+	}
+	return bound
+}
 
 // Send sends data as one datagram, behind any earlier ones to that peer, and does not keep the
 // slice. The datagram leaves after the goroutines that are runnable now have run, in one

@@ -1,5 +1,6 @@
 // Package datagram is UDP on a Reactor: a [Protocol] says what to do with each
-// [Packet], and the Reactor's ListenPacket serves it.
+// [Packet], and the Reactor's ListenPacket or DialPacket serves it.
+// [Packet.Go] handles one sender's datagrams side by side, and a [Session] keeps state for a sender.
 //
 // # Promises
 //
@@ -8,10 +9,12 @@
 //     other sender. A sender is an IP address and a port.
 //   - A reply leaves from the address that the request was sent to, even on a wildcard socket.
 //   - On Linux, datagrams that are sent in a burst share a system call, whichever
-//     goroutines send them. None waits for a handler that blocks.
+//     goroutines send them. None waits for a handler that blocks. Those of one size
+//     to one peer also pass through the kernel as one, where the route allows it.
 //   - A datagram reaches OnPacket whole, or not at all.
 //   - Memory is bounded by Protocol.Backlog, and by the Reactor's MaxBuffered. What is dropped is counted in [Stats].
-//   - An error, a panic or runtime.Goexit in a handler is logged, and affects only that datagram.
+//   - An error, a panic or runtime.Goexit in a handler is logged, and affects only that datagram,
+//     or closes its sender's Session.
 //   - Receiving and replying allocate nothing.
 //
 // A sender's address can be forged. A server on the open internet should not answer
@@ -26,16 +29,28 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/wharf/wharf/internal/signature"
 	"github.com/wharf/wharf/internal/socket"
 )
 
-const defaultBacklog = 16 << 20
+const (
+	defaultBacklog     = 16 << 20
+	defaultGoLimit     = 128
+	defaultMaxSessions = 100_000
+	// defaultIdleTimeout is the least time for which RFC 4787 lets a NAT remember a quiet peer.
+	defaultIdleTimeout = 2 * time.Minute
+)
 
 // Protocol says what to do with a socket's datagrams.
 type Protocol struct {
+	// Handler serves all senders, and nothing is kept between their datagrams. Set it or Open, not both.
 	Handler Handler
+	// Open makes a Handler for each sender, ahead of its first datagram. If it fails, that datagram is
+	// dropped and the Session has no more callbacks. With a nil Handler, datagrams are discarded.
+	Open func(s *Session) (Handler, error)
+
 	// MaxSize is the largest datagram that reaches OnPacket. For a larger one, see
 	// [TruncatedHandler]. 0 means any that UDP can carry: 65,507 bytes over IPv4, and
 	// 65,527 over IPv6.
@@ -44,10 +59,24 @@ type Protocol struct {
 	// handled. Datagrams over the limit are dropped. One sender may hold no more than is still
 	// free, so a sender that floods leaves room for the others. 0 means 16 MiB.
 	Backlog int
+	// GoLimit is how many calls of [Packet.Go] one sender may have in flight before its next
+	// datagram waits. 0 means 128.
+	GoLimit int
+
+	// MaxSessions bounds the open Sessions. Beyond it, the datagrams of new senders are dropped.
+	// 0 means 100,000.
+	MaxSessions int
+	// IdleTimeout bounds the time for which a Session waits for a datagram. What it sends does not
+	// count, since sending to a peer that has gone succeeds. 0 means 2 minutes, or none if the Session
+	// was dialed. A negative value means none.
+	IdleTimeout time.Duration
 }
 
 // A Handler is called for each datagram. It must be safe to call for several
 // senders at once. Its error is counted and logged.
+//
+// A [Session]'s Handler gets more callbacks by having the methods of [IdleHandler], [ErrorHandler],
+// [ShutdownHandler] and [CloseHandler].
 type Handler interface{ OnPacket(p *Packet) error }
 
 // HandlerFunc makes a function a Handler.
@@ -63,22 +92,80 @@ type TruncatedHandler interface {
 	OnTruncated(p *Packet, size int) error
 }
 
-// signatures remembers which handler types have been checked.
-var signatures = signature.For(reflect.TypeFor[TruncatedHandler]())
+// An IdleHandler decides what a quiet peer means, for instance by sending it a ping.
+type IdleHandler interface {
+	// OnIdle is called after each IdleTimeout with no datagram, in place of closing.
+	OnIdle(s *Session) error
+}
 
-func (p Protocol) withDefaults() (Protocol, error) {
-	switch f, isFunc := p.Handler.(HandlerFunc); {
-	case p.Handler == nil, isFunc && f == nil:
-		return p, errors.New("datagram: Protocol.Handler is nil")
-	case p.MaxSize < 0:
-		return p, fmt.Errorf("datagram: Protocol.MaxSize is %d, and must not be negative", p.MaxSize)
-	case p.Backlog < 0:
-		return p, fmt.Errorf("datagram: Protocol.Backlog is %d, and must not be negative", p.Backlog)
+// An ErrorHandler hears what the network reports about a dialed Session's datagrams.
+type ErrorHandler interface {
+	// OnError gets an error such as [syscall.ECONNREFUSED], which is otherwise logged.
+	// The Session stays open, since the peer may come back.
+	OnError(s *Session, err error)
+}
+
+// A ShutdownHandler says goodbye when the server shuts down.
+type ShutdownHandler interface {
+	// OnShutdown is called once, after the work that had begun. The Session closes when it returns.
+	OnShutdown(s *Session) error
+}
+
+// A CloseHandler learns that its Session has ended, and why.
+type CloseHandler interface {
+	// OnClose is called once, after every other callback and all work started with Go.
+	// The cause is nil after Close and after a shutdown that finished in time.
+	OnClose(s *Session, cause error)
+}
+
+// These remember which handler types have been checked. A Handler that has no Sessions may serve
+// connections too, with methods of the same names.
+var (
+	signatures        = signature.For(reflect.TypeFor[TruncatedHandler]())
+	sessionSignatures = signature.For(reflect.TypeFor[TruncatedHandler](), reflect.TypeFor[IdleHandler](),
+		reflect.TypeFor[ErrorHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[CloseHandler]())
+)
+
+func (p Protocol) withDefaults(dialed bool) (Protocol, error) {
+	if f, isFunc := p.Handler.(HandlerFunc); isFunc && f == nil {
+		p.Handler = nil
 	}
-	if err := signatures.Check(p.Handler); err != nil {
+	if err := p.check(dialed); err != nil {
 		return p, fmt.Errorf("datagram: %w", err)
 	}
 	p.MaxSize = min(cmp.Or(p.MaxSize, socket.MaxPayload), socket.MaxPayload)
 	p.Backlog = cmp.Or(p.Backlog, defaultBacklog)
+	p.GoLimit = cmp.Or(p.GoLimit, defaultGoLimit)
+	p.MaxSessions = cmp.Or(p.MaxSessions, defaultMaxSessions)
+	if !dialed {
+		p.IdleTimeout = cmp.Or(p.IdleTimeout, defaultIdleTimeout)
+	}
 	return p, nil
+}
+
+func (p Protocol) check(dialed bool) error {
+	const negative = "Protocol.%s is %d, and must not be negative"
+	switch {
+	case p.Handler == nil && p.Open == nil && !dialed:
+		return errors.New("Protocol.Handler is nil, and so is Protocol.Open: set one")
+	case p.Handler != nil && p.Open != nil:
+		return errors.New("Protocol.Handler and Protocol.Open are both set: set only one")
+	case p.MaxSize < 0:
+		return fmt.Errorf(negative, "MaxSize", p.MaxSize)
+	case p.Backlog < 0:
+		return fmt.Errorf(negative, "Backlog", p.Backlog)
+	case p.GoLimit < 0:
+		return fmt.Errorf(negative, "GoLimit", p.GoLimit)
+	case p.MaxSessions < 0:
+		return fmt.Errorf(negative, "MaxSessions", p.MaxSessions)
+	case p.Handler == nil || dialed:
+		return nil // The Session checks its Handler as it opens.
+	case p.MaxSessions != 0 || p.IdleTimeout != 0:
+		return errors.New("Protocol.MaxSessions and Protocol.IdleTimeout are for Sessions, which need Protocol.Open")
+	}
+	switch p.Handler.(type) {
+	case IdleHandler, ErrorHandler, ShutdownHandler, CloseHandler:
+		return fmt.Errorf("Protocol.Handler, a %T, has callbacks for Sessions, which need Protocol.Open", p.Handler)
+	}
+	return signatures.Check(p.Handler)
 }

@@ -1,31 +1,41 @@
 package datagram
 
 import (
-	"fmt"
 	"math/bits"
 
 	"github.com/wharf/wharf/internal/socket"
 )
 
-const (
-	// datagramsPerTurn is how many of one sender's datagrams a worker handles before it lets other
-	// jobs run.
-	datagramsPerTurn = 64
-	// packetOverhead is the memory of a Packet, its Buffer, and a senderQueue with its entry in the
-	// map.
-	packetOverhead = 384
-)
+// packetOverhead is the memory of a Packet, its Buffer, and a senderQueue with its entry in the map.
+const packetOverhead = 384
 
 // senderQueue holds the datagrams from one address, and is the job that handles them. One run of
-// that job is a turn. The queue exists only while it holds a datagram, and all that time it has
-// exactly one turn waiting or running. That keeps a sender's datagrams in order.
+// that job is a turn. A sender has at most one turn waiting or running, which keeps its callbacks
+// in order. The queue exists only while it has a datagram or a Session.
 type senderQueue struct {
+	// Fixed while it exists.
 	server *server
 	out    *outbox
+	addr   socket.Addr
 
-	// Under the server's lock. first stays in the queue while it is handled.
-	first, last *Packet
-	backlog     int // its part of Stats.Backlog
+	handling bool // turn only: first has been given to the handler
+
+	// Under the server's lock. Only the turn changes session, or a first that is not nil.
+	first, last *Packet // first stays in the queue while it is handled
+	length      int
+	backlog     int // its part of Stats.Backlog, which includes the datagrams that calls of Go hold
+	calls       int // of Go, waiting or running
+	hasTurn     bool
+	session     *Session
+}
+
+// addSender needs mu.
+func (s *server) addSender(addr socket.Addr) *senderQueue {
+	q := s.queuePool.Get().(*senderQueue)
+	q.out = s.outboxFor(addr)
+	q.addr = addr
+	s.senders[addr] = q
+	return q
 }
 
 // memoryCost is the memory that a datagram takes, in a buffer whose size is a power of two.
@@ -45,131 +55,109 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 		s.counts.Dropped++
 		return
 	}
-	p, isNew := s.packetPool.Get().(*Packet), q == nil
-	if isNew {
-		q = s.queuePool.Get().(*senderQueue)
-		q.out, q.first = s.outboxFor(d.Remote), p
-		s.senders[d.Remote] = q
+	if q == nil {
+		q = s.addSender(d.Remote)
+	}
+	p := s.packetPool.Get().(*Packet)
+	p.buffer = s.engine.Buffers.Append(nil, d.Data)
+	p.Data, p.size = p.buffer.Bytes(), d.Size
+	p.peer = Peer{q.out, d.Path}
+	p.sender = q
+	p.holds = 1
+
+	if q.first == nil {
+		q.first = p
 	} else {
 		q.last.next = p
 	}
-	q.last, q.backlog = p, backlog
+	q.last = p
+	q.length++
 	q.out.waiting.Add(1)
-	s.countBacklog(cost)
-
-	p.buffer = s.engine.Buffers.Append(nil, d.Data)
-	p.Data, p.size, p.peer = p.buffer.Bytes(), d.Size, Peer{q.out, d.Path}
-	if isNew {
-		s.set.Submit(q) // This cannot fail, because reading stops before the loop does.
-	}
+	q.countBacklog(cost)
+	q.wake()
 }
 
-// countBacklog needs mu.
-func (s *server) countBacklog(bytes int) {
-	s.counts.Backlog += bytes
-	s.engine.Memory.Share(s.set.Index()).Add(int64(bytes))
+// The rest of this file needs the server's lock.
+
+func (q *senderQueue) countBacklog(bytes int) {
+	q.backlog += bytes
+	q.server.counts.Backlog += bytes
+	q.server.countMemory(bytes)
 }
 
-// pop removes the first datagram, and reports whether there is another. If not, the queue has been
-// recycled and must not be used again. It needs the server's lock.
-func (q *senderQueue) pop() (more bool) {
-	s, p := q.server, q.first
-	cost := memoryCost(len(p.buffer.B))
-	q.first, q.backlog = p.next, q.backlog-cost
-	s.countBacklog(-cost)
-	if more = q.first != nil; !more {
-		delete(s.senders, p.peer.path.Remote)
+// pop takes the first datagram out of the queue.
+func (q *senderQueue) pop() {
+	p := q.first
+	q.first = p.next
+	if q.first == nil {
 		q.last = nil
-		s.queuePool.Put(q)
-		s.closeIfDrained()
 	}
+	q.length--
+	if q.session != nil {
+		q.session.popped++
+	}
+	q.release(p)
+}
+
+// release ends one hold on p, and recycles p after the last.
+func (q *senderQueue) release(p *Packet) {
+	p.holds--
+	if p.holds > 0 {
+		return
+	}
+	s := q.server
+	if q.session != nil {
+		q.session.lastHeard = s.set.Now()
+	}
+	q.countBacklog(-memoryCost(len(p.buffer.B)))
 	s.engine.Buffers.Put(p.buffer)
 	p.Data, p.buffer, p.next = nil, nil, nil
 	p.replied.Store(false)
 	s.packetPool.Put(p)
-	return more
 }
 
-func (q *senderQueue) lockAndPop() (more bool) {
-	q.server.mu.Lock()
-	defer q.server.mu.Unlock()
-	return q.pop()
+// dropFirst discards a datagram that has not been handled, and adds it to a count.
+func (q *senderQueue) dropFirst(count *uint64) {
+	*count++
+	q.out.waiting.Add(-1)
+	q.pop()
 }
 
-// drop discards every datagram in the queue, for a turn that cannot run.
-func (q *senderQueue) drop() {
+func (q *senderQueue) dropAll() {
+	for q.first != nil {
+		q.dropFirst(&q.server.counts.Dropped)
+	}
+}
+
+// hasDatagram reports whether one may be handled now.
+func (q *senderQueue) hasDatagram() bool {
+	return q.first != nil && q.calls < q.server.protocol.GoLimit
+}
+
+// carriesOn decides whether the sender has a turn from now on. If nothing at all is left, it
+// recycles the queue, which must not be used again.
+func (q *senderQueue) carriesOn() bool {
 	s := q.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for more := true; more; more = q.pop() {
-		q.out.waiting.Add(-1)
-		s.counts.Dropped++
+	if s.aborted.Load() {
+		q.dropAll()
 	}
+	if q.session != nil {
+		q.hasTurn = q.session.nextStep() != stepNone
+		return q.hasTurn
+	}
+	q.hasTurn = q.hasDatagram()
+	if q.backlog > 0 {
+		return q.hasTurn
+	}
+	delete(s.senders, q.addr)
+	s.queuePool.Put(q)
+	s.closeIfDrained()
+	return false
 }
 
-// Apply queues the sender's turn. It runs on the loop.
-func (q *senderQueue) Apply() { q.server.turns.Add(q) }
-
-// Run is one turn. It runs on a worker.
-func (q *senderQueue) Run() {
-	returned := false
-	defer func() {
-		if !returned {
-			q.recoverFrom(recover())
-		}
-	}()
-	more := q.handleSome()
-	returned = true
-	if more {
-		q.requeue()
-	}
-}
-
-func (q *senderQueue) handleSome() (more bool) {
-	for range datagramsPerTurn {
-		if q.server.aborted.Load() {
-			q.drop()
-			return false
-		}
-		q.out.waiting.Add(-1)
-		q.server.handle(q.first)
-		if !q.lockAndPop() {
-			return false
-		}
-	}
-	return true
-}
-
-// requeue asks for the next turn through the loop, so that the loop keeps polling however
-// busy the workers are.
-func (q *senderQueue) requeue() {
-	if !q.server.set.Submit(q) {
-		q.drop()
-	}
-}
-
-// recoverFrom reports a handler's panic, and goes on with the next datagram. The value is nil
-// after runtime.Goexit.
-func (q *senderQueue) recoverFrom(value any) {
-	q.server.failures.panics.Add(1)
-	q.server.engine.ReportPanic("wharf: panic in a datagram handler", q.first.RemoteAddr(), value)
-	if q.lockAndPop() {
-		q.requeue()
-	}
-}
-
-func (s *server) handle(p *Packet) {
-	var err error
-	if p.size == len(p.Data) {
-		err = s.protocol.Handler.OnPacket(p)
-	} else if handler, ok := s.protocol.Handler.(TruncatedHandler); ok {
-		err = handler.OnTruncated(p, p.size)
-	} else {
-		s.warnAboutPeer("wharf: datagram discarded", p.peer.path.Remote,
-			fmt.Errorf("its %d bytes are over Protocol.MaxSize, which is %d", p.size, len(p.Data)))
-	}
-	if err != nil {
-		s.failures.errors.Add(1)
-		s.warnAboutPeer("wharf: datagram handler failed", p.peer.path.Remote, err)
+// wake follows each change that is made outside the turn.
+func (q *senderQueue) wake() {
+	if !q.hasTurn && q.carriesOn() {
+		q.queueTurn()
 	}
 }

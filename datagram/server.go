@@ -31,6 +31,7 @@ type server struct {
 	outboxes []*outbox
 	seed     maphash.Seed
 	done     chan struct{}
+	dialed   *Session // the only one of a dialed socket
 
 	turns     engine.Batch // loop only
 	aborted   atomic.Bool
@@ -40,9 +41,12 @@ type server struct {
 	queuePool, packetPool sync.Pool
 
 	mu       sync.Mutex
-	senders  map[socket.Addr]*senderQueue // the backlog
+	senders  map[socket.Addr]*senderQueue // the backlog, and the Sessions
+	calls    calls
 	counts   Stats
-	released bool // the socket is to be closed once the backlog is empty
+	awaited  int  // the Sessions' tasks that a shutdown waits for
+	draining bool // a shutdown has begun
+	released bool // the socket is to be closed once no sender is left
 	closed   bool // the socket has been closed
 }
 
@@ -50,6 +54,7 @@ func init() {
 	engine.NewPacketServer = func(e *engine.Engine, set int, executor engine.Executor) any {
 		s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*senderQueue{}}
 		s.turns = engine.Batch{Set: s.set, Executor: executor, Refused: s.turnRefused}
+		s.calls.retry.Change = (*caller)(s)
 		s.queuePool.New = func() any { return &senderQueue{server: s} }
 		s.packetPool.New = func() any { return new(Packet) }
 		return s
@@ -58,25 +63,66 @@ func init() {
 
 // Serve takes conn over, unless it fails.
 func (s *server) Serve(conn net.PacketConn, adopted bool, p Protocol) (err error) {
-	if s.protocol, err = p.withDefaults(); err != nil {
+	if s.protocol, err = p.withDefaults(false); err != nil {
 		return err
 	}
+	if err := s.take(conn, adopted, min(runtime.GOMAXPROCS(0), maxOutboxes)); err != nil {
+		return err
+	}
+	return s.start()
+}
+
+// Dial is Serve for a connected socket, which has one Session from the start, and closes with it.
+// opened gets the outcome of Open.
+func (s *server) Dial(conn *net.UDPConn, p Protocol) (_ *Session, opened <-chan error, err error) {
+	if s.protocol, err = p.withDefaults(true); err != nil {
+		return nil, nil, err
+	}
+	remote, err := socket.AddrFrom(conn.RemoteAddr().(*net.UDPAddr).AddrPort())
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := s.take(conn, false, 1); err != nil {
+		return nil, nil, err
+	}
+	q := s.addSender(remote)
+	q.hasTurn = true // It is queued once the socket can send.
+	s.dialed = &Session{queue: q, peer: Peer{q.out, socket.Path{Remote: remote}}, opened: make(chan error, 1)}
+	if err := s.start(); err != nil {
+		return nil, nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dialed.begin()
+	q.queueTurn()
+	return s.dialed, s.dialed.opened, nil
+}
+
+func (s *server) take(conn net.PacketConn, adopted bool, outboxes int) (err error) {
 	s.socket, err = transport.TakePackets(conn, transport.PacketConfig{
 		Set: s.set.SelectSet, Room: &s.set.Room, Streams: &s.engine.Streams, Receiver: s, MaxSize: s.protocol.MaxSize, Adopted: adopted,
 	})
-	if err == nil {
-		bound := conn.LocalAddr().(*net.UDPAddr).AddrPort()
-		s.addr = netip.AddrPortFrom(bound.Addr().Unmap(), bound.Port())
-		for range min(runtime.GOMAXPROCS(0), maxOutboxes) {
-			s.outboxes = append(s.outboxes, newOutbox(s))
-		}
-		err = s.socket.Start()
-	}
 	if err != nil {
 		return fmt.Errorf("datagram: serving %s: %w", conn.LocalAddr(), err)
 	}
+	bound := conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	s.addr = netip.AddrPortFrom(bound.Addr().Unmap(), bound.Port())
+	for range outboxes {
+		s.outboxes = append(s.outboxes, newOutbox(s))
+	}
 	return nil
 }
+
+func (s *server) start() error {
+	if err := s.socket.Start(); err != nil {
+		return fmt.Errorf("datagram: serving %s: %w", s.addr, err)
+	}
+	return nil
+}
+
+func (s *server) hasSessions() bool { return s.protocol.Open != nil || s.dialed != nil }
+
+func (s *server) countMemory(bytes int) { s.engine.Memory.Share(s.set.Index()).Add(int64(bytes)) }
 
 // Received moves datagrams to the backlog. The socket is read even while handlers are blocked,
 // because in the kernel's queue a blocked sender's datagrams would hold up everybody else's.
@@ -99,14 +145,13 @@ func (s *server) Received(batch []socket.Datagram, last bool) {
 	}
 }
 
-// ReadFailed logs an error of the socket.
+// ReadFailed reports an error of the socket.
 func (s *server) ReadFailed(err error) {
-	s.warn("wharf: reading datagrams failed", slog.Any("err", err))
-}
-
-func (s *server) turnRefused(job engine.Job, err error) {
-	job.(*senderQueue).drop()
-	s.warn("wharf: datagrams dropped, because the executor refused them", slog.Any("err", err))
+	if s.dialed != nil {
+		s.dialed.reportError(err)
+	} else {
+		s.warn("wharf: reading datagrams failed", slog.Any("err", err))
+	}
 }
 
 func (s *server) warn(msg string, detail slog.Attr) {
@@ -134,23 +179,48 @@ func (s *server) outboxFor(remote socket.Addr) *outbox {
 	return s.outboxes[maphash.Comparable(s.seed, remote)%uint64(len(s.outboxes))]
 }
 
-// Drain reads what has arrived, and no more. The socket stays open until Release.
-func (s *server) Drain() { s.socket.Drain() }
+// Drain reads what has arrived, and no more. The socket stays open until Release. A dialed one is
+// read until then too, since the work that is left may be waiting for its replies.
+func (s *server) Drain() {
+	s.mu.Lock()
+	s.draining = true
+	s.mu.Unlock()
+	if s.dialed == nil {
+		s.socket.Drain()
+	}
+}
 
-// Busy reports whether any datagram is waiting or being handled.
+// Busy reports whether any work that a shutdown waits for is waiting or running.
 func (s *server) Busy() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.senders) > 0
+	return s.busy()
 }
 
-// Release has the socket closed once all has been handled.
+func (s *server) busy() bool { return s.counts.Backlog > 0 || s.awaited > 0 }
+
+// Release has each Session closed once its work is done, and then the socket.
 func (s *server) Release() {
+	if s.dialed == nil {
+		s.releaseSenders()
+		return
+	}
+	go func() { // Many sockets may be released in a row, and each last read waits.
+		s.socket.Drain()
+		s.releaseSenders()
+	}()
+}
+
+// releaseSenders follows the end of the reading.
+func (s *server) releaseSenders() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.released {
 		s.released = true
 		s.closeIfDrained()
+		for _, q := range s.senders {
+			q.wake()
+		}
 	}
 }
 
@@ -159,18 +229,24 @@ func (s *server) Done() <-chan struct{} { return s.done }
 
 // Abort closes the socket without waiting for any handler, and returns how many
 // senders that cut off. Their waiting datagrams are dropped.
-func (s *server) Abort(error) int {
+func (s *server) Abort(cause error) int {
+	s.socket.Abort()
 	s.mu.Lock()
 	cut := len(s.senders)
-	s.mu.Unlock()
 	s.aborted.Store(true)
-	s.socket.Abort()
+	for _, q := range s.senders {
+		if q.session != nil {
+			q.session.close(cause)
+		}
+		q.wake()
+	}
+	s.mu.Unlock()
 	s.close()
-	s.Release()
+	s.releaseSenders()
 	return cut
 }
 
-// closeIfDrained needs mu. After Release the backlog only shrinks, so this closes done only once.
+// closeIfDrained needs mu. After Release no sender is added, so this closes done only once.
 func (s *server) closeIfDrained() {
 	if s.released && len(s.senders) == 0 {
 		go func() { // The last flush may wait, which a loop must not.
@@ -180,12 +256,13 @@ func (s *server) closeIfDrained() {
 	}
 }
 
-// close flushes the outboxes and closes the socket. Reading must have stopped.
+// close flushes the outboxes, ends the reading and closes the socket.
 func (s *server) close() {
 	s.closeOnce.Do(func() {
 		for _, out := range s.outboxes {
 			out.close()
 		}
+		s.socket.Abort()
 		s.mu.Lock()
 		s.countKernelDrops()
 		s.closed = true

@@ -14,12 +14,15 @@ type Stats struct {
 	Dropped uint64
 	// KernelDropped were never read, mostly because the receive buffer was full. Only Linux reports it.
 	KernelDropped uint64
-	Truncated     uint64 // over Protocol.MaxSize
-	Unsent        uint64 // refused by the kernel
-	Errors        uint64 // returned by the handler
-	Panics        uint64
+	// Refused were read and never handled, because no Session could be opened for their sender.
+	Refused   uint64
+	Truncated uint64 // over Protocol.MaxSize
+	Unsent    uint64 // refused by the kernel
+	Errors    uint64 // returned by callbacks and calls of Go
+	Panics    uint64
 
-	Backlog int // bytes, as Protocol.Backlog counts them
+	Backlog  int // bytes, as Protocol.Backlog counts them
+	Sessions int // those that have not finished closing
 }
 
 // Add adds other's counts to s.
@@ -30,11 +33,13 @@ func (s *Stats) Add(other Stats) {
 	s.SentBytes += other.SentBytes
 	s.Dropped += other.Dropped
 	s.KernelDropped += other.KernelDropped
+	s.Refused += other.Refused
 	s.Truncated += other.Truncated
 	s.Unsent += other.Unsent
 	s.Errors += other.Errors
 	s.Panics += other.Panics
 	s.Backlog += other.Backlog
+	s.Sessions += other.Sessions
 }
 
 // failures counts rare events, so all workers can share its counters without contention.

@@ -7,7 +7,7 @@
 // nothing to a request's path. The families, each under the prefix "wharf_":
 //
 //	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock", "dialed" or "adopted"
-//	datagrams_*    by connector: "udp://[::]:53"
+//	datagrams_*    by connector: "udp://[::]:53" or "dialed"
 //	memory_*       for the whole Reactor: what it holds for peers, and MaxBuffered
 //	selectset_*    by set: "0", "1", ...
 //	pool_*         by pool: "shared", or the name given to [NewPoolCollector]
@@ -71,7 +71,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for connector, parts := range conns {
 		c.conns.collect(out, parts, connector)
 	}
-	packets := map[string][]datagram.Stats{}
+	packets := map[string][]datagram.Stats{"dialed": {stats.DialedPackets}}
 	for _, s := range slices.Concat(stats.Packets, stats.StoppedPackets) {
 		packets[label(s.Addr)] = append(packets[label(s.Addr)], s.Stats)
 	}

@@ -103,6 +103,7 @@ func TestTrafficIsReportedAndPassesTheLint(t *testing.T) {
 		wharf_datagrams_received_total{connector="udp://%[2]s"} 2
 		wharf_datagrams_received_bytes_total{connector="udp://%[2]s"} 14
 		wharf_datagrams_sent_bytes_total{connector="udp://%[2]s"} 2
+		wharf_datagrams_sessions{connector="dialed"} 0
 		wharf_datagrams_truncated_total{connector="udp://%[2]s"} 1
 		wharf_datagrams_dropped_total{connector="udp://%[2]s",stage="kernel"} 0
 		wharf_selectset_connections{set="0"} 3

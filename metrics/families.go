@@ -44,12 +44,13 @@ func datagramTable() table[datagram.Stats] {
 	t.counter("sent_total", "Datagrams that the kernel took.", func(s stats) uint64 { return s.Sent })
 	t.counter("sent_bytes_total", "Bytes in the datagrams sent.", func(s stats) uint64 { return s.SentBytes })
 	t.split(prometheus.CounterValue, "dropped_total", "stage", "Datagrams never handled, by where they were lost.", func(s stats) map[string]uint64 {
-		return map[string]uint64{"kernel": s.KernelDropped, "backlog": s.Dropped}
+		return map[string]uint64{"kernel": s.KernelDropped, "backlog": s.Dropped, "session": s.Refused}
 	})
 	t.counter("truncated_total", "Datagrams over the protocol's MaxSize.", func(s stats) uint64 { return s.Truncated })
 	t.counter("unsent_total", "Datagrams that the kernel refused to send.", func(s stats) uint64 { return s.Unsent })
 	t.counter("errors_total", "Handlers that returned an error.", func(s stats) uint64 { return s.Errors })
 	t.counter("panics_total", "Handlers that panicked.", func(s stats) uint64 { return s.Panics })
+	t.gauge("sessions", "Sessions that have not finished closing.", func(s stats) float64 { return float64(s.Sessions) })
 	t.gauge("backlog_bytes", "Memory of the datagrams read and not yet handled.", func(s stats) float64 { return float64(s.Backlog) })
 	return t
 }

@@ -49,8 +49,8 @@ func (r *Reactor) ListenPacket(network, addr string, p datagram.Protocol) (*Pack
 
 // ListenPacketWith is ListenPacket with settings for the PacketConnector.
 func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cfg PacketConfig) (*PacketConnector, error) {
-	if network != "udp" && network != "udp4" && network != "udp6" {
-		return nil, fmt.Errorf("reactor: want udp, udp4 or udp6: %w", net.UnknownNetworkError(network))
+	if err := checkPacket(network); err != nil {
+		return nil, err
 	}
 	listener := net.ListenConfig{Control: func(network, address string, raw syscall.RawConn) error {
 		if err := socket.GrowPacketBuffers(raw, receiveBuffer); err != nil || cfg.Control == nil {
@@ -67,6 +67,13 @@ func (r *Reactor) ListenPacketWith(network, addr string, p datagram.Protocol, cf
 		_ = conn.Close()
 	}
 	return c, err
+}
+
+func checkPacket(network string) error {
+	if network != "udp" && network != "udp4" && network != "udp6" {
+		return fmt.Errorf("reactor: want udp, udp4 or udp6: %w", net.UnknownNetworkError(network))
+	}
+	return nil
 }
 
 // AdoptPacket serves p on a socket that is already open, such as one inherited
@@ -114,8 +121,8 @@ func (c *PacketConnector) Stats() datagram.Stats { return c.server.Stats() }
 // chooses the address that the datagram leaves from.
 func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.server.Send(data, to) }
 
-// Shutdown handles the datagrams that have arrived, read or not, sends their replies
-// and closes the socket. If ctx ends first, it closes the socket at once, drops what
+// Shutdown handles the datagrams that have arrived, read or not, sends their replies,
+// and closes the Sessions and the socket. If ctx ends first, it closes the socket at once, drops what
 // waits, and returns an error that counts each sender cut off as a connection.
 func (c *PacketConnector) Shutdown(ctx context.Context) error {
 	return c.reactor.shutdownService(ctx, c)

@@ -50,7 +50,7 @@ type Reactor struct {
 	engine  engine.Engine
 	manager *selector.Manager
 	workers workers
-	dialed  connSet
+	dialed  *dialedSet
 	adopted connSet // through AdoptConn
 	seed    maphash.Seed
 	stopped chan struct{} // closed when nothing is left
@@ -113,7 +113,7 @@ func New(cfg Config) (*Reactor, error) {
 	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-3*len(r.engine.Sets), 1)
 	r.engine.Admitted.Limit = cfg.MaxConns
 	r.past = make([]endpoint.Stats, len(r.engine.Sets))
-	r.dialed = r.newConnSet(r.workers.executorForDialed())
+	r.dialed = newDialedSet(r.newConnSet(r.workers.executorForDialed()))
 	r.adopted = r.newConnSet(r.workers.executor(nil))
 	return r, nil
 }

@@ -47,6 +47,7 @@ type connSet interface {
 type packetServer interface {
 	drainer
 	Serve(conn net.PacketConn, adopted bool, p datagram.Protocol) error
+	Dial(conn *net.UDPConn, p datagram.Protocol) (s *datagram.Session, opened <-chan error, err error)
 	Send(data []byte, to netip.AddrPort) error
 	Stats() datagram.Stats
 }

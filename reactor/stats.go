@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/selector"
@@ -29,7 +30,9 @@ type Stats struct {
 	StoppedPackets    []PacketStats
 	// Dialed is the connections of Dial, and Adopted those of AdoptConn.
 	Dialed, Adopted endpoint.Stats
-	SelectSets      []SelectSetStats
+	// DialedPackets is the sockets of DialPacket, open or closed, added up.
+	DialedPackets datagram.Stats
+	SelectSets    []SelectSetStats
 	// Buffered is the memory held on behalf of peers, in bytes, and MaxBuffered its limit.
 	Buffered, MaxBuffered int64
 	// Pool is the shared pool's. It is zero with an Executor that is not a [*pool.Pool].
@@ -66,6 +69,7 @@ func (r *Reactor) Stats() Stats {
 	}
 	s.Dialed, s.Adopted = count(r.dialed), count(r.adopted)
 	s.Packets = r.packetStats()
+	s.DialedPackets = r.dialed.packetStats()
 	for _, past := range r.pastConnectors {
 		past.Closed = maps.Clone(past.Closed)
 		s.StoppedConnectors = append(s.StoppedConnectors, past)
