@@ -60,6 +60,7 @@ func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
 		return nil
 	}
 
+	c.lead.add(1)
 	size := 0
 	switch f := b.frameFor(codec, c); {
 	case f == nil:

@@ -36,6 +36,7 @@ type Conn struct {
 	state     state.State
 	admission state.Set[admission]
 	opened    uint8 // how much of the middleware has seen EventOpen
+	lead      lead
 	counted   memoryUnits
 	receiver  receiver
 	in        input
@@ -75,10 +76,7 @@ type extras struct {
 	peerWaits     int32          // waits of that package for the peer
 	growing       bool           // a job that has asked may need more
 	goLimit       int            // from SetGoLimit; 0 means the protocol's
-	unread        int            // of the input that had arrived when Shutdown began
-	late          int            // input that has been buffered since all of that was read
-	watchedTasks  int            // queued tasks that the Shutdown of other connections waits for
-	watchedCalls  int            // calls of Go that the Shutdown of other connections waits for
+	owed          owed
 }
 
 // noRare and noExtras stand in for missing parts, for reading only.

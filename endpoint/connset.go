@@ -246,17 +246,17 @@ func (s *connSet) seal(f func(*Conn)) {
 	}
 }
 
-// Watch makes Busy true until the callbacks that are running now have returned.
+// Watch makes Busy true until the work that has begun is done.
 func (s *connSet) Watch() { s.each((*Conn).watch) }
 
 // Drain has every connection deliver what has begun to arrive. They stay open until Release.
 func (s *connSet) Drain() { s.seal((*Conn).beginDrain) }
 
-// Busy reports whether any connection has callbacks running or to come.
+// Busy reports whether any connection has work that a shutdown waits for.
 func (s *connSet) Busy() bool { return s.busy.Load() > 0 }
 
 // Release lets the connections close, or calls their OnShutdown.
-func (s *connSet) Release() { s.each((*Conn).endHold) }
+func (s *connSet) Release() { s.each((*Conn).letGo) }
 
 // Done is closed when the set has been drained or aborted, and its last connection has finished.
 func (s *connSet) Done() <-chan struct{} { return s.done }

@@ -18,7 +18,7 @@ type decoding struct {
 	handler Handler
 	eof     bool
 
-	delivered bool  // at least one message
+	delivered int   // messages
 	starved   bool  // the codec wants more
 	final     bool  // the codec has said that the stream ends here
 	badFrame  error // the codec's
@@ -40,9 +40,6 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 	} else if r.Has(state.Intercepted) {
 		t.intercepted = intercepted{d.handler, c.settings().Middleware}
 		d.handler = &t.intercepted
-	}
-	if c.state.Drain.Stage() == state.Greeting {
-		c.measureArrived()
 	}
 }
 
@@ -78,7 +75,7 @@ func (d *decoding) run(c *Conn, t *turn) {
 				away = !in.Holds(msg)
 				msg = c.rehome(&t.message, in, msg)
 			}
-			d.delivered = true
+			d.delivered++
 			// The capacity is clipped, so that appending to a message cannot overwrite the next.
 			if d.err = handler.OnMessage(c, msg[:len(msg):len(msg)]); d.err != nil {
 				return
@@ -93,9 +90,10 @@ func (d *decoding) run(c *Conn, t *turn) {
 func (c *Conn) endDecoding(d *decoding) {
 	in := &c.state.Input
 	in.Put(state.Undecoded, c.in.buf.Len() > 0)
-	if d.delivered {
+	if d.delivered > 0 {
 		c.noteDelivery()
-		c.unwatchFrame()
+		c.lead.add(-d.delivered)
+		c.remeasureTasks()
 		c.endInputJob()
 	}
 	switch {
@@ -110,14 +108,11 @@ func (c *Conn) endDecoding(d *decoding) {
 		c.awaitMoreInput()
 		c.checkPartialFrame(d)
 	}
-	if d.delivered && !in.Has(state.Undecoded) {
+	if d.delivered > 0 && !in.Has(state.Undecoded) {
 		c.noteCaughtUp()
 	}
-	if d.delivered && c.state.Drain.Stage() == state.LastFrame {
-		c.lastFrameDelivered()
-	}
 	if c.state.Receiver.Has(state.Piped) {
-		c.endRelay(d.delivered)
+		c.endRelay(d.delivered > 0)
 	}
 }
 

@@ -50,6 +50,7 @@ func (c *Conn) Disown() error {
 		t.disowned = true
 		t.standAside()
 		c.markDisowned()
+		c.endAwaited(&t.awaited, t.worker)
 		c.engine().Disowned.Add(1)
 		c.loop().retireIfDisowned(c)
 	}
@@ -59,7 +60,7 @@ func (c *Conn) Disown() error {
 // detach also reports whether nothing can have been read from the result.
 func (c *Conn) detach() (conn net.Conn, buffered []byte, untouched bool, err error) {
 	c.mu.Lock()
-	take, err := c.letGo()
+	take, err := c.handOver()
 	if err == nil {
 		untouched = c.isUntouched()
 		buffered = bytes.Clone(c.takeInput(c.in.buf.Len()))
@@ -82,7 +83,7 @@ func (c *Conn) isUntouched() bool {
 		!c.transport.ReadsAhead() && (c.Preamble() == nil || c.transport.HasTLS())
 }
 
-func (c *Conn) letGo() (take func() (net.Conn, []byte, error), err error) {
+func (c *Conn) handOver() (take func() (net.Conn, []byte, error), err error) {
 	if !c.inCallback() {
 		return nil, errNoCallback
 	}

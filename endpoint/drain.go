@@ -3,16 +3,25 @@ package endpoint
 import (
 	"errors"
 
+	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
 )
 
-// This file takes a connection through the stages of a graceful shutdown, in state.Drain.
+// This file is a connection's part in a graceful shutdown. The rule is to wait for the work that
+// had begun, and for what that work starts; then to notify; then to close.
 //
-// The Reactor calls beginDrain on every connection, waits until none is busy (the hold), and calls
-// endHold. None of this interrupts a callback. One that stays blocked makes the hold last its full
-// time, and at the deadline abortOutOfTime resets its connection, which ends its Context. Its
-// OnClose follows when it returns, even if the loops have stopped by then.
+// beginDrain marks that work as awaited: the input that has arrived, the running callback, the
+// tasks, the calls of Go and the reserved replies. Whatever an awaited goroutine starts, on any
+// connection, is awaited too. When no connection has any left, the Reactor calls letGo.
+// None of this interrupts a callback. At the deadline abortOutOfTime resets its connection.
+
+// owed is what a connection has yet to do for a shutdown. state.Drain has the rest of this part.
+type owed struct {
+	work   int // awaited callbacks, tasks and calls of Go
+	unread int // of the input that had arrived, in the transport
+	late   int // input that has been buffered since all of that was read
+}
 
 // ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
 // begun, or one has reached it through a Pipe. A handler that is running sees it before
@@ -25,98 +34,190 @@ func (c *Conn) ShuttingDown() bool {
 // Connector or Reactor begins. A handler that streams for a long time can wait on it.
 func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.drainStarted }
 
-// beginDrain has the connection deliver what has begun to arrive, and keeps it open until endHold.
 func (c *Conn) beginDrain() {
-	d := &c.state.Drain
-	if d.Stage() != state.NotDraining {
-		return
-	}
-	d.Add(state.Held)
-	c.raise(state.Draining)
-	if c.state.Life.Phase() == state.Preamble || c.state.Transport.Has(state.Handshaking) {
-		d.Enter(state.Greeting)
-	} else {
-		c.measureArrived()
+	if !c.state.Drain.Has(state.Reached) {
+		c.state.Drain.Add(state.Reached)
+		c.raise(state.Draining)
+		c.awaitInputSoFar()
+		c.awaitWorkSoFar(true)
 	}
 }
 
-// endHold lets the connection close once it has delivered that.
-func (c *Conn) endHold() {
-	if c.state.Drain.Remove(state.Held); c.state.Timeout(c.loadSignals()) == state.ForGreeting {
+// watch is beginDrain for a dialed connection while the accepted ones shut down. It goes on
+// serving them, so it is not waited for where it may be waiting for its own shutdown.
+func (c *Conn) watch() {
+	s := &c.state
+	if s.Drain.Has(state.Reached) {
+		return
+	}
+	if s.Listening() {
+		c.awaitInputSoFar()
+	}
+	c.awaitWorkSoFar(!s.Receiver.Has(state.HasOnShutdown | state.HasOnDrain))
+}
+
+// letGo lets the connection close, after the work that it has by now.
+func (c *Conn) letGo() {
+	c.state.Drain.Add(state.LetGo)
+	c.awaitWorkSoFar(true)
+	if c.state.Timeout(c.loadSignals()) == state.ForGreeting {
 		c.endGreeting()
+	}
+}
+
+// awaitWorkSoFar marks the callback and the tasks as awaited, and with beside, the calls of Go
+// and the reserved replies too.
+func (c *Conn) awaitWorkSoFar(beside bool) {
+	if t := c.turn; t != nil && t.inCallback && !t.disowned {
+		c.awaitCallback(t)
+	}
+	if t := c.parts().tasks; t != nil {
+		for i := range t.queue.Len() {
+			c.await(&t.queue.At(i).awaited, nil)
+		}
+		if beside {
+			for call := range t.allCalls() {
+				c.await(&call.awaited, call.worker)
+			}
+		}
+	}
+	if beside && c.state.Output.Has(state.Reserved) {
+		c.awaitReplies()
+	}
+}
+
+func (c *Conn) awaitCallback(t *turn) {
+	if !c.state.Receiver.Has(state.Piped) {
+		c.await(&t.awaited, t.worker)
+	}
+}
+
+func (c *Conn) awaitReplies() {
+	r := &c.out.replies
+	r.awaited = r.first + uint64(r.places.Len())
+	c.measureOwedWork()
+}
+
+// await marks one piece of work. worker is who is running it, if anybody is.
+func (c *Conn) await(awaited *bool, worker goroutine.Worker) {
+	if !*awaited {
+		*awaited = true
+		c.makeExtras().owed.work++
+		c.engine().Awaited.Add(worker)
+		c.measureOwedWork()
+	}
+}
+
+// endAwaited follows a piece of work that may have been marked.
+func (c *Conn) endAwaited(awaited *bool, worker goroutine.Worker) {
+	if *awaited {
+		*awaited = false
+		c.rare.extras.owed.work--
+		c.engine().Awaited.Remove(worker)
+		c.measureOwedWork()
+	}
+}
+
+func (c *Conn) measureOwedWork() {
+	box := c.out.outbox
+	c.state.Drain.Put(state.OwesWork, c.extras().owed.work > 0 || box != nil && box.replies.first < box.replies.awaited)
+}
+
+// callerIsAwaited reports whether a shutdown waits for the calling goroutine, and so for what that starts.
+func (c *Conn) callerIsAwaited() bool { return c.engine().Awaited.HasCaller() }
+
+// beginOwedStep and endOwedStep surround each step of a turn while state.Drain is not empty.
+func (c *Conn) beginOwedStep(t *turn, step state.Step) {
+	if step.IsAwaited() && c.state.Drain.Has(state.Reached|state.OwesInput) && step != state.Read {
+		c.awaitCallback(t)
+	}
+}
+
+func (c *Conn) endOwedStep(t *turn) {
+	c.endAwaited(&t.awaited, t.worker)
+	c.checkOwedInput()
+}
+
+// awaitInputSoFar marks the input that has arrived. A message is delivered if its first byte is among that.
+func (c *Conn) awaitInputSoFar() {
+	s := &c.state
+	if s.Closing() {
+		return
+	}
+	s.Drain.Add(state.OwesInput)
+	if c.extras().owed.late > 0 {
+		c.rare.extras.owed.late = 0
+	}
+	if s.Life.Phase() == state.Preamble || s.Transport.Has(state.Handshaking) {
+		s.Drain.Add(state.OwesNext)
+	} else {
+		c.oweArrived()
+	}
+}
+
+func (c *Conn) oweArrived() {
+	unread := c.transport.Arrived()
+	// One more read finds a FIN, or the records that came with a handshake.
+	if c.state.Input.Has(state.PeerFinished) || c.transport.HasRecord() {
+		unread++
+	}
+	c.oweUnread(unread)
+	if c.turn == nil {
+		c.checkOwedInput()
+	}
+}
+
+func (c *Conn) oweUnread(unread int) {
+	d, open := &c.state.Drain, c.state.Input.End() == state.NotEnded
+	d.Put(state.OwesUnread, open && unread > 0)
+	d.Put(state.OwesNext, open && unread <= 0 && c.transport.HasPartialRecord())
+	if d.Has(state.OwesUnread) {
+		c.makeExtras().owed.unread = unread
+	}
+}
+
+// noteOwedRead follows a read while input is owed. It has added this much to the buffer.
+func (c *Conn) noteOwedRead(r transport.Received, added int) {
+	s := &c.state
+	switch {
+	case s.Life.Phase() == state.Preamble || s.Transport.Has(state.Handshaking):
+	case s.Drain.Has(state.OwesUnread) && !r.More && !c.transport.Behind():
+		c.oweUnread(0)
+	case s.Drain.Has(state.OwesUnread):
+		c.oweUnread(c.extras().owed.unread - r.Wire)
+	case s.Drain.Has(state.OwesNext):
+		if r.Added || s.Input.End() != state.NotEnded {
+			s.Drain.Remove(state.OwesNext)
+		}
+	case s.Life.Phase() == state.Open:
+		c.makeExtras().owed.late += added
+	}
+}
+
+// checkOwedInput finds out if all that input has been delivered. No callback may be running.
+func (c *Conn) checkOwedInput() {
+	s := &c.state
+	if !s.Drain.Has(state.OwesUnread|state.OwesNext) && s.Life.Phase() == state.Open && c.in.buf.Len() <= c.extras().owed.late {
+		s.Drain.Remove(state.OwesInput)
 	}
 }
 
 // endGreeting stops waiting for a new peer's first message. That may have arrived behind a pause.
 func (c *Conn) endGreeting() {
 	if c.state.Life.Phase() == state.Open {
-		c.measureArrived()
-		return
-	}
-	c.state.Drain.Enter(state.Buffered)
-	c.close(ReasonOrderly, nil)
-}
-
-func (c *Conn) measureArrived() {
-	unread := 0
-	if c.state.Input.End() == state.NotEnded && !c.state.Closing() {
-		unread = c.transport.Arrived()
-		// One more read finds a FIN, which makes a last line without a terminator whole, or
-		// the records that came with a handshake.
-		if c.state.Input.Has(state.PeerFinished) || c.transport.HasRecord() {
-			unread++
-		}
-	}
-	c.state.Drain.Enter(state.Arrived)
-	c.setUnread(unread)
-}
-
-// setUnread notes how much of what had arrived is left to read, and moves on if that is nothing.
-func (c *Conn) setUnread(unread int) {
-	switch d := &c.state.Drain; {
-	case c.state.Input.End() != state.NotEnded:
-		d.Enter(state.Buffered)
-	case unread > 0:
-		c.makeExtras().unread = unread
-	case c.transport.HasPartialRecord():
-		d.Enter(state.LastRecord)
-	default:
-		d.Enter(state.Buffered)
+		c.oweArrived()
+	} else {
+		c.close(ReasonOrderly, nil)
 	}
 }
 
-func (c *Conn) readWhileDraining(r transport.Received) {
-	switch stage := c.state.Drain.Stage(); {
-	case stage == state.Arrived && !r.More && !c.transport.Behind():
-		c.setUnread(0)
-	case stage == state.Arrived:
-		c.setUnread(c.extras().unread - r.Wire)
-	case stage == state.LastRecord && (r.Added || r.End != state.NotEnded || !c.transport.HasPartialRecord()):
-		c.state.Drain.Enter(state.Buffered)
-	case stage == state.Buffered && r.Added:
-		c.state.Drain.Enter(state.LastFrame)
-	}
+func (c *Conn) toldShutdown() {
+	c.state.Drain.Add(state.Told)
+	c.state.Drain.Remove(state.OwesInput | state.OwesUnread | state.OwesNext)
 }
-
-// countLateInput follows a read that has added n bytes to the buffer in the stage LastFrame.
-func (c *Conn) countLateInput(n int) { c.makeExtras().late += n }
-
-// lastFrameDelivered follows each message in that stage. There may be several, because Peek
-// reads on while messages that had arrived are still buffered.
-func (c *Conn) lastFrameDelivered() {
-	if c.in.buf.Len() <= c.extras().late {
-		c.state.Drain.Enter(state.Settled)
-	}
-}
-
-func (c *Conn) toldShutdown() { c.state.Drain.Enter(state.Told) }
 
 // retellShutdown is for a new receiver, which has not been told.
-func (c *Conn) retellShutdown() {
-	if c.state.Drain.Stage() == state.Told {
-		c.state.Drain.Enter(state.Settled)
-	}
-}
+func (c *Conn) retellShutdown() { c.state.Drain.Remove(state.Told) }
 
 func (c *Conn) callShutdown(h Handler) error {
 	switch h := h.(type) {
@@ -133,51 +234,11 @@ func (c *Conn) callShutdown(h Handler) error {
 	return nil
 }
 
-// watch is for a dialed connection, which drains after the accepted ones. They wait for the
-// callback that it is running, or is about to, and for its calls of Go, unless those may be
-// waiting for OnShutdown.
-func (c *Conn) watch() {
-	s := &c.state
-	s.Drain.Put(state.Watched, c.loadSignals().Has(state.Scheduled))
-	s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
-	if s.Tasks.Has(state.Queued) {
-		s.Drain.Add(state.Watched)
-		c.makeExtras().watchedTasks = c.rare.tasks.queue.Len()
-	}
-	if s.Tasks.Has(state.Working) && !s.Receiver.Has(state.HasOnShutdown|state.HasOnDrain) {
-		s.Drain.Add(state.WorkWatched)
-		c.makeExtras().watchedCalls = c.rare.tasks.inFlight
-		c.rare.tasks.lastWatched = c.rare.tasks.lastCall
-	}
-}
-
-// unwatch ends the watch on a turn. That goes on for the tasks and the frame that the turn has left.
-func (c *Conn) unwatch() {
-	if s := &c.state; s.Drain.Has(state.Watched) && c.extras().watchedTasks == 0 {
-		s.Drain.Remove(state.Watched)
-		s.Drain.Put(state.FrameWatched, s.InsideFrame() && !s.Paused())
-	}
-}
-
-func (c *Conn) unwatchTask() {
-	if c.extras().watchedTasks > 0 {
-		c.rare.extras.watchedTasks--
-	}
-}
-
-func (c *Conn) unwatchFrame() { c.state.Drain.Remove(state.FrameWatched) }
-
-// unwatchCall follows a call of Go. The watch ends with those that were in flight when it
-// began, because new ones may keep coming.
-func (c *Conn) unwatchCall(call goCall) {
-	if c.state.Drain.Has(state.WorkWatched) && call.number <= c.rare.tasks.lastWatched {
-		c.rare.extras.watchedCalls--
-		c.state.Drain.Put(state.WorkWatched, c.rare.extras.watchedCalls > 0)
-	}
-}
-
 // countHold keeps the count of the connections that hold the idle ones open.
 func (c *Conn) countHold(signals state.Signals) {
+	if c.state.Closing() {
+		c.dropTasks() // They will never run.
+	}
 	d, busy := &c.state.Drain, &c.loop().conns.busy
 	switch holds := c.state.HoldsOthers(signals); {
 	case holds && !d.Has(state.Holding):

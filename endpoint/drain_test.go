@@ -462,3 +462,73 @@ func TestConnectorShutdownKeepsItsConnectionsForADialedOnesCallback(t *testing.T
 		assert.NoError(t, say(feed, "still open"))
 	}, testkit.Accepted)
 }
+
+func TestShutdownDoesNotWaitForWorkThatKeepsComing(t *testing.T) {
+	query := func() error { time.Sleep(300 * time.Millisecond); return nil }
+	for name, start := range map[string]func(*Conn) error{
+		"timers":                   func(*Conn) error { return query() },
+		"timers that call Go":      func(c *Conn) error { return c.Go(query) },
+		"timers that call Do":      func(c *Conn) error { return c.Do(func() error { time.Sleep(90 * time.Millisecond); return nil }) },
+		"other goroutines' Go too": func(c *Conn) error { go func() { _ = c.Go(query) }(); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				s := k.Serve(t, Script{Open: func(c *Conn) error {
+					var refresh func() error
+					refresh = func() error {
+						c.AfterFunc(100*time.Millisecond, refresh)
+						return start(c)
+					}
+					return c.Do(refresh)
+				}})
+				for range 5 {
+					peer := s.Peer()
+					go func() { _, _ = io.Copy(io.Discard, peer) }()
+					time.Sleep(30 * time.Millisecond)
+				}
+				time.Sleep(time.Second)
+				began := time.Now()
+				require.NoError(t, s.Reactor.Shutdown(t.Context()))
+				assert.Less(t, time.Since(began), 3*time.Second)
+			})
+		})
+	}
+}
+
+func TestShutdownWaitsForWhatBegunWorkStartsOnOtherConnections(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s, gate := k.Serve(t, Script{}), testkit.NewGate(t)
+		var conns []*Session
+		for range 3 {
+			_, conn := s.Connect()
+			conns = append(conns, conn)
+		}
+		subscriber, last := s.Connect()
+		slowly := func(next func() error) func() error {
+			return func() error { time.Sleep(time.Second); return next() }
+		}
+		publish := slowly(func() error { return say(last.Conn, "news") })
+		relay := slowly(func() error { return conns[2].Go(publish) })
+		require.NoError(t, conns[0].Go(func() error { gate.Wait(); return conns[1].Do(relay) }))
+		stopped := beginShutdown(t, s)
+		gate.Open()
+		drained(t, subscriber, []byte("news"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestShutdownTellsWorkThatWaitsForInputThatNoMoreWillCome(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		rig := k.Start(t, reactor.Config{}, collecting)
+		peer := rig.Peer()
+		peer.Send("a\nb\n")
+		testkit.Until(t, "the messages", func() bool {
+			conns := rig.Reactor.Conns()
+			return len(conns) == 1 && conns[0].State == "waiting for work started with Go" && rig.Reactor.Stats().Received >= 4
+		})
+		time.Sleep(moment)
+		stopped := testkit.Async(rig.Shutdown)
+		drained(t, peer, []byte("ab\n"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}

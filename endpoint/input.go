@@ -93,16 +93,14 @@ func (c *Conn) fill() int {
 	if size > 4*state.MinRead && !c.state.Transport.Has(state.Handshaking) {
 		c.shrinkInput()
 	}
-	if c.endRead(r); c.state.Drain.Stage() == state.LastFrame {
-		c.countLateInput(c.in.buf.Len() - buffered)
-	}
+	c.endRead(r, c.in.buf.Len()-buffered)
 	return r.Wire
 }
 
 // discardInput reads and drops what a closing connection's peer still sends.
 func (c *Conn) discardInput() {
 	scrap := c.buffers().Get(state.MaxRead / 4)
-	c.endRead(c.transport.ReadRaw(scrap.Spare(), c.beginRead()))
+	c.endRead(c.transport.ReadRaw(scrap.Spare(), c.beginRead()), 0)
 	c.buffers().Put(scrap)
 }
 
@@ -118,8 +116,8 @@ func (c *Conn) beginRead() transport.ReadMode {
 	return transport.Usual
 }
 
-// endRead tells the other parts what a read has found.
-func (c *Conn) endRead(r transport.Received) {
+// endRead tells the other parts what a read has found, and how much it has added to the buffer.
+func (c *Conn) endRead(r transport.Received, added int) {
 	if r.More {
 		c.raise(state.Readable)
 	}
@@ -145,8 +143,8 @@ func (c *Conn) endRead(r transport.Received) {
 	if r.End != state.NotEnded {
 		c.endInput(r.End)
 	}
-	if c.state.Drain.Stage() != state.NotDraining {
-		c.readWhileDraining(r)
+	if c.state.Drain.Has(state.OwesInput) {
+		c.noteOwedRead(r, added)
 	}
 }
 

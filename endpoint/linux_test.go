@@ -8,12 +8,14 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/reactor"
 )
 
 func TestBytesAroundUrgentDataAreDelivered(t *testing.T) {
@@ -67,4 +69,27 @@ func TestListenerThatASharerMadeBlockingStillShutsDown(t *testing.T) {
 	exchange()
 	stopped := testkit.Async(func() error { return connector.Shutdown(context.Background()) })
 	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}
+
+func TestTrySendRefusesBeforeTheKernelHasTakenMuch(t *testing.T) {
+	for _, portable := range []bool{false, true} {
+		r, err := reactor.New(reactor.Config{Portable: portable})
+		require.NoError(t, err)
+		defer r.Close()
+		l, err := net.Listen("tcp", "127.0.0.1:0") // The kernel sizes these sockets' buffers itself.
+		require.NoError(t, err)
+		defer l.Close()
+		conn, err := r.Dial(t.Context(), "tcp", l.Addr().String(), endpoint.Protocol{})
+		require.NoError(t, err)
+		taken := 0
+		for refusals := 0; refusals < 20; {
+			if conn.TrySend(bulk(8*kiB)) == nil {
+				taken, refusals = taken+8*kiB, 0
+			} else {
+				refusals++
+				time.Sleep(time.Millisecond)
+			}
+		}
+		assert.Less(t, taken, miB, "it takes about 4 MiB if it may")
+	}
 }

@@ -139,8 +139,8 @@ func (c *Conn) updateAccount(u usage) {
 	if !a.input.Waiting() {
 		c.pause(state.ByMemory, false)
 	}
-	s.Starved.Put(state.WorkStarved, a.work.Waiting())
-	s.Starved.Put(state.OutputStarved, a.output.Waiting())
+	s.Tasks.Put(state.WorkStarved, a.work.Waiting())
+	s.Tasks.Put(state.WriteStarved, a.output.Waiting())
 
 	_, shared := c.out.footprint()
 	small := u.total()+shared <= budget.Allowance

@@ -29,19 +29,20 @@ func (h collector) OnInputEnd(*Conn) error {
 	return nil
 }
 
+var collecting = endpoint.Protocol{Codec: codec.Lines(8), Open: func(c *Conn) (endpoint.Handler, error) {
+	h := make(collector)
+	return h, c.Go(func() error {
+		all := ""
+		for msg := range h {
+			all += msg
+		}
+		return c.Send([]byte(all))
+	})
+}}
+
 func TestOnInputEndDoesNotWaitForWorkStartedWithGo(t *testing.T) {
-	protocol := endpoint.Protocol{Codec: codec.Lines(8), Open: func(c *Conn) (endpoint.Handler, error) {
-		h := make(collector)
-		return h, c.Go(func() error {
-			all := ""
-			for msg := range h {
-				all += msg
-			}
-			return c.Send([]byte(all))
-		})
-	}}
 	each(t, func(t *testing.T, k Case) {
-		s := k.Start(t, reactor.Config{}, protocol)
+		s := k.Start(t, reactor.Config{}, collecting)
 		finished, rejected := s.Peer(), s.Peer()
 		finished.Send("a\nb\n")
 		finished.HalfClose()

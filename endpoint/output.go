@@ -16,6 +16,8 @@ const (
 	// ownAllowance is how much a connection's own replies may add to a full output before
 	// its reading pauses. So a pong passes the bulk that others have written.
 	ownAllowance = 4 << 10
+	// shallowKernel is how much unsent output the kernel keeps for a connection on which delay matters.
+	shallowKernel = 16 << 10
 )
 
 // output is what has been written and not yet taken by the transport. state.Output has the
@@ -149,6 +151,24 @@ func (c *Conn) reportPending(pending int64) {
 func (c *Conn) countOwnReply(size int) {
 	if c.out.excess += size; c.out.excess >= ownAllowance {
 		c.pause(state.ByOutput, true)
+	}
+}
+
+// keepKernelShallow has the kernel refuse output as soon as the peer falls behind. It would otherwise
+// take megabytes, which nothing can pass and no writer can see.
+func (c *Conn) keepKernelShallow() {
+	if !c.state.Transport.Has(state.Shallow) && c.state.TakesWrites() && !c.state.Input.Pauses.Has(state.ByOutput|state.ByWork) {
+		c.state.Transport.Add(state.Shallow)
+		c.transport.LimitUnsent(shallowKernel)
+	}
+}
+
+// deepenKernel gives the kernel its room back when replies have stopped the reading. The peer may
+// be one that writes all its requests before it reads.
+func (c *Conn) deepenKernel() {
+	if c.state.Input.Pauses.Has(state.ByOutput|state.ByWork) && c.state.Output.Has(state.Blocked) {
+		c.state.Transport.Remove(state.Shallow)
+		c.transport.LimitUnsent(0)
 	}
 }
 

@@ -147,7 +147,7 @@ func (c *Conn) cutPipedStreams() {
 	if c.state.ShutdownCutsInput() || c.hasUnreadInput() {
 		c.markCut()
 	}
-	if c.reason() != ReasonOrderly || c.state.Drain.Stage() != state.NotDraining {
+	if c.reason() != ReasonOrderly || c.state.Drain.Has(state.Reached) {
 		c.planEnd(cmp.Or(c.otherEnd().End(), state.CutEnd))
 	} else {
 		c.planEnd(c.otherEnd().End())

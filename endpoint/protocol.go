@@ -177,8 +177,9 @@ type EOFHandler interface {
 // An InputEndHandler has work started with Go that waits for later messages. OnEOF and OnError
 // wait for that work, so they cannot be what tells it to stop.
 type InputEndHandler interface {
-	// OnInputEnd is called once, after the last message, when the peer has finished or a bad frame
-	// or a timeout has ended the input. A close or a reset may forestall it: see [Conn.Context].
+	// OnInputEnd is called once, after the last message, when the peer has finished, or a bad frame,
+	// a timeout or a shutdown has ended the input. A handler with OnShutdown or OnDrain keeps
+	// receiving in a shutdown. A close or a reset may forestall it: see [Conn.Context].
 	OnInputEnd(c *Conn) error
 }
 
@@ -209,10 +210,10 @@ type WritableHandler interface {
 
 // A ShutdownHandler ends its connection in its own time when the server drains.
 type ShutdownHandler interface {
-	// OnShutdown is called once, after the messages that had begun to arrive, and after the
-	// callbacks of other connections, which may still write to this one. It does not wait for
-	// those if the connection has work of its own in flight. The handler keeps receiving, and
-	// must close the connection.
+	// OnShutdown is called once, after the work that had begun on any connection, which may still
+	// write to this one. If this connection has such work in a call of Go, it does not wait, since
+	// that may be waiting to be told. The handler keeps receiving, and must close the connection:
+	// see [Conn.AfterGo].
 	OnShutdown(c *Conn) error
 }
 

@@ -30,7 +30,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 			return copy(p, c.takeInput(min(len(p), c.in.buf.Len()))), nil
 		case len(p) >= state.MinRead && c.transport.Direct() && (c.isCalm(0) || c.affordRead(1) > 0):
 			r := c.transport.ReadRaw(p, c.beginRead())
-			if c.endRead(r); r.Wire > 0 {
+			c.endRead(r, 0)
+			if r.Wire > 0 {
 				return r.Wire, nil
 			}
 		default:

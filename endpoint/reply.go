@@ -26,13 +26,18 @@ type Reply struct {
 // The Reply must be filled. The peer's FIN, idleness, Shutdown and Close wait for it, the last
 // for at most WriteTimeout. Reading pauses while GoLimit places are kept.
 func (c *Conn) Reserve() Reply {
+	awaited := c.callerIsAwaited()
 	c.mu.Lock()
 	before := c.state
 	defer c.unlockIfChanged(&before)
 	if !c.state.TakesWrites() {
 		return Reply{conn: c}
 	}
-	return c.reservePlace()
+	reply := c.reservePlace()
+	if awaited {
+		c.awaitReplies()
+	}
+	return reply
 }
 
 func (c *Conn) reservePlace() Reply {
@@ -82,6 +87,7 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 	}
 	size := int(c.out.pending() - pending)
 	p.filled = true
+	c.lead.add(1)
 	box.replies.moveFilled(&box.queue)
 	c.measureReplies()
 	if c.sendQueued(c.loop().set.Lone.Take() || c.state.Output.End() != state.NotEnded); c.state.Output.Has(state.Full) {
@@ -123,6 +129,9 @@ func (c *Conn) measureReplies() {
 	if c.out.streaming {
 		n-- // That place is no reply, and its peer may have to write before it reads on.
 	}
+	if c.state.Drain.Has(state.OwesWork) {
+		c.measureOwedWork()
+	}
 	// A reply cannot wait for memory once it is there, so while that is short they are asked for one at a time.
 	c.pause(state.ByReplies, n >= c.goLimit() || n > 0 && c.budget().OutputIsShort())
 }
@@ -148,8 +157,9 @@ type replies struct {
 	places ring.Ring[place]
 	// first is the number of the first place. It only grows, even as the outbox passes from one
 	// connection to another, so an old Reply never matches a new place.
-	first  uint64
-	behind buffer.Queue // what was written between and after the places
+	first   uint64
+	awaited uint64       // a shutdown waits for the places before this number
+	behind  buffer.Queue // what was written between and after the places
 
 	bytes       int64 // in behind, and in places
 	earlyMemory int64

@@ -1,12 +1,8 @@
 package endpoint
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 
-	"github.com/wharf/wharf/internal/budget"
-	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/state"
 )
@@ -18,10 +14,6 @@ const (
 	keptTasks = 1024
 	// taskMemory is about what a queued function takes, with a small closure.
 	taskMemory = 128
-	// workerMemory is about what a call of Go takes while it runs or blocks: a worker and its stack.
-	workerMemory = 8 << 10
-	// freeCalls may always run, as a connection has its goroutines under package net.
-	freeCalls = budget.Allowance / workerMemory
 )
 
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
@@ -30,25 +22,14 @@ type tasks struct {
 	queue  ring.Ring[task] // for the turn
 	timers int             // how many of those are timers
 
-	calls    ring.Ring[goCall] // for workers beside the turn
-	inFlight int               // those, and the ones that are running
-	own      int               // those of them that do not count against GoLimit
-	messages int64             // the memory of the buffers that they have pinned
-
-	lastCall, lastWatched uint64 // the numbers of the latest call, and of the latest that a Shutdown waits for
+	calls // for workers beside the turn
 }
 
 // A task is a callback that waits for the turn: a function given to Do, or a Timer's.
 type task struct {
-	f     func() error
-	timer *Timer
-}
-
-type goCall struct {
 	f       func() error
-	message *buffer.Buffer // pinned; nil if it was started by no message
-	number  uint64
-	own     bool
+	timer   *Timer
+	awaited bool // by a shutdown
 }
 
 // These accept nil, for a connection that has no tasks.
@@ -57,7 +38,7 @@ func (t *tasks) unfinished() int {
 	if t == nil {
 		return 0
 	}
-	return t.inFlight
+	return t.len()
 }
 
 func (t *tasks) pinned() int64 {
@@ -71,19 +52,10 @@ func (t *tasks) footprint() int64 {
 	if t == nil {
 		return 0
 	}
-	return workerMemory*int64(t.running()) + taskMemory*int64(t.calls.Len()+t.queue.Len())
+	return workerMemory*int64(t.running()) + taskMemory*int64(t.len()-t.running()+t.queue.Len())
 }
 
-func (t *tasks) running() int { return t.inFlight - t.calls.Len() }
-
-// affordCall reports whether one more call of Go may start. If not, unlock calls a worker when it may.
-func (c *Conn) affordCall() bool {
-	t := c.rare.tasks
-	if t.running() < freeCalls || c.isCalm(workerMemory) {
-		return true
-	}
-	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)
-}
+func (t *tasks) running() int { return len(t.active) }
 
 func (c *Conn) tasks() *tasks {
 	r := c.makeParts()
@@ -97,13 +69,19 @@ func (c *Conn) tasks() *tasks {
 func (c *Conn) measureTasks() {
 	t, flags := c.rare.tasks, &c.state.Tasks
 	flags.Put(state.Queued, t.queue.Len() > 0)
-	flags.Put(state.WorkWaiting, t.calls.Len() > 0)
-	flags.Put(state.Working, t.inFlight > 0)
-	c.pause(state.ByWork, t.inFlight-t.own >= c.goLimit())
+	c.measureCalls()
 	if !flags.Has(state.Queued | state.Working) {
-		if c.rare.tasks = nil; max(t.queue.Cap(), t.calls.Cap()) <= keptTasks {
+		c.rare.tasks = nil
+		if max(t.queue.Cap(), t.deferred.Cap(), t.ready.Cap(), cap(t.active)) <= keptTasks {
 			c.loop().conns.spareTasks.Put(t)
 		}
+	}
+}
+
+// remeasureTasks follows a change in something else that the pause for calls of Go depends on.
+func (c *Conn) remeasureTasks() {
+	if c.state.Tasks.Has(state.Working) {
+		c.measureTasks()
 	}
 }
 
@@ -111,6 +89,7 @@ func (c *Conn) measureTasks() {
 // may use the handler's state. It does not wait for f, which never runs if the
 // connection begins to close first. It returns [ErrFull] if a million calls are waiting.
 func (c *Conn) Do(f func() error) error {
+	awaited := c.callerIsAwaited()
 	c.mu.Lock()
 	before := c.state
 	defer c.unlockIfChanged(&before)
@@ -120,13 +99,17 @@ func (c *Conn) Do(f func() error) error {
 	if c.tasks().queue.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", ErrFull, taskLimit)
 	}
-	if c.queueTask(task{f: f}); c.rare.tasks.queue.Len()%(busySlack/taskMemory) == 0 {
+	c.queueTask(task{f: f}, awaited)
+	if c.rare.tasks.queue.Len()%(busySlack/taskMemory) == 0 {
 		c.countMemory()
 	}
 	return nil
 }
 
-func (c *Conn) queueTask(t task) {
+func (c *Conn) queueTask(t task, awaited bool) {
+	if awaited {
+		c.await(&t.awaited, nil)
+	}
 	all := c.tasks()
 	all.queue.Push(t)
 	if t.timer != nil {
@@ -175,7 +158,10 @@ func (c *Conn) takeTask(next task) func() error {
 	if next.timer != nil {
 		all.timers--
 	}
-	c.unwatchTask()
+	if next.awaited {
+		c.await(&c.turn.awaited, c.turn.worker)
+		c.endAwaited(&next.awaited, nil)
+	}
 	c.noteFirstTask()
 	if all.queue.Len() == 0 {
 		c.measureTasks()
@@ -187,143 +173,13 @@ func (c *Conn) takeTask(next task) func() error {
 }
 
 func (c *Conn) dropTasks() {
-	if c.parts().tasks != nil {
-		c.rare.tasks.queue, c.rare.tasks.timers = ring.Ring[task]{}, 0
-		c.measureTasks()
-	}
-}
-
-// Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
-// place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f, and reading
-// pauses while GoLimit calls are in flight. An error or a panic in f closes the connection.
-// While the Reactor is short of memory, all but the first two wait their turn to start.
-// If a callback starts f, that callback's message stays valid until f has returned.
-func (c *Conn) Go(f func() error) error { return c.startCall(f, false) }
-
-// startCall is Go. With own, the call is one that the protocol bounds itself, and has no message.
-func (c *Conn) startCall(f func() error, own bool) error {
-	if len(c.settings().Middleware) > 0 {
-		f = Event{Kind: EventGo, conn: c, chain: c.middleware(), task: f}.Next
-	}
-	c.mu.Lock()
-	before := c.state
-	defer c.unlockIfChanged(&before)
-	if c.state.Closing() {
-		return c.closedError()
-	}
-	t := c.tasks()
-	call := goCall{f: f, own: own}
-	if own {
-		t.own++
-	} else if c.turn != nil {
-		call.message = c.turn.message.home
-	}
-	if call.message != nil && call.message.Pin() {
-		t.messages += int64(call.message.Cap())
-	}
-	t.lastCall++
-	call.number = t.lastCall
-	t.calls.Push(call)
-	t.inFlight++
-	c.measureTasks()
-	return nil
-}
-
-// AwaitGo waits until no call of Go is in flight, as an OnShutdown must before it says goodbye.
-// It fails if the connection closes or ctx ends first.
-func (c *Conn) AwaitGo(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.unlock()
-	c.wait(ctx, forCaller, c.newWaiter(func(c *Conn, _ *waiter) bool { return !c.state.Tasks.Has(state.Working) || c.state.Ending() }))
-	switch {
-	case c.state.Ending():
-		return c.closedError()
-	case c.state.Tasks.Has(state.Working):
-		return ctx.Err()
-	}
-	return nil
-}
-
-// Blocking runs wait, and meanwhile the calling handler does not count against its pool's Max.
-// It is for a protocol that waits for its peer by other means than Read and Write.
-func (c *Conn) Blocking(wait func()) { c.engine().Blocking(wait) }
-
-// SetGoLimit changes this connection's GoLimit, for a protocol that learns only later how much
-// it will run side by side. Here 0 means the Protocol's.
-func (c *Conn) SetGoLimit(n int) {
-	c.mu.Lock()
-	defer c.unlock()
-	c.setGoLimit(max(n, 0))
-}
-
-func (c *Conn) setGoLimit(n int) {
-	if n == c.extras().goLimit {
+	if !c.state.Tasks.Has(state.Queued) {
 		return
 	}
-	if c.makeExtras().goLimit = n; c.rare.tasks != nil {
-		c.measureTasks()
-	}
-	if c.state.Output.Has(state.Reserved) {
-		c.measureReplies()
-	}
-}
-
-func (c *Conn) goLimit() int { return cmp.Or(c.extras().goLimit, c.settings().GoLimit) }
-
-func (c *Conn) callWorker() {
-	c.state.Tasks.Add(state.WorkerCalled)
-	c.engine().Go(c.loop().set.Index(), (*besideTurn)(c))
-}
-
-// besideTurn is a Conn as the job that runs its calls of Go.
-type besideTurn Conn
-
-// Run makes calls until none is waiting. Whenever it leaves some behind, another worker is on
-// its way. So quick calls run back to back, and one that blocks delays no other.
-func (b *besideTurn) Run() {
-	c := (*Conn)(b)
-	var running goCall
-	defer func() {
-		if running.f != nil {
-			cause := c.reportPanic(recover())
-			c.mu.Lock()
-			defer c.unlock()
-			c.close(ReasonPanic, cause)
-			c.endCall(running)
-		}
-	}()
-	c.mu.Lock()
-	before := c.state
-	c.state.Tasks.Remove(state.WorkerCalled)
-	for c.state.Tasks.Has(state.WorkWaiting) && c.affordCall() {
-		running = c.rare.tasks.calls.Pop()
-		if c.rare.tasks.calls.Len() == 0 {
-			c.measureTasks()
-		}
-		c.unlockIfChanged(&before)
-		err := running.f()
-		c.mu.Lock()
-		if before = c.state; err != nil {
-			c.callbackFailed(err)
-		}
-		c.endCall(running)
-		running = goCall{}
-	}
-	if c.state.Output.Has(state.FlushDue) && !c.state.Tasks.Has(state.Working) && c.turn == nil {
-		c.flush() // The last call of a burst sends the replies.
-	}
-	c.unlock()
-}
-
-func (c *Conn) endCall(call goCall) {
 	t := c.rare.tasks
-	t.inFlight--
-	if call.own {
-		t.own--
+	for i := range t.queue.Len() {
+		c.endAwaited(&t.queue.At(i).awaited, nil)
 	}
-	if size := call.message.Cap(); size > 0 && c.buffers().Unpin(call.message) {
-		t.messages -= int64(size)
-	}
-	c.unwatchCall(call)
+	t.queue, t.timers = ring.Ring[task]{}, 0
 	c.measureTasks()
 }

@@ -2,7 +2,7 @@ package endpoint_test
 
 import (
 	"bytes"
-	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -157,18 +157,29 @@ func TestGoLimitPausesReading(t *testing.T) {
 	})
 }
 
-func TestAwaitGoWaitsForCallsInFlight(t *testing.T) {
+func TestAfterGoFollowsTheLastCallAndHoldsBackNoMessage(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		_, conn := k.Serve(t, Script{}).Connect()
-		gate := testkit.NewGate(t)
-		require.NoError(t, conn.Go(func() error { gate.Wait(); return nil }))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-		defer cancel()
-		require.ErrorIs(t, conn.AwaitGo(ctx), context.DeadlineExceeded)
-		gate.Open()
-		require.NoError(t, conn.AwaitGo(t.Context()))
-		conn.Abort(nil)
-		require.ErrorIs(t, conn.AwaitGo(t.Context()), endpoint.ErrAborted)
+		rest := make(chan string, 1)
+		s := k.Serve(t, Script{
+			Protocol: lines,
+			Message: func(c *Conn, msg []byte) error {
+				if string(msg) == "block" {
+					return c.Go(func() error { return say(c, <-rest) })
+				}
+				rest <- string(msg)
+				return nil
+			},
+			Shutdown: func(c *Conn) error {
+				return errors.Join(say(c, "finish;"), c.AfterGo(func() error { return errors.Join(say(c, ";bye"), c.Close()) }))
+			},
+		})
+		peer, conn := s.Connect()
+		block(peer, conn)
+		stopped := testkit.Async(s.Shutdown)
+		peer.Expect("finish;")
+		peer.Send("the stream's last frame\n")
+		drained(t, peer, []byte("the stream's last frame;bye"))
+		require.NoError(t, outcome(t, stopped))
 	})
 }
 

@@ -233,6 +233,9 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 		c.abort(ReasonTimeout, ErrWriteTimeout)
 	case state.ForLinger:
 		c.stopLingering(ReasonTimeout, ErrWriteTimeout)
+	case state.ForCalls:
+		clock.Restart(now)
+		c.readPastCalls()
 	case state.ForGreeting:
 		c.endGreeting()
 	case state.ForHandshake:

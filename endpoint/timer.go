@@ -92,7 +92,7 @@ func (c *Conn) fireTimers(now time.Duration) {
 		}
 	}
 	for t, due := all.TakeDue(now); due; t, due = all.TakeDue(now) {
-		c.queueTask(task{f: t.f, timer: (*Timer)(t)})
+		c.queueTask(task{f: t.f, timer: (*Timer)(t)}, false)
 	}
 	c.ringBy(all.Next())
 }

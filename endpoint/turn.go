@@ -36,6 +36,7 @@ type turn struct {
 	received    bool // input has arrived in this turn
 	readAhead   bool // Read or Peek has been called in this turn
 	timerInRead bool // a timer is running inside the callback's Read
+	awaited     bool // a shutdown waits for the running callback
 	message     message
 	gathering   gathering
 
@@ -77,6 +78,9 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 		if step != state.RunTask {
 			announced = state.State{}
 		}
+		if c.state.Drain.Any() {
+			c.beginOwedStep(t, step)
+		}
 		switch step {
 		case state.Read:
 			t.budget -= readCost + c.fill()
@@ -100,6 +104,9 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 				c.callbackReturned(t)
 				c.endStep(step, e.Kind, err)
 			}
+		}
+		if c.state.Drain.Any() {
+			c.endOwedStep(t)
 		}
 		if c.state.Life.Phase() == state.Closed {
 			c.closeTransport()
@@ -130,7 +137,6 @@ func (c *Conn) endTurn(t *turn) {
 	c.stopGathering(t)
 	c.turn, t.received, t.readAhead = nil, false, false
 	c.returnBuffer(t)
-	c.unwatch()
 	if t.finished {
 		t.finished = false
 		c.retire()
@@ -151,6 +157,7 @@ func (c *Conn) crashed(t *turn, value any) {
 		c.openFailed()
 	}
 	c.close(ReasonPanic, cause)
+	c.endOwedStep(t)
 	c.endTurn(t)
 }
 

@@ -24,6 +24,7 @@ type waiter struct {
 	file     *buffer.File
 	deadline time.Time
 	mark     outputMark
+	isReply  bool // a write by one of the connection's calls of Go
 	// cannotRunTimers is a Read on another goroutine than the callback's, which may still be running.
 	cannotRunTimers bool
 }
@@ -66,7 +67,7 @@ func (c *Conn) wait(ctx context.Context, kind waitKind, w *waiter) (sameCallback
 	if kind == forWriter {
 		list = &r.waiters.writers
 	}
-	*list = append(*list, w)
+	*list = slices.Insert(*list, w.placeIn(*list), w)
 	if w.kind = kind; kind != forWharf {
 		w.joinCallback(c.turn)
 	}
@@ -91,6 +92,20 @@ func (c *Conn) wait(ctx context.Context, kind waitKind, w *waiter) (sameCallback
 	*w = waiter{wake: w.wake}
 	c.loop().conns.spareWaiters.Put(w)
 	return sameCallback
+}
+
+// placeIn returns w's place in a line. That is the end, except that replies take turns with the
+// other writers. Many callers that share a connection must not keep the peer's calls unanswered.
+func (w *waiter) placeIn(line []*waiter) int {
+	if w.isReply {
+		for i := len(line) - 1; i >= 0; i-- {
+			if line[i].isReply {
+				return min(i+2, len(line))
+			}
+		}
+		return min(1, len(line))
+	}
+	return len(line)
 }
 
 func (w *waiter) sleep(ctx context.Context) {

@@ -14,6 +14,9 @@ func (c *Conn) unlock() {
 	c.countMemory()
 	if c.out.outbox != nil {
 		c.measureBatch()
+		if s.Transport.Has(state.Shallow) {
+			c.deepenKernel()
+		}
 	}
 	signals := c.publish()
 	if c.rare != nil {
@@ -27,7 +30,7 @@ func (c *Conn) unlock() {
 			c.queueHandshake()
 		}
 	}
-	if s.Drain != (state.Drain{}) {
+	if s.Drain.Any() {
 		c.countHold(signals)
 	}
 	c.ringBy(c.nextAlarm(signals))

@@ -57,6 +57,24 @@ func (c *Conn) Send(msg []byte) error { return c.write(framed, msg, nil) }
 // TrySend is Send, but returns [ErrFull] where Send would wait.
 func (c *Conn) TrySend(msg []byte) error { return c.write(framed|noWait, msg, nil) }
 
+// SendBulk is Send for one piece of a large transfer that must not hold up other messages. It waits
+// until nearly all output has left, whatever OutputLimit says, and every other write passes it
+// meanwhile. So a ping or a reply is behind one piece at most. Pieces of 64 KiB or so are best.
+func (c *Conn) SendBulk(msg []byte) error {
+	c.mu.Lock()
+	c.keepKernelShallow()
+	if !bulkMayGo(c, nil) {
+		c.flush()
+		c.wait(context.Background(), forCaller, c.newWaiter(bulkMayGo))
+	}
+	c.unlock()
+	return c.Send(msg)
+}
+
+func bulkMayGo(c *Conn, _ *waiter) bool {
+	return !c.state.TakesWrites() || c.state.HasRoom() && c.pending() < shallowKernel
+}
+
 // write takes a message or pieces. They are separate arguments because a message goes to the
 // codec, an interface, which would make the pieces escape to the heap with it.
 func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
@@ -66,6 +84,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	c.mu.Lock()
 	joined := false
 	defer c.unlockAfterWrite(&joined)
+	c.lead.add(1)
 	// Most writes of a burst only join a batch that is due to leave, and change no state.
 	if mode&framed != 0 && c.out.canJoin(len(msg)+frameOverhead) {
 		size, err := c.encode(&c.out.queue, c.receiver.codec, msg)
@@ -85,6 +104,9 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		put(&c.out.queue, pieces, 0)
 		joined = c.out.join(size)
 		return nil
+	}
+	if mode&noWait != 0 {
+		c.keepKernelShallow()
 	}
 	if !c.state.HasRoom() {
 		var err error
@@ -258,8 +280,14 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 		out.Add(state.WriteRefused)
 		return false, ErrFull
 	}
+	w := c.newWaiter(isFirstWithRoom)
+	w.isReply = c.calledByGo()
+	if !w.isReply && !c.calledByCallback() {
+		c.keepKernelShallow() // Replies and pings must pass what this writer streams.
+	}
 	out.Add(state.WritersWait)
-	c.wait(context.Background(), forWriter, c.newWaiter(isFirstWithRoom))
+	c.remeasureTasks()
+	c.wait(context.Background(), forWriter, w)
 	if line := c.rare.waiters; line == nil || len(line.writers) == 0 {
 		out.Remove(state.WritersWait)
 	}

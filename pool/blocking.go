@@ -50,7 +50,10 @@ func (w *worker) block(wait func()) {
 	wait()
 }
 
-// IsCaller, StandAside and ComeBack make a worker a goroutine.Worker, and are documented there.
+// These four make a worker a goroutine.Worker, and are documented there.
+
+func (w *worker) Identity() goroutine.Identity { return goroutine.Identity{ID: w.id} }
+
 func (w *worker) IsCaller() bool { return w.id == goroutine.Current() }
 
 func (w *worker) StandAside() {

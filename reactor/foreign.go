@@ -84,6 +84,8 @@ func (w *foreignWorker) putBack() {
 	w.spare.workers = append(w.spare.workers, w)
 }
 
+func (w *foreignWorker) Identity() goroutine.Identity { return goroutine.Identity{Tag: w.tag} }
+
 func (w *foreignWorker) IsCaller() bool { return w.tag == goroutine.CurrentTag() }
 func (*foreignWorker) StandAside()      {}
 func (*foreignWorker) ComeBack()        {}

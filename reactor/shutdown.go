@@ -44,12 +44,12 @@ func (r *Reactor) Serve(ctx context.Context) error {
 	return r.Shutdown(ctx)
 }
 
-// Shutdown stops accepting, finishes what has begun, and closes each connection without
-// losing output. The messages that have arrived are delivered, and so is one that is half
-// there. Handshakes are completed, and a Pipe flows until its peers end it. Idle connections
-// stay open while any callback is running, since it may write to them, for up to three
-// quarters of the time allowed. A handler with OnShutdown or OnDrain closes its own
-// connection. Dialed connections close last, since handlers may need them.
+// Shutdown stops accepting, waits for the work that had begun and for what that work starts, and
+// then closes each connection without losing output. That work is the messages that have begun to
+// arrive, handshakes, callbacks, calls of Do and Go, and reserved replies. It may write to idle
+// connections, so those stay open meanwhile, for up to three quarters of the time allowed.
+// A handler with OnShutdown or OnDrain closes its own connection, and a Pipe flows until its
+// peers end it. Dialed connections close last, since handlers may need them.
 // Shutdown returns nil once no goroutine or descriptor is left.
 //
 // If ctx ends first, it resets the remaining connections and returns an error that says how

@@ -128,7 +128,7 @@ func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {
 		b.await(t, 1)
 
 		var conns []endpoint.ConnInfo
-		want := fmt.Sprint(stuck.LocalAddr(), "in a callback", deaf.LocalAddr(), "waiting for the peer to read", idle.LocalAddr(), "idle")
+		want := fmt.Sprint(stuck.LocalAddr(), "in a callback", deaf.LocalAddr(), "waiting for the peer to read; paused by its own replies", idle.LocalAddr(), "idle")
 		testkit.Until(t, want, func() bool {
 			var got []any
 			for _, c := range s.Conns() {

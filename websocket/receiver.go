@@ -3,7 +3,6 @@ package websocket
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -240,23 +239,18 @@ func (r *receiver) shutDown() error {
 			return err
 		}
 	}
-	if !r.conn.is(closeBegun) {
-		r.awaitReplies()
-	}
 	status := closeStatus{GoingAway, "server is shutting down"}
 	if r.conn.settings.client {
 		status.text = "client is shutting down"
 	}
-	r.conn.beginClose(status)
+	goAway := func() error {
+		r.conn.beginClose(status)
+		return nil
+	}
+	// The calls of Go send their replies first. That has a limit, since one may be meant to run until the close.
+	r.conn.ep.AfterFunc(cmp.Or(r.conn.settings.closeTimeout, defaultCloseTimeout), goAway)
+	_ = r.conn.ep.AfterGo(goAway) // It fails only if the connection is closing.
 	return nil
-}
-
-// awaitReplies lets the calls of Go send their replies ahead of the close frame. The wait has
-// a limit, because a call may be meant to run until the connection closes.
-func (r *receiver) awaitReplies() {
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(r.conn.settings.closeTimeout, defaultCloseTimeout))
-	defer cancel()
-	_ = r.conn.ep.AwaitGo(ctx) // The close frame is due either way.
 }
 
 // closeReceiver serves a [CloseHandler]. For any other Handler the endpoint logs the cause.

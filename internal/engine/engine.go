@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/transport"
 	"github.com/wharf/wharf/selector"
@@ -49,6 +50,8 @@ type Engine struct {
 	Admitted Quota
 	// Descriptors is every connection, refused and dialed ones too.
 	Descriptors Quota
+	// Awaited is the workers that are running work which a shutdown waits for.
+	Awaited goroutine.Set
 	// Disowned counts the callbacks that keep a worker, and that a shutdown does not wait for.
 	Disowned atomic.Int64
 }

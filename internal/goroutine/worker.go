@@ -2,6 +2,7 @@ package goroutine
 
 // Worker is the pool worker that runs a Job. A job that has it need not ask who it is.
 type Worker interface {
+	Identity() Identity
 	// IsCaller reports whether the caller is this worker. It takes microseconds.
 	IsCaller() bool
 	// StandAside frees the worker's place under its pool's Max, until ComeBack. Any

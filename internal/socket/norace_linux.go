@@ -4,5 +4,5 @@ package socket
 
 // A race build tells the detector of each send and receive here.
 
-func beforeSend([][]byte)  {}
-func afterRecv(FD, []byte) {}
+func beforeSend()  {}
+func afterRecv(FD) {}

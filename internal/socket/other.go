@@ -33,6 +33,7 @@ func (FD) Available() int                                    { return 0 }
 func (FD) Arrived() int                                      { return 0 }
 func (FD) Untaken() int                                      { return 0 }
 func (FD) Unsent() int                                       { return 0 }
+func (FD) LimitUnsent(int)                                   {}
 func (FD) Close()                                            {}
 func (FD) Reset()                                            {}
 func Dup(syscall.Conn) (FD, error)                           { return -1, errors.ErrUnsupported }

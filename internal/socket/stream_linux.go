@@ -20,7 +20,7 @@ func (fd FD) Recv(p []byte) (n int, more bool, err syscall.Errno) {
 			r, _, err = syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(n), 0, 0, 0)
 		}
 		if err == 0 {
-			afterRecv(fd, p[:r])
+			afterRecv(fd)
 		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n, err
@@ -40,7 +40,7 @@ func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
 			r, _, err = syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
 		}
 		if err == 0 {
-			afterRecv(fd, p[:r])
+			afterRecv(fd)
 		}
 		if err != unix.EINTR {
 			return count(r, err), int(r) == n || msg.Flags&unix.MSG_CTRUNC != 0, err
@@ -53,7 +53,7 @@ func (fd FD) Send(p []byte) (int, syscall.Errno) { return fd.Sendv([][]byte{p}) 
 
 // Sendv writes as much of the first MaxPieces pieces as fits.
 func (fd FD) Sendv(pieces [][]byte) (n int, err syscall.Errno) {
-	beforeSend(pieces)
+	beforeSend()
 	if len(pieces) != 1 {
 		return fd.sendmsg(pieces[:min(len(pieces), MaxPieces)])
 	}
@@ -162,6 +162,11 @@ func (fd FD) poll(events int16) bool {
 func (fd FD) Unsent() int {
 	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQNSD)
 	return int(n)
+}
+
+// LimitUnsent sets TCP_NOTSENT_LOWAT. The connection works without it, so an error is ignored.
+func (fd FD) LimitUnsent(n int) {
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, n)
 }
 
 // Untaken measures what was sent and has not been taken: over TCP the bytes and

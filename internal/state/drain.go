@@ -1,114 +1,91 @@
 package state
 
-// Stage is how far a connection has come in a graceful shutdown.
-type Stage uint8
-
-// The stages, in order. A connection skips those that do not apply.
-const (
-	NotDraining Stage = iota
-	Greeting          // a preamble or a handshake was under way; it and the first input get their time
-	Arrived           // the bytes that had arrived are being read
-	LastRecord        // they ended inside a TLS record, whose rest is being read
-	Buffered          // they have been read, and their messages are being delivered
-	LastFrame         // they ended inside a frame, which is being completed
-	Settled           // that frame has been delivered, and later input waits
-	Told              // OnShutdown or OnDrain has been called, and input flows again
-)
-
-// Drain is a connection's part in a graceful shutdown.
-type Drain struct {
-	stage Stage
-	Set[DrainFlag]
-}
+// Drain is a connection's part in a graceful shutdown, which has one rule: wait for the work that
+// had begun, and for what that work starts; then notify; then close.
+type Drain = Set[DrainFlag]
 
 // DrainFlag is a fact about a connection in a shutdown.
 type DrainFlag uint8
 
-// The facts.
+// The facts. A dialed connection has the last five while the accepted ones, which shut down
+// first, wait for its work.
 const (
-	Held         DrainFlag = 1 << iota // the shutdown still waits for busy connections, which may write to this one
-	Watched                            // it is not draining yet, but the turn that it is running holds the others
-	WorkWatched                        // the same, for its calls of Go
-	FrameWatched                       // the same, for the frame that has begun to arrive
-	Holding                            // it is in its set's count of busy connections: see HoldsOthers
+	Reached DrainFlag = 1 << iota // a shutdown has reached the connection
+	LetGo                         // and waits no longer for the work of others
+	Told                          // OnShutdown or OnDrain has been called, and input flows again
+
+	OwesInput  // input that had begun to arrive is still to be delivered
+	OwesUnread // some of that is in the transport
+	OwesNext   // so is what comes next: a new peer's first message, or the rest of a TLS record
+	OwesWork   // a callback, task, call of Go or reserved reply that the shutdown waits for is unfinished
+	Holding    // it is in its set's count of such connections: see HoldsOthers
 )
-
-// Stage returns the current stage.
-func (d Drain) Stage() Stage { return d.stage }
-
-// Enter moves on to a stage.
-func (d *Drain) Enter(stage Stage) { d.stage = stage }
-
-// settled reports whether all that had begun to arrive has been delivered.
-func (s *State) settled() bool {
-	switch s.Drain.stage {
-	case Buffered, LastFrame:
-		return !s.Input.Has(Undecoded | PartialFrame)
-	case Greeting:
-		return s.Receiver.Has(HasOnDrain) // It keeps receiving, and has its own grace.
-	}
-	return s.Drain.stage == Settled
-}
 
 // drainStopsInput reports whether a shutdown holds back the input. A Pipe flows until its peers end it.
 func (s *State) drainStopsInput() bool {
-	return s.Drain.stage >= Buffered && s.settled() && !s.Receiver.Has(Piped)
+	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !s.Receiver.Has(Piped)
+}
+
+// drainEndsInput reports whether that is for good, because the handler has no callback to hear of the shutdown.
+func (s *State) drainEndsInput() bool {
+	return s.drainStopsInput() && !s.Receiver.Has(HasOnShutdown|HasOnDrain)
 }
 
 // drainReadsPastPause reports whether a paused connection is read until it holds a message. What
 // had arrived may be only the end of the stream, and a shutdown must not wait out a pause for that.
 func (s *State) drainReadsPastPause() bool {
-	return s.Drain.stage == Arrived && s.Input.Pauses.bits == ByUser && !s.Input.Has(Undecoded) &&
+	return s.Drain.Has(Reached) && s.Drain.Has(OwesUnread) && s.Input.Pauses.bits == ByUser && !s.Input.Has(Undecoded) &&
 		!s.Life.Has(Rejected) && !s.Unhandled()
 }
 
 // ShutdownCutsInput reports whether closing now would end, for a shutdown, a stream that its peer has not ended.
-func (s *State) ShutdownCutsInput() bool {
-	return s.Drain.stage != NotDraining && s.Input.end == NotEnded
+func (s *State) ShutdownCutsInput() bool { return s.Drain.Has(Reached) && s.Input.end == NotEnded }
+
+// awaitsGreeting reports whether a shutdown waits for a new peer that has said nothing.
+func (s *State) awaitsGreeting() bool {
+	return s.Drain.Has(Reached) && s.Drain.Has(OwesNext) && !s.InsideFrame() && !s.Input.Has(Undecoded)
 }
 
 // shutdownIsDue reports whether it is time to tell the handler of the shutdown, or to close for it.
 func (s *State) shutdownIsDue() bool {
-	switch r := s.Receiver; {
-	case s.Drain.stage == NotDraining || s.Drain.stage == Told:
+	switch d, r := s.Drain, s.Receiver; {
+	case !d.Has(Reached) || d.Has(Told):
 		return false
 	case r.Has(Piped):
 		return true
-	case !s.settled() && !s.Unhandled():
-		return false
 	case r.Has(HasOnDrain):
-		return true
+		return !d.Has(OwesInput) || s.awaitsGreeting() // It keeps receiving, and has its own grace.
+	case d.Has(OwesInput) && !s.Unhandled():
+		return false
 	case r.Has(HasOnShutdown):
 		// Its own work may be waiting to be told to stop.
-		return !s.Drain.Has(Held) || s.Tasks.Has(Working) || s.Output.Has(Reserved)
+		return d.Has(LetGo) || d.Has(OwesWork) && (s.Tasks.Has(Working) || s.Output.Has(Reserved))
 	}
-	return !s.Drain.Has(Held) && !s.busy() && !s.hasMoreToWrite()
+	return s.Drain.Has(LetGo) && !s.Drain.Has(OwesWork) && !s.hasMoreToWrite()
 }
 
-// HoldsOthers reports whether the connection has callbacks running or to come, which may
-// write to other connections. A shutdown keeps the idle ones open while any does.
+// HoldsOthers reports whether the connection has work that a shutdown waits for. That may write
+// to other connections, so the idle ones stay open while any has.
 func (s *State) HoldsOthers(signals Signals) bool {
-	switch {
+	switch phase := s.Life.phase; {
 	case s.Life.Has(Disowned):
 		return false
-	case s.Drain.stage == NotDraining:
-		arriving := (s.InsideFrame() || s.Input.Has(Undecoded)) && !s.Closing() && !s.Unhandled()
-		due := signals.Has(Scheduled) || s.Tasks.Has(Queued) && !s.Closing()
-		return s.Drain.Has(WorkWatched) || s.Drain.Has(Watched) && due || s.Drain.Has(FrameWatched) && arriving
-	case s.Life.phase == Finished:
-		return signals.Has(Scheduled) // OnClose is running.
-	case s.Receiver.Has(Piped):
-		return s.Tasks.Has(Working) // Its turns only pass the stream on.
-	case signals.Has(Scheduled) || s.Tasks.Has(Working):
+	case s.Drain.Has(OwesWork):
 		return true
 	case s.Closing():
+		return s.Drain.Has(Reached) && (phase == Closed || phase == Released) && !s.Tasks.Has(Working) // OnClose is next.
+	case s.Receiver.Has(Piped):
+		return false // Its turns only pass the stream on.
+	case s.Drain.Has(OwesInput) && !s.Unhandled():
+		return true
+	case !s.Drain.Has(Reached):
 		return false
-	case s.busy():
-		return true
-	case s.Life.phase != Open || s.Transport.Has(Handshaking):
-		return true
-	case s.Receiver.Has(HasOnDrain):
-		return true // It serves requests until it closes.
+	case phase != Open || s.Transport.Has(Handshaking) || s.Receiver.Has(HasOnDrain):
+		return true // It has yet to open, or it serves requests until it closes.
 	}
-	return s.Drain.stage != Told && !s.settled() && !s.Unhandled()
+	return s.Next(signals, true).IsAwaited()
 }
+
+// IsAwaited reports whether a shutdown waits for a step, whenever that comes. Timers and timeouts
+// never stop coming, so it waits for a task only if that had begun.
+func (step Step) IsAwaited() bool { return step != NoStep && step != RunTask && step != CallTimeout }

@@ -63,7 +63,7 @@ func (s *State) EndsWithReset() bool { return s.Output.end == CutEnd || s.Receiv
 
 // writableIsDue looks at the receiver only now, because a write may be refused before Open has returned it.
 func (s *State) writableIsDue() bool {
-	return s.Output.Has(WriteRefused) && s.Receiver.Has(HasOnWritable|Intercepted) && s.HasRoom() && !s.Starved.Has(OutputStarved)
+	return s.Output.Has(WriteRefused) && s.Receiver.Has(HasOnWritable|Intercepted) && s.HasRoom() && !s.Tasks.Has(WriteStarved)
 }
 
 // hasMoreToWrite reports whether the handler waits for OnWritable, so that closing would cut its output short.
@@ -116,7 +116,7 @@ func (s *State) PipeStatus() (status PipeStatus) {
 	if s.Closing() && !s.Receiver.Has(Relaying) {
 		status |= PipeClosed
 	}
-	if s.Drain.stage != NotDraining {
+	if s.Drain.Has(Reached) {
 		status |= PipeDraining
 	}
 	return status

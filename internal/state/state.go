@@ -16,7 +16,6 @@ type State struct {
 	Output    Output
 	Tasks     Set[TaskFlag]
 	Timeouts  Set[TimeoutFlag]
-	Starved   Set[Starved]
 	Drain     Drain
 }
 
@@ -25,6 +24,9 @@ type Set[F ~uint8 | ~uint16] struct{ bits F }
 
 // Has reports whether any of the flags is in the set.
 func (s Set[F]) Has(flags F) bool { return s.bits&flags != 0 }
+
+// Any reports whether the set is not empty.
+func (s Set[F]) Any() bool { return s.bits != 0 }
 
 // Add puts the flags in the set.
 func (s *Set[F]) Add(flags F) { s.bits |= flags }
@@ -69,10 +71,10 @@ func (s *State) Publish() (signals Signals) {
 	if s.Closing() {
 		return Published
 	}
-	if s.Life.phase != Open || s.Transport.Has(Handshaking) || s.Paused() || s.Drain.stage == LastFrame {
+	if s.Life.phase != Open || s.Transport.Has(Handshaking) || s.Paused() || s.Drain.Has(OwesInput) {
 		return ChoreOnEvents | Interrupt
 	}
-	if s.Output.Has(Blocked) || s.Input.Has(Awaited) || s.Drain.stage != NotDraining {
+	if s.Output.Has(Blocked) || s.Input.Has(Awaited) || s.Drain.Any() {
 		signals = ChoreOnEvents
 	}
 	if s.Input.Has(Changed) || s.Tasks.bits&(Queued|AfterRead|AfterDecode) == Queued || s.writableIsDue() {
@@ -89,6 +91,7 @@ const (
 	Broken        TransportFlag = 1 << iota // it has failed; input that arrived before is still delivered
 	SocketEnded                             // it has no more bytes, which under TLS may come after the input's end
 	FINSent                                 // our FIN is behind the output
+	Shallow                                 // the kernel keeps little unsent output
 	PartialRecord                           // a TLS record has begun to arrive
 	ReadingFile                             // a file is being sent without the lock, so the descriptor must stay open
 
@@ -111,15 +114,8 @@ const (
 	Working                           // calls of Go are in flight
 	WorkWaiting                       // some of them have not started
 	WorkerCalled                      // a worker is on its way to those
-)
-
-// Starved is a part of the connection that waits for memory. The input's wait is the pause [ByMemory].
-type Starved uint8
-
-// The parts.
-const (
-	WorkStarved   Starved = 1 << iota // calls of Go wait to start
-	OutputStarved                     // a large write waits, or has been refused
+	WorkStarved                       // they wait for memory
+	WriteStarved                      // so does a large write, or the OnWritable that is owed for one
 )
 
 // ReceiverFlag says who gets the input, and which optional callbacks there are.

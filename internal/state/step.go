@@ -82,9 +82,9 @@ func (s *State) endingStep() Step {
 	expired, broken := s.Timeouts.Has(Expired), s.Transport.Has(Broken)
 	delivered := s.Input.end != NotEnded && !s.Input.Has(Undecoded)
 	switch {
-	case !delivered && !broken && !expired && !s.Life.Has(Rejected) && s.Drain.stage == NotDraining:
+	case !delivered && !broken && !expired && !s.Life.Has(Rejected) && !s.Drain.Has(Reached):
 		return NoStep
-	case (delivered || s.Life.Has(Rejected)) && s.Receiver.Has(HasOnInputEnd) && !s.Input.Has(EndAnnounced):
+	case (delivered || s.Life.Has(Rejected) || s.drainEndsInput()) && s.Receiver.Has(HasOnInputEnd) && !s.Input.Has(EndAnnounced):
 		return CallInputEnd
 	case s.Life.Has(Rejected):
 		return stepIf(!s.busy() || expired || broken, CallError)
@@ -168,5 +168,5 @@ func (s *State) NeedsHandshake() bool {
 
 // NeedsWorker reports whether calls of Go are waiting, with no worker on its way to them.
 func (s *State) NeedsWorker() bool {
-	return s.Tasks.bits&(WorkWaiting|WorkerCalled) == WorkWaiting && !s.Starved.Has(WorkStarved)
+	return s.Tasks.bits&(WorkWaiting|WorkerCalled|WorkStarved) == WorkWaiting
 }

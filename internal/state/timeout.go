@@ -13,6 +13,8 @@ const (
 	cutPipeTime = time.Second
 	// greetingTime is how long a shutdown waits for a new peer that has said nothing.
 	greetingTime = time.Second
+	// stuckCallsTime is how long calls of Go may keep out the messages that they may be waiting for.
+	stuckCallsTime = 500 * time.Millisecond
 
 	// Closing a socket with unread input sends a reset, which can cost the peer replies that
 	// it has not read yet. So the descriptor is kept until the peer has taken everything and
@@ -60,6 +62,7 @@ const (
 	ForReplies           // replies that the close or a write is waiting for
 	ForHandshake         // HandshakeTimeout
 	ForGreeting          // a shutdown waits for a new peer's first bytes
+	ForCalls             // GoLimit calls of Go have paused the reading, and none has returned
 	ForHandler           // a lost connection holds input that nobody has asked for yet
 	ForLinger            // the peer is taking the last output
 )
@@ -81,7 +84,7 @@ func (s *State) Timeout(signals Signals) Timeout {
 	case s.Transport.Has(Handshaking) && s.Input.Pauses.Has(ByMemory):
 		return NoTimeout
 	case phase == Preamble || s.Transport.Has(Handshaking):
-		if s.Drain.stage == Greeting && !s.Input.Has(Undecoded|PartialFrame) && !s.Transport.Has(PeerSpoke) {
+		if s.awaitsGreeting() && !s.Transport.Has(PeerSpoke) {
 			return ForGreeting
 		}
 		return ForHandshake
@@ -91,7 +94,7 @@ func (s *State) Timeout(signals Signals) Timeout {
 		return NoTimeout
 	case s.Timeouts.Has(Expired):
 		return Suspended
-	case s.Input.Has(Awaited) && s.Input.Has(FirstAwaited) && s.Drain.stage != NotDraining:
+	case s.Input.Has(Awaited) && s.Input.Has(FirstAwaited) && s.Drain.Has(Reached):
 		return ForGreeting
 	case s.Input.Has(Awaited) && !s.Input.Pauses.Has(ByMemory):
 		return ForRead
@@ -109,8 +112,10 @@ func (s *State) inputTimeout() Timeout {
 		return ForReplies
 	case s.Transport.Has(Broken) && s.Unhandled():
 		return ForHandler
-	case s.Drain.stage == Greeting && !s.InsideFrame():
+	case s.awaitsGreeting():
 		return ForGreeting
+	case s.Input.Pauses.bits == ByWork:
+		return ForCalls
 	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
 		return NoTimeout
 	case s.InsideFrame():
@@ -147,6 +152,8 @@ func (s *State) Limit(t Timeout, l *Limits) (limit time.Duration) {
 		limit = l.Handshake
 	case ForGreeting:
 		limit = greetingTime
+	case ForCalls:
+		limit = stuckCallsTime
 	}
 	whole := s.Output.end == CleanEnd || s.Output.end == BareEnd
 	if s.Receiver.Has(PipeCut) && !whole && (t == ForRoom || t == ForLinger) {
@@ -226,7 +233,7 @@ func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when
 	case limit == 0:
 	case t == ForLinger:
 		when = max(k.since, k.sampled) + quietTime/4
-	case k.sampled > k.since && k.untaken == 0:
+	case t == ForCalls || k.sampled > k.since && k.untaken == 0:
 		when = k.since + limit
 	default:
 		when = min(k.since+limit, max(k.since, k.sampled)+max(limit/samples, 1))
@@ -266,7 +273,7 @@ func (k *Clock) Sample(s *State, untaken int, now time.Duration) {
 		k.untaken = 0
 	}
 	// Until it answers a StartTLS, the peer may be reading what was written before that.
-	counts := k.running != ForReplies && (k.running != ForHandshake || !s.Transport.Has(PeerSpoke))
+	counts := k.running != ForReplies && k.running != ForCalls && (k.running != ForHandshake || !s.Transport.Has(PeerSpoke))
 	drained := k.running == ForRoom && untaken == 0 && k.sampled < k.since // The event that says so is late.
 	if int32(untaken) != k.untaken && counts || drained {
 		k.since = now

@@ -89,9 +89,7 @@ func inputEnd(name string, end End, f InputFlag) choice {
 	return choice{name, func(p *point) { p.Input.end = end; p.Input.Add(f) }}
 }
 
-func stage(name string, stage Stage, f DrainFlag) choice {
-	return choice{name, func(p *point) { p.Drain.Enter(stage); p.Drain.Add(f) }}
-}
+func drain(name string, f DrainFlag) choice { return choice{name, func(p *point) { p.Drain.Add(f) }} }
 
 func phase(phase Phase) choice {
 	return choice{phase.String(), func(p *point) { p.Life.phase = phase }}
@@ -116,12 +114,13 @@ var axes = [][]choice{
 		none, receiver("handler", HasHandler), receiver("OnDrain", HasHandler|HasOnDrain), receiver("piped", Piped),
 		receiver("every callback", HandlerFlags&^HasOnDrain),
 	},
-	{none, paused("paused", ByUser), paused("pipe full", ByPipe), paused("memory short", ByMemory)},
+	{none, paused("paused", ByUser), paused("pipe full", ByPipe), paused("memory short", ByMemory), paused("at GoLimit", ByWork)},
 	{none, {"rejected", func(p *point) { p.Life.Add(Rejected | Cut) }}},
 	{none, {"expired", func(p *point) { p.Timeouts.Add(WaitExpired) }}},
 	{
-		none, stage("greeting", Greeting, 0), stage("arrived", Arrived, Held), stage("last record", LastRecord, 0), stage("buffered, held", Buffered, Held),
-		stage("buffered", Buffered, 0), stage("last frame", LastFrame, 0), stage("settled", Settled, 0), stage("told", Told, 0),
+		none, drain("watched", OwesInput|OwesWork), drain("greeting", Reached|OwesInput|OwesNext), drain("unread", Reached|OwesInput|OwesUnread),
+		drain("delivering", Reached|LetGo|OwesInput), drain("working", Reached|LetGo|OwesWork), drain("held", Reached),
+		drain("let go", Reached|LetGo), drain("told", Reached|LetGo|Told),
 	},
 }
 
@@ -137,10 +136,12 @@ func (p *point) impossible() bool {
 		p.Input.Has(Awaited) && (!scheduled || phase == Preamble),
 		p.Input.Has(EOFHandled) && p.Input.Has(Undecoded|PartialFrame),
 		p.Input.Pauses.Has(ByPipe) && !p.Receiver.Has(Piped),
-		p.Drain.stage == Arrived && (!readable && !scheduled || p.Input.end != NotEnded),
-		p.Drain.stage == LastRecord && (!p.Transport.Has(PartialRecord) || p.Input.end != NotEnded),
+		p.Drain.Has(OwesUnread) && (!readable && !scheduled || p.Input.end != NotEnded),
+		p.Drain.Has(OwesNext) && p.Input.end != NotEnded,
+		p.Drain.Has(OwesWork) && !scheduled && !p.busy(),
+		p.Drain.Has(OwesInput) && !p.Drain.Has(OwesUnread|OwesNext) && !p.Input.Has(Undecoded|PartialFrame),
 		// Outside Open these are not looked at, which the rules check with the other axes.
-		phase != Open && (p.Input.Pauses.Has(ByPipe|ByMemory) || p.Drain.stage > Arrived && p.Drain.stage != Told):
+		phase != Open && (p.Input.Pauses.Has(ByPipe|ByMemory) || p.Drain.Has(LetGo) && !p.Drain.Has(Told)):
 		return true
 	}
 	return false
@@ -196,6 +197,8 @@ func (a *answers) waitsForOthers() bool {
 	return a.Tasks.Has(Working) || a.Output.Has(Reserved) || a.Transport.Has(ReadingFile) || a.Paused()
 }
 
+func (a *answers) held() bool { return a.Drain.Has(Reached) && !a.Drain.Has(LetGo) }
+
 func (a *answers) unread() bool { return a.Input.Has(Undecoded) || a.Input.end == NotEnded }
 
 // A rule holds at every point to which it applies.
@@ -206,7 +209,7 @@ var rules = []struct {
 	{
 		"no state is stuck: something is due, a timeout runs, or somebody else must act",
 		func(a *answers) bool { return a.Life.phase != Finished && !a.moves() },
-		func(a *answers) bool { return a.timeout == ForMessage || a.waitsForOthers() || a.Drain.Has(Held) },
+		func(a *answers) bool { return a.timeout == ForMessage || a.waitsForOthers() || a.held() },
 	}, {
 		"a closing connection waits only for work or a file that is under way",
 		func(a *answers) bool { return a.Closing() && a.Life.phase != Finished && !a.moves() },
@@ -218,19 +221,19 @@ var rules = []struct {
 	}, {
 		"a shutdown that has let go of a connection ends it, or tells its handler",
 		func(a *answers) bool {
-			return a.Drain.stage != NotDraining && a.Drain.stage != Told && !a.Drain.Has(Held) && a.Life.phase != Finished && !a.moves()
+			return a.Drain.Has(LetGo) && !a.Drain.Has(Told) && a.Life.phase != Finished && !a.moves()
 		},
 		(*answers).waitsForOthers,
 	}, {
 		"a connection that only waits for the others does not hold them",
 		func(a *answers) bool {
-			return a.Drain.Has(Held) && !a.moves() && !a.waitsForOthers() && a.Life.phase != Finished
+			return a.held() && !a.moves() && !a.waitsForOthers() && a.Life.phase != Finished
 		},
 		func(a *answers) bool { return !a.HoldsOthers(a.signals) },
 	}, {
-		"a callback that runs or is queued holds the others",
+		"work that a shutdown waits for holds the others, and so does a message that is due",
 		func(a *answers) bool {
-			return a.Drain.stage != NotDraining && !a.Receiver.Has(Piped) && a.Life.phase != Finished && (a.signals.Has(Scheduled) || a.Tasks.Has(Working))
+			return a.Drain.Has(OwesWork) || a.Drain.Has(Reached) && !a.Receiver.Has(Piped) && a.takes(Decode, CallOpen, CallEOF, Finish)
 		},
 		func(a *answers) bool { return a.HoldsOthers(a.signals) },
 	}, {
@@ -261,7 +264,7 @@ var rules = []struct {
 		"a pause or a rejection holds back messages",
 		func(a *answers) bool { return a.Life.phase == Open && a.takes(Decode, Read, CallEOF) },
 		func(a *answers) bool {
-			if a.takes(Read) && a.Drain.stage == Arrived && a.Input.Pauses.bits == ByUser {
+			if a.takes(Read) && a.Drain.Has(OwesUnread) && a.Input.Pauses.bits == ByUser {
 				// A shutdown looks whether any message is behind the pause, and reads no further.
 				return !a.Input.Has(Undecoded) && !a.Life.Has(Rejected) && !a.Unhandled()
 			}
@@ -283,14 +286,13 @@ var rules = []struct {
 		"a healthy connection is closed for us only when no message and no reply is left",
 		func(a *answers) bool { return a.takes(Close) && !a.Transport.Has(Broken) },
 		func(a *answers) bool {
-			return !a.busy() && (!a.Input.Has(Undecoded) || a.Unhandled() || a.Drain.stage == Settled)
+			return (!a.busy() || a.Drain.Has(LetGo) && !a.Drain.Has(OwesWork)) && (!a.Input.Has(Undecoded) || a.Unhandled() || a.drainStopsInput())
 		},
 	}, {
 		"a shutdown closes nothing that is held, piped or inside a frame that had begun",
 		func(a *answers) bool { return a.takes(Close) && a.Input.end == NotEnded && !a.Transport.Has(Broken) },
 		func(a *answers) bool {
-			begun := a.Input.Has(PartialFrame) && a.Drain.stage != Settled || a.Drain.stage < Buffered
-			return a.Drain.stage != NotDraining && !a.Drain.Has(Held) && !a.Receiver.Has(Piped) && (!begun || a.Unhandled())
+			return a.Drain.Has(LetGo) && !a.Receiver.Has(Piped) && (!a.Drain.Has(OwesInput) || a.Unhandled())
 		},
 	}, {
 		"neither tasks nor input starve the other",
@@ -317,7 +319,7 @@ var rules = []struct {
 	}, {
 		"Publish lets a turn go on without the lock only if Next would have it decode",
 		func(a *answers) bool {
-			return !a.Publish().Has(Interrupt) && a.Input.Has(Undecoded) && a.Drain.stage != Settled
+			return !a.Publish().Has(Interrupt) && a.Input.Has(Undecoded) && !a.drainStopsInput()
 		},
 		func(a *answers) bool { return a.step == Decode },
 	}, {

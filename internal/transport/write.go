@@ -178,3 +178,13 @@ func (t *Transport) lessCloseNotify(n int) int {
 // LostOutput reports whether err alone proves that the peer did not read all output.
 // A Unix socket has no count of that, and resets only if it is closed with input unread.
 func (t *Transport) LostOutput(err *Error) bool { return t.unix() && err.Kind == Reset }
+
+// LimitUnsent has a TCP socket refuse writes while it holds about n bytes that it has not sent, where
+// the system can. 0 is the system's own limit.
+func (t *Transport) LimitUnsent(n int) {
+	if s := t.stream(); s != nil {
+		s.conn.ask(func(fd uintptr) int { socket.FD(fd).LimitUnsent(n); return 0 })
+	} else if !t.unix() {
+		t.fd.LimitUnsent(n)
+	}
+}

@@ -1,0 +1,295 @@
+package endpoint
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/wharf/wharf/internal/budget"
+	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/ring"
+	"github.com/wharf/wharf/internal/state"
+)
+
+const (
+	// workerMemory is about what a call of Go takes while it runs or blocks: a worker and its stack.
+	workerMemory = 8 << 10
+	// freeCalls may always run, as a connection has its goroutines under package net.
+	freeCalls = budget.Allowance / workerMemory
+)
+
+// calls is a connection's unfinished calls of Go. Each is in one of three queues.
+type calls struct {
+	deferred ring.Ring[goCall] // over GoLimit
+	ready    ring.Ring[goCall] // waiting for a worker, or for memory
+	active   []goCall
+
+	own       int            // calls that do not count against GoLimit
+	messages  int64          // the memory of the buffers that they have pinned
+	readAhead int            // how many may be deferred, because none has returned for long
+	after     []func() error // see AfterGo
+}
+
+type goCall struct {
+	f       func() error
+	message *buffer.Buffer   // pinned; nil if it was started by no message
+	worker  goroutine.Worker // while it is active
+	own     bool
+	awaited bool // by a shutdown
+}
+
+func (k *calls) len() int { return k.deferred.Len() + k.ready.Len() + len(k.active) }
+
+// limited returns how many count against GoLimit.
+func (k *calls) limited() int { return k.ready.Len() + len(k.active) - k.own }
+
+func (k *calls) allCalls() iter.Seq[*goCall] {
+	return func(yield func(*goCall) bool) {
+		for _, queue := range [...]*ring.Ring[goCall]{&k.deferred, &k.ready} {
+			for i := range queue.Len() {
+				if !yield(queue.At(i)) {
+					return
+				}
+			}
+		}
+		for i := range k.active {
+			if !yield(&k.active[i]) {
+				return
+			}
+		}
+	}
+}
+
+// placeOf returns the index of the active call that worker is running, or -1.
+func (k *calls) placeOf(worker goroutine.Worker) int {
+	for i := len(k.active) - 1; i >= 0; i-- {
+		if k.active[i].worker == worker {
+			return i
+		}
+	}
+	return -1
+}
+
+// Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
+// place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f. An error or a
+// panic in f closes the connection. If a callback starts f, that callback's message stays valid
+// until f has returned.
+//
+// Reading pauses while GoLimit calls are in flight. If those may be waiting for the peer, it goes
+// on, and the calls that the next messages make wait for a place. While the Reactor is short of
+// memory, all but the first two wait their turn to start.
+func (c *Conn) Go(f func() error) error { return c.startCall(f, false) }
+
+// startCall is Go. With own, the call is one that the protocol bounds itself, and has no message.
+func (c *Conn) startCall(f func() error, own bool) error {
+	if len(c.settings().Middleware) > 0 {
+		f = Event{Kind: EventGo, conn: c, chain: c.middleware(), task: f}.Next
+	}
+	awaited := c.callerIsAwaited()
+	c.mu.Lock()
+	before := c.state
+	defer c.unlockIfChanged(&before)
+	if c.state.Closing() {
+		return c.closedError()
+	}
+	t := c.tasks()
+	call := goCall{f: f, own: own}
+	if own {
+		t.own++
+	} else if c.turn != nil {
+		call.message = c.turn.message.home
+	}
+	if call.message != nil && call.message.Pin() {
+		t.messages += int64(call.message.Cap())
+	}
+	if awaited {
+		c.await(&call.awaited, nil)
+	}
+	if call.message != nil && t.limited() >= c.goLimit() && !c.state.Input.Pauses.Has(state.ByWork) {
+		t.deferred.Push(call)
+	} else {
+		t.ready.Push(call)
+	}
+	c.measureTasks()
+	return nil
+}
+
+// measureCalls gives the places under GoLimit to deferred calls, and pauses the reading if there is none.
+//
+// A pause would be a deadlock if the calls are waiting for the peer. That is so if they cannot
+// write because the peer has paused for the same reason, or if they need later messages.
+func (c *Conn) measureCalls() {
+	t, limit := c.rare.tasks, c.goLimit()
+	for t.deferred.Len() > 0 && t.limited() < limit {
+		t.ready.Push(t.deferred.Pop())
+		t.readAhead = max(t.readAhead-1, 0)
+	}
+	atLimit := t.limited() >= limit
+	if !atLimit {
+		t.readAhead = 0
+	}
+	mustKeepReading := c.state.Output.Has(state.WritersWait) && c.lead >= 0
+	c.pause(state.ByWork, atLimit && t.deferred.Len() >= t.readAhead && !mustKeepReading)
+	c.state.Tasks.Put(state.WorkWaiting, t.ready.Len() > 0)
+	c.state.Tasks.Put(state.Working, t.len() > 0)
+}
+
+// lead is how many more messages a connection has written than it has been delivered. Whatever one
+// end delivers, the other has written, so of two peers at least one has a lead that is not negative.
+// That one keeps reading. A client that only sends requests makes its server's lead negative.
+type lead int16
+
+func (l *lead) add(messages int) {
+	*l = lead(max(min(int(*l)+messages, math.MaxInt16), -math.MaxInt16))
+}
+
+// readPastCalls lets more messages in, after a time in which no call has returned.
+func (c *Conn) readPastCalls() {
+	t := c.rare.tasks
+	t.readAhead = t.deferred.Len() + c.goLimit()
+	c.measureTasks()
+}
+
+// AfterGo runs f as one of the connection's callbacks, once no call of Go is in flight. Messages are
+// delivered meanwhile. So an OnShutdown can say goodbye after the last reply, or just pass Close.
+func (c *Conn) AfterGo(f func() error) error {
+	c.mu.Lock()
+	if c.state.Tasks.Has(state.Working) && !c.state.Closing() {
+		c.rare.tasks.after = append(c.rare.tasks.after, f)
+		c.mu.Unlock()
+		return nil
+	}
+	c.mu.Unlock()
+	return c.Do(f)
+}
+
+// Blocking runs wait, and meanwhile the calling handler does not count against its pool's Max.
+// It is for a protocol that waits for its peer by other means than Read and Write.
+func (c *Conn) Blocking(wait func()) { c.engine().Blocking(wait) }
+
+// SetGoLimit changes this connection's GoLimit, for a protocol that learns only later how much
+// it will run side by side. Here 0 means the Protocol's.
+func (c *Conn) SetGoLimit(n int) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.setGoLimit(max(n, 0))
+}
+
+func (c *Conn) setGoLimit(n int) {
+	if n == c.extras().goLimit {
+		return
+	}
+	c.makeExtras().goLimit = n
+	c.remeasureTasks()
+	if c.state.Output.Has(state.Reserved) {
+		c.measureReplies()
+	}
+}
+
+func (c *Conn) goLimit() int { return cmp.Or(c.extras().goLimit, c.settings().GoLimit) }
+
+// affordCall reports whether one more call may start. If not, unlock calls a worker when it may.
+func (c *Conn) affordCall() bool {
+	t := c.rare.tasks
+	if t.running() < freeCalls || c.isCalm(workerMemory) {
+		return true
+	}
+	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)
+}
+
+// calledByGo reports whether the caller is one of this connection's calls of Go. It takes microseconds.
+func (c *Conn) calledByGo() bool {
+	t := c.parts().tasks
+	if t == nil || len(t.active) == 0 {
+		return false
+	}
+	caller := goroutine.Identity{ID: goroutine.Current()}
+	return slices.ContainsFunc(t.active, func(call goCall) bool { return call.worker.Identity() == caller })
+}
+
+func (c *Conn) callWorker() {
+	c.state.Tasks.Add(state.WorkerCalled)
+	c.engine().Go(c.loop().set.Index(), (*besideTurn)(c))
+}
+
+// besideTurn is a Conn as the job that runs its calls of Go.
+type besideTurn Conn
+
+// Run is for a goroutine that is no worker.
+func (b *besideTurn) Run() { b.RunOn(nil) }
+
+// RunOn makes calls until none is waiting. Whenever it leaves some behind, another worker is on
+// its way. So quick calls run back to back, and one that blocks delays no other.
+func (b *besideTurn) RunOn(worker goroutine.Worker) {
+	c := (*Conn)(b)
+	if worker == nil {
+		worker = goroutine.Plain()
+	}
+	inCall := false
+	defer func() {
+		if inCall {
+			cause := c.reportPanic(recover())
+			c.mu.Lock()
+			defer c.unlock()
+			c.close(ReasonPanic, cause)
+			c.endCall(worker)
+		}
+	}()
+	c.mu.Lock()
+	before := c.state
+	c.state.Tasks.Remove(state.WorkerCalled)
+	for c.state.Tasks.Has(state.WorkWaiting) && c.affordCall() {
+		f := c.beginCall(worker)
+		c.unlockIfChanged(&before)
+		inCall = true
+		err := f()
+		inCall = false
+		c.mu.Lock()
+		before = c.state
+		if err != nil {
+			c.callbackFailed(err)
+		}
+		c.endCall(worker)
+	}
+	if c.state.Output.Has(state.FlushDue) && !c.state.Tasks.Has(state.Working) && c.turn == nil {
+		c.flush() // The last call of a burst sends the replies.
+	}
+	c.unlock()
+}
+
+func (c *Conn) beginCall(worker goroutine.Worker) func() error {
+	t := c.rare.tasks
+	call := t.ready.Pop()
+	call.worker = worker
+	t.active = append(t.active, call)
+	if call.awaited {
+		c.engine().Awaited.Add(worker)
+	}
+	c.state.Tasks.Put(state.WorkWaiting, t.ready.Len() > 0)
+	return call.f
+}
+
+func (c *Conn) endCall(worker goroutine.Worker) {
+	t := c.rare.tasks
+	place, last := t.placeOf(worker), len(t.active)-1
+	call := t.active[place]
+	t.active[place] = t.active[last]
+	t.active[last] = goCall{}
+	t.active = t.active[:last]
+	if call.own {
+		t.own--
+	}
+	if size := call.message.Cap(); size > 0 && c.buffers().Unpin(call.message) {
+		t.messages -= int64(size)
+	}
+	if len(t.after) > 0 && t.len() == 0 {
+		for _, f := range t.after {
+			c.queueTask(task{f: f}, call.awaited)
+		}
+		t.after = nil
+	}
+	c.endAwaited(&call.awaited, worker)
+	c.measureTasks()
+}

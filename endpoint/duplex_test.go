@@ -1,0 +1,126 @@
+package endpoint_test
+
+// Two peers that both call and answer, and work that waits for later messages.
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
+	"github.com/wharf/wharf/reactor"
+)
+
+func TestPeersThatCallEachOtherNeverBothStopReading(t *testing.T) {
+	for name, c := range map[string]struct{ request, reply int }{
+		"large calls":                    {32 * kiB, 32 * kiB},
+		"small calls with large replies": {1, 32 * kiB},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				const calls = 600
+				request, reply := bytes.Repeat([]byte("Q"), c.request), bytes.Repeat([]byte("R"), c.reply)
+				var replies atomic.Int64
+				p := endpoint.Protocol{Codec: codec.LengthPrefix(4, 32*kiB), GoLimit: 16, Open: func(c *Conn) (endpoint.Handler, error) {
+					for range calls {
+						go func() { _ = c.Send(request) }()
+					}
+					return endpoint.HandlerFunc(func(c *Conn, msg []byte) error {
+						if msg[0] == 'Q' {
+							return c.Go(func() error { return c.Send(reply) })
+						}
+						replies.Add(1)
+						return nil
+					}), nil
+				}}
+				rig := k.Start(t, reactor.Config{}, p)
+				_, err := rig.Reactor.Dial(t.Context(), rig.Addr.Network(), rig.Addr.String(), p)
+				require.NoError(t, err)
+				testkit.Until(t, "all replies", func() bool { return replies.Load() == 2*calls })
+			}, testkit.Accepted, plaintext)
+		})
+	}
+}
+
+func TestClientThatNeverReadsTheRepliesOfGoIsNoLongerRead(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			return c.Go(func() error { return write(c, bulk(32*kiB)) })
+		}})
+		peer, conn := s.Connect()
+		peer.Pour(bytes.Repeat([]byte("?\n"), 10_000))
+		time.Sleep(20 * time.Second)
+		assert.Less(t, conn.Received(), 200)
+		assert.Equal(t, "waiting for the peer to read; paused at GoLimit", s.Reactor.Conns()[0].State)
+		time.Sleep(20 * time.Second)
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrWriteTimeout)
+	})
+}
+
+func TestRepliesTakeTurnsWithCallersThatWaitForRoom(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{OutputLimit: 1}}).Connect()
+		jam(t, conn)
+		for i, word := range []string{"a", "b", "c", "1", "2"} {
+			send := func() error { return say(conn.Conn, word) }
+			if i < 3 {
+				testkit.Async(send)
+			} else {
+				require.NoError(t, conn.Go(send))
+			}
+			testkit.Until(t, "the write to wait", func() bool { return endpoint.WaitingWriters(conn.Conn) == i+1 })
+		}
+		peer.ExpectBytes(bulk(backlog))
+		peer.Expect("a1b2c")
+	})
+}
+
+func TestCallsAtGoLimitGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		const limit, streams = 4, 20
+		var running atomic.Int64
+		data := make(chan struct{}, streams)
+		p := endpoint.Protocol{Codec: lines.Codec, GoLimit: limit, IdleTimeout: brief, FrameTimeout: brief}
+		peer, _ := k.Serve(t, Script{Protocol: p, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "data" {
+				data <- struct{}{}
+				return nil
+			}
+			return c.Go(func() error {
+				defer running.Add(-1)
+				assert.LessOrEqual(t, running.Add(1), int64(limit))
+				<-data
+				return say(c, ".")
+			})
+		}}).Connect()
+		peer.Send(strings.Repeat("open\n", streams) + strings.Repeat("data\n", streams))
+		peer.Expect(strings.Repeat(".", streams))
+	})
+}
+
+func TestEveryOtherWritePassesBulk(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		const piece, pieces = 64 * kiB, 256
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{OutputLimit: 64 * miB}}).Connect()
+		sent := testkit.Async(func() (err error) {
+			for i := 0; i < pieces && err == nil; i++ {
+				err = conn.SendBulk(make([]byte, piece))
+			}
+			return errors.Join(err, conn.Close())
+		})
+		stillWaiting(t, sent)
+		require.NoError(t, conn.TrySend([]byte("ping")))
+		got, err := peer.Rest()
+		require.NoError(t, errors.Join(err, outcome(t, sent)))
+		assert.Len(t, got, piece*pieces+len("ping"))
+		assert.Less(t, bytes.Index(got, []byte("ping")), testkit.KernelHolds)
+	})
+}
