@@ -1,21 +1,35 @@
-package reactor_test
+package reactor
 
 import (
 	"math"
 	"runtime/debug"
 	"testing"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/stretchr/testify/assert"
-
-	"github.com/wharf/wharf/reactor"
+	"github.com/stretchr/testify/require"
 )
 
-func TestMaxBufferedIsHalfOfTheMemoryLimitOrElseOneGiB(t *testing.T) {
+func TestMaxBufferedIsHalfOfTheSmallerMemoryLimitOrElseOneGiB(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(math.MaxInt64))
-	assert.EqualValues(t, 1<<30, start(t, reactor.Config{}).Stats().MaxBuffered)
+	none := func() (uint64, error) { return 0, memlimit.ErrNoLimit }
+	assert.EqualValues(t, 1<<30, Config{}.maxBuffered(none))
+	assert.EqualValues(t, 256<<20, Config{}.maxBuffered(memlimit.Limit(512<<20)))
+
 	debug.SetMemoryLimit(6 << 30)
-	assert.EqualValues(t, int64(3<<30), start(t, reactor.Config{}).Stats().MaxBuffered)
-	assert.EqualValues(t, 5<<20, start(t, reactor.Config{MaxBuffered: 5 << 20}).Stats().MaxBuffered)
-	_, err := reactor.New(reactor.Config{MaxBuffered: -1})
+	assert.Equal(t, int64(3<<30), Config{}.maxBuffered(none))
+	assert.Equal(t, int64(3<<30), Config{}.maxBuffered(memlimit.Limit(8<<30)))
+	assert.EqualValues(t, 256<<20, Config{}.maxBuffered(memlimit.Limit(512<<20)))
+	assert.EqualValues(t, 1<<30, Config{MaxBuffered: 1 << 30}.maxBuffered(memlimit.Limit(512<<20)))
+}
+
+func TestReactorTakesItsLimitFromThisProcessOrFromItsConfig(t *testing.T) {
+	for given, want := range map[int64]int64{0: Config{}.maxBuffered(memlimit.FromCgroup), 5 << 20: 5 << 20} {
+		r, err := New(Config{MaxBuffered: given})
+		require.NoError(t, err)
+		assert.Equal(t, want, r.Stats().MaxBuffered)
+		require.NoError(t, r.Shutdown(t.Context()))
+	}
+	_, err := New(Config{MaxBuffered: -1})
 	assert.ErrorContains(t, err, "Config.MaxBuffered")
 }

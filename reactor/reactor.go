@@ -98,7 +98,7 @@ func New(cfg Config) (*Reactor, error) {
 	r.intake, r.endIntake = context.WithCancel(context.Background())
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
-	r.engine.Memory = budget.New(cfg.maxBuffered(), cfg.sets())
+	r.engine.Memory = budget.New(cfg.maxBuffered(memlimit.FromCgroup), cfg.sets())
 	r.engine.Buffers.Tight = r.engine.Memory.Tight
 	r.engine.Blocking = r.workers.blocking
 	if err := r.workers.start(cfg); err != nil {
@@ -127,12 +127,12 @@ func (cfg Config) sets() int {
 }
 
 // maxBuffered leaves half of the process's memory to the program, and to the garbage collector.
-func (cfg Config) maxBuffered() int64 {
+func (cfg Config) maxBuffered(containerLimit func() (uint64, error)) int64 {
 	if cfg.MaxBuffered > 0 {
 		return cfg.MaxBuffered
 	}
 	limit := debug.SetMemoryLimit(-1) // A negative limit only asks.
-	if container, err := memlimit.FromCgroup(); err == nil && container < uint64(limit) {
+	if container, err := containerLimit(); err == nil && container < uint64(limit) {
 		limit = int64(container)
 	}
 	if limit == math.MaxInt64 {
