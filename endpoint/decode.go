@@ -19,6 +19,7 @@ type decoding struct {
 	eof     bool
 
 	delivered int   // messages
+	consumed  bool  // at least one byte
 	starved   bool  // the codec wants more
 	final     bool  // the codec has said that the stream ends here
 	badFrame  error // the codec's
@@ -66,6 +67,7 @@ func (d *decoding) run(c *Conn, t *turn) {
 		}
 		in.Off += n
 		in.Seen = 0
+		d.consumed = true
 		last := n == len(buf)
 		if msg != nil && !c.loadSignals().Has(state.Closing) {
 			if !last && !t.pipelined.Load() {
@@ -107,6 +109,9 @@ func (c *Conn) endDecoding(d *decoding) {
 	case d.starved && !in.Has(state.Changed):
 		c.awaitMoreInput()
 		c.checkPartialFrame(d)
+		if !d.consumed && c.state.Tasks.Has(state.AfterDecode) {
+			c.noteFirstTask() // A timer also lets the rest of this frame go first, if that has arrived.
+		}
 	}
 	if d.delivered > 0 && !in.Has(state.Undecoded) {
 		c.noteCaughtUp()

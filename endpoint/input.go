@@ -126,7 +126,7 @@ func (c *Conn) endRead(r transport.Received, added int) {
 		c.noteInput()
 		c.noteTraffic(r.Wire)
 	}
-	if c.state.Tasks.Has(state.AfterRead | state.AfterDecode) {
+	if c.state.Tasks.Has(state.AfterRead|state.AfterDecode) && (r.Added || !r.Filled) { // Part of a TLS record is not input yet.
 		c.timerHasYielded()
 	}
 	if !c.transport.Direct() {

@@ -99,10 +99,10 @@ func (t *Transport) InputWaits() bool {
 	return t.fd.Available() > 0 || t.HasRecord()
 }
 
-// ReaderIsBehind reports whether input waits that a read would not find yet. An event follows.
+// ReaderIsBehind reports whether input waits that a stream's reader is about to take. An event follows.
 func (t *Transport) ReaderIsBehind() bool {
 	s := t.stream()
-	return s != nil && s.conn.unread() > 0 && s.available() == 0 && s.isReading()
+	return s != nil && s.conn.unread() > 0 && s.isReading()
 }
 
 // Arrived returns at least how many bytes reads can take without waiting for the peer.

@@ -172,7 +172,7 @@ func (s *stream) read(p []byte) Received {
 func (s *stream) isReading() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.in.running && s.in.err == nil
+	return s.in.running && s.in.err == nil && !s.in.full()
 }
 
 func (s *stream) available() int {

@@ -36,11 +36,13 @@ type childSettings struct {
 	Descriptors uint64 // RLIMIT_NOFILE, if not 0
 	Hoarded     int    // descriptors that the program holds besides the reactor's
 	MaxBuffered int64  // if not 0, Addr and Secure serve the requests of a hoarder
+	Timeouts    bool   // it also listens with each kind of timeout
 }
 
 type childGreeting struct {
 	Addr, Impatient string // the second has an idle timeout
 	Secure          string
+	Timed           map[string]string
 	Loops           int
 }
 
@@ -74,6 +76,10 @@ func runChild(text string) {
 	greeting := childGreeting{Addr: listen(0), Impatient: listen(childIdleTimeout), Loops: len(r.Stats().SelectSets)}
 	if settings.MaxBuffered > 0 {
 		greeting.Addr, greeting.Secure, err = listenToHoarders(r)
+		must(err)
+	}
+	if settings.Timeouts {
+		greeting.Timed, err = listenWithTimeouts(r)
 		must(err)
 	}
 	must(json.NewEncoder(os.Stdout).Encode(greeting))
