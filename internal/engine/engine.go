@@ -93,7 +93,7 @@ type CacheLine [64]byte
 // AddSet adds a shard. It follows the setting of Unlimited.
 func (e *Engine) AddSet(loop *selector.SelectSet, keep func(Executor, []Job) bool) {
 	s := &Set{SelectSet: loop, keep: keep}
-	s.Posts.set = s
+	s.Posts.init(s)
 	// The pool stops after the last connection, so a job that it refuses has little to do.
 	s.Chores = Batch{Set: s, Executor: e.Unlimited, Refused: func(job Job, _ error) { go job.Run() }}
 	e.Sets = append(e.Sets, s)

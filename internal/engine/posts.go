@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"runtime"
 	"sync"
 
 	"github.com/wharf/wharf/internal/goroutine"
@@ -11,7 +10,9 @@ import (
 // may join. They start after the jobs that are queued now, and the goroutines that are runnable.
 // Any goroutine may use it.
 type Posts struct {
-	set *Set
+	set     *Set
+	resumed chan struct{}
+	resume  func()
 
 	mu          sync.Mutex
 	jobs, spare []Job
@@ -34,7 +35,7 @@ func (p *Posts) Run() { p.RunOn(nil) }
 // RunOn runs the first job, and queues the others, so that any number of workers can share them
 // and none waits for one that blocks.
 func (p *Posts) RunOn(w goroutine.Worker) {
-	runtime.Gosched() // A worker that has just been woken runs ahead of every other goroutine.
+	p.yield()
 	p.mu.Lock()
 	jobs := p.jobs
 	p.jobs, p.spare = p.spare, nil
@@ -47,4 +48,19 @@ func (p *Posts) RunOn(w goroutine.Worker) {
 	p.spare = jobs[:0]
 	p.mu.Unlock()
 	goroutine.Run(first, w)
+}
+
+func (p *Posts) init(set *Set) {
+	p.set = set
+	p.resumed = make(chan struct{})
+	p.resume = func() { p.resumed <- struct{}{} }
+}
+
+// yield lets the goroutines run that are runnable on this P. runtime.Gosched would also wait for those
+// that have been preempted, which on a busy machine takes 10 ms for each, and it takes a lock of the
+// whole process. A new goroutine runs first, unless a newer one moves it to the back.
+func (p *Posts) yield() {
+	go p.resume()
+	go func() {}()
+	<-p.resumed
 }
