@@ -47,7 +47,11 @@ type server struct {
 	awaited  int  // the Sessions' tasks that a shutdown waits for
 	draining bool // a shutdown has begun
 	released bool // the socket is to be closed once no sender is left
-	closed   bool // the socket has been closed
+
+	// The kernel's count has a lock of its own, since the loop takes mu and must wait for no system call.
+	kernelMu      sync.Mutex
+	kernelDropped uint64
+	closed        bool // the socket has been closed
 }
 
 func init() {
@@ -154,8 +158,11 @@ func (s *server) ReadFailed(err error) {
 	}
 }
 
+// warn is for the loop, which must not wait for the user's log.
 func (s *server) warn(msg string, detail slog.Attr) {
-	s.engine.Log.Log(slog.LevelWarn, msg, slog.String("addr", s.addr.String()), detail)
+	s.engine.Go(s.set.Index(), engine.JobFunc(func() {
+		s.engine.Log.Log(slog.LevelWarn, msg, slog.String("addr", s.addr.String()), detail)
+	}))
 }
 
 func (s *server) warnAboutPeer(msg string, peer socket.Addr, err error) {
@@ -263,10 +270,10 @@ func (s *server) close() {
 			out.close()
 		}
 		s.socket.Abort()
-		s.mu.Lock()
+		s.kernelMu.Lock()
 		s.countKernelDrops()
 		s.closed = true
-		s.mu.Unlock()
+		s.kernelMu.Unlock()
 		s.socket.Close()
 	})
 }

@@ -50,9 +50,12 @@ type failures struct {
 // Stats returns the current counts.
 func (s *server) Stats() Stats {
 	s.mu.Lock()
-	s.countKernelDrops()
 	stats := s.counts
 	s.mu.Unlock()
+	s.kernelMu.Lock()
+	s.countKernelDrops()
+	stats.KernelDropped = s.kernelDropped
+	s.kernelMu.Unlock()
 	for _, out := range s.outboxes {
 		stats.Sent += out.sent.Load()
 		stats.SentBytes += out.sentBytes.Load()
@@ -61,9 +64,9 @@ func (s *server) Stats() Stats {
 	return stats
 }
 
-// countKernelDrops needs mu. The kernel's counter wraps at 32 bits.
+// countKernelDrops needs kernelMu. The kernel's counter wraps at 32 bits.
 func (s *server) countKernelDrops() {
 	if !s.closed {
-		s.counts.KernelDropped += uint64(s.socket.Dropped() - uint32(s.counts.KernelDropped))
+		s.kernelDropped += uint64(s.socket.Dropped() - uint32(s.kernelDropped))
 	}
 }
