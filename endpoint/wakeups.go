@@ -8,7 +8,7 @@ import (
 
 // unlock releases the lock after a change. It is the one place that wakes anybody: it looks
 // at the state as it now stands, and tells the running turn, the waiting goroutines, the
-// pool and the loop whatever concerns them. Code that changes the state never has to.
+// pool and the alarm whatever concerns them. Code that changes the state never has to.
 func (c *Conn) unlock() {
 	s := &c.state
 	c.countMemory()

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,20 +48,41 @@ func TestBusyShardsShareNoLock(t *testing.T) {
 		ran := make(signal)
 		batches := func() {
 			for shard := range shards {
-				require.NoError(t, p.Dispatch(shard, []Job{ran, ran}))
+				require.NoError(t, p.Dispatch(shard, slices.Repeat([]Job{ran}, ownWorkers)))
 				synctest.Wait()
-				<-ran
-				<-ran
+				for range ownWorkers {
+					<-ran
+				}
 				synctest.Wait()
 			}
 		}
 		batches()
 		st := p.Stats()
-		require.Equal(t, []int{0, 2 * shards}, []int{st.Running, st.Idle})
+		require.Equal(t, []int{0, ownWorkers * shards}, []int{st.Running, st.Idle})
 
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		batches()
+	})
+}
+
+func TestABurstThatMovesBetweenShardsBorrowsItsWorkers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const shards, burst = 8, 500
+		p, err := New(Config{Shards: shards})
+		require.NoError(t, err)
+		defer p.Close()
+		ran := make(signal)
+		for shard := range shards {
+			require.NoError(t, p.Dispatch(shard, slices.Repeat([]Job{ran}, burst)))
+			synctest.Wait()
+			require.Equal(t, burst, p.Stats().Running)
+			for range burst {
+				<-ran
+			}
+			synctest.Wait()
+		}
+		assert.LessOrEqual(t, p.Stats().Workers, burst+shards*(ownWorkers+1))
 	})
 }
 

@@ -55,19 +55,20 @@ const (
 	SourceHash
 )
 
-// Dispatch is a way to get work from the loops to the workers.
+// Dispatch says when a loop runs a job that it has found. Each loop runs on a worker of the pool,
+// outside its Max, and queues the other jobs.
 type Dispatch int
 
 const (
-	// Queued runs the loops on goroutines of their own, which queue turns for the pool.
+	// Queued lets a loop run a turn only if it has found no other. Another worker takes over the
+	// loop if more work comes meanwhile.
 	Queued Dispatch = iota
-	// LeaderFollower runs them as jobs of the pool, outside its Max. The worker that
-	// polls appoints a successor, and serves what it found.
+	// LeaderFollower has the loop always run the first, and another worker take over at once.
 	LeaderFollower
 )
 
-// An Executor runs connections' turns. Submit is called on an event loop, so it must
-// neither block nor run the job itself. If it returns an error, that connection is
+// An Executor runs connections' turns. Submit is called by event loops and workers, several at
+// once. It must neither block nor run the job itself. If it returns an error, that connection is
 // aborted. A [*pool.Pool] is recognized: turns reach it in batches, and bypass its queue limit.
 //
 // A job that Submit has taken must run, so stop an Executor after its Reactor.

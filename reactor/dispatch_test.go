@@ -157,3 +157,30 @@ func TestALoopsLifeIsNotMeasuredAsAJobsRunTime(t *testing.T) {
 		assert.Zero(t, s.Stats().Pool.RunTime)
 	})
 }
+
+func TestLoopsRunOnThePoolAndKeepToItsMaxUnderEveryPolicy(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		for limit, running := range map[int]int{0: 6, 1: 1, 3: 3} {
+			cfg.Pool.Max = limit
+			s, b := start(t, cfg), newBlocker(t)
+			peers := block(t, s.listen(b.protocol()).Addr(), 6)
+			b.await(t, running)
+			testkit.Until(t, "the pool to settle", func() bool {
+				st := s.Stats().Pool
+				return st.Leaders == cfg.SelectSets && st.Running == running && st.Queued == 6-running
+			})
+			b.release(peers)
+		}
+	})
+}
+
+func TestACallbackOnAForeignExecutorIsKnownOnlyToItsOwnReactor(t *testing.T) {
+	cfg := reactor.Config{Executor: spawn}
+	own, other := start(t, cfg), start(t, cfg)
+	dial(t, own.listen(handling(func(c *endpoint.Conn, msg []byte) error {
+		assert.True(t, own.InCallback())
+		assert.False(t, other.InCallback())
+		assert.False(t, <-testkit.Async(own.InCallback), "a goroutine that it starts")
+		return c.Send(msg)
+	})).Addr()).Exchange("ping")
+}
