@@ -50,11 +50,11 @@ func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
 	}
 	codec := b.group.Codec
 	if bytesFor != nil {
-		if codec, b.msg = nil, bytesFor(c.receiver.codec); len(b.msg) == 0 {
+		if codec, b.msg = nil, bytesFor(c.receiver.codec()); len(b.msg) == 0 {
 			return nil
 		}
 	} else if codec == nil {
-		codec = c.receiver.codec
+		codec = c.receiver.codec()
 	}
 	if !c.out.canJoin(len(b.msg)) && !b.group.keepsUp(c) {
 		return nil

@@ -11,7 +11,14 @@ import (
 // receiver is who gets a connection's input, and how that is framed.
 type receiver struct {
 	handler Handler
-	codec   Codec
+	framing *Codec // nil for none; a pointer, to keep an idle Conn small
+}
+
+func (r receiver) codec() Codec {
+	if r.framing == nil {
+		return nil
+	}
+	return *r.framing
 }
 
 // SetCodec frames the input that follows the current message, and the messages
@@ -19,7 +26,7 @@ type receiver struct {
 func (c *Conn) SetCodec(codec Codec) {
 	c.mu.Lock()
 	defer c.unlock()
-	c.receiver.codec = codec
+	c.receiver.framing = &codec
 	c.rescan()
 }
 
@@ -66,7 +73,7 @@ func (c *Conn) dropHandler() { c.useHandler(nil) }
 // dropReceiver also lets go of the codec, which may have state of this connection's.
 func (c *Conn) dropReceiver() {
 	c.dropHandler()
-	c.receiver.codec = nil
+	c.receiver.framing = nil
 }
 
 // receiverChanged makes a new handler, or a Pipe, hear what the last receiver was told.

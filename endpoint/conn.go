@@ -38,6 +38,7 @@ type Conn struct {
 	opened    uint8 // how much of the middleware has seen EventOpen
 	lead      lead
 	counted   memoryUnits
+	traffic   traffic
 	receiver  receiver
 	in        input
 	out       output
@@ -77,6 +78,8 @@ type extras struct {
 	growing       bool           // a job that has asked may need more
 	goLimit       int            // from SetGoLimit; 0 means the protocol's
 	owed          owed
+	traffic       traffic
+	throttles     *[2]throttle
 }
 
 // noRare and noExtras stand in for missing parts, for reading only.

@@ -93,7 +93,7 @@ func (c *Conn) countPeerWait(delta int32) {
 func (k *asCore) Codec() Codec {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.receiver.codec
+	return k.receiver.codec()
 }
 
 func (k *asCore) Untaken() int {

@@ -28,7 +28,7 @@ type decoding struct {
 
 func (c *Conn) beginDecoding(t *turn, d *decoding) {
 	in := &c.state.Input
-	d.in, d.codec, d.handler = c.in.buf, c.receiver.codec, c.receiver.handler
+	d.in, d.codec, d.handler = c.in.buf, c.receiver.codec(), c.receiver.handler
 	d.eof = in.End() == state.CleanEnd && !c.state.Transport.Has(state.Broken)
 	t.message.home = d.in
 	if in.Has(state.Changed) && d.in != nil {

@@ -12,3 +12,10 @@ func WaitingWriters(c *Conn) int {
 	}
 	return 0
 }
+
+// CountAsSent saves a test from sending gigabytes.
+func CountAsSent(c *Conn, bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.countTraffic(outbound, bytes)
+}

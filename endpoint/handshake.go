@@ -130,7 +130,7 @@ func (h *inHandshake) AwaitRecord() error {
 			return nil
 		case flags.Has(state.SocketEnded):
 			return io.ErrUnexpectedEOF
-		case c.loadSignals().Has(state.Readable) && (c.usage().input <= usualHandshake || c.affordHandshake(0)):
+		case c.loadSignals().Has(state.Readable) && !c.state.Input.Pauses.Has(state.ByRate) && (c.usage().input <= usualHandshake || c.affordHandshake(0)):
 			c.fill()
 			continue
 		}
@@ -141,5 +141,5 @@ func (h *inHandshake) AwaitRecord() error {
 }
 
 func handshakeMayGoOn(c *Conn, _ *waiter) bool {
-	return !c.state.Transport.Has(state.Handshaking) || c.loadSignals().Has(state.Readable) && !c.state.Input.Pauses.Has(state.ByMemory)
+	return !c.state.Transport.Has(state.Handshaking) || c.loadSignals().Has(state.Readable) && c.state.ReadsSocket()
 }

@@ -1,6 +1,8 @@
 package endpoint
 
 import (
+	"math"
+
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
@@ -79,10 +81,11 @@ func (c *Conn) fill() int {
 	var r transport.Received
 	buffered := c.in.buf.Len()
 	if c.transport.Direct() {
-		r = c.transport.ReadRaw(c.buffers().Room(&c.in.buf, size), c.beginRead())
+		room := c.buffers().Room(&c.in.buf, size)
+		r = c.transport.ReadRaw(room[:c.allowed(inbound, len(room))], c.beginRead())
 		c.in.buf.Extend(r.Wire)
 	} else {
-		r = c.transport.ReadRecords(&c.in.buf, size, c.beginRead())
+		r = c.transport.ReadRecords(&c.in.buf, size, c.allowed(inbound, math.MaxInt), c.beginRead())
 	}
 	c.state.Input.Size.Note(r.Wire, r.Filled)
 	if r.Added {
@@ -124,7 +127,7 @@ func (c *Conn) endRead(r transport.Received, added int) {
 	if r.Wire > 0 {
 		c.loop().received.Add(uint64(r.Wire))
 		c.noteInput()
-		c.noteTraffic(r.Wire)
+		c.countTraffic(inbound, r.Wire)
 	}
 	if c.state.Tasks.Has(state.AfterRead|state.AfterDecode) && (r.Added || !r.Filled) { // Part of a TLS record is not input yet.
 		c.timerHasYielded()

@@ -55,12 +55,12 @@ func (c *Conn) affordRead(size int) int {
 
 // frameSize returns the size of the frame that has begun to arrive, or 0 if the codec cannot tell.
 func (c *Conn) frameSize() int {
-	codec, ok := c.receiver.codec.(interface{ FrameSize(buf []byte) int })
+	codec, ok := c.receiver.codec().(interface{ FrameSize(buf []byte) int })
 	if !ok || !c.state.Input.Has(state.PartialFrame) || c.state.Life.Phase() != state.Open || c.inCallback() {
 		return 0
 	}
 	most := frameLimit
-	if bounded, ok := c.receiver.codec.(interface{ MaxFrame() int }); ok {
+	if bounded, ok := c.receiver.codec().(interface{ MaxFrame() int }); ok {
 		most = bounded.MaxFrame()
 	}
 	if size := codec.FrameSize(c.in.buf.Bytes()); size <= most {

@@ -31,7 +31,7 @@ func (c *Conn) affordWrite(mode writeMode, size int, msg []byte, pieces [][]byte
 		}
 		return false, nil
 	}
-	encodes := mode&framed != 0 && c.receiver.codec != nil
+	encodes := mode&framed != 0 && c.receiver.codec() != nil
 	need := int64(size)
 	if encodes {
 		need = int64(buffer.SizeFor(size + frameOverhead))
@@ -69,7 +69,7 @@ func (c *Conn) encodeInTurn(msg []byte, need int64) error {
 		return c.closedError()
 	}
 	scratch := c.buffers().Get(len(msg) + frameOverhead)
-	frame, err := assemble(scratch.B, c.receiver.codec, msg, [][]byte{msg}) // The codec may have gone meanwhile.
+	frame, err := assemble(scratch.B, c.receiver.codec(), msg, [][]byte{msg}) // The codec may have gone meanwhile.
 	if err != nil {
 		c.buffers().Put(scratch)
 		return err

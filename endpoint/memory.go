@@ -53,9 +53,8 @@ func (c *Conn) usage() (u usage) {
 type account struct {
 	input, work, output budget.Claim
 
-	moved    int64 // bytes received and sent since it was opened
-	writers  int   // writes that wait for the output claim, or have yet to use it
-	retrying bool  // OnWritable is running
+	writers  int  // writes that wait for the output claim, or have yet to use it
+	retrying bool // OnWritable is running
 }
 
 func (c *Conn) budget() *budget.Budget { return c.engine().Memory }
@@ -82,13 +81,6 @@ func (c *Conn) holdInAccount(u usage) {
 	a.input.Hold(c.inputKind(u.input, false), u.input)
 	a.work.Hold(budget.Work, u.work)
 	a.output.Hold(budget.Output, u.output)
-}
-
-// noteTraffic lets the budget tell a peer that does its part from one that has stalled.
-func (c *Conn) noteTraffic(bytes int) {
-	if a := c.extras().account; a != nil {
-		a.moved += int64(bytes)
-	}
 }
 
 // countMemory brings the budget up to date, and with it the state of what waits for the budget.
@@ -185,7 +177,7 @@ func (h *asHolder) Progress(claim *budget.Claim) budget.Progress {
 		return budget.Progress{}
 	}
 	u := c.usage()
-	p := budget.Progress{Moved: a.moved - int64(c.transport.Backlog())}
+	p := budget.Progress{Moved: int64(c.moved(inbound)+c.moved(outbound)) - int64(c.transport.Backlog())}
 	// A peer that does not read keeps whoever waits to write to it, and all that they hold.
 	writerIsStuck := s.Output.Has(state.Blocked) && (s.Output.Has(state.WritersWait) || c.out.isStreaming())
 	switch claim {

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/state"
@@ -181,7 +182,7 @@ func (c *Conn) flush() {
 			c.state.Output.Add(state.FlushDue)
 			break
 		}
-		budget -= c.noteSent(c.transport.Write(c.out.front()))
+		budget -= c.noteSent(c.transport.Write(c.out.front(), c.allowed(outbound, math.MaxInt)))
 	}
 	if c.measureOutput(); c.state.EndIsDue() && c.state.CanSend() {
 		c.sendEnd()
@@ -200,7 +201,7 @@ func (c *Conn) noteSent(s transport.Sent) int {
 	case s.Wire > 0:
 		c.loop().sent.Add(uint64(s.Wire))
 		c.noteOutput(s.Wire)
-		c.noteTraffic(s.Wire)
+		c.countTraffic(outbound, s.Wire)
 	case s.Err != nil:
 		c.transportFailed(s.Err)
 	case s.Blocked && !c.lower(state.Writable):

@@ -29,7 +29,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case c.in.buf.Len() > 0:
 			return copy(p, c.takeInput(min(len(p), c.in.buf.Len()))), nil
 		case len(p) >= state.MinRead && c.transport.Direct() && (c.isCalm(0) || c.affordRead(1) > 0):
-			r := c.transport.ReadRaw(p, c.beginRead())
+			r := c.transport.ReadRaw(p[:c.allowed(inbound, len(p))], c.beginRead())
 			c.endRead(r, 0)
 			if r.Wire > 0 {
 				return r.Wire, nil
@@ -156,7 +156,7 @@ func (c *Conn) awaitInput(n int) error {
 }
 
 func (c *Conn) mayRead() bool {
-	return c.loadSignals().Has(state.Readable) && !c.state.Transport.Has(state.Handshaking) && !c.state.Input.Pauses.Has(state.ByMemory)
+	return c.loadSignals().Has(state.Readable) && !c.state.Transport.Has(state.Handshaking) && c.state.ReadsSocket()
 }
 
 // sleepForInput reports whether the callback has returned meanwhile, which it can if

@@ -42,7 +42,7 @@ func (c *Conn) Reserve() Reply {
 
 func (c *Conn) reservePlace() Reply {
 	r := &c.outbox().replies
-	r.places.Push(place{codec: c.receiver.codec, opened: c.opened})
+	r.places.Push(place{codec: c.receiver.codec(), opened: c.opened})
 	c.measureReplies()
 	return Reply{c, c.out.outbox, r.first + uint64(r.places.Len()-1)}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"github.com/wharf/wharf/internal/buffer"
@@ -131,7 +132,7 @@ func (c *Conn) sendFilePart(file *transport.File, queued *buffer.File, wait bool
 		c.unlock()
 		return 0, false
 	}
-	send := c.transport.FileSender(c.buffers(), file, queued.Offset, queued.Size)
+	send := c.transport.FileSender(c.buffers(), file, queued.Offset, min(queued.Size, int64(c.allowed(outbound, math.MaxInt))))
 	c.markReadingFile(true)
 	c.unlock()
 

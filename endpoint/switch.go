@@ -62,7 +62,7 @@ func (c *Conn) Switch(p Protocol) error {
 }
 
 func (c *Conn) useProtocol(set *settings) {
-	c.receiver.codec = set.Codec
+	c.receiver.framing = &set.Codec
 	c.useHandler(set.Handler)
 	c.state.Receiver.Put(state.Intercepted, len(set.Middleware) > 0)
 	c.useProtocolLimits()

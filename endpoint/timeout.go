@@ -193,6 +193,9 @@ func (c *Conn) checkAlarm() {
 		return
 	}
 	c.timeouts.due = 0
+	if c.state.Transport.Has(state.Limited) {
+		c.checkThrottles(now)
+	}
 	signals := c.loadSignals()
 	if when := c.nextAlarm(signals); when != 0 && when <= now {
 		c.checkTimeouts(signals, now)

@@ -64,7 +64,7 @@ func (t *Timer) Reset(d time.Duration) {
 	if r.timers == nil {
 		r.timers = new(timers)
 	}
-	r.timers.Set((*scheduled)(t), c.now()+min(max(d, 1), 1<<61))
+	r.timers.Set((*scheduled)(t), c.now()+min(max(d, 1), state.Never))
 	c.ringBy(t.entry.When)
 }
 

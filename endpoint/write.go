@@ -87,7 +87,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 	c.lead.add(1)
 	// Most writes of a burst only join a batch that is due to leave, and change no state.
 	if mode&framed != 0 && c.out.canJoin(len(msg)+frameOverhead) {
-		size, err := c.encode(&c.out.queue, c.receiver.codec, msg)
+		size, err := c.encode(&c.out.queue, c.receiver.codec(), msg)
 		if err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 			return err
 		}
 	}
-	codec := c.receiver.codec
+	codec := c.receiver.codec()
 	if mode&framed == 0 {
 		codec = nil
 	} else if codec == nil {
@@ -243,7 +243,7 @@ func (c *Conn) noteTail(size int) {
 
 // clearAhead flushes, and reports whether a write may now go straight to the socket.
 func (c *Conn) clearAhead() bool {
-	if !c.transport.Direct() {
+	if !c.transport.Direct() || c.state.Transport.Has(state.Limited) {
 		return false
 	}
 	if c.out.outbox != nil {

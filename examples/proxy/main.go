@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/reactor"
 )
@@ -24,14 +26,15 @@ const dialTimeout = 10 * time.Second
 func main() {
 	addr := flag.String("addr", "127.0.0.1:9001", "address to listen on")
 	to := flag.String("to", "", "`host:port` to forward to (required)")
+	perSecond := flag.Uint("rate", 0, "most `bytes` a second in each direction of each connection; 0 is no limit")
 	flag.Parse()
-	if err := run(*addr, *to); err != nil {
+	if err := run(*addr, *to, *perSecond); err != nil {
 		fmt.Fprintln(os.Stderr, "proxy:", err)
 		os.Exit(1)
 	}
 }
 
-func run(addr, to string) error {
+func run(addr, to string, perSecond uint) error {
 	if _, _, err := net.SplitHostPort(to); err != nil {
 		return fmt.Errorf("-to needs the host:port to forward to: %w", err)
 	}
@@ -44,7 +47,7 @@ func run(addr, to string) error {
 		return err
 	}
 	defer r.Close()
-	connector, err := r.Listen("tcp", addr, forward(r, to))
+	connector, err := r.Listen("tcp", addr, forward(r, to, perSecond))
 	if err != nil {
 		return err
 	}
@@ -52,7 +55,7 @@ func run(addr, to string) error {
 	return r.Serve(ctx)
 }
 
-func forward(r *reactor.Reactor, to string) endpoint.Protocol {
+func forward(r *reactor.Reactor, to string, perSecond uint) endpoint.Protocol {
 	dialer := &net.Dialer{Timeout: dialTimeout}
 	// Open may block. What the client sends meanwhile waits in its socket.
 	return endpoint.Protocol{Open: func(client *endpoint.Conn) (endpoint.Handler, error) {
@@ -61,6 +64,15 @@ func forward(r *reactor.Reactor, to string) endpoint.Protocol {
 			slog.Warn("cannot reach the backend", "client", client.RemoteAddr(), "err", err)
 			return nil, err
 		}
+		if perSecond > 0 {
+			endpoint.LimitInput(client, limiter(perSecond))
+			endpoint.LimitOutput(client, limiter(perSecond))
+		}
 		return nil, endpoint.Pipe(client, backend)
 	}}
+}
+
+// limiter allows bursts of a fiftieth of a second.
+func limiter(perSecond uint) *rate.Limiter {
+	return rate.NewLimiter(rate.Limit(perSecond), int(max(perSecond/50, 1)))
 }

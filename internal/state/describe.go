@@ -19,6 +19,8 @@ func (s *State) activity(signals Signals, inTurn bool) string {
 		return "closed, waiting for callbacks"
 	case s.Input.Pauses.Has(ByMemory) || s.Tasks.Has(WorkStarved|WriteStarved):
 		return "waiting for memory"
+	case s.Transport.Has(Throttled) && s.Output.Has(Pending):
+		return "waiting for its output's rate limit"
 	case phase == Preamble:
 		return "reading the preamble"
 	case s.Transport.Has(Handshaking):
@@ -61,6 +63,8 @@ func (s *State) pause() string {
 		return "at GoLimit"
 	case p.Has(ByPipe):
 		return "by the other end of its Pipe"
+	case p.Has(ByRate):
+		return "by its rate limit"
 	case s.Life.Has(Rejected):
 		return "after bad input"
 	case s.Life.phase == Open && s.Unhandled():

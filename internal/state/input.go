@@ -34,6 +34,14 @@ const (
 	ByReplies                   // GoLimit replies are reserved
 	ByPipe                      // the other end of the Pipe is full
 	ByMemory                    // the next read, or the handshake, waits for memory
+	ByRate                      // the last read has used up a rate limit
+
+	// HoldsMessages are the pauses that keep even buffered messages from the handler. A callback
+	// that is running may still call Read.
+	HoldsMessages = ByUser | ByOutput | ByWork | ByReplies | ByPipe
+	// LeavesSocket are those that leave input in the kernel, for everybody. Messages that are
+	// buffered are still delivered, which frees their memory.
+	LeavesSocket = ByMemory | ByRate
 )
 
 // End returns how the input has ended.
@@ -47,12 +55,13 @@ func (in *Input) Finish(end End) {
 }
 
 // Paused reports whether anything stops the reading.
-func (s *State) Paused() bool { return s.Input.Pauses.Has(ByMemory) || s.holdsMessages() }
+func (s *State) Paused() bool { return !s.ReadsSocket() || s.holdsMessages() }
 
-// holdsMessages reports whether even buffered messages wait. Lack of memory does not hold
-// them, since delivering them frees some.
+// ReadsSocket reports whether input may be taken from the transport.
+func (s *State) ReadsSocket() bool { return !s.Input.Pauses.Has(LeavesSocket) }
+
 func (s *State) holdsMessages() bool {
-	return s.Input.Pauses.Has(^ByMemory) || s.Life.Has(Rejected) || s.Unhandled()
+	return s.Input.Pauses.Has(HoldsMessages) || s.Life.Has(Rejected) || s.Unhandled()
 }
 
 // PeerDone reports whether the peer will send nothing more that we will handle.

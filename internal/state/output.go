@@ -50,7 +50,7 @@ func (s *State) HasRoom() bool { return !s.Output.Has(Full|WritersWait) && s.Tak
 
 // CanSend reports whether output may be offered to the transport now.
 func (s *State) CanSend() bool {
-	return !s.Output.Has(Blocked|EndSent) && !s.Transport.Has(Broken|ReadingFile) && s.Life.phase < Closed
+	return !s.Output.Has(Blocked|EndSent) && !s.Transport.Has(Broken|ReadingFile|Throttled) && s.Life.phase < Closed
 }
 
 // EndIsDue reports whether all that is left of the output is its end.

@@ -92,6 +92,8 @@ const (
 	SocketEnded                             // it has no more bytes, which under TLS may come after the input's end
 	FINSent                                 // our FIN is behind the output
 	Shallow                                 // the kernel keeps little unsent output
+	Limited                                 // a rate limit applies to either direction
+	Throttled                               // the output waits for that
 	PartialRecord                           // a TLS record has begun to arrive
 	ReadingFile                             // a file is being sent without the lock, so the descriptor must stay open
 

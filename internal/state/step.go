@@ -67,7 +67,7 @@ func (s *State) inputStep(signals Signals) Step {
 		return NoStep
 	case s.Input.Has(Undecoded):
 		return Decode
-	case signals.Has(Readable) && s.Input.end == NotEnded && !s.Input.Pauses.Has(ByMemory):
+	case signals.Has(Readable) && s.Input.end == NotEnded && s.ReadsSocket():
 		return Read
 	}
 	return NoStep
@@ -154,7 +154,7 @@ func (s *State) ChoreReads(signals Signals) bool {
 	case !signals.Has(Readable) || s.Transport.Has(SocketEnded) || s.Life.phase == Preamble || s.Life.phase >= Closed:
 		return false
 	case s.Transport.Has(Handshaking):
-		return !s.Transport.Has(HandshakeReady)
+		return !s.Transport.Has(HandshakeReady) && s.ReadsSocket()
 	}
 	return s.Closing()
 }
@@ -163,7 +163,7 @@ func (s *State) ChoreReads(signals Signals) bool {
 func (s *State) NeedsHandshake() bool {
 	const stages = Handshaking | HandshakeReady | HandshakeQueued
 	return s.Transport.bits&stages == Handshaking|HandshakeReady && s.Life.phase != Preamble && s.Life.phase < Closed &&
-		!s.Input.Pauses.Has(ByMemory)
+		s.ReadsSocket()
 }
 
 // NeedsWorker reports whether calls of Go are waiting, with no worker on its way to them.

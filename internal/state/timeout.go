@@ -24,8 +24,8 @@ const (
 	// samples is how often, within one timeout, the transport is asked whether the peer has
 	// taken output. A timeout may be late by that fraction of itself, and is never early.
 	samples = 8
-	// never is the longest timeout. Users write the largest Duration, which would overflow.
-	never = 1 << 61
+	// Never is the longest timeout. Users write the largest Duration, which would overflow.
+	Never = 1 << 61
 
 	// smallBacklog is output that delays a ping too little to be worth watching.
 	smallBacklog = 4 << 10
@@ -75,13 +75,13 @@ func (t Timeout) AwaitsInput() bool {
 // Timeout returns what the connection is waiting for.
 func (s *State) Timeout(signals Signals) Timeout {
 	switch phase := s.Life.phase; {
-	case phase >= Closed || s.Transport.Has(ReadingFile):
+	case phase >= Closed || s.Transport.Has(ReadingFile) || s.Transport.Has(Throttled) && s.Output.Has(Pending):
 		return NoTimeout
 	case phase == Lingering:
 		return ForLinger
 	case s.Output.Has(Blocked):
 		return ForRoom
-	case s.Transport.Has(Handshaking) && s.Input.Pauses.Has(ByMemory):
+	case s.Transport.Has(Handshaking) && !s.ReadsSocket():
 		return NoTimeout
 	case phase == Preamble || s.Transport.Has(Handshaking):
 		if s.awaitsGreeting() && !s.Transport.Has(PeerSpoke) {
@@ -96,7 +96,7 @@ func (s *State) Timeout(signals Signals) Timeout {
 		return Suspended
 	case s.Input.Has(Awaited) && s.Input.Has(FirstAwaited) && s.Drain.Has(Reached):
 		return ForGreeting
-	case s.Input.Has(Awaited) && !s.Input.Pauses.Has(ByMemory):
+	case s.Input.Has(Awaited) && s.ReadsSocket():
 		return ForRead
 	case s.Input.Has(Awaited):
 		return NoTimeout
@@ -157,9 +157,9 @@ func (s *State) Limit(t Timeout, l *Limits) (limit time.Duration) {
 	}
 	whole := s.Output.end == CleanEnd || s.Output.end == BareEnd
 	if s.Receiver.Has(PipeCut) && !whole && (t == ForRoom || t == ForLinger) {
-		return min(cmp.Or(limit, never), cutPipeTime)
+		return min(cmp.Or(limit, Never), cutPipeTime)
 	}
-	return min(limit, never)
+	return min(limit, Never)
 }
 
 // Clock holds the times that the timeouts count from. Timeouts are lazy: progress only
@@ -239,7 +239,7 @@ func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when
 		when = min(k.since+limit, max(k.since, k.sampled)+max(limit/samples, 1))
 	}
 	if s.timesSilence(signals, l) {
-		when = min(cmp.Or(when, 2*never), k.heard+min(l.Silence, never))
+		when = min(cmp.Or(when, 2*Never), k.heard+min(l.Silence, Never))
 	} else if due := k.stallDeadline(s, t, l); due != 0 {
 		when = min(cmp.Or(when, due), due)
 	}
@@ -252,7 +252,7 @@ func (k *Clock) stallDeadline(s *State, t Timeout, l *Limits) time.Duration {
 	if l.Silence == 0 || t != ForRoom || s.Life.phase != Open || s.Input.end != NotEnded || !s.Input.Pauses.Has(ByOutput) {
 		return 0
 	}
-	return max(k.since, k.heard) + 2*min(l.Silence, never/2)
+	return max(k.since, k.heard) + 2*min(l.Silence, Never/2)
 }
 
 // Stalled reports whether that time has passed with no output taken.

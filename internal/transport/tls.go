@@ -120,13 +120,14 @@ func (l *tlsLayer) recordSize() int {
 	return recordHeader + size
 }
 
-// ReadRecords reads about size bytes under TLS, once, and adds the input that they hold to *in.
-func (t *Transport) ReadRecords(in **buffer.Buffer, size int, mode ReadMode) (r Received) {
+// ReadRecords reads about size bytes under TLS, once and at most limit, and adds the input that they hold to *in.
+func (t *Transport) ReadRecords(in **buffer.Buffer, size, limit int, mode ReadMode) (r Received) {
 	l := t.tls()
 	if l.established && l.recordSize() > 0 {
 		r.More = true // These records came with the handshake.
 	} else {
-		r = t.ReadRaw(l.buffers.Room(&l.raw, size), mode)
+		room := l.buffers.Room(&l.raw, size)
+		r = t.ReadRaw(room[:min(len(room), limit)], mode)
 		l.raw.Extend(r.Wire)
 	}
 	r.Added = false
@@ -180,9 +181,9 @@ func (l *tlsLayer) canWrite(plaintextReady bool) bool {
 
 // write encrypts only as much as the socket is about to take. Output waits as plaintext, so
 // that gathered replies share a record, and broadcasts need no copy for each connection.
-func (l *tlsLayer) write(t *Transport, q *buffer.Queue) Sent {
+func (l *tlsLayer) write(t *Transport, q *buffer.Queue, limit int64) Sent {
 	if l.clear > 0 {
-		s := t.writeFront(q, l.clear)
+		s := t.writeFront(q, min(l.clear, limit))
 		l.clear -= int64(s.Wire)
 		return s
 	}
@@ -193,7 +194,7 @@ func (l *tlsLayer) write(t *Transport, q *buffer.Queue) Sent {
 			}
 		}
 	}
-	s := t.writeFront(l.wire, l.wire.Len())
+	s := t.writeFront(l.wire, limit)
 	if l.wire.Len() == 0 {
 		l.dropWire()
 	}

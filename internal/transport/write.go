@@ -65,17 +65,17 @@ func (t *Transport) AwaitWritten() bool {
 // Awaited reports whether the output that AwaitWritten found may still be there.
 func (t *Transport) Awaited() bool { return t.stream() != nil && t.stream().awaited }
 
-// Write offers the front of q to the socket once, and removes from q what it has taken.
+// Write offers the front of q to the socket once, at most limit bytes, and removes from q what it has taken.
 // Under TLS q may be nil, to send only records that are waiting.
-func (t *Transport) Write(q *buffer.Queue) Sent {
+func (t *Transport) Write(q *buffer.Queue, limit int) Sent {
 	switch l := t.layers; {
 	case l == nil:
 	case l.stream != nil && l.stream.awaited:
 		return l.stream.writeNothing()
 	case l.tls != nil:
-		return l.tls.write(t, q)
+		return l.tls.write(t, q, int64(limit))
 	}
-	return t.writeFront(q, q.Len())
+	return t.writeFront(q, int64(limit))
 }
 
 func (t *Transport) writeFront(q *buffer.Queue, limit int64) (s Sent) {

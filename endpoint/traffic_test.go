@@ -1,0 +1,124 @@
+package endpoint_test
+
+import (
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/tests/testkit"
+)
+
+const (
+	perSecond  = 100 * kiB
+	tenSeconds = 10 * perSecond
+)
+
+func newLimiter() *rate.Limiter { return rate.NewLimiter(perSecond, 10*kiB) }
+
+// impatient has timeouts that are shorter than the wait after one burst.
+var impatient = endpoint.Protocol{IdleTimeout: 80 * time.Millisecond, FrameTimeout: 80 * time.Millisecond, WriteTimeout: 80 * time.Millisecond}
+
+func assertTook(t *testing.T, want time.Duration, began time.Time) {
+	t.Helper()
+	assert.InEpsilon(t, want, time.Since(began), 0.05)
+}
+
+func TestRateLimitHoldsEveryKindOfOutput(t *testing.T) {
+	for name, send := range map[string]func(*testing.T, *testkit.Server, *Conn) error{
+		"Write": func(_ *testing.T, _ *testkit.Server, c *Conn) error { return write(c, bulk(tenSeconds)) },
+		"SendFile": func(t *testing.T, _ *testkit.Server, c *Conn) error {
+			return c.SendFile(tempFile(t, bulk(tenSeconds)), 0, tenSeconds)
+		},
+		"Pipe": func(_ *testing.T, s *testkit.Server, c *Conn) error {
+			source, other := s.Connect()
+			other.SetIdleTimeout(0)
+			source.Pour(bulk(tenSeconds))
+			return endpoint.Pipe(c, other.Conn)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				s := k.Serve(t, Script{Protocol: impatient})
+				peer, conn := s.Connect()
+				endpoint.LimitOutput(conn.Conn, newLimiter())
+				began, before := time.Now(), conn.Sent()
+				require.NoError(t, send(t, s, conn.Conn))
+				peer.ExpectBytes(bulk(tenSeconds))
+				assertTook(t, 10*time.Second, began)
+				assert.InEpsilon(t, tenSeconds, conn.Sent()-before, 0.02)
+			})
+		})
+	}
+}
+
+func TestRateLimitHoldsEveryKindOfInput(t *testing.T) {
+	for name, handle := range map[string]func(c *Conn, left int) (taken int, err error){
+		"messages": func(*Conn, int) (int, error) { return 0, nil },
+		"Read":     func(c *Conn, left int) (int, error) { return io.ReadFull(c, make([]byte, left)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				left := tenSeconds
+				peer, conn := k.Serve(t, Script{Protocol: impatient, Message: func(c *Conn, msg []byte) error {
+					taken, err := handle(c, left-len(msg))
+					left -= len(msg) + taken
+					if left == 0 {
+						err = errors.Join(err, say(c, "done"))
+					}
+					return err
+				}}).Connect()
+				endpoint.LimitInput(conn.Conn, newLimiter())
+				began, before := time.Now(), conn.Conn.Received()
+				peer.Pour(bulk(tenSeconds))
+				peer.Expect("done")
+				assertTook(t, 10*time.Second, began)
+				assert.InEpsilon(t, tenSeconds, conn.Conn.Received()-before, 0.02)
+			})
+		})
+	}
+}
+
+func TestConnectionsShareALimiterAndHoldNoWorker(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		shared := newLimiter()
+		s := k.Serve(t, Script{Config: oneWorker, Open: func(c *Conn) error {
+			endpoint.LimitOutput(c, rate.NewLimiter(10*perSecond, miB), shared)
+			return errors.Join(write(c, bulk(tenSeconds/4)), c.Close())
+		}})
+		began := time.Now()
+		together(t, s, 4, func(peer *Peer) error {
+			n, err := io.Copy(io.Discard, peer)
+			assert.EqualValues(t, tenSeconds/4, n)
+			assert.Greater(t, time.Since(began), 9*time.Second, "each gets its part all along")
+			return err
+		})
+		assertTook(t, 10*time.Second, began)
+	})
+}
+
+func TestRateLimitCanBeLifted(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Message: testkit.Echo}).Connect()
+		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(rate.Every(time.Hour), 100))
+		require.NoError(t, conn.SendFile(tempFile(t, bulk(backlog)), 0, backlog))
+		time.Sleep(moment)
+		assert.Greater(t, conn.Pending(), int64(backlog/2))
+		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(rate.Inf, 0))
+		peer.ExpectBytes(bulk(backlog))
+	})
+}
+
+func TestByteCountsGoPastFourGiB(t *testing.T) {
+	peer, conn := tcp.Serve(t, Script{Message: testkit.Echo}).Connect()
+	endpoint.CountAsSent(conn.Conn, 1<<31-1)
+	endpoint.CountAsSent(conn.Conn, 1<<31-1)
+	peer.Exchange("hello")
+	assert.Equal(t, uint64(1<<32+3), conn.Sent())
+	assert.Equal(t, uint64(5), conn.Conn.Received())
+}
