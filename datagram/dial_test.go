@@ -5,8 +5,10 @@ package datagram_test
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -129,5 +131,29 @@ func TestHandlersMayDialAndWaitForRepliesDuringAShutdown(t *testing.T) {
 		client.expect("forward")
 		require.Len(t, heard.closed, 1)
 		assert.NoError(t, <-heard.closed)
+	})
+}
+
+func TestShutdownEndsThoughADialedSessionIsNeverIdle(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		backend := serve(t, reactor.Config{}, handling(echo))
+		s := start(t, cfg)
+		var rounds atomic.Int64
+		// Each round is still at work when the next has arrived.
+		session, err := s.reactor.DialPacket(t.Context(), "udp", backend.Addr().String(), handling(func(p *datagram.Packet) error {
+			round := rounds.Add(1)
+			return p.Go(func() error {
+				err := echo(p)
+				for limit := time.Now().Add(200 * time.Millisecond); rounds.Load() == round && time.Now().Before(limit); {
+					time.Sleep(time.Millisecond)
+				}
+				return err
+			})
+		}))
+		require.NoError(t, err)
+		require.NoError(t, session.Send([]byte("again")))
+		testkit.Until(t, "the stream", func() bool { return rounds.Load() > 10 })
+		stopped := testkit.Async(func() error { return s.reactor.Shutdown(t.Context()) })
+		require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 	})
 }

@@ -55,6 +55,7 @@ func (o *outbox) send(data []byte, path socket.Path, lone bool) error {
 	}
 	if lone && !o.bursts || !o.server.socket.Batches(len(data), path.Remote) {
 		o.batch = append(o.batch, socket.Datagram{Data: data, Path: path})
+		o.peers++
 		return o.flush(true)
 	}
 	// If append moves payloads, the earlier datagrams keep the old array.
@@ -97,7 +98,7 @@ func (o *outbox) flush(lastIsCallers bool) (lastErr error) {
 		return nil
 	}
 	o.writer.Send(o.batch)
-	o.bursts = len(o.batch) > max(o.peers, 1)
+	o.bursts = len(o.batch) > o.peers
 	var sent, bytes uint64
 	for i := range o.batch {
 		switch d := &o.batch[i]; {

@@ -22,8 +22,9 @@ type Packet struct {
 	replied atomic.Bool // a Reply has been sent at once, so later ones are batched
 
 	// Under the server's lock.
-	next  *Packet // from the same sender
-	holds int     // its place in the queue, and its calls of Go
+	next    *Packet // from the same sender
+	holds   int     // its place in the queue, and its calls of Go
+	awaited bool    // by a shutdown
 }
 
 // RemoteAddr returns the sender's address. IPv4 is never in its mapped form.

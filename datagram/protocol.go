@@ -131,7 +131,7 @@ func (p Protocol) withDefaults(dialed bool) (Protocol, error) {
 		p.Handler = nil
 	}
 	if err := p.check(dialed); err != nil {
-		return p, fmt.Errorf("datagram: %w", err)
+		return p, err
 	}
 	p.MaxSize = min(cmp.Or(p.MaxSize, socket.MaxPayload), socket.MaxPayload)
 	p.Backlog = cmp.Or(p.Backlog, defaultBacklog)
@@ -144,12 +144,12 @@ func (p Protocol) withDefaults(dialed bool) (Protocol, error) {
 }
 
 func (p Protocol) check(dialed bool) error {
-	const negative = "Protocol.%s is %d, and must not be negative"
+	const negative = "datagram: Protocol.%s is %d, and must not be negative"
 	switch {
 	case p.Handler == nil && p.Open == nil && !dialed:
-		return errors.New("Protocol.Handler is nil, and so is Protocol.Open: set one")
+		return errors.New("datagram: Protocol.Handler is nil, and so is Protocol.Open: set one")
 	case p.Handler != nil && p.Open != nil:
-		return errors.New("Protocol.Handler and Protocol.Open are both set: set only one")
+		return errors.New("datagram: Protocol.Handler and Protocol.Open are both set: set only one")
 	case p.MaxSize < 0:
 		return fmt.Errorf(negative, "MaxSize", p.MaxSize)
 	case p.Backlog < 0:
@@ -161,11 +161,14 @@ func (p Protocol) check(dialed bool) error {
 	case p.Handler == nil || dialed:
 		return nil // The Session checks its Handler as it opens.
 	case p.MaxSessions != 0 || p.IdleTimeout != 0:
-		return errors.New("Protocol.MaxSessions and Protocol.IdleTimeout are for Sessions, which need Protocol.Open")
+		return errors.New("datagram: Protocol.MaxSessions and Protocol.IdleTimeout are for Sessions, which need Protocol.Open")
 	}
 	switch p.Handler.(type) {
 	case IdleHandler, ErrorHandler, ShutdownHandler, CloseHandler:
-		return fmt.Errorf("Protocol.Handler, a %T, has callbacks for Sessions, which need Protocol.Open", p.Handler)
+		return fmt.Errorf("datagram: Protocol.Handler, a %T, has callbacks for Sessions, which need Protocol.Open", p.Handler)
 	}
-	return signatures.Check(p.Handler)
+	if err := signatures.Check(p.Handler); err != nil {
+		return fmt.Errorf("datagram: %w", err)
+	}
+	return nil
 }

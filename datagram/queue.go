@@ -64,6 +64,11 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 	p.peer = Peer{q.out, d.Path}
 	p.sender = q
 	p.holds = 1
+	// A dialed socket is read all through a shutdown, which a steady stream must not prolong.
+	p.awaited = s.dialed == nil || !s.draining
+	if p.awaited {
+		s.awaited++
+	}
 
 	if q.first == nil {
 		q.first = p
@@ -108,6 +113,9 @@ func (q *senderQueue) release(p *Packet) {
 	s := q.server
 	if q.session != nil {
 		q.session.lastHeard = s.set.Now()
+	}
+	if p.awaited {
+		s.awaited--
 	}
 	q.countBacklog(-memoryCost(len(p.buffer.B)))
 	s.engine.Buffers.Put(p.buffer)

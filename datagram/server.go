@@ -44,7 +44,7 @@ type server struct {
 	senders  map[socket.Addr]*senderQueue // the backlog, and the Sessions
 	calls    calls
 	counts   Stats
-	awaited  int  // the Sessions' tasks that a shutdown waits for
+	awaited  int  // the datagrams and tasks that a shutdown waits for
 	draining bool // a shutdown has begun
 	released bool // the socket is to be closed once no sender is left
 
@@ -201,10 +201,8 @@ func (s *server) Drain() {
 func (s *server) Busy() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.busy()
+	return s.awaited > 0
 }
-
-func (s *server) busy() bool { return s.counts.Backlog > 0 || s.awaited > 0 }
 
 // Release has each Session closed once its work is done, and then the socket.
 func (s *server) Release() {

@@ -294,7 +294,7 @@ func (s *Session) takesTasks() bool {
 
 // awaitsNewWork reports whether a shutdown waits for a task that is posted now. Once one has begun,
 // that is only if the work that it waits for can have posted the task.
-func (s *server) awaitsNewWork() bool { return !s.draining || s.busy() }
+func (s *server) awaitsNewWork() bool { return !s.draining || s.awaited > 0 }
 
 func (s *Session) post(f func() error, awaited bool) {
 	q := s.queue
