@@ -1,7 +1,10 @@
 package websocket_test
 
 import (
+	"fmt"
 	"io"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -10,8 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/endpoint/endpointtest"
-	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -103,22 +104,69 @@ func TestHoardersOfFragmentsAreClosedAndOthersServed(t *testing.T) {
 	modest.expect(fin|text, "still served")
 }
 
-func TestFragmentsOfAnEvictedPeerAreFreedWithoutOnClose(t *testing.T) {
-	const limit = 4 << 20
-	accepted, r := make(chan *websocket.Conn, 1), newReactor(t, reactor.Config{MaxBuffered: limit})
-	first := websocket.HandlerFunc(func(c *websocket.Conn, _ websocket.Kind, _ []byte) error { accepted <- c; return nil })
-	connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Protocol(new(websocket.Upgrader).Handler(first)))
-	require.NoError(t, err)
-	s := endpointtest.Server{Addr: connector.Addr().String()}
-	c := newClient(t, s.Dial(t)).upgrade()
-	c.write(frame(fin|text, "hello"), frame(bin, filler(100_000)), frame(ping, ""))
-	c.expect(pong, "")
-	conn := receive(t, accepted)
-	holdsFragments := conn.WatchShelf()
-	require.Eventually(t, holdsFragments, patience, time.Millisecond)
+func TestMessagesThatDoNotFitTogetherTakeTurns(t *testing.T) {
+	const peers, size = 24, 900_000
+	msg := filler(size)
+	for name, wire := range map[string][]byte{
+		"whole":      frame(fin|bin, msg),
+		"fragmented": fragments(bin, msg, 10_000),
+		"compressed": frame(fin|compressed|bin, pack(msg)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := setup{reactor: reactor.Config{MaxBuffered: 4 << 20}, onMessage: func(c *websocket.Conn, _ websocket.Kind, got []byte) error {
+				time.Sleep(10 * time.Millisecond) // so that they overlap
+				return c.Send(websocket.Text, fmt.Append(nil, string(got) == msg))
+			}}.serve(t, &websocket.Upgrader{Compress: true})
+			var clients []session
+			for range peers {
+				clients = append(clients, s.connect(t, deflate))
+			}
+			for _, c := range clients {
+				go func() { _, _ = c.conn.Write(wire) }()
+			}
+			for _, c := range clients {
+				c.expect(fin|text, "true")
+			}
+			s.expectBuffered(t, 0, 0)
+		})
+	}
+}
 
-	conn.Endpoint().Charge(2 * limit)
-	require.Eventually(t, func() bool { return !holdsFragments() }, patience, time.Millisecond)
+func TestMessageStaysValidInGoWithoutACopy(t *testing.T) {
+	const count, size = 8, 50_000
+	for name, encode := range map[string]func(string) []byte{
+		"whole":      func(msg string) []byte { return frame(fin|bin, msg) },
+		"fragmented": func(msg string) []byte { return fragments(bin, msg, 1000) },
+		"compressed": func(msg string) []byte { return frame(fin|compressed|bin, pack(msg)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			last, seen := make(chan struct{}), make(chan string, count)
+			s := setup{onMessage: func(c *websocket.Conn, _ websocket.Kind, msg []byte) error {
+				if len(msg) == 0 {
+					close(last)
+					return nil
+				}
+				assert.True(t, name == "whole" || c.IsCollected(msg), "the message is a copy")
+				return c.Endpoint().Go(func() error {
+					<-last
+					seen <- string(msg)
+					return nil
+				})
+			}}.serve(t, &websocket.Upgrader{Compress: true})
+			c, sent := s.connect(t, deflate), map[string]bool{}
+			for i := range count {
+				msg := strings.Repeat(strconv.Itoa(i), size)
+				sent[msg] = true
+				c.write(encode(msg))
+			}
+			c.write(frame(fin|bin, ""))
+			for range count {
+				delete(sent, receive(t, seen))
+			}
+			assert.Zero(t, len(sent), "messages that changed")
+			s.expectBuffered(t, 0, 0)
+		})
+	}
 }
 
 func TestSmallFramesCannotInflatePastTheCeiling(t *testing.T) {

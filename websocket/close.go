@@ -7,6 +7,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // closing is the state of a connection that takes no more messages. Every end,
@@ -106,7 +107,7 @@ func (c *Conn) sendCloseFrame() {
 func (c *Conn) awaitAnswer(wasAhead int64, extended bool) {
 	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
 		pending := c.ep.Pending()
-		ahead := pending + int64(c.ep.Core().Untaken())
+		ahead := pending + int64(kit.Untaken(c.ep))
 		if pending > 0 || ahead != wasAhead || !extended && c.ep.Available() > 0 {
 			c.awaitAnswer(ahead, true)
 		} else {

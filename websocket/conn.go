@@ -9,7 +9,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 var errClosing = fmt.Errorf("websocket: connection is closing: %w", net.ErrClosed)
@@ -29,7 +29,6 @@ type Conn struct {
 	// Fixed by the handshake.
 	ep          *endpoint.Conn
 	settings    *settings
-	buffers     *buffer.Pool
 	subprotocol string
 	window      window // of the messages that we send
 
@@ -56,9 +55,10 @@ func (c *Conn) Send(kind Kind, msg []byte) error {
 	if !worthCompressing(msg, c.window) {
 		return c.sendMessage(f)
 	}
-	f, scratch := compress(c.memory(), f, c.window)
-	defer c.memory().free(scratch)
-	return c.sendMessage(f)
+	var scratch kit.Buffer
+	defer scratch.Free(c.ep)
+	scratch.ForceGrow(c.ep, maxDeflated(len(msg)))
+	return c.sendMessage(c.settings.pools.compress(scratch.B, f, c.window))
 }
 
 // Ping sends a ping of at most 125 bytes. The answer goes to a [PongHandler].
@@ -84,8 +84,6 @@ func (c *Conn) Compressed() bool { return c.window != noCompression }
 // putting it in an [endpoint.Group], would bypass the protocol.
 func (c *Conn) Endpoint() *endpoint.Conn { return c.ep }
 
-func (c *Conn) memory() memory { return memory{&c.settings.pools, c.buffers, c.ep} }
-
 func (c *Conn) is(flags uint32) bool { return c.state.Load()&flags != 0 }
 
 // sendMessage writes a whole message, or leaves it in the backlog of a stream.
@@ -106,10 +104,8 @@ func (c *Conn) trySendControl(op ws.OpCode, payload []byte) error {
 		return errClosing
 	}
 	defer c.endWrite()
-	f := wholeFrame(op, payload)
-	b := c.buffers.Get(f.maxSize())
-	defer c.buffers.Put(b)
-	return c.ep.TryWrite(f.appendTo(b.B, c.settings.client))
+	var room [ws.MaxHeaderSize + ws.MaxControlFramePayloadSize]byte
+	return c.ep.TryWrite(wholeFrame(op, payload).appendTo(room[:0], c.settings.client))
 }
 
 // beginWrite counts a write, unless one of the flags is set. If it does, endWrite must follow.
@@ -134,7 +130,7 @@ func (c *Conn) endWrite() {
 // lastWriteEnded goes on with what had to wait for the writes under way.
 func (c *Conn) lastWriteEnded(flags uint32) {
 	if flags&streaming != 0 {
-		c.wakeStream()
+		c.wakeHold()
 	}
 	if flags&closeDue != 0 { // No write begins after this, so it happens once.
 		c.sendCloseFrame()
@@ -151,13 +147,8 @@ func (c *Conn) write(f frame) error {
 }
 
 func (c *Conn) writeMasked(f frame) error {
-	// Counting a copy smaller than the sender's stack would cost more than sending it.
-	const worthCounting = 4 << 10
-	mem := c.memory()
-	if len(f.payload) < worthCounting {
-		mem.account = uncounted{}
-	}
-	masked := mem.grow(nil, f.maxSize())
-	defer mem.free(masked)
+	var masked kit.Buffer
+	defer masked.Free(c.ep)
+	masked.ForceGrow(c.ep, f.maxSize())
 	return c.ep.Writev(f.appendTo(masked.B, true))
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 var errSplitCharacter = fmt.Errorf("%w: the message ends inside a character", ErrInvalidUTF8)
@@ -16,7 +16,7 @@ type sizeRule struct {
 	streams bool // a message over the limit is streamed, not refused
 }
 
-// decoder turns the peer's bytes into control frames and messages. It knows nothing of connections.
+// decoder turns the peer's bytes into control frames and messages. It uses its Conn only for memory.
 type decoder struct {
 	// Fixed by the handshake.
 	history  *history
@@ -29,7 +29,7 @@ type decoder struct {
 	unfinished bool // another fragment is due
 	streamed   bool // its payload is not collected, but read by someone else or skipped
 	text       utf8Stream
-	collected  *buffer.Buffer // its fragments, or its inflated content, until release
+	collected  kit.Buffer // its fragments, or its inflated content, until release
 
 	// The current frame.
 	op       ws.OpCode // a continuation has its message's
@@ -47,7 +47,7 @@ type decoder struct {
 // If d.streamed is set, a message is only the payload so far, still compressed. The caller
 // may then take d.unread bytes from the input, and again after each later fragment's header.
 // What it does not take, next skips.
-func (d *decoder) next(buf []byte, rule sizeRule, mem memory) (msg []byte, n int, err error) {
+func (d *decoder) next(buf []byte, rule sizeRule, c *Conn) (msg []byte, n int, err error) {
 	if d.unread > 0 {
 		n = int(min(d.unread, int64(len(buf))))
 		d.unread -= int64(n)
@@ -60,7 +60,7 @@ func (d *decoder) next(buf []byte, rule sizeRule, mem memory) (msg []byte, n int
 	if err := d.begin(h); err != nil {
 		return nil, 0, err
 	}
-	if d.op.IsData() && (d.streamed || h.length > int64(d.wireLimit(rule.limit)-d.collected.Len())) {
+	if d.op.IsData() && (d.streamed || h.length > int64(d.wireLimit(rule.limit)-len(d.collected.B))) {
 		msg, err = d.stream(h, rule)
 		return msg, size, err
 	}
@@ -87,19 +87,34 @@ func (d *decoder) next(buf []byte, rule sizeRule, mem memory) (msg []byte, n int
 	}
 
 	if d.unfinished || !h.final() {
-		d.collected = mem.append(d.collected, payload)
+		if err := d.collect(payload, c); err != nil {
+			return nil, 0, err
+		}
 		payload = d.collected.B
 	}
 	switch d.unfinished = !h.final(); {
 	case d.unfinished:
 		return nil, n, nil
 	case d.compressed:
-		msg, err = d.inflate(payload, rule, mem)
+		msg, err = d.inflate(payload, rule, c)
 		return msg, n, err
 	case !d.text.complete():
 		return nil, 0, errSplitCharacter
 	}
 	return payload, n, nil
+}
+
+// collect adds a fragment. It never leaves the message nil, which would mean that there is none.
+func (d *decoder) collect(fragment []byte, c *Conn) error {
+	if d.collected.B == nil {
+		d.collected.ForceGrow(c.ep, 1)
+		d.collected.UseAsMessage(c.ep)
+	}
+	if err := d.collected.Grow(c.ep, len(fragment)); err != nil {
+		return err
+	}
+	d.collected.B = append(d.collected.B, fragment...)
+	return nil
 }
 
 // begin checks a frame's header, and notes what it says. It may see the same header again.
@@ -146,9 +161,9 @@ func (d *decoder) wireLimit(limit int) int {
 func (d *decoder) stream(h header, rule sizeRule) (soFar []byte, err error) {
 	if !d.streamed {
 		if !rule.streams {
-			return nil, fmt.Errorf("%w: %d bytes or more, limit %d", ErrTooBig, uint64(h.length)+uint64(d.collected.Len()), rule.limit)
+			return nil, fmt.Errorf("%w: %d bytes or more, limit %d", ErrTooBig, uint64(h.length)+uint64(len(d.collected.B)), rule.limit)
 		}
-		if soFar = d.collected.Bytes(); soFar == nil {
+		if soFar = d.collected.B; soFar == nil {
 			soFar = []byte{}
 		}
 	}
@@ -158,16 +173,18 @@ func (d *decoder) stream(h header, rule sizeRule) (soFar []byte, err error) {
 }
 
 // inflate returns the message that a whole compressed payload holds.
-func (d *decoder) inflate(payload []byte, rule sizeRule, mem memory) ([]byte, error) {
-	content, err := inflate(mem, payload, d.history.bytes(), rule.limit)
-	tooBig := content.Len() > rule.limit
+func (d *decoder) inflate(payload []byte, rule sizeRule, c *Conn) ([]byte, error) {
+	var content kit.Buffer
+	err := c.settings.pools.inflate(c.ep, &content, payload, d.history.bytes(), rule.limit)
+	tooBig := len(content.B) > rule.limit
 	if tooBig && rule.streams {
-		mem.free(content)
+		content.Free(c.ep)
 		d.streamed = true
 		return payload, nil
 	}
-	mem.free(d.collected)
+	d.release(c)
 	d.collected = content
+	d.collected.UseAsMessage(c.ep)
 	switch {
 	case tooBig:
 		return nil, fmt.Errorf("%w: it inflates to more than the limit of %d bytes", ErrTooBig, rule.limit)
@@ -185,7 +202,8 @@ func (d *decoder) insideMessage() bool { return d.unfinished || d.unread > 0 }
 func (d *decoder) collecting() bool { return d.unfinished && !d.streamed }
 
 // release gives back the memory of the current message.
-func (d *decoder) release(mem memory) {
-	mem.free(d.collected)
-	d.collected = nil
+func (d *decoder) release(c *Conn) {
+	if d.collected.B != nil {
+		d.collected.Free(c.ep)
+	}
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/gobwas/ws"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 const fuzzLimit = 300
@@ -32,22 +34,19 @@ func (o *outcome) add(op byte, payload []byte) {
 	o.messages = append(o.messages, fmt.Sprintf("%d %q", op, payload))
 }
 
-// balance is an account that a test can read.
-type balance int
-
-func (b *balance) Charge(delta int) { *b += balance(delta) }
-func (*balance) AwaitMemory() error { return nil }
-
-func newMemory() memory { return memory{new(pools), new(buffer.Pool), uncounted{}} }
+// newMemory returns a Conn for a decoder to take its memory from.
+func newMemory(t testing.TB) *Conn {
+	opened := make(chan *endpoint.Conn, 1)
+	endpointtest.Start(t, endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+		opened <- c
+		return endpoint.HandlerFunc(func(*endpoint.Conn, []byte) error { return nil }), nil
+	}}).Dial(t)
+	return &Conn{ep: <-opened, settings: new(settings)}
+}
 
 // decodeInPieces feeds a decoder as an endpoint does, moving the buffer each time.
-func decodeInPieces(t *testing.T, mem memory, d decoder, stream []byte, size int) (o outcome) {
-	var held balance
-	mem.account = &held
-	defer func() {
-		d.release(mem)
-		require.Zero(t, held, "memory that was not given back")
-	}()
+func decodeInPieces(t *testing.T, mem *Conn, d decoder, stream []byte, size int) (o outcome) {
+	defer d.release(mem)
 	var buf []byte
 	for piece := range slices.Chunk(stream, size) {
 		for buf = slices.Concat(buf, piece); len(buf) > 0; {
@@ -143,7 +142,7 @@ func FuzzDecoder(f *testing.F) {
 		clientFrame(ws.OpClose, true, "\x03\xe8"),
 	), uint8(2))
 	f.Add(ws.MustCompileFrame(ws.NewTextFrame([]byte("from a server"))), uint8(3))
-	shared := newMemory()
+	shared := newMemory(f)
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		for _, client := range []bool{false, true} {
 			want := decodeByTheBook(stream, client)
@@ -157,7 +156,7 @@ func FuzzDecoder(f *testing.F) {
 func FuzzCompressedFrames(f *testing.F) {
 	f.Add([]byte("\xc1\x07\xf2\x48\xcd\xc9\xc9\x07\x00\xc1\x05\xf2\x00\x11\x00\x00"), uint8(1))
 	f.Add([]byte("\x41\x03\xf2\x48\xcd\x89\x00\x80\x04\xc9\xc9\x07\x00\x82\x01a"), uint8(0))
-	shared := newMemory()
+	shared := newMemory(f)
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		decode := func(size int) outcome {
 			return decodeInPieces(t, shared, decoder{client: true, inflates: true, history: new(history)}, stream, size)
@@ -171,10 +170,13 @@ func FuzzInflate(f *testing.F) {
 	f.Add([]byte("\xf2\x48\xcd\xc9\xc9\x07\x00"), uint8(0))
 	f.Add([]byte("\xf3\x48\xcd\xc9\xc9\x07\x00\x00"), uint8(1))
 	f.Add(bytes.Repeat([]byte("compress me "), 100), uint8(1))
-	mem := newMemory()
+	mem := newMemory(f)
 	f.Fuzz(func(t *testing.T, input []byte, size uint8) {
 		const limit = 1 << 16
-		got, err := inflate(mem, input, nil, limit)
+		var got kit.Buffer
+		defer got.Free(mem.ep)
+		pools := &mem.settings.pools
+		err := pools.inflate(mem.ep, &got, input, nil, limit)
 		source := strings.NewReader(string(input) + trailer)
 		want, wantErr := io.ReadAll(io.LimitReader(flate.NewReader(source), limit))
 		if wantErr == nil && source.Len() == 0 && len(want) < limit {
@@ -183,11 +185,10 @@ func FuzzInflate(f *testing.F) {
 		} else if wantErr != nil && len(input) > 0 {
 			require.ErrorIs(t, err, ErrProtocol)
 		}
-		mem.free(got)
 
-		packed := deflate(mem, input, minWindow+window(size%8))
-		require.True(t, bytes.HasSuffix(packed.B, []byte(flushMark)))
-		got, err = inflate(mem, packed.B[:packed.Len()-len(flushMark)], nil, len(input))
+		packed := pools.deflate(nil, input, minWindow+window(size%8))
+		require.True(t, bytes.HasSuffix(packed, []byte(flushMark)))
+		err = pools.inflate(mem.ep, &got, packed[:len(packed)-len(flushMark)], nil, len(input))
 		require.NoError(t, err)
 		require.Equal(t, string(input), string(got.B))
 	})
@@ -249,7 +250,7 @@ func BenchmarkDecode(b *testing.B) {
 				b.SetBytes(int64(size))
 				b.ReportAllocs()
 				for b.Loop() {
-					if _, n, err := d.next(frame, sizeRule{limit: size}, memory{}); n != len(frame) {
+					if _, n, err := d.next(frame, sizeRule{limit: size}, nil); n != len(frame) {
 						b.Fatal(n, err)
 					}
 				}

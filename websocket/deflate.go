@@ -1,10 +1,6 @@
 package websocket
 
-import (
-	"github.com/klauspost/compress/flate"
-
-	"github.com/wharf/wharf/internal/buffer"
-)
+import "github.com/klauspost/compress/flate"
 
 // minCompressed is the smallest message that is compressed. Below it a few microseconds
 // of work save only some tens of bytes.
@@ -18,24 +14,25 @@ const flushMark = "\x00\x00\xff\xff"
 // one call of deflate, which never waits.
 type deflater struct {
 	flate *flate.Writer
-	mem   memory
-	out   *buffer.Buffer
+	out   []byte
 }
 
 // Write takes the compressor's output.
-func (d *deflater) Write(p []byte) (int, error) {
-	d.out = d.mem.append(d.out, p)
-	return len(p), nil
+func (d *deflater) Write(data []byte) (int, error) {
+	d.out = append(d.out, data...)
+	return len(data), nil
 }
 
-// deflate compresses p with no reference to anything before it. The result ends
-// with flushMark, and the caller must free it.
-func deflate(mem memory, p []byte, size window) *buffer.Buffer {
-	if len(p) <= 1<<size {
-		size = maxWindow // p cannot refer too far back, and this compressor is the fastest
+// maxDeflated is enough room for what deflate makes of n bytes, which it stores if they do not compress.
+func maxDeflated(n int) int { return n + n/256 + 64 }
+
+// deflate appends data to dst, compressed with no reference to anything before it, and then flushMark.
+func (p *pools) deflate(dst, data []byte, size window) []byte {
+	if len(data) <= 1<<size {
+		size = maxWindow // data cannot refer too far back, and this compressor is the fastest
 	}
 	// The compressor fails only for a bad level or window, or if Write does.
-	pool := &mem.deflaters[size-minWindow]
+	pool := &p.deflaters[size-minWindow]
 	d, ok := pool.Get().(*deflater)
 	if !ok {
 		if d = new(deflater); size == maxWindow {
@@ -44,13 +41,13 @@ func deflate(mem memory, p []byte, size window) *buffer.Buffer {
 			d.flate, _ = flate.NewWriterWindow(d, 1<<size)
 		}
 	}
-	d.mem, d.out = mem, mem.grow(nil, len(p)/2)
+	d.out = dst
 	d.flate.Reset(d)
-	_, _ = d.flate.Write(p)
+	_, _ = d.flate.Write(data)
 	_ = d.flate.Flush()
 
 	out := d.out
-	d.mem, d.out = memory{}, nil
+	d.out = nil
 	pool.Put(d)
 	return out
 }
@@ -60,12 +57,11 @@ func worthCompressing(msg []byte, size window) bool {
 	return size != noCompression && len(msg) >= minCompressed
 }
 
-// compress returns a whole message's frame in compressed form, unless that is no
-// smaller. The caller must free scratch when it is done with the frame.
-func compress(mem memory, f frame, size window) (_ frame, scratch *buffer.Buffer) {
-	scratch = deflate(mem, f.payload, size)
-	if n := scratch.Len() - len(flushMark); n < len(f.payload) {
-		f = frame{f.flags | compressedBit, scratch.B[:n]}
+// compress returns a whole message's frame in compressed form, in room, unless that is no smaller.
+func (p *pools) compress(room []byte, f frame, size window) frame {
+	packed := p.deflate(room, f.payload, size)
+	if n := len(packed) - len(flushMark); n < len(f.payload) {
+		return frame{f.flags | compressedBit, packed[:n]}
 	}
-	return f, scratch
+	return f
 }

@@ -3,15 +3,19 @@ package websocket
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/buffer"
 )
 
-const defaultGroupLimit = 8 << 20
+const (
+	defaultGroupLimit = 8 << 20
+	// keptRoom is the most memory that a pooled broadcast keeps.
+	keptRoom = 1 << 20
+)
 
 // Group is a set of connections to broadcast to. The zero value is ready for
 // use, from any goroutine. A connection leaves by itself when it begins to close.
@@ -28,7 +32,7 @@ type Group struct {
 	// Leave. It is taken before the endpoints' locks, and those before a Conn's mu.
 	mu      sync.Mutex
 	members endpoint.Group
-	mem     memory    // the first member's pools; zero until there has been one
+	pools   *pools    // the first member's; nil until there has been one
 	windows windowSet // has every member's
 }
 
@@ -43,8 +47,8 @@ func (g *Group) Join(c *Conn) error {
 	if !c.noteGroup(g) {
 		return errClosing
 	}
-	if g.mem.pools == nil {
-		g.mem = memory{&c.settings.pools, c.buffers, uncounted{}}
+	if g.pools == nil {
+		g.pools = &c.settings.pools
 		g.members.Limit = cmp.Or(max(g.Limit, 0), defaultGroupLimit)
 	}
 	g.windows |= 1 << c.window
@@ -92,19 +96,21 @@ func (g *Group) BroadcastExcept(c *Conn, kind Kind, msg []byte) error {
 	if g.windows == 0 {
 		return nil
 	}
-	b := g.mem.getBroadcast()
-	defer g.mem.broadcasts.Put(b)
+	b := g.pools.getBroadcast()
+	defer g.pools.broadcasts.Put(b)
 	b.except = c
-	b.prepare(g.mem, wholeFrame(ws.OpCode(kind), msg), g.windows)
+	b.prepare(g.pools, wholeFrame(ws.OpCode(kind), msg), g.windows)
 	err := g.members.BroadcastFunc(b.boundBytesFor)
 	g.windows = b.windows
-	b.finish(g.mem, g.members.Limit)
+	b.finish(g.members.Limit)
 	return err
 }
 
 // broadcast is one message on its way to a group's members.
 type broadcast struct {
 	boundBytesFor func(endpoint.Codec) []byte // made once, since binding a method allocates
+
+	room, scratch []byte // for the forms, and for compressing; kept for the next broadcast
 
 	except *Conn
 	forms  [maxWindow + 1]form // by window
@@ -116,14 +122,14 @@ type broadcast struct {
 // form is a broadcast as it goes to the members with one window.
 type form struct {
 	frame frame
-	wire  *buffer.Buffer // the frame, as a server sends it
+	wire  []byte // the frame, as a server sends it
 }
 
 // backlogged is a member that was streaming.
 type backlogged struct {
-	conn         *Conn
-	hold         *outputHold
-	growth, size int
+	conn *Conn
+	hold *outputHold
+	size int
 }
 
 func (p *pools) getBroadcast() *broadcast {
@@ -136,19 +142,19 @@ func (p *pools) getBroadcast() *broadcast {
 }
 
 // prepare does the compressing, before any member is locked.
-func (b *broadcast) prepare(mem memory, plain frame, windows windowSet) {
+func (b *broadcast) prepare(p *pools, plain frame, windows windowSet) {
 	for size := range maxWindow + 1 {
 		if windows&(1<<size) == 0 {
 			continue
 		}
-		f, scratch := plain, (*buffer.Buffer)(nil)
+		f := plain
 		if worthCompressing(f.payload, size) {
-			f, scratch = compress(mem, f, size)
+			b.scratch = slices.Grow(b.scratch, maxDeflated(len(f.payload)))
+			f = p.compress(b.scratch, f, size)
 		}
-		wire := mem.grow(nil, f.maxSize())
-		wire.B = f.appendTo(wire.B, false)
-		b.forms[size] = form{frame{f.flags, wire.B[len(wire.B)-len(f.payload):]}, wire}
-		mem.free(scratch)
+		start := len(b.room)
+		b.room = f.appendTo(b.room, false)
+		b.forms[size] = form{frame{f.flags, b.room[len(b.room)-len(f.payload):]}, b.room[start:]}
 	}
 }
 
@@ -169,7 +175,7 @@ func (b *broadcast) bytesFor(member endpoint.Codec) []byte {
 	case c.settings.client: // each frame has its own mask
 		return form.frame.appendTo(make([]byte, 0, form.frame.maxSize()), true)
 	default:
-		return form.wire.B
+		return form.wire
 	}
 }
 
@@ -179,25 +185,25 @@ func (b *broadcast) addToBacklog(c *Conn, f frame) bool {
 	if c.hold == nil {
 		return false
 	}
-	size := c.hold.backlog.Len()
-	b.backlogged = append(b.backlogged, backlogged{c, c.hold, c.addToBacklog(f), size})
+	b.backlogged = append(b.backlogged, backlogged{c, c.hold, len(c.hold.backlog)})
+	c.hold.backlog = f.appendTo(c.hold.backlog, c.settings.client)
 	return true
 }
 
 // finish does what needs the members' endpoints, now that they are not locked, and empties b.
-func (b *broadcast) finish(mem memory, limit int) {
+func (b *broadcast) finish(limit int) {
 	for _, m := range b.backlogged {
-		if m.conn.chargeBacklog(m.hold, m.growth); m.size > limit {
+		m.conn.countBacklog(m.hold)
+		if m.size > limit {
 			cause := fmt.Errorf("%w: %d bytes wait behind a streamed message, and the limit is %d", endpoint.ErrSlowMember, m.size, limit)
 			m.conn.ep.CloseWithCause(endpoint.ReasonSlow, cause)
 			m.conn.ep.Abort(cause)
 		}
 	}
-	for i := range b.forms {
-		if wire := b.forms[i].wire; wire != nil {
-			mem.free(wire)
-			b.forms[i] = form{}
-		}
+	clear(b.forms[:])
+	b.room = b.room[:0]
+	if cap(b.room)+cap(b.scratch) > keptRoom {
+		b.room, b.scratch = nil, nil
 	}
 	b.except, b.windows, b.backlogged = nil, 0, nil
 }

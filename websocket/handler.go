@@ -19,8 +19,8 @@ import (
 // An error that wraps endpoint.ErrBadMessage blames the peer instead: as after a
 // bad frame, earlier replies go first, and the code is [InvalidPayload].
 type Handler interface {
-	// OnMessage is given one whole message. msg is valid until it returns, and
-	// is valid UTF-8 if kind is Text.
+	// OnMessage is given one whole message. msg is UTF-8 if kind is Text. It is
+	// valid until OnMessage, and the calls of the endpoint's Go that it starts, have returned.
 	OnMessage(c *Conn, kind Kind, msg []byte) error
 }
 

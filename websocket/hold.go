@@ -1,11 +1,11 @@
 package websocket
 
 import (
-	"context"
 	"fmt"
+	"sync"
+	"time"
 
-	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // backlogLimit is how much may wait behind a stream before Send does.
@@ -13,67 +13,68 @@ const backlogLimit = 64 << 10
 
 // outputHold keeps other messages from coming between a streamed message's fragments.
 type outputHold struct {
-	owner      goroutine.ID  // runs the function that was given to SendStream
-	writesOver chan struct{} // signalled when no write is under way
-	released   chan struct{} // closed at the end
+	owner uint64 // the goroutine that runs the function given to SendStream
 
 	// Under the Conn's mu.
-	backlog  *buffer.Buffer // the frames of the messages that follow
-	charged  int            // to the endpoint, for the backlog
-	complete bool           // the last fragment is on its way
+	changed  kit.Cond // no write is under way, or the hold has ended
+	backlog  []byte   // the frames of the messages that follow
+	sending  int      // the size of those that releaseOutput has taken from it
+	complete bool     // the last fragment is on its way
+
+	// A broadcast adds to the backlog under the endpoint's lock, so the counting comes afterwards.
+	memoryMu sync.Mutex // taken before the Conn's mu
+	memory   kit.Memory
 }
 
 // holdOutput waits for any other stream, and then for the writes that are under way.
-func (c *Conn) holdOutput(owner goroutine.ID) (*outputHold, error) {
-	h := &outputHold{owner: owner, writesOver: make(chan struct{}, 1), released: make(chan struct{})}
-	for {
-		c.mu.Lock()
-		other, closing := c.hold, c.closing != nil
-		if other == nil && !closing {
-			c.hold = h
-			c.state.Or(streaming)
-		}
-		c.mu.Unlock()
-		if closing {
-			return nil, errClosing
-		} else if other == nil {
-			break
-		} else if err := c.awaitRelease(other); err != nil {
+// A hold that it returns must be released, even with an error.
+func (c *Conn) holdOutput(owner uint64) (h *outputHold, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.hold != nil && c.closing == nil {
+		if err := c.awaitRelease(); err != nil {
 			return nil, err
 		}
 	}
-	for c.state.Load() >= oneWriter {
-		c.ep.Blocking(func() { <-h.writesOver })
+	if c.closing != nil {
+		return nil, errClosing
 	}
-	return h, nil
+	h = &outputHold{owner: owner}
+	c.hold = h
+	c.state.Or(streaming)
+	for err == nil && c.state.Load() >= oneWriter {
+		err = c.awaitChange(h)
+	}
+	return h, err
 }
 
-// wakeStream tells holdOutput that the writes are over.
-func (c *Conn) wakeStream() {
+// wakeHold tells holdOutput that the writes are over.
+func (c *Conn) wakeHold() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.hold != nil {
-		select {
-		case c.hold.writesOver <- struct{}{}:
-		default:
-		}
+		c.hold.changed.Wake()
 	}
 }
 
-// awaitRelease also returns if the endpoint closes, since the stream may be waiting for its source.
-func (c *Conn) awaitRelease(h *outputHold) (err error) {
-	if h.owner == goroutine.Current() {
+// awaitRelease waits for the end of the current hold. It needs mu.
+func (c *Conn) awaitRelease() (err error) {
+	h := c.hold
+	if h.owner == kit.Goroutine() {
 		return errInsideStream
 	}
-	ctx := c.ep.Context()
-	c.ep.Blocking(func() {
-		select {
-		case <-h.released:
-		case <-ctx.Done():
-			err = fmt.Errorf("%w: %w", errClosing, context.Cause(ctx))
-		}
-	})
+	for err == nil && c.hold == h {
+		err = c.awaitChange(h)
+	}
 	return err
+}
+
+// awaitChange also returns if the endpoint closes, since the stream may be waiting for its source.
+func (c *Conn) awaitChange(h *outputHold) error {
+	if err := h.changed.Wait(c.ep, &c.mu, time.Time{}); err != nil {
+		return fmt.Errorf("%w: %w", errClosing, err)
+	}
+	return nil
 }
 
 // beginFragment is beginWrite for a stream.
@@ -89,73 +90,56 @@ func (c *Conn) beginFragment(h *outputHold, last bool) bool {
 // stream's end, and the caller must try again.
 func (c *Conn) sendBehindStream(f frame) (queued bool, err error) {
 	c.mu.Lock()
-	h, closing, growth := c.hold, c.closing != nil, 0
-	// A backlog that is being sent takes no more, or SendStream might never return.
-	if queued = !closing && h != nil && !h.complete && h.backlog.Len() < backlogLimit; queued {
-		growth = c.addToBacklog(f)
-	}
-	c.mu.Unlock()
-
-	switch {
-	case closing:
-		return false, errClosing
-	case queued:
-		c.chargeBacklog(h, growth)
-		return true, nil
-	case h != nil:
-		return false, c.awaitRelease(h)
-	}
-	return false, nil
-}
-
-// addToBacklog needs mu. The caller must release that, and pass the result to chargeBacklog.
-func (c *Conn) addToBacklog(f frame) (growth int) {
 	h := c.hold
-	before := h.backlog.Cap()
-	h.backlog = c.buffers.Reserve(h.backlog, f.maxSize())
-	h.backlog.B = f.appendTo(h.backlog.B, c.settings.client)
-	return h.backlog.Cap() - before
+	switch {
+	case c.closing != nil:
+		err = errClosing
+	case h == nil:
+	case h.complete || len(h.backlog) >= backlogLimit: // One that is being sent takes no more, or SendStream might never return.
+		err = c.awaitRelease()
+	default:
+		h.backlog = f.appendTo(h.backlog, c.settings.client)
+		queued = true
+	}
+	c.mu.Unlock()
+	if queued {
+		c.countBacklog(h)
+	}
+	return queued, err
 }
 
-// chargeBacklog counts a backlog's growth against MaxBuffered, unless the hold has ended meanwhile.
-func (c *Conn) chargeBacklog(h *outputHold, growth int) {
-	if growth == 0 {
-		return
-	}
-	c.ep.Charge(growth)
+// countBacklog follows each change of a backlog, once mu is released.
+func (c *Conn) countBacklog(h *outputHold) {
+	h.memoryMu.Lock()
+	defer h.memoryMu.Unlock()
 	c.mu.Lock()
-	h.charged += growth
-	ended := c.hold != h
+	size := cap(h.backlog) + h.sending
 	c.mu.Unlock()
-	if ended {
-		c.ep.Charge(-growth)
-	}
+	h.memory.Set(c.ep, size)
 }
 
 // releaseOutput sends or drops the backlog, and lets other messages and the close frame go.
 func (c *Conn) releaseOutput(h *outputHold, send bool) {
 	c.mu.Lock()
-	for h.backlog != nil {
-		// Broadcasts may start another backlog meanwhile, for as long as the peer lags.
-		frames, charged := h.backlog, h.charged
-		h.backlog, h.charged = nil, 0
+	// Broadcasts may start another backlog meanwhile, for as long as the peer lags.
+	for send && h.backlog != nil {
+		frames := h.backlog
+		h.backlog = nil
+		h.sending = cap(frames)
 		c.mu.Unlock()
-		if send {
-			if err := c.ep.Writev(frames.B); err != nil {
-				c.writeFailed(err)
-			}
+		if err := c.ep.Writev(frames); err != nil {
+			c.writeFailed(err)
 		}
-		c.buffers.Put(frames)
-		c.ep.Charge(-charged)
 		c.mu.Lock()
 	}
+	h.backlog, h.sending = nil, 0
 	c.hold = nil
 	c.state.And(^streaming)
-	charged, frameWaited := h.charged, c.releaseCloseFrame()
+	h.changed.Wake()
+	frameWaited := c.releaseCloseFrame()
 	c.mu.Unlock()
 
-	c.ep.Charge(-charged)
-	close(h.released)
+	c.countBacklog(h)
 	if frameWaited {
 		c.endWrite()
 	}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/klauspost/compress/flate"
 
-	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 const (
@@ -116,44 +117,40 @@ func (f *inflater) nextRun() error {
 	return errors.New("the last block is cut short")
 }
 
-// inflate returns a whole message's content, which the caller must free. It stops at
-// limit+1 bytes, so a message costs no more than that however well it is compressed.
-func inflate(mem memory, payload, history []byte, limit int) (out *buffer.Buffer, err error) {
-	f := mem.getInflater()
-	defer mem.putInflater(f)
+// inflate puts a whole message's content in out. It stops at limit+1 bytes, so a message costs no
+// more than that however well it is compressed.
+func (p *pools) inflate(ep *endpoint.Conn, out *kit.Buffer, payload, history []byte, limit int) error {
+	const usualRatio = 4
+	// One that must wait for memory starts again afterwards, so that it holds no inflater meanwhile.
+	for size := usualRatio * min(len(payload), limit/usualRatio); ; size = 2 * cap(out.B) {
+		out.B = out.B[:0]
+		if err := out.Grow(ep, size); err != nil {
+			return err
+		}
+		if done, err := p.tryInflate(ep, out, payload, history, limit); done {
+			return err
+		}
+	}
+}
+
+// tryInflate is inflate for as long as memory can be had without waiting.
+func (p *pools) tryInflate(ep *endpoint.Conn, out *kit.Buffer, payload, history []byte, limit int) (done bool, err error) {
+	f := p.getInflater()
+	defer p.putInflater(f)
 	f.whole.Reset(payload)
 	f.start(&f.whole, history)
-
-	const usualRatio = 4
-	out = mem.grow(nil, usualRatio*min(len(payload), limit/usualRatio))
-	for err == nil && out.Len() <= limit {
-		if len(out.Spare()) == 0 {
-			if out, err = growInflated(mem, out); err != nil {
-				break
-			}
+	for err == nil && len(out.B) <= limit {
+		if !out.TryGrow(ep, 1) {
+			return false, nil
 		}
-		room := out.Spare()
 		var n int
-		n, err = f.Read(room[:min(len(room), limit+1-out.Len())])
-		out.Extend(n)
+		n, err = f.Read(out.B[len(out.B):min(cap(out.B), limit+1)])
+		out.B = out.B[:len(out.B)+n]
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return out, err
-}
-
-// growInflated waits while the server is short of memory. Pausing the reads would not help,
-// since a frame of one kilobyte can inflate to a thousand.
-func growInflated(mem memory, out *buffer.Buffer) (*buffer.Buffer, error) {
-	if out.Cap() >= inflaterSize { // Below that, the inflater that would wait is the larger.
-		mem.account.Charge(inflaterSize)
-		defer mem.account.Charge(-inflaterSize)
-		if err := mem.account.AwaitMemory(); err != nil {
-			return out, err
-		}
-	}
-	return mem.grow(out, 1), nil
+	return true, err
 }
 
 // history is the end of the compressed messages so far, which the next may refer to. Only a

@@ -2,6 +2,7 @@ package websocket
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 var (
@@ -33,10 +35,14 @@ type inStream struct {
 // deliverStream calls OnStream for the message that begins with soFar.
 func (r *receiver) deliverStream(kind Kind, soFar []byte) error {
 	s := &inStream{kind: kind, payload: payloadReader{receiver: r, soFar: soFar}}
-	if mem := r.conn.memory(); r.decoder.compressed {
-		s.inflater = mem.getInflater()
+	if r.decoder.compressed {
+		var memory kit.Memory
+		if err := memory.Reserve(context.Background(), r.conn.ep, inflaterSize); err != nil {
+			return err
+		}
+		defer memory.Set(r.conn.ep, 0)
+		s.inflater = r.conn.settings.pools.getInflater()
 		s.inflater.start(&s.payload, r.decoder.history.bytes())
-		mem.account.Charge(inflaterSize)
 	}
 	err := r.call(func() error {
 		defer s.end()
@@ -57,9 +63,8 @@ func (s *inStream) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.err = errStreamOver
-	if mem := s.payload.receiver.conn.memory(); s.inflater != nil {
-		mem.putInflater(s.inflater)
-		mem.account.Charge(-inflaterSize)
+	if s.inflater != nil {
+		s.payload.receiver.conn.settings.pools.putInflater(s.inflater)
 	}
 	s.inflater, s.payload.receiver, s.payload.soFar = nil, nil, nil
 }
@@ -155,7 +160,7 @@ func (s *payloadReader) nextFrame() error {
 		if _, err := s.readPinging(frame[len(frame)-1:]); err != nil {
 			return err
 		}
-		switch payload, n, err := d.next(frame, sizeRule{}, r.conn.memory()); {
+		switch payload, n, err := d.next(frame, sizeRule{}, r.conn); {
 		case err != nil:
 			return err
 		case n == 0:

@@ -9,8 +9,7 @@ import (
 	"sync"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // fragmentSize is how much of a streamed message goes into one frame: one block of the
@@ -38,7 +37,7 @@ func (c *Conn) SendStream(kind Kind, write func(w io.Writer) error) (err error) 
 	if err := checkMessage(kind, nil); err != nil {
 		return err
 	}
-	w := &fragmentWriter{conn: c, kind: kind, owner: goroutine.Current()}
+	w := &fragmentWriter{conn: c, kind: kind, owner: kit.Goroutine()}
 	err = errStreamAbandoned // stays if write panics
 	defer func() { err = w.end(err) }()
 	return write(w)
@@ -49,12 +48,12 @@ type fragmentWriter struct {
 	// mu spans a Write. A goroutine of the user's may still be in one when its function returns.
 	mu      sync.Mutex
 	conn    *Conn
-	owner   goroutine.ID
+	owner   uint64 // the goroutine of SendStream
 	kind    Kind
 	text    utf8Stream
-	pending *buffer.Buffer // the next fragment
-	hold    *outputHold    // nil until the first fragment
-	err     error          // what every further Write returns
+	pending kit.Buffer  // the next fragment
+	hold    *outputHold // nil until the first fragment
+	err     error       // what every further Write returns
 }
 
 func (w *fragmentWriter) Write(p []byte) (n int, err error) {
@@ -64,7 +63,7 @@ func (w *fragmentWriter) Write(p []byte) (n int, err error) {
 		w.err = ErrInvalidUTF8
 	}
 	for w.err == nil && n < len(p) {
-		switch room, rest := fragmentSize-w.pending.Len(), p[n:]; {
+		switch room, rest := fragmentSize-len(w.pending.B), p[n:]; {
 		case room == 0:
 			w.err = w.send(w.pending.B, false)
 			w.pending.B = w.pending.B[:0]
@@ -74,7 +73,8 @@ func (w *fragmentWriter) Write(p []byte) (n int, err error) {
 			}
 		default:
 			rest = rest[:min(len(rest), room)]
-			w.pending = w.conn.memory().append(w.pending, rest)
+			w.pending.ForceGrow(w.conn.ep, len(rest))
+			w.pending.B = append(w.pending.B, rest...)
 			n += len(rest)
 		}
 	}
@@ -86,7 +86,7 @@ func (w *fragmentWriter) end(err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c := w.conn
-	defer c.memory().free(w.pending)
+	defer w.pending.Free(c.ep)
 	if err = cmp.Or(err, w.err); err == nil && !w.text.complete() {
 		err = errSplitCharacter
 	}
@@ -96,10 +96,10 @@ func (w *fragmentWriter) end(err error) error {
 		if err != nil {
 			return err
 		}
-		return c.Send(w.kind, w.pending.Bytes())
+		return c.Send(w.kind, w.pending.B)
 	}
 	if err == nil {
-		err = w.send(w.pending.Bytes(), true)
+		err = w.send(w.pending.B, true)
 	}
 	if err != nil {
 		c.endInput(ownFault(cmp.Or(context.Cause(c.ep.Context()), err)))
@@ -120,9 +120,11 @@ func (w *fragmentWriter) send(payload []byte, last bool) (err error) {
 		}
 	}
 	if c.Compressed() {
-		scratch := deflate(c.memory(), payload, c.window)
-		defer c.memory().free(scratch)
-		if f.payload = scratch.B; last {
+		var scratch kit.Buffer
+		defer scratch.Free(c.ep)
+		scratch.ForceGrow(c.ep, maxDeflated(len(payload)))
+		f.payload = c.settings.pools.deflate(scratch.B, payload, c.window)
+		if last {
 			f.payload = f.payload[:len(f.payload)-len(flushMark)]
 		}
 	}

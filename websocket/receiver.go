@@ -10,6 +10,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 var errNoPong = fmt.Errorf("websocket: no answer to a ping: %w", endpoint.ErrSilenceTimeout)
@@ -20,7 +21,6 @@ type receiver struct {
 	conn    *Conn
 	handler Handler
 	decoder decoder
-	shelf   *shelf // nil until a large message has come in fragments
 
 	owedPong    *[]byte // the payload of the latest ping that found the output full
 	pinged      bool    // a keep-alive ping is out, and nothing has come since
@@ -48,12 +48,12 @@ type agreement struct {
 
 // start gives an endpoint whose handshake is over to h.
 func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
-	c := &Conn{ep: ep, settings: s, buffers: ep.Core().Buffers(), subprotocol: agreed.subprotocol, window: agreed.window}
+	c := &Conn{ep: ep, settings: s, subprotocol: agreed.subprotocol, window: agreed.window}
 	r := &receiver{conn: c, handler: h, decoder: decoder{client: s.client, inflates: c.Compressed()}}
 	_, r.streams = h.(StreamHandler)
 	if agreed.history {
 		r.decoder.history = &history{make([]byte, 0, historySize)}
-		ep.Charge(historySize)
+		new(kit.Memory).Set(ep, historySize) // until the connection closes
 	}
 	ep.SetCodec(r)
 	ep.SetSilenceTimeout(s.pingInterval)
@@ -68,27 +68,38 @@ func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
 // MaxFrame tells the endpoint that Decode enforces a limit itself.
 func (r *receiver) MaxFrame() int { return r.conn.settings.maxMessage }
 
+// FrameSize lets a large frame ask for all its memory at once.
+func (r *receiver) FrameSize(buf []byte) int {
+	if r.decoder.unread > 0 || len(buf) < int(r.spent) {
+		return 0
+	}
+	h, size, _ := parseHeader(buf[r.spent:]) // Decode has refused a bad one.
+	if size == 0 {
+		return 0
+	}
+	return int(r.spent) + size + int(min(h.length, int64(r.MaxFrame())))
+}
+
 // Decode returns a message or a control frame's payload, for OnMessage to act on.
 func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
-	d, mem := &r.decoder, r.conn.memory()
+	c, d := r.conn, &r.decoder
 	rule := sizeRule{r.conn.settings.maxMessage, r.streams}
-	if state := r.conn.state.Load(); !r.unshelve() || state&inputEnded != 0 {
-		d.release(mem)
+	if state := r.conn.state.Load(); state&inputEnded != 0 {
+		d.release(c)
 		return nil, len(buf), nil
 	} else if state&closeBegun != 0 {
 		rule = sizeRule{streams: true} // Only the close frame matters, so messages are skipped.
 	}
 	r.pinged = false
 	spent := int(r.spent)
-	msg, n, err := d.next(buf[spent:], rule, mem)
+	msg, n, err := d.next(buf[spent:], rule, c)
 	if err == nil && msg != nil && d.op == ws.OpClose {
 		_, err = parseClose(msg) // Here, so that it waits for earlier replies as any bad frame does.
 	}
 	if err != nil {
-		d.release(mem)
+		d.release(c)
 		return nil, 0, err
 	}
-	r.shelve()
 	if r.partial = n == 0; r.partial {
 		return nil, 0, nil
 	}
@@ -115,9 +126,9 @@ func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) (err error) {
 	case d.op.IsControl():
 		r.answer(d.op, payload)
 	case c.is(closeBegun):
-		d.release(c.memory())
+		d.release(c)
 	default:
-		defer d.release(c.memory())
+		defer d.release(c)
 		if d.streamed {
 			err = r.deliverStream(Kind(d.op), payload)
 		} else {
@@ -258,8 +269,6 @@ type closeReceiver struct{ *receiver }
 
 // OnClose reports what went wrong, at either level.
 func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
-	r.unshelve()
-	r.decoder.release(r.conn.memory())
 	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
 	if first := r.conn.cause(); cause == nil || errors.Is(first, cause) {
 		cause = first

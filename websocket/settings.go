@@ -3,6 +3,7 @@ package websocket
 import (
 	"cmp"
 	"math"
+	"sync"
 	"time"
 )
 
@@ -18,6 +19,13 @@ type settings struct {
 	pingInterval time.Duration // 0 for no pings
 	closeTimeout time.Duration // 0 for no limit
 	pools        pools
+}
+
+// pools has what a connection needs only while it works on a message, apart from buffers.
+type pools struct {
+	broadcasts sync.Pool
+	inflaters  sync.Pool
+	deflaters  [maxWindow - minWindow + 1]sync.Pool // by window
 }
 
 // newSettings takes an Upgrader's or a Dialer's fields, and fills in the defaults.

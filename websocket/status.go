@@ -68,6 +68,8 @@ func inputFault(err error) ending {
 		code = InvalidPayload
 	case errors.Is(err, ErrTooBig):
 		code = MessageTooBig
+	case errors.Is(err, endpoint.ErrMemoryLimit):
+		code, reason = MessageTooBig, endpoint.ReasonMemory
 	case errors.Is(err, ErrNoCloseFrame):
 		reason = endpoint.ReasonPeerLost
 	case errors.Is(err, endpoint.ErrIdleTimeout):
