@@ -4,8 +4,12 @@ import (
 	"io"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
+
+// maxTrustedLength is the most room that is made for bytes that have only been announced.
+const maxTrustedLength = 4 << 20
 
 // A source yields the bytes that follow an HTTP/1 request's head.
 type source interface {
@@ -17,8 +21,8 @@ type source interface {
 type body struct {
 	bodyState
 	trailer fields
-	lines   buffer // the current chunk line, and in the end the trailer
-	whole   buffer // what readAll gathered
+	lines   kit.Buffer // the current chunk line, and in the end the trailer
+	whole   kit.Buffer // what readAll gathered
 }
 
 // bodyState is the part of a body that is zeroed for the next.
@@ -112,52 +116,57 @@ func (b *body) readStream(p []byte) (int, error) {
 
 // fitsInMemory reports whether readAll can succeed, as far as is known.
 func (b *body) fitsInMemory() bool {
-	return b.remain <= int64(b.cfg.MaxBufferedBody-len(b.whole.bytes)-len(b.arrived))
+	return b.remain <= int64(b.cfg.MaxBufferedBody-len(b.whole.B)-len(b.arrived))
 }
 
 func (b *body) readAll() ([]byte, error) {
 	for b.err == nil && b.fitsInMemory() {
-		// Room is made in step with the bytes that have arrived: a declared length allocates nothing.
-		if held := len(b.whole.bytes); held == cap(b.whole.bytes) {
-			more := int64(max(min(3*held, b.cfg.MaxBufferedBody-held), 512))
+		if held := len(b.whole.B); held == cap(b.whole.B) {
+			more := int64(max(min(3*held, b.cfg.MaxBufferedBody-held), smallBuffer))
+			// A declared length is believed once the body is under way. It then waits for memory once, holding little.
+			if !b.unsized && held >= smallBuffer {
+				more = max(more, maxTrustedLength)
+			}
 			if !b.unsized {
 				more = max(min(more, b.remain), 1)
 			}
-			b.whole.reserve(b.conn, int(more))
+			if err := b.whole.Grow(b.conn, int(more)); err != nil {
+				b.err = blame(err)
+				break
+			}
 		}
-		whole := b.whole.bytes
+		whole := b.whole.B
 		n, _ := b.Read(whole[len(whole):cap(whole)])
-		b.whole.bytes = whole[:len(whole)+n]
+		b.whole.B = whole[:len(whole)+n]
 	}
 	switch {
 	case !b.fitsInMemory():
 		b.arrived, b.err = nil, bodyTooLarge(int64(b.cfg.MaxBufferedBody))
 		fallthrough
 	case !b.ended():
-		b.whole.free(b.conn)
+		b.whole.Reset(b.conn)
 		return nil, b.err
 	case len(b.arrived) > 0:
 		return b.arrived, nil
 	}
-	return b.whole.bytes, nil
+	return b.whole.B, nil
 }
 
 // discard reads and drops what is left, if that is no more than budget.
 func (b *body) discard(budget int64) {
-	var scratch buffer
+	var scratch kit.Buffer
+	defer scratch.Free(b.conn)
 	for b.err == nil && b.remain <= budget {
-		scratch.reserve(b.conn, 32<<10)
-		n, _ := b.Read(scratch.bytes[:cap(scratch.bytes)])
+		n, _ := b.Read(scratchRoom(b.conn, &scratch, 32<<10))
 		budget -= int64(n)
 	}
-	scratch.free(b.conn)
 }
 
 func (b *body) reset() {
 	if !b.inline {
 		b.trailer.reset()
-		b.lines.free(b.conn)
-		b.whole.free(b.conn)
+		b.lines.Reset(b.conn)
+		b.whole.Reset(b.conn)
 	}
 	b.bodyState = bodyState{}
 }

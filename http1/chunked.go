@@ -18,12 +18,12 @@ const (
 // nextChunk reads up to the next chunk's data. After the last chunk it reads the trailer and returns io.EOF.
 func (b *body) nextChunk() error {
 	if b.declared > 0 {
-		b.lines.empty()
+		b.lines.B = b.lines.B[:0]
 		if _, err := b.readLine(len("\r\n")); err != nil {
 			return ifLong(err, badRequest("a chunk is longer than its size"))
 		}
 	}
-	b.lines.empty()
+	b.lines.B = b.lines.B[:0]
 	line, err := b.readLine(maxChunkLine)
 	if err != nil {
 		return ifLong(err, overLimit(http.StatusBadRequest, "too many bytes in a chunk line", maxChunkLine))
@@ -48,7 +48,7 @@ func (b *body) nextChunk() error {
 }
 
 func (b *body) readTrailer() error {
-	b.lines.empty()
+	b.lines.B = b.lines.B[:0]
 	for {
 		line, err := b.readLine(b.cfg.MaxHeaderBytes)
 		if err != nil {
@@ -58,7 +58,7 @@ func (b *body) readTrailer() error {
 			break
 		}
 	}
-	if _, err := b.trailer.parse(b.lines.bytes, 0, b.cfg.MaxHeaderFields); err != nil {
+	if _, err := b.trailer.parse(b.lines.B, 0, b.cfg.MaxHeaderFields); err != nil {
 		return err
 	}
 	return io.EOF
@@ -76,18 +76,20 @@ func ifLong(err, instead error) error {
 // readLine appends a line to b.lines, which may grow to limit, and returns it without its CRLF. A lone LF does not
 // end a line here as it does in the head: a proxy that read it otherwise would disagree on where the body ends.
 func (b *body) readLine(limit int) ([]byte, error) {
-	for start := len(b.lines.bytes); len(b.lines.bytes) < limit; {
+	for start := len(b.lines.B); len(b.lines.B) < limit; {
 		c, err := b.src.ReadByte()
 		if err != nil {
 			return nil, blame(err)
 		}
-		afterCR := len(b.lines.bytes) > start && b.lines.bytes[len(b.lines.bytes)-1] == '\r'
+		afterCR := len(b.lines.B) > start && b.lines.B[len(b.lines.B)-1] == '\r'
 		if afterCR != (c == '\n') {
 			return nil, badRequest("a line of a chunked body does not end in CRLF")
 		}
-		b.lines.reserve(b.conn, 1)
-		if b.lines.bytes = append(b.lines.bytes, c); afterCR {
-			return b.lines.bytes[start : len(b.lines.bytes)-2], nil
+		if err := b.lines.Grow(b.conn, 1); err != nil {
+			return nil, blame(err)
+		}
+		if b.lines.B = append(b.lines.B, c); afterCR {
+			return b.lines.B[start : len(b.lines.B)-2], nil
 		}
 	}
 	return nil, errLongLine

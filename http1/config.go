@@ -150,7 +150,7 @@ func (cfg *Config) streamLimits() h2.Config {
 		MaxFrameSize:    within(set.MaxReadFrameSize, 16<<10, 1<<24-1, 1<<20),
 		HeaderTableSize: within(set.MaxDecoderHeaderTableSize, 1, 4<<20, 4<<10),
 		StreamBuffer:    within(set.MaxReceiveBufferPerStream, 1, math.MaxInt32, 1<<20),
-		ConnBuffer:      within(set.MaxReceiveBufferPerConnection, 1<<16-1, math.MaxInt32, math.MaxInt),
+		ConnBuffer:      within(set.MaxReceiveBufferPerConnection, 1<<16-1, math.MaxInt32, 0),
 		HeaderTimeout:   cfg.HeaderTimeout,
 		StallTimeout:    cfg.StallTimeout,
 		WriteTimeout:    cfg.WriteTimeout,

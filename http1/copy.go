@@ -6,11 +6,12 @@ import (
 	"os"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 const (
 	// A copy's buffer starts small and grows while reads fill it, so that one that mostly waits holds little.
-	minCopyBuffer, maxCopyBuffer = 2 * ownSize, 128 << 10
+	minCopyBuffer, maxCopyBuffer = 2 * smallBuffer, 128 << 10
 	// From sendFileSize on, sendfile costs less than reading and writing.
 	sendFileSize = 32 << 10
 )
@@ -42,23 +43,23 @@ func (w *Response) writeNow(p []byte) (int, error) {
 // copyPieces gives each piece of src to write, and tells it whether more may follow. It reads into a buffer that is not
 // the Response's: src may use the Response, or wait until that is another request's.
 func copyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
-	var buf buffer
-	defer buf.free(c)
+	var buf kit.Buffer
+	defer buf.Free(c)
 	limited, _ := src.(*io.LimitedReader)
 	size := minCopyBuffer
 	if limited != nil {
 		size = int(min(max(limited.N, minCopyBuffer), maxCopyBuffer))
 	}
 	for err == nil {
-		buf.reserve(c, size)
+		room := scratchRoom(c, &buf, size)
 		var n int
-		if n, err = src.Read(buf.bytes[:size]); n > 0 {
-			written, writeErr := write(buf.bytes[:n], err == nil && (limited == nil || limited.N > 0))
+		if n, err = src.Read(room); n > 0 {
+			written, writeErr := write(room[:n], err == nil && (limited == nil || limited.N > 0))
 			if total += int64(written); writeErr != nil {
 				return total, writeErr
 			}
 		}
-		if n == size {
+		if n == len(room) {
 			size = min(4*size, maxCopyBuffer)
 		}
 	}
@@ -66,6 +67,14 @@ func copyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more b
 		return total, nil
 	}
 	return total, err
+}
+
+// scratchRoom returns room to read into. It has that size if memory can be spared, since a smaller one only costs time.
+func scratchRoom(c *endpoint.Conn, b *kit.Buffer, size int) []byte {
+	if !b.TryGrow(c, size) {
+		b.ForceGrow(c, minCopyBuffer)
+	}
+	return b.B[:min(size, cap(b.B))]
 }
 
 func isRegularFile(src io.Reader) bool {

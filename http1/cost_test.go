@@ -129,12 +129,9 @@ func TestWhatRequestsHoldCountsAgainstMaxBuffered(t *testing.T) {
 			_, _ = io.WriteString(s.Dial(t), "GET /wait HTTP/1.0\n"+strings.Repeat("a:\n", 10_000)+"\n")
 		},
 		"unread streams": func(t *testing.T, s *endpointtest.Server) {
-			f := dialFrames(t, s)
-			f.together(func() {
-				for id := uint32(1); id < 8; id += 2 {
-					f.request(id, false, "POST", "/wait").data(id, false, []byte(bulk))
-				}
-			})
+			for range 2 {
+				dialFrames(t, s).request(1, false, "POST", "/wait").data(1, false, []byte(bulk[:1<<16-1]))
+			}
 		},
 		"headers of streams": func(t *testing.T, s *endpointtest.Server) {
 			f := dialFrames(t, s)

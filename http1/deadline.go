@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -15,12 +16,11 @@ var errWriteDeadline = fmt.Errorf("http1: the response missed its write deadline
 // deadlines is what a handler's own deadlines need. They take the place of the server's timeouts for one exchange.
 // Any goroutine may set them, also during a read or a write.
 type deadlines struct {
-	used            atomic.Bool
-	sending, passed atomic.Bool // a write is under way; the write deadline has passed
+	used    atomic.Bool
+	writeBy kit.WriteDeadline
 
 	mu          sync.Mutex
 	read, write bool // the handler has set one
-	timer       *time.Timer
 }
 
 func (x *exchange) setReadDeadline(t time.Time) {
@@ -68,61 +68,23 @@ func (x *exchange) setWriteDeadline(t time.Time) {
 	if x.stream != nil && x.session.srv.HTTP2.WriteByteTimeout <= 0 {
 		x.session.h2.AllowStall(t)
 	}
-	d.stopTimer()
-	d.passed.Store(false)
-	if wait := time.Until(t); wait > 0 {
-		var timer *time.Timer
-		timer = time.AfterFunc(wait, func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			if d.timer == timer {
-				x.writeDeadlinePassed()
-			}
-		})
-		d.timer = timer
-	} else if !t.IsZero() {
-		x.writeDeadlinePassed()
-	}
+	d.writeBy.Set(t, x.writeDeadlinePassed)
 }
 
 // writeDeadlinePassed does as net/http does. A stream is reset at once. On a connection, nothing is lost until a write
 // meets the deadline, so a handler that was not writing may still move it.
-func (x *exchange) writeDeadlinePassed() {
-	x.deadlines.passed.Store(true)
+func (x *exchange) writeDeadlinePassed(writing bool) {
 	if x.stream != nil {
 		x.stream.Reset(h2.InternalError, os.ErrDeadlineExceeded)
-	} else if x.deadlines.sending.Load() {
+	} else if writing {
 		x.breakOff(errWriteDeadline)
 		x.conn.Abort(errWriteDeadline) // only a reset frees a write that is waiting
 	}
 }
 
-// beginWrite comes before each call that may wait for an HTTP/1 client. If it is too late, the response fails for good:
-// a later write would leave a hole in a body that looks whole.
-func (w *Response) beginWrite() (inTime bool) {
-	d := &w.x.deadlines
-	if d.sending.Store(true); d.passed.Load() {
-		w.endWrite(os.ErrDeadlineExceeded)
-		return false
-	}
-	return true
-}
-
-// endWrite takes that call's error.
-func (w *Response) endWrite(err error) {
-	d := &w.x.deadlines
-	if d.sending.Store(false); err != nil && d.passed.Load() {
-		err = os.ErrDeadlineExceeded
-	}
-	w.err = err
-}
-
-func (d *deadlines) stopTimer() {
-	if d.timer != nil {
-		d.timer.Stop()
-		d.timer = nil
-	}
-}
+// inTime makes a call that may wait for an HTTP/1 client. If it is too late, the response fails for good: a later write
+// would leave a hole in a body that looks whole.
+func (w *Response) inTime(write func() error) { w.err = w.x.deadlines.writeBy.Do(write) }
 
 // endDeadlines puts the server's timeouts back.
 func (x *exchange) endDeadlines() {
@@ -140,8 +102,7 @@ func (x *exchange) endDeadlines() {
 	if d.write && x.stream == nil {
 		x.conn.SetWriteTimeout(max(cfg.WriteTimeout, 0))
 	}
-	d.stopTimer()
+	d.writeBy.Set(time.Time{}, nil)
 	d.read, d.write = false, false
-	d.passed.Store(false)
 	d.used.Store(false)
 }

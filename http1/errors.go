@@ -71,6 +71,8 @@ func blame(err error) error {
 		return &Error{Status: http.StatusBadRequest, Reason: "the request was cut short", cause: io.ErrUnexpectedEOF}
 	case errors.Is(err, endpoint.ErrFrameTimeout):
 		return tooSlow("the request stalled", err)
+	case errors.Is(err, endpoint.ErrMemoryLimit):
+		return &Error{Status: http.StatusServiceUnavailable, Reason: "the connection holds too much memory", cause: err}
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package http1
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -34,10 +36,21 @@ type exchangeState struct {
 	stream      *h2.Stream // nil in HTTP/1
 	std         *stdWriter // the other face, if the handler is an http.Handler
 	ctx         *requestContext
-	charged     int  // for a large head
-	interrupted bool // a read of the body outlived its handler, and was called off
+	head        kit.Memory // for a large one
+	interrupted bool       // a read of the body outlived its handler, and was called off
 
 	invited, uninvited bool // under continueMu: 100 Continue was sent; or now never will be
+}
+
+// smallBuffer is how much a pooled exchange keeps of each buffer, uncounted, from one request to the next.
+const smallBuffer = 4 << 10
+
+// recycle empties a slice that is kept for its memory, and lets go of it if one large exchange has grown it.
+func recycle(buf []byte) []byte {
+	if cap(buf) > 4*smallBuffer {
+		return nil
+	}
+	return buf[:0]
 }
 
 // Besides a positive count of bytes, exchange.unread takes these values.
@@ -62,9 +75,7 @@ func (s *session) acquire() *exchange {
 func (x *exchange) release() {
 	srv := x.session.srv
 	x.endDeadlines()
-	if x.charged > 0 {
-		x.conn.Charge(-x.charged)
-	}
+	x.head.Set(x.conn, 0)
 	if x.unread.Load() != notBegun {
 		x.unread.Store(notBegun)
 	}
@@ -77,14 +88,17 @@ func (x *exchange) release() {
 	srv.exchanges.Put(x)
 }
 
+// reserveHead asks for what is made of a large head. That can be many times its size, and lasts as long as the handler.
+func (x *exchange) reserveHead(size, fields int) error {
+	const perField = 96
+	if size += perField * fields; size > 2*smallBuffer {
+		return x.head.Reserve(context.Background(), x.conn, size)
+	}
+	return nil
+}
+
 // run calls the handler. It leaves a panic to the caller.
 func (x *exchange) run() {
-	// What is made of a head can be many times its size, and lasts as long as the handler.
-	const perField = 96
-	if size := len(x.req.header.buf) + perField*len(x.req.header.spans); size > 2*ownSize {
-		x.charged = size
-		x.conn.Charge(size)
-	}
 	if hooks := x.session.hooks; hooks != nil {
 		hooks.setDeadlines(x)
 	}

@@ -156,11 +156,11 @@ func (w *Response) needsChunks() bool {
 // sniffType makes the guess that an http.Handler expects.
 func (w *Response) sniffType(more []byte) string {
 	const sniffed = 512
-	if len(w.body.bytes) < sniffed && len(more) > 0 {
-		w.out = append(append(w.out[:0], w.body.bytes...), more[:min(len(more), sniffed)]...)
+	if len(w.body.B) < sniffed && len(more) > 0 {
+		w.out = append(append(w.out[:0], w.body.B...), more[:min(len(more), sniffed)]...)
 		return http.DetectContentType(w.out)
 	}
-	return http.DetectContentType(w.body.bytes)
+	return http.DetectContentType(w.body.B)
 }
 
 // sendInterim sends a 1xx head, to a client that would not take it for the final one.

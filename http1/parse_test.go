@@ -69,6 +69,7 @@ func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) 
 		if n > 0 {
 			rest := strings.NewReader(input[n:])
 			r.body.src, r.expects = rest, false
+			r.body.lines.B = make([]byte, 0, len(input)+1) // There is no connection to borrow from.
 			var x stdRequest
 			x.fill(context.Background(), r)
 			p, err := describe(&x.request, rest)

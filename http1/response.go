@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
@@ -34,7 +35,7 @@ type Response struct {
 
 	// Kept from one response to the next for their memory.
 	header, trailer []byte // added by the handler and not yet sent, as lines of HTTP/1
-	body            buffer
+	body            kit.Buffer
 	out             []byte // one write's framing
 	names           []string
 	encoder         h2.Encoder
@@ -63,12 +64,12 @@ type responseState struct {
 func (w *Response) clear() {
 	w.headerState, w.limit, w.overrun = headerState{status: http.StatusOK, length: -1}, 0, false
 	w.header, w.trailer = w.header[:0], w.trailer[:0]
-	w.body.empty()
+	w.body.B = w.body.B[:0]
 }
 
 func (w *Response) reset() {
 	w.responseState = responseState{}
-	w.body.free(w.x.conn)
+	w.body.Reset(w.x.conn)
 	w.header, w.trailer, w.out = recycle(w.header), recycle(w.trailer), recycle(w.out)
 }
 
@@ -96,7 +97,7 @@ func allowsBody(status int) bool {
 }
 
 // written is how much body the handler has written.
-func (w *Response) written() int64 { return w.passed + int64(len(w.body.bytes)) }
+func (w *Response) written() int64 { return w.passed + int64(len(w.body.B)) }
 
 // admit says why n more bytes of body cannot be sent, if they cannot.
 func (w *Response) admit(n int64) error {
@@ -116,8 +117,8 @@ func (w *Response) admit(n int64) error {
 // beyond a declared length. In answer to HEAD the bytes are counted and not sent. In HTTP/2 that answer ends when it is
 // committed, and writes soon fail.
 func (w *Response) Write(p []byte) (int, error) {
-	if len(w.body.bytes)+len(p) < w.limit {
-		w.body.bytes = append(w.body.bytes, p...)
+	if len(w.body.B)+len(p) < w.limit {
+		w.body.B = append(w.body.B, p...)
 		return len(p), nil
 	}
 	return w.write(p)
@@ -130,15 +131,15 @@ func (w *Response) write(p []byte) (int, error) {
 	if err := w.admit(int64(len(p))); err != nil || len(p) == 0 {
 		return 0, err
 	}
-	held, capacity := len(w.body.bytes), w.capacity()
+	held, capacity := len(w.body.B), w.capacity()
 	if held+len(p) > capacity || len(p) > largeWrite && (w.committed || w.length >= 0) {
 		return w.writeThrough(p)
 	}
-	if len(p) > cap(w.body.bytes)-held {
-		w.body.reserve(w.x.conn, max(len(p), min(3*held, capacity-held)))
+	if len(p) > cap(w.body.B)-held && w.body.Grow(w.x.conn, max(len(p), min(max(3*held, smallBuffer-held), capacity-held))) != nil {
+		return w.writeThrough(p)
 	}
-	w.body.bytes = append(w.body.bytes, p...)
-	if w.limit = min(capacity, cap(w.body.bytes), held+largeWrite); w.length >= 0 {
+	w.body.B = append(w.body.B, p...)
+	if w.limit = min(capacity, cap(w.body.B), held+largeWrite); w.length >= 0 {
 		w.limit = int(min(int64(w.limit), w.length-w.passed))
 	}
 	return len(p), nil
@@ -169,8 +170,8 @@ func (w *Response) writeThrough(p []byte) (sent int, err error) {
 // AvailableBuffer returns an empty slice to append to and pass straight to Write, as [bufio.Writer] does.
 // It lets a handler format a body without allocating.
 func (w *Response) AvailableBuffer() []byte {
-	w.body.reserve(w.x.conn, 512)
-	return w.body.bytes[len(w.body.bytes):]
+	w.body.ForceGrow(w.x.conn, max(smallBuffer-len(w.body.B), 512))
+	return w.body.B[len(w.body.B):]
 }
 
 // Flush commits the response, and sends all that has been written. It waits while the client is behind.
@@ -194,7 +195,7 @@ func (w *Response) send(more []byte, last bool) error {
 	if first {
 		w.commit(more, last)
 	}
-	body := w.body.bytes
+	body := w.body.B
 	if w.passed += int64(len(body) + len(more)); w.silent {
 		body, more = nil, nil
 	}
@@ -204,7 +205,7 @@ func (w *Response) send(more []byte, last bool) error {
 		w.sendText(first, body, more, last)
 	}
 	w.limit = 0
-	w.body.free(w.x.conn)
+	w.body.Reset(w.x.conn)
 	return w.err
 }
 

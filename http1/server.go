@@ -31,6 +31,10 @@ import (
 type Server struct {
 	*http.Server
 
+	// Reactor configures the reactor that the Server runs, for example its MaxBuffered. Set it before serving.
+	// Without a Logger, the log goes to ErrorLog. [Server.Protocol] does not use it.
+	Reactor reactor.Config
+
 	noKeepAlives atomic.Bool
 	announced    atomic.Bool     // a stop has begun. It is set before the functions of RegisterOnShutdown run.
 	stopping     chan struct{}   // closed by Shutdown or Close
@@ -211,7 +215,10 @@ func (s *Server) startReactor(l net.Listener) (err error) {
 		return err
 	}
 	_, isSocket := l.(syscall.Conn)
-	s.reactor, err = reactor.New(reactor.Config{Logger: errorLogger(s.ErrorLog), Portable: s.showsRealConns() || !isSocket})
+	cfg := s.Reactor
+	cfg.Logger = cmp.Or(cfg.Logger, errorLogger(s.ErrorLog))
+	cfg.Portable = cfg.Portable || s.showsRealConns() || !isSocket
+	s.reactor, err = reactor.New(cfg)
 	if err != nil {
 		s.unhold()
 	}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -206,6 +206,10 @@ func (s *session) awaitHead() {
 		s.conn.SetFrameTimeout(0)
 	}
 	s.timer = s.conn.AfterFunc(timeout, func() error {
+		if kit.AwaitsMemory(s.conn) {
+			s.timer.Reset(s.srv.HeaderTimeout)
+			return nil
+		}
 		err := tooSlow("the header took too long to arrive", os.ErrDeadlineExceeded)
 		if s.hooks == nil { // An http.Server's own timeout closes without a word.
 			s.OnError(s.conn, err)
@@ -244,6 +248,10 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 			c.SetIdleTimeout(s.srv.IdleTimeout)
 		}
 	}
+	if err := x.reserveHead(len(x.req.header.buf), len(x.req.header.spans)); err != nil {
+		x.release()
+		return err
+	}
 	s.setState(http.StateActive)
 
 	returned := false
@@ -254,8 +262,7 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 		// The connection would log the panic and close by itself, but ErrorLog must have it before StateClosed.
 		if s.hooks != nil {
 			if cause := recover(); cause != nil {
-				c.ReportPanic(cause)
-				defer c.CloseWithCause(endpoint.ReasonPanic, fmt.Errorf("%w: %v", endpoint.ErrPanic, cause))
+				defer c.CloseWithCause(endpoint.ReasonPanic, kit.ReportPanic(c, cause))
 			}
 		}
 		x.endContext()

@@ -43,7 +43,8 @@ func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
 		defer x.session.hooks.writer.Store(nil)
 	}
 	std.request.RemoteAddr = x.session.remoteAddr()
-	if state, ok := x.session.tlsState(); ok {
+	// As in net/http, an HTTP/2 request is secure only if its scheme says so too.
+	if state, ok := x.session.tlsState(); ok && (x.stream == nil || x.stream.Scheme == "https") {
 		std.request.TLS = new(state)
 	}
 

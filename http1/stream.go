@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
@@ -28,6 +29,11 @@ func (m *multiplexed) SetActive(active bool) {
 func (m *multiplexed) ServeStream(stream *h2.Stream) {
 	x := (*session)(m).acquire()
 	x.stream = stream
+	if err := x.reserveHead(stream.Size, len(stream.Fields)); err != nil {
+		stream.Reset(h2.RefusedStream, err)
+		x.release()
+		return
+	}
 	if fault, ok := errors.AsType[*Error](x.req.load(stream, &m.srv.Config)); ok {
 		x.res.abandon(fault)
 		x.release()
@@ -40,7 +46,7 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 		}
 		// The other streams go on, so the panic stops here.
 		if cause := recover(); cause != nil {
-			x.conn.ReportPanic(cause)
+			_ = kit.ReportPanic(x.conn, cause)
 		}
 		x.endContext()
 		x.res.abandon(errHandlerFailed)

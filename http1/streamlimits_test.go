@@ -179,19 +179,50 @@ func TestCancellingAndPingingInStepWithRequestsIsNoFlood(t *testing.T) {
 }
 
 func TestHeadersThatExpandAreBoundedAcrossStreams(t *testing.T) {
-	s, _ := stalling(t, http1.Config{}, pool.Config{})
+	s, _ := start(t, reactor.Config{MaxBuffered: 12 << 20}, http1.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) { <-r.Context().Done() })))
 	f := dialFrames(t, s)
-	var encoded bytes.Buffer
-	encoder := hpack.NewEncoder(&encoded)
 	for id := uint32(1); id < 2*10; id += 2 {
-		encoded.Write(requestBlock("GET", "/deaf"))
-		for range 250 { // each but the first is one byte
-			require.NoError(t, encoder.WriteField(hpack.HeaderField{Name: "x", Value: strings.Repeat("a", 4000)}))
-		}
-		f.headers(id, true, encoded.Bytes())
-		encoded.Reset()
+		f.headers(id, true, megabyteBlock(t))
 	}
 	f.expectReset(19, http2.ErrCodeRefusedStream)
+}
+
+// megabyteBlock is a request of 4 KiB whose header decodes to a megabyte.
+func megabyteBlock(t *testing.T) []byte {
+	encoded := bytes.NewBuffer(requestBlock("GET", "/"))
+	encoder := hpack.NewEncoder(encoded)
+	for range 250 { // each but the first is one byte
+		require.NoError(t, encoder.WriteField(hpack.HeaderField{Name: "x", Value: strings.Repeat("a", 4000)}))
+	}
+	return encoded.Bytes()
+}
+
+func TestLargeHeadersAreServedWhileThereIsMemory(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit  int64
+		cancel bool
+	}{"open": {256 << 20, false}, "cancelled": {12 << 20, true}} {
+		t.Run(name, func(t *testing.T) {
+			entered := make(chan struct{})
+			s, _ := start(t, reactor.Config{MaxBuffered: c.limit}, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+				if r.Header("x") == nil {
+					echo(w, r)
+					return
+				}
+				entered <- struct{}{}
+				<-t.Context().Done()
+			})))
+			f := dialFrames(t, s)
+			for id := uint32(1); id < 2*9; id += 2 {
+				f.headers(id, true, megabyteBlock(t))
+				receive(t, entered)
+				if c.cancel {
+					f.cancel(id)
+				}
+			}
+			assert.Equal(t, "/", f.request(19, true, "GET", "/").answer(19, "200"))
+		})
+	}
 }
 
 func TestStalledStreamsTimeOutOneByOne(t *testing.T) {
@@ -300,7 +331,7 @@ func TestConnectionBufferBoundsUnreadBodies(t *testing.T) {
 	const limit = 100 << 10
 	s, _ := stalling(t, http1.Config{HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: limit}}, pool.Config{})
 	f := dialFrames(t, s).request(1, false, "POST", "/deaf").data(1, false, make([]byte, 60<<10)).sync()
-	f.data(1, false, make([]byte, 40<<10)).sync().data(1, false, []byte("!"))
+	f.request(3, false, "POST", "/deaf", "content-length", "65000").sync().data(3, false, make([]byte, 40<<10)).sync().data(3, false, []byte("!"))
 	f.expectGoAway(http2.ErrCodeFlowControl)
 }
 

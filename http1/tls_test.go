@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
@@ -105,4 +106,27 @@ func TestTLSCallbacksSeeTheServersContexts(t *testing.T) {
 	require.NoError(t, err)
 	fetchTLS(t, endpointtest.Start(t, p).Addr, clientTLS)
 	assert.Equal(t, "1 2 *http.Server", receive(t, seen))
+}
+
+func TestRequestOverTLSIsSecureOnlyIfItsSchemeIs(t *testing.T) {
+	serverTLS, clientTLS := endpointtest.TLS(t)
+	s := endpointtest.Start(t, http1.Config{TLS: serverTLS}.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.TLS != nil)
+	}))))
+	clientTLS.NextProtos = []string{"h2"}
+	conn, err := tls.Dial("tcp", s.Addr, clientTLS)
+	require.NoError(t, err)
+	defer conn.Close()
+	client, err := (&http2.Transport{AllowHTTP: true}).NewClientConn(conn)
+	require.NoError(t, err)
+	for scheme, want := range map[string]string{"https": "true", "http": "false"} {
+		req, err := http.NewRequest(http.MethodGet, scheme+"://a/", nil)
+		require.NoError(t, err)
+		res, err := client.RoundTrip(req)
+		require.NoError(t, err)
+		body, err := io.ReadAll(res.Body)
+		require.NoError(t, err)
+		require.NoError(t, res.Body.Close())
+		assert.Equal(t, want, string(body), scheme)
+	}
 }

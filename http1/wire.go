@@ -51,24 +51,20 @@ func (w *Response) sendText(first bool, body, more []byte, last bool) {
 }
 
 func (w *Response) writeText(pieces ...[]byte) {
-	if w.beginWrite() {
-		w.endWrite(w.x.conn.Writev(pieces...))
-	}
+	w.inTime(func() error { return w.x.conn.Writev(pieces...) })
 }
 
 // writeFile waits for the client, because the connection reads the file as that takes it, and the handler may change
 // the file once the copy has returned.
 func (w *Response) writeFile(part filePart) {
-	if w.beginWrite() {
-		w.endWrite(w.x.conn.SendFile(part.file, part.offset, part.src.N))
-	}
+	w.inTime(func() error { return w.x.conn.SendFile(part.file, part.offset, part.src.N) })
 	w.awaitKernel()
 }
 
 // awaitKernel waits until the connection holds none of the response.
 func (w *Response) awaitKernel() {
-	if w.err == nil && w.beginWrite() {
-		w.endWrite(w.x.conn.Flush(context.Background()))
+	if w.err == nil {
+		w.inTime(func() error { return w.x.conn.Flush(context.Background()) })
 	}
 }
 

@@ -165,8 +165,8 @@ func (c *Conn) sayGoodbye(err error) {
 	c.write(c.backlog)
 }
 
-// watchConn comes before anything waits for the client. OnClose cannot be what ends such a wait, since it follows the
-// handlers. Many connections never wait, and are spared the memory.
+// watchConn comes before a stream is left to linger or is watched. OnClose cannot be what tells them, since it follows the
+// handlers. Many connections need neither, and are spared the memory.
 func (c *Conn) watchConn() {
 	if !c.watched {
 		c.watched = true
@@ -177,6 +177,10 @@ func (c *Conn) watchConn() {
 func (c *Conn) connectionLost() {
 	c.mu.Lock()
 	defer c.unlock()
+	c.loseAll()
+}
+
+func (c *Conn) loseAll() {
 	c.phase = closed // Frames that had arrived are still delivered. They must open no stream, since nothing would end it.
 	c.loseStreams(context.Cause(c.conn.Context()))
 }

@@ -12,10 +12,11 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
-// chargeStep is the unit in which memory is reported to the connection, so that most requests report none.
-const chargeStep = 4 << 10
+// countStep is the unit in which headers and the backlog are counted, so that most requests count nothing.
+const countStep = 4 << 10
 
 // A Conn is the codec and the handler of one HTTP/2 connection. Without streams it holds no goroutine and no buffer.
 type Conn struct {
@@ -61,12 +62,12 @@ type Conn struct {
 
 	patience time.Duration // the write timeout that handlers' deadlines have asked for, or 0
 
-	sendWindow, recvWindow    int
+	sendWindow                int
 	peerWindow, peerFrameSize int // from the client's SETTINGS
 
-	bodyBytes, headerBytes int // what the streams hold
-	chunks                 int // the memory that bodyBytes is in
-	charged                int
+	windows
+	headerBytes int        // of the open streams
+	memory      kit.Memory // for those and the backlog
 }
 
 // NewConn starts HTTP/2 on c, from one of its callbacks. It sets the codec, and the caller must make the result the
@@ -74,19 +75,17 @@ type Conn struct {
 func (srv *Server) NewConn(conn *endpoint.Conn, h Handler, sawPreface bool) *Conn {
 	c := &Conn{
 		srv: srv, conn: conn, handler: h, awaitsPreface: !sawPreface, awaitsSettings: true, frameLimit: defaultFrameSize,
-		sendWindow: defaultWindow, recvWindow: defaultWindow, peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
+		sendWindow: defaultWindow, windows: windows{recvWindow: defaultWindow, firstWindow: srv.firstWindow()}, peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
 	}
 	c.decoder = hpack.NewDecoder(defaultTableSize, c.addField)
 	c.decoder.SetAllowedMaxDynamicTableSize(uint32(max(srv.HeaderTableSize, defaultTableSize)))
 	conn.SetCodec(c)
-	conn.SetGoLimit(2*srv.MaxStreams + 1) // Frames must be read however many handlers run, or are about to end.
 	conn.SetSilenceTimeout(max(srv.PingAfter, 0))
 
 	c.mu.Lock()
 	defer c.unlock()
 	c.backlog = appendSettings(nil, setting{settingMaxStreams, srv.MaxStreams}, setting{settingInitialWindow, srv.firstWindow()},
 		setting{settingMaxHeaderList, srv.maxHeaderList()}, setting{settingHeaderTableSize, srv.HeaderTableSize})
-	c.refillConnWindow()
 	if state, ok := conn.TLSState(); ok && !srv.secureEnough(&state) {
 		c.fail(endpoint.ReasonTLS, &Error{InadequateSecurity, "HTTP/2 needs TLS 1.2 or later, with an ephemeral key and an AEAD cipher"})
 	}
@@ -104,6 +103,9 @@ func (cfg *Config) secureEnough(state *tls.ConnectionState) bool {
 
 // unlock acts on what has changed under the lock, releases it, and starts the handlers for which there is room.
 func (c *Conn) unlock() {
+	if c.windowDue {
+		c.settleWindow()
+	}
 	if len(c.backlog) > 0 {
 		c.flushBacklog()
 	}
@@ -112,11 +114,8 @@ func (c *Conn) unlock() {
 	if active := len(c.streams) > 0 || c.active && len(c.backlog) > 0; active != c.active {
 		c.setActive(active)
 	}
-	held := c.chunks*chunkSize + c.headerBytes + len(c.backlog)
-	if held -= held % chargeStep; held != c.charged {
-		c.conn.Charge(held - c.charged)
-		c.charged = held
-	}
+	held := c.headerBytes + len(c.backlog)
+	c.memory.Set(c.conn, held-held%countStep)
 	if c.phase == finishing {
 		c.closeIfFinished()
 	}
@@ -124,7 +123,7 @@ func (c *Conn) unlock() {
 	c.mu.Unlock()
 	for s != nil {
 		next := s.next
-		if c.conn.Go(s.run) != nil {
+		if kit.Go(c.conn, s.run) != nil {
 			s.handlerReturned()
 		}
 		s = next
@@ -153,8 +152,7 @@ func (c *Conn) setActive(active bool) {
 // survivePanic is deferred around the user's code that runs under the lock, which a panic would leave held.
 func (c *Conn) survivePanic() {
 	if value := recover(); value != nil {
-		c.conn.ReportPanic(value)
-		c.abandon(endpoint.ReasonPanic, endpoint.ErrPanic)
+		c.abandon(endpoint.ReasonPanic, kit.ReportPanic(c.conn, value))
 	}
 }
 
@@ -177,13 +175,17 @@ func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 		return nil, len(buf), nil
 	}
 	var f frame
+	var block openBlock
 	n := 0
-	for ahead := c.splitter; n < len(buf); {
-		taken := ahead.next(&f, buf[n:])
+	for ahead, end := c.splitter, 0; end < len(buf); {
+		taken := ahead.next(&f, buf[end:])
 		if taken == 0 || f.size > c.frameLimit {
 			break
 		}
-		n += taken
+		end += taken
+		if !block.goesOn(&f, &c.srv.Config) {
+			n = end
+		}
 	}
 	switch {
 	case n > 0:
@@ -191,10 +193,10 @@ func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 		// An error from Decode would wait for the handlers, and let them answer after GOAWAY was due.
 		c.failLocking(endpoint.ReasonBadInput, &Error{FrameSizeError, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"})
 		return nil, len(buf), nil
-	case f.kind == frameHeaders:
+	case f.kind == frameHeaders || block.frames > 0:
 		c.startHeaderTimer()
 	}
-	// The message is empty, because the connection takes each call of Go to hold a copy of it.
+	// The message is empty, so that no middleware can change the frames.
 	if n > 0 {
 		c.frames = buf[:n]
 	}
@@ -273,6 +275,7 @@ func (c *Conn) add(s *Stream) {
 	}
 	c.streams, c.accepted, c.idleSince = append(c.streams, s), s.id, time.Time{}
 	c.headerBytes += s.headerBytes
+	c.windowDue = c.windowDue || s.HasBody
 }
 
 // remove frees a stream's place.

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"io"
 	"log/slog"
-	"math"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -125,7 +124,7 @@ func FuzzFrames(f *testing.F) {
 	}
 	srv := &Server{Config: Config{
 		MaxStreams: 6, MaxHeaderBytes: 1000, MaxHeaderFields: 10, MaxFrameSize: defaultFrameSize, HeaderTableSize: defaultTableSize,
-		StreamBuffer: defaultWindow, ConnBuffer: math.MaxInt,
+		StreamBuffer: defaultWindow,
 	}}
 	r, err := reactor.New(reactor.Config{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(f, err)
@@ -160,10 +159,7 @@ func FuzzFrames(f *testing.F) {
 		c.connectionLost()
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.partial != nil {
-			c.headerBytes -= len(c.partial.encoded)
-		}
-		require.Equal(t, [5]int{}, [5]int{len(c.streams), len(c.senders), c.chunks, c.bodyBytes, c.headerBytes})
+		require.Equal(t, [4]int{}, [4]int{len(c.streams), len(c.senders), c.bodyBytes, c.headerBytes})
 		require.Zero(t, r.Stats().Panics)
 	})
 }

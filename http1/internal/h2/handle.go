@@ -176,7 +176,7 @@ func (c *Conn) applySetting(id uint16, value uint32) error {
 			if !widen(&s.sendWindow, change) {
 				return errWindowOverflow
 			}
-			s.writer.wake()
+			s.writer.Wake()
 		}
 	}
 	return nil
@@ -213,7 +213,7 @@ func (c *Conn) handleWindowUpdate(f *frame) error {
 	case fault != nil:
 		return c.refuse(f.stream, fault)
 	case s != nil:
-		s.writer.wake()
+		s.writer.Wake()
 	}
 	return nil
 }

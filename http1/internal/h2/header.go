@@ -10,15 +10,18 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 const (
 	// fieldOverhead is what RFC 9113 adds to each field's size, for SETTINGS_MAX_HEADER_LIST_SIZE.
 	fieldOverhead = 32
-	// maxOpenHeaders bounds the headers of a connection's open streams together, since a few bytes of HPACK can stand
-	// for a megabyte.
-	maxOpenHeaders = 8 << 20
+	// freeHeaders is how large the headers of a connection's open streams may be together, however short memory is.
+	// Reading cannot wait for more, and a few bytes of HPACK can stand for a megabyte.
+	freeHeaders = 8 << 20
+	// maxPadding is the most that a HEADERS frame holds beside its block.
+	maxPadding = 1 + 5 + 255
 )
 
 // maxHeaderList allows for the overhead of a usual number of fields.
@@ -36,6 +39,7 @@ type Head struct {
 
 	Fields   []hpack.HeaderField // all the others, with names in lower case
 	Length   int64               // of the body, or -1 if that is not known
+	Size     int                 // of the decoded header
 	TooLarge bool                // the header is over a limit, and its fields are incomplete
 	HasBody  bool                // the stream did not end with its header
 }
@@ -45,6 +49,22 @@ type blockState struct {
 	head  *Head
 	size  int
 	fault *Error
+}
+
+// An openBlock is what Decode has seen of a header or trailer in several frames. It leaves those in the input until the
+// last has come, so the connection asks for their memory, and blames a client that stalls, as for one large frame.
+type openBlock struct{ frames, size int }
+
+// goesOn reports whether the block needs more than f. One that is interrupted or too large needs only to be refused.
+func (b *openBlock) goesOn(f *frame, cfg *Config) bool {
+	belongs := f.kind == frameHeaders && b.frames == 0 || f.kind == frameContinuation && b.frames > 0
+	if !belongs || f.has(flagEndHeaders) || b.frames > cfg.maxContinuations() || b.size > cfg.maxHeaderList()+maxPadding {
+		*b = openBlock{}
+		return false
+	}
+	b.frames++
+	b.size += f.size
+	return true
 }
 
 // A partialBlock is an encoded header or trailer that needs more frames.
@@ -76,8 +96,6 @@ func (c *Conn) handleHeaders(f *frame) error {
 		return c.handleBlock(o, encoded)
 	}
 	c.partial = &partialBlock{opening: o, encoded: append([]byte(nil), encoded...)}
-	c.headerBytes += len(encoded)
-	c.startHeaderTimer()
 	return nil
 }
 
@@ -90,11 +108,10 @@ func (c *Conn) handleContinuation(f *frame) error {
 		return &Error{EnhanceYourCalm, "a header is far larger than SETTINGS_MAX_HEADER_LIST_SIZE"}
 	}
 	p.encoded = append(p.encoded, f.payload...)
-	if c.headerBytes += len(f.payload); !f.has(flagEndHeaders) {
+	if !f.has(flagEndHeaders) {
 		return nil
 	}
 	c.partial = nil
-	c.headerBytes -= len(p.encoded)
 	return c.handleBlock(p.opening, p.encoded)
 }
 
@@ -102,7 +119,11 @@ func (c *Conn) handleContinuation(f *frame) error {
 func (c *Conn) startHeaderTimer() {
 	if c.headerTimer == nil && c.srv.HeaderTimeout > 0 {
 		c.headerTimer = c.conn.AfterFunc(c.srv.HeaderTimeout, func() error {
-			c.failLocking(endpoint.ReasonTimeout, errHeaderTimeout)
+			if kit.AwaitsMemory(c.conn) {
+				c.headerTimer.Reset(c.srv.HeaderTimeout)
+			} else {
+				c.failLocking(endpoint.ReasonTimeout, errHeaderTimeout)
+			}
 			return nil
 		})
 	}
@@ -132,7 +153,7 @@ func (c *Conn) handleBlock(o opening, encoded []byte) error {
 		return c.count(emptyFrames)
 	case fault != nil:
 		return c.refuse(o.stream, fault)
-	case trailer.TooLarge || c.headerBytes > c.srv.maxOpenHeaders():
+	case trailer.TooLarge || !c.affordBlock():
 		return c.refuse(o.stream, &Error{EnhanceYourCalm, "a trailer is too large"})
 	case hasPseudo || !o.endStream || o.selfDependent:
 		return c.refuse(o.stream, &Error{ProtocolError, "a second header is not a trailer"})
@@ -148,7 +169,10 @@ func (c *Conn) handleBlock(o opening, encoded []byte) error {
 	return c.endRequest(s)
 }
 
-func (cfg *Config) maxOpenHeaders() int { return max(maxOpenHeaders, cfg.maxHeaderList()) }
+// affordBlock reports whether the block that has just been decoded may be kept.
+func (c *Conn) affordBlock() bool {
+	return c.headerBytes <= freeHeaders || c.memory.TryReserve(c.conn, c.headerBytes+c.block.size)
+}
 
 func (c *Conn) openStream(o opening, encoded []byte) error {
 	c.lastID = o.stream
@@ -159,7 +183,7 @@ func (c *Conn) openStream(o opening, encoded []byte) error {
 	case err != nil, fault != nil:
 	case c.phase >= finishing:
 		fault = &Error{RefusedStream, "the connection is closing"}
-	case len(c.streams)-int(c.orphans) >= c.srv.MaxStreams || c.headerBytes > c.srv.maxOpenHeaders():
+	case len(c.streams)-int(c.orphans) >= c.srv.MaxStreams || !c.affordBlock():
 		fault = &Error{RefusedStream, "too many streams are open"}
 	case o.selfDependent:
 		fault = errSelfDependent
@@ -175,6 +199,7 @@ func (c *Conn) openStream(o opening, encoded []byte) error {
 	if s.headerBytes, s.requestEnded = c.block.size, o.endStream; o.endStream {
 		s.Length = 0
 	}
+	s.Size = c.block.size
 	s.HasBody = !o.endStream
 	c.add(s)
 	return nil

@@ -16,7 +16,7 @@ const (
 	// an honest client's calls cancelled already.
 	resetsPerRequest = 16
 
-	maxSettings = 32 // entries in one frame
+	maxSettings = 100 // entries in one frame, as in net/http
 )
 
 type frameKind int

@@ -11,9 +11,8 @@ import (
 	"github.com/wharf/wharf/endpoint"
 )
 
-// connWindow is how much the client may have in flight on all its streams. It is given back as data arrives, not as
-// handlers read it, so that a handler that does not read holds up only its own stream.
-const connWindow = 16 << 20
+// lateWake is a delay in waking that shows that the process has been stopped, and not the client.
+const lateWake = 100 * time.Millisecond
 
 var errWrongLength = &Error{ProtocolError, "the body's length differs from content-length"}
 
@@ -25,7 +24,7 @@ func (c *Conn) handleData(f *frame) error {
 	if c.recvWindow -= len(f.payload); c.recvWindow < 0 {
 		return &Error{FlowControlError, "DATA exceeds the connection's window"}
 	}
-	defer c.refillConnWindow()
+	c.windowDue = true
 	s := c.find(f.stream)
 	wanted := s != nil && s.err == nil && !s.requestEnded
 	if len(data) == 0 && (!wanted || !f.has(flagEndStream)) {
@@ -41,16 +40,17 @@ func (c *Conn) handleData(f *frame) error {
 	s.received += int64(len(data))
 	// Until it has read our SETTINGS, the client counts from the default window.
 	switch slack := max(defaultWindow-c.srv.firstWindow(), 0); {
-	case s.recvWindow+slack < 0:
+	case s.recvWindow+slack < 0 && len(f.payload) > 0:
 		return c.refuse(s.id, &Error{FlowControlError, "DATA exceeds the stream's window"})
 	case s.Length >= 0 && s.received > s.Length:
 		return c.refuse(s.id, errWrongLength)
 	case s.stage != returned && s.readErr == nil && len(data) > 0:
 		s.body.push(c, data)
 		c.progress++
+		c.arrivals++
 		c.allowLargerFrames(f.size)
 	}
-	s.reader.wake()
+	s.reader.Wake()
 	if f.has(flagEndStream) {
 		return c.endRequest(s)
 	}
@@ -77,7 +77,7 @@ func (c *Conn) endRequest(s *Stream) error {
 		c.recvWindow++
 	}
 	s.requestEnded = true
-	s.reader.wake()
+	s.reader.Wake()
 	if s.stage == returned {
 		s.close()
 	} else {
@@ -86,25 +86,14 @@ func (c *Conn) endRequest(s *Stream) error {
 	return nil
 }
 
-func (c *Conn) refillConnWindow() {
-	c.refill(0, &c.recvWindow, min(connWindow, c.srv.ConnBuffer-c.bodyBytes))
-}
-
-// refill brings a window up to the room that there is, once half of that is used.
-func (c *Conn) refill(id uint32, window *int, room int) {
-	if *window <= room/2 && room > 0 {
-		c.backlog = appendWord(c.backlog, frameWindowUpdate, id, uint32(room-*window))
-		*window = room
-	}
-}
-
 // Read reads the body, and opens the client's window as it does. It returns [endpoint.ErrFrameTimeout] after a silence
 // of StallTimeout, and [io.ErrUnexpectedEOF] if the client's input ends first.
 func (s *Stream) Read(p []byte) (n int, err error) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.unlock()
-	for since := (time.Time{}); ; {
+	var stallEnd time.Time
+	for arrivals := c.arrivals; ; {
 		switch {
 		case s.err != nil:
 			return 0, s.err
@@ -114,9 +103,9 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 			return 0, os.ErrDeadlineExceeded
 		}
 		n = s.body.pop(c, p)
-		c.refillConnWindow()
-		if !s.requestEnded && s.needsWindow() {
-			c.refill(s.id, &s.recvWindow, c.srv.StreamBuffer-s.body.size)
+		c.windowDue = true
+		if !s.requestEnded {
+			s.refillWindow()
 		}
 		switch {
 		case s.requestEnded && s.body.size == 0:
@@ -128,22 +117,19 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 		}
 
 		deadline := s.readDeadline
-		// If other streams have filled the connection's buffer, the client cannot be blamed for its silence.
-		if since.IsZero() || c.recvWindow == 0 {
-			since = time.Now()
-		}
 		if !s.patientReader {
-			if deadline = after(since, c.srv.StallTimeout); passed(deadline) {
+			// A client is not silent while it sends other bodies first, or while the connection's window is shut.
+			if stallEnd.IsZero() || arrivals != c.arrivals || c.recvWindow == 0 || time.Since(stallEnd) > lateWake {
+				stallEnd = after(time.Now(), c.srv.StallTimeout)
+				arrivals = c.arrivals
+			}
+			if passed(stallEnd) {
 				return 0, endpoint.ErrFrameTimeout
 			}
+			deadline = stallEnd
 		}
-		s.reader.wait(c, deadline)
+		c.wait(&s.reader, deadline)
 	}
-}
-
-// needsWindow reports whether the rest of the request may need a larger window than it has.
-func (s *Stream) needsWindow() bool {
-	return s.Length < 0 || s.recvWindow <= 0 || s.Length-s.received > int64(s.recvWindow)
 }
 
 // Trailer returns the fields that followed the body, once Read has returned [io.EOF].
@@ -155,7 +141,7 @@ func (s *Stream) SetReadDeadline(t time.Time) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
 	s.readDeadline, s.patientReader = t, true
-	s.reader.wake()
+	s.reader.Wake()
 }
 
 // AllowPauses lifts StallTimeout, for a body that is one side of a conversation.
@@ -171,12 +157,12 @@ func (s *Stream) CloseRead() {
 	defer s.conn.unlock()
 	s.readErr = http.ErrBodyReadAfterClose
 	s.dropBody()
-	s.reader.wake()
+	s.reader.Wake()
 }
 
 func (s *Stream) dropBody() {
 	if s.body.size > 0 {
 		s.body.drop(s.conn)
-		s.conn.refillConnWindow()
+		s.conn.windowDue = true
 	}
 }

@@ -190,13 +190,13 @@ func (s *Stream) awaitAllowance() {
 	if !s.patientWriter {
 		c.startProbing()
 	}
-	s.writer.wait(c, time.Time{})
+	c.wait(&s.writer, time.Time{})
 }
 
 // wakeSender wakes the first in line if it can send, or never will.
 func (c *Conn) wakeSender() {
 	if len(c.senders) > 0 && !c.full && (c.sendWindow > 0 || c.inputEnded) {
-		c.senders[0].writer.wake()
+		c.senders[0].writer.Wake()
 	}
 }
 

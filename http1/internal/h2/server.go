@@ -1,8 +1,8 @@
-// Package h2 is the server side of HTTP/2, by RFC 9113, on the public API of package endpoint and the Reactor's
-// buffers. It knows frames, streams and flow control. Package http1 turns each [Stream] into a request and a response.
+// Package h2 is the server side of HTTP/2, by RFC 9113, on the public API of packages endpoint and kit.
+// It knows frames, streams and flow control. Package http1 turns each [Stream] into a request and a response.
 //
 // A [Conn] reads frames in its connection's callbacks, which never wait for a handler or for the peer. Each stream's
-// handler runs beside them, through [endpoint.Conn.Go], and writes its own frames. One mutex guards a Conn and its
+// handler runs beside them, through kit.Go, and writes its own frames. One mutex guards a Conn and its
 // streams. Writes are made under it, with TryWrite, so that frames leave in the order in which they were decided.
 //
 // Nothing is pushed, and priorities are ignored.
@@ -25,7 +25,7 @@ type Config struct {
 	MaxFrameSize    int // of a frame that the client sends
 	HeaderTableSize int // of the client's HPACK table
 	StreamBuffer    int // the most unread body that one stream may hold
-	ConnBuffer      int // the same for all the streams of a connection
+	ConnBuffer      int // the same for all the streams of a connection; 0 leaves that to the memory that there is
 
 	HeaderTimeout time.Duration // for a header that arrives in pieces
 	StallTimeout  time.Duration // for each wait for more of a body
@@ -53,6 +53,3 @@ type Handler interface {
 	// SetActive is told when the first stream opens, and when the last one has closed. It must not call the Conn.
 	SetActive(active bool)
 }
-
-// firstWindow is how much of a body may come before its handler asks for it.
-func (cfg *Config) firstWindow() int { return min(cfg.StreamBuffer, 256<<10) }

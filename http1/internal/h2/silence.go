@@ -64,7 +64,7 @@ func (c *Conn) probe() {
 	}
 }
 
-func (s *Stream) waitsImpatiently() bool { return s.writer.waiting && !s.patientWriter }
+func (s *Stream) waitsImpatiently() bool { return s.writer.Waiting() && !s.patientWriter }
 
 // AllowSlowClient lifts WriteTimeout for this stream's windows.
 func (s *Stream) AllowSlowClient() {

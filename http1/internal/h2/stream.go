@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 const (
@@ -36,7 +38,7 @@ type Stream struct {
 	// Kept from one use to the next.
 	run            func() error // serve, bound once
 	body           chunkQueue   // under the Conn's lock, and empty between uses
-	reader, writer waiter
+	reader, writer kit.Cond
 	frames         []byte // the sender's, for what surrounds the data of one write
 }
 
@@ -56,7 +58,9 @@ type streamState struct {
 
 	received     int64
 	recvWindow   int
-	readErr      error // the body cannot be read, though the stream lives on
+	buffer       int       // what the window and the unread body may add up to; 0 until the handler reads
+	refilled     time.Time // when that was last decided
+	readErr      error     // the body cannot be read, though the stream lives on
 	readDeadline time.Time
 	trailer      []hpack.HeaderField
 
@@ -75,7 +79,7 @@ func (c *Conn) newStream(id uint32) *Stream {
 		s = new(Stream)
 		s.run = s.serve
 	}
-	s.conn, s.id, s.sendWindow, s.recvWindow = c, id, c.peerWindow, c.srv.firstWindow()
+	s.conn, s.id, s.sendWindow, s.recvWindow = c, id, c.peerWindow, c.firstWindow
 	s.noteArrival()
 	return s
 }
@@ -180,6 +184,8 @@ func (s *Stream) orphan() {
 	if !s.orphaned {
 		s.orphaned = true
 		s.conn.orphans++
+		s.conn.headerBytes -= s.headerBytes // The handler counts what it has made of them.
+		s.headerBytes = 0
 	}
 }
 
@@ -189,8 +195,8 @@ func (s *Stream) tellGone() {
 		s.onGone()
 		s.onGone = nil
 	}
-	s.reader.wake()
-	s.writer.wake()
+	s.reader.Wake()
+	s.writer.Wake()
 }
 
 // Watch has gone called once the stream is reset, or the client has left or half-closed. That may be at once.
@@ -204,48 +210,18 @@ func (s *Stream) Watch(gone func()) {
 	}
 }
 
-// A waiter is where one goroutine waits for a stream to change. It is under the Conn's lock.
-type waiter struct {
-	waiting bool
-	woken   chan struct{}
-	timer   *time.Timer
-}
-
-func (w *waiter) wake() {
-	if w.waiting {
-		w.waiting = false
-		w.woken <- struct{}{}
+// wait gives up the lock until the stream changes or the deadline, if any, passes.
+func (c *Conn) wait(changed *kit.Cond, deadline time.Time) {
+	if changed.WaitForPeer(c.conn, (*locker)(c), deadline) != nil && c.conn.Context().Err() != nil {
+		c.loseAll()
 	}
 }
 
-// wait gives up c's lock until wake is called or the deadline, if any, passes.
-func (w *waiter) wait(c *Conn, deadline time.Time) {
-	if w.woken == nil {
-		w.woken = make(chan struct{}, 1)
-	}
-	var expired <-chan time.Time
-	if !deadline.IsZero() {
-		if w.timer == nil {
-			w.timer = time.NewTimer(time.Until(deadline))
-		} else {
-			w.timer.Reset(time.Until(deadline))
-		}
-		defer w.timer.Stop()
-		expired = w.timer.C
-	}
-	w.waiting = true
-	c.watchConn()
-	c.unlock()
-	select {
-	case <-w.woken:
-		c.mu.Lock()
-	case <-expired:
-		if c.mu.Lock(); !w.waiting {
-			<-w.woken // it came as the time ran out
-		}
-		w.waiting = false
-	}
-}
+// locker is a Conn's lock, with what follows from releasing it.
+type locker Conn
+
+func (l *locker) Lock()   { l.mu.Lock() }
+func (l *locker) Unlock() { (*Conn)(l).unlock() }
 
 // after returns when a timeout that began at start ends, or the zero time if there is no timeout.
 func after(start time.Time, timeout time.Duration) time.Time {
