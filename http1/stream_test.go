@@ -161,7 +161,7 @@ func stalling(t *testing.T, cfg http1.Config, workers pool.Config) (*endpointtes
 }
 
 func TestStalledStreamsHoldUpNoOther(t *testing.T) {
-	s, _ := stalling(t, http1.Config{}, pool.Config{})
+	s, _ := stalling(t, http1.Config{HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}}, pool.Config{})
 	f := dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 10})
 	f.request(1, true, "GET", "/flood").header(1)
 	assert.Len(t, next[*http2.DataFrame](f).Data(), 10)

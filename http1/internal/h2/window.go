@@ -16,13 +16,15 @@ const (
 	usualUnread = 1 << 20
 	// maxConnWindow is the most that the client may have in flight on all its streams.
 	maxConnWindow = 16 << 20
+	// promiseStep is the unit in which windows are counted, so that most frames change nothing.
+	promiseStep = 32 << 10
 	// A stream that has not used half its window in briskTime gets the first window again. A connection that has sent no
 	// body for as long stops counting its windows until it does, since they cannot be taken back and may never be used.
 	briskTime = 2 * time.Second
 )
 
 // firstWindow is how much of a body may come before its handler asks for it.
-func (cfg *Config) firstWindow() int { return min(cfg.StreamBuffer, defaultWindow+1) }
+func (cfg *Config) firstWindow() int { return min(cfg.StreamBuffer, 256<<10) }
 
 // windows is the receiving side of a Conn's flow control. It is under the Conn's lock.
 type windows struct {
@@ -34,6 +36,7 @@ type windows struct {
 
 	promise  kit.Memory
 	promised int  // its size, as settleWindow left it
+	spare    int  // window that is kept open for the next upload, while they follow each other
 	lapsing  bool // the timer of lapseLater is set
 }
 
@@ -91,7 +94,8 @@ func (c *Conn) maxWindow() int {
 
 // promiseFor returns the memory that a window of the connection's stands for, together with those of its streams.
 func (c *Conn) promiseFor(window int, d demand) int {
-	return max(min(window, d.all)-c.freeWindow(), d.raised)
+	size := max(min(window, d.all+c.spare)-c.freeWindow(), d.raised)
+	return (size + promiseStep - 1) / promiseStep * promiseStep
 }
 
 // settleWindow opens the connection's window as far as is needed and can be afforded, and counts what it promises.
@@ -101,27 +105,39 @@ func (c *Conn) settleWindow() {
 		c.setFirstWindow(c.srv.firstWindow())
 	}
 	d := c.demand()
-	room := min(c.freeWindow()+d.likely, cmp.Or(c.srv.ConnBuffer, usualUnread)-c.bodyBytes)
+	room := min(c.freeWindow()+d.likely+c.spare, cmp.Or(c.srv.ConnBuffer, usualUnread)-c.bodyBytes)
 	if d.hungry {
 		room = max(room, defaultWindow+d.urgent) // Other streams' unread bodies must not hold it up.
 	}
 	room = min(room, c.maxWindow())
-	switch {
-	case c.recvWindow > room/2 || room <= c.freeWindow() || c.promise.TryReserve(c.conn, c.promiseFor(room, d)):
-	case d.hungry && (d.others == 0 || c.firstWindow == 0):
-		room = min(room, defaultWindow) // It can go only to handlers that have asked for it.
-	case d.hungry && c.recvWindow == 0:
-		c.setFirstWindow(0)
-		room = min(room, defaultWindow)
-	default:
-		room = c.freeWindow()
+	if c.recvWindow <= room/2 {
+		c.refill(0, &c.recvWindow, c.afford(room, d))
 	}
-	c.refill(0, &c.recvWindow, room)
 	c.promised = c.promiseFor(c.recvWindow, d)
 	c.promise.Set(c.conn, c.promised)
 	if c.promised > 0 && !c.lapsing {
 		c.lapseLater()
 	}
+}
+
+// afford returns how much of room the connection's window may be.
+func (c *Conn) afford(room int, d demand) int {
+	if room <= c.freeWindow() {
+		return room
+	}
+	if c.promise.TryReserve(c.conn, c.promiseFor(room, d)) {
+		c.spare = max(c.spare, min(d.likely, c.firstWindow))
+		return room
+	}
+	c.spare = 0
+	switch {
+	case d.hungry && (d.others == 0 || c.firstWindow == 0): // It can go only to handlers that have asked for it.
+	case d.hungry && c.recvWindow == 0:
+		c.setFirstWindow(0)
+	default:
+		return c.freeWindow()
+	}
+	return min(room, defaultWindow)
 }
 
 // setFirstWindow changes the window that streams start with, and with it those that are open. The client chooses which
@@ -145,7 +161,7 @@ func (c *Conn) lapseLater() {
 		c.lapsing = false
 		c.windowDue = c.arrivals != arrivals
 		if !c.windowDue {
-			c.promised = 0
+			c.promised, c.spare = 0, 0
 			c.promise.Set(c.conn, 0)
 		}
 		return nil
