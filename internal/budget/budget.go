@@ -21,6 +21,8 @@ import (
 const (
 	// Allowance is what a connection may hold for one purpose without asking.
 	Allowance = 16 << 10
+	// smallInput is the largest SmallInput.
+	smallInput = 128 << 10
 	// maxStep is the most that a Share keeps from its Budget.
 	maxStep = 256 << 10
 )
@@ -44,7 +46,7 @@ const (
 // InputKind returns the kind for input of some size. whole says that it will grow no further.
 func InputKind(size int64, whole bool) Kind {
 	switch {
-	case size <= 128<<10:
+	case size <= smallInput:
 		return SmallInput
 	case size <= 4<<20 && whole:
 		return MediumInput

@@ -146,6 +146,17 @@ func TestOnlyTheFavouredGrowsPastTheLimitUntilItsJobEnds(t *testing.T) {
 	})
 }
 
+func TestLargeFrameWaitsForLargeMessagesOfBlockedCallsButNotForSmallOnes(t *testing.T) {
+	for size, served := range map[int64]bool{32 * kiB: true, miB: false} {
+		withBudget(t, func(t *testing.T, b *Budget) {
+			for range limit / size {
+				newHolder(b).claim.Hold(Messages, size)
+			}
+			assert.Equal(t, served, newHolder(b).take(MediumInput, miB))
+		})
+	}
+}
+
 func TestStalledHolderIsDroppedOnlyAfterOthersHaveWaitedForPatience(t *testing.T) {
 	withBudget(t, func(t *testing.T, b *Budget) {
 		stalled, busy := fill(t, b, LargeInput)
@@ -200,7 +211,7 @@ func TestEveryWaiterIsServedAndAllCountsReturnToZero(t *testing.T) {
 				assert.Zero(t, b.total.Load()+b.shares[0].unreported.Load())
 				assert.False(t, b.watching || b.telling || b.OutputIsShort())
 				for _, p := range b.pools {
-					assert.Zero(t, p.held|p.parked)
+					assert.Zero(t, p.held|p.parked|p.bulk)
 					assert.Zero(t, len(p.claims)+len(p.line))
 					assert.Nil(t, p.favoured)
 				}

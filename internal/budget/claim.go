@@ -188,6 +188,7 @@ type pool struct {
 	favoured *Claim
 	held     int64
 	parked   int64 // the part of held whose holders are in line
+	bulk     int64 // the part of held whose holders have more than a small input each
 	patience patience
 }
 
@@ -199,8 +200,16 @@ func (c *Claim) weight() int64 {
 	return c.counted()
 }
 
+func (c *Claim) bulk() int64 {
+	if c.counted() <= smallInput {
+		return 0
+	}
+	return c.counted()
+}
+
 func (p *pool) add(c *Claim) {
 	p.held += c.weight()
+	p.bulk += c.bulk()
 	if c.counted() > 0 {
 		p.claims[c] = struct{}{}
 	}
@@ -212,6 +221,7 @@ func (p *pool) add(c *Claim) {
 
 func (p *pool) remove(c *Claim) {
 	p.held -= c.weight()
+	p.bulk -= c.bulk()
 	delete(p.claims, c)
 	if c.wanted > 0 {
 		p.parked -= c.weight()
@@ -277,7 +287,7 @@ func (b *Budget) mayFavour(kind Kind) bool {
 		return false // Its jobs need nothing more to finish.
 	case kind == SmallInput:
 		return true // Modest clients are served whatever the others do.
-	case kind <= LargeInput && b.pools[Messages].held > b.limit-b.limit/4:
+	case kind <= LargeInput && b.pools[Messages].bulk > b.limit-b.limit/4:
 		return false // Each frame that finished could end up there too.
 	case kind != Messages:
 		returning -= b.pools[kind].parked
