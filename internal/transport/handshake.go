@@ -95,7 +95,7 @@ func (u *underTLS) Read(p []byte) (int, error) {
 		if err := u.owner.AwaitRecord(); err != nil {
 			return 0, err
 		}
-		l.handshakeBytes += 2 * min(len(p), l.recordSize()) // crypto/tls keeps the record and the message.
+		l.handshakeBytes += 3 * min(len(p), l.recordSize()) // crypto/tls keeps the record, and the message in a buffer that doubles.
 	}
 	size := l.recordSize()
 	if size == 0 {

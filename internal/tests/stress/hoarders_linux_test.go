@@ -178,8 +178,7 @@ func TestMaxBufferedBoundsResidentMemoryAndSparesModestClients(t *testing.T) {
 			require.NoError(t, <-served)
 			peak := c.memory("VmHWM") - baseline
 			t.Logf("resident memory grew by %d MiB, and %d connections were closed", peak/miB, stats().Evicted)
-			// The collector lets the heap grow to twice what is in use.
-			assert.Less(t, peak, int64(2*ceiling))
+			assert.Less(t, peak, int64(3*ceiling/2))
 			assert.Equal(t, stalls, strings.Contains(c.log.String(), "MaxBuffered"))
 
 			for _, peer := range crowd {
