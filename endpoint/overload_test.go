@@ -357,7 +357,7 @@ func TestDialedConnectionIsNotDroppedForWhatItHoldsForOthers(t *testing.T) {
 		peers = append(peers, peer)
 	}
 	peers[0].ExpectBytes(bulk(1))
-	time.Sleep(time.Second) // An accepted connection would have been dropped by now.
+	time.Sleep(budget.Patience + time.Second) // An accepted connection would have been dropped by now.
 	peers[0].ExpectBytes(bulk(6 * miB)[1:])
 	peers[1].ExpectBytes(bulk(6 * miB))
 }
@@ -369,7 +369,9 @@ func TestPeersThatDoNotReadRepliesWhichCannotWaitAreDroppedAtTheLimit(t *testing
 			_, conn := s.Connect()
 			require.NoError(t, conn.Reserve().Write(bulk(3*miB)))
 		}
-		time.Sleep(time.Second)
+		time.Sleep(budget.Patience - time.Second)
+		assert.Equal(t, 4, s.Reactor.Stats().Open, "a reader may pause")
+		time.Sleep(2 * time.Second)
 		assert.LessOrEqual(t, s.Reactor.Stats().Buffered, int64(8*miB))
 		assert.Equal(t, 2, s.Reactor.Stats().Open, "no more are dropped than must be")
 	}, queued)

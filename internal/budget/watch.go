@@ -109,9 +109,6 @@ func (b *Budget) dropStalled(kind Kind) {
 		missed = max(missed, b.heldBy(kind)/2) // or the line would form again at once
 	}
 	limit := p.patience.left()
-	if kind == Output && b.heldBy(Output) > b.limit && len(claims) > 1 {
-		limit = minPatience // Nothing else can hold back those writes.
-	}
 	b.mu.Unlock()
 
 	type offender struct {
