@@ -94,7 +94,8 @@ func (s *soak) stalledPipes() {
 }
 
 // hoard has clients send most of a large frame each, half as much again as MaxBuffered together.
-// The server must close some, and serve a modest client meanwhile.
+// The server must serve a modest client meanwhile, close those that keep others waiting, and
+// then serve a large frame whole.
 func (s *soak) hoard() {
 	before, filler := s.server.status(), make([]byte, largestBody*15/16)
 	all, modest := s.gather(int(before.MaxBuffered*3/2)/len(filler), s.server.Doors), s.gather(3, s.server.Doors)
@@ -111,6 +112,7 @@ func (s *soak) hoard() {
 		s.atMost("resident memory beside hoarders, as a part of MaxBuffered", 100*s.server.resident()/mib(before.MaxBuffered), 125, "%")
 		return sent.Load()
 	})
+	modest.each(func(c *client) error { return c.exchange(c.next(opEcho, largestBody/2)) })
 	closed := s.server.status().Closed[endpoint.ReasonMemory] - before.Closed[endpoint.ReasonMemory]
 	s.atMost("hoarders that were left open", 100*(1-float64(closed)/float64(len(all))), 67, "%")
 }
