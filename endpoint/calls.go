@@ -95,22 +95,25 @@ func (c *Conn) startCall(f func() error, own bool) error {
 		return c.closedError()
 	}
 	t := c.tasks()
-	call := goCall{f: f, own: own}
+	var message *buffer.Buffer
 	if own {
 		t.own++
 	} else if c.turn != nil {
-		call.message = c.turn.message.home
+		message = c.turn.message.home
 	}
-	if call.message != nil && call.message.Pin() {
-		t.messages += int64(call.message.Cap())
+	if message != nil && message.Pin() {
+		t.messages += int64(message.Cap())
 	}
+	queue := &t.ready
+	if message != nil && t.limited() >= c.goLimit() && !c.state.Input.Pauses.Has(state.ByWork) {
+		queue = &t.deferred
+	}
+	call := queue.Add()
+	call.f = f
+	call.message = message
+	call.own = own
 	if awaited {
 		c.await(&call.awaited, nil)
-	}
-	if call.message != nil && t.limited() >= c.goLimit() && !c.state.Input.Pauses.Has(state.ByWork) {
-		t.deferred.Push(call)
-	} else {
-		t.ready.Push(call)
 	}
 	c.measureTasks()
 	return nil
@@ -261,9 +264,10 @@ func (b *besideTurn) RunOn(worker goroutine.Worker) {
 
 func (c *Conn) beginCall(worker goroutine.Worker) func() error {
 	t := c.rare.tasks
-	call := t.ready.Pop()
+	t.active = append(t.active, *t.ready.At(0))
+	t.ready.Drop()
+	call := &t.active[len(t.active)-1] // In place, since copying a call just after a write to it stalls the CPU.
 	call.worker = worker
-	t.active = append(t.active, call)
 	if call.awaited {
 		c.engine().Awaited.Add(worker)
 	}
@@ -274,22 +278,25 @@ func (c *Conn) beginCall(worker goroutine.Worker) func() error {
 func (c *Conn) endCall(worker goroutine.Worker) {
 	t := c.rare.tasks
 	place, last := t.placeOf(worker), len(t.active)-1
-	call := t.active[place]
-	t.active[place] = t.active[last]
-	t.active[last] = goCall{}
-	t.active = t.active[:last]
+	call := &t.active[place]
+	awaited := call.awaited
 	if call.own {
 		t.own--
 	}
 	if size := call.message.Cap(); size > 0 && c.buffers().Unpin(call.message) {
 		t.messages -= int64(size)
 	}
+	if place != last {
+		*call = t.active[last]
+	}
+	t.active[last] = goCall{}
+	t.active = t.active[:last]
 	if len(t.after) > 0 && t.len() == 0 {
 		for _, f := range t.after {
-			c.queueTask(task{f: f}, call.awaited)
+			c.queueTask(task{f: f}, awaited)
 		}
 		t.after = nil
 	}
-	c.endAwaited(&call.awaited, worker)
+	c.endAwaited(&awaited, worker)
 	c.measureTasks()
 }

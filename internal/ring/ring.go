@@ -15,12 +15,15 @@ func (r *Ring[T]) Len() int { return r.len }
 func (r *Ring[T]) Cap() int { return len(r.items) }
 
 // Push adds an item at the back.
-func (r *Ring[T]) Push(item T) {
+func (r *Ring[T]) Push(item T) { *r.Add() = item }
+
+// Add adds a zero item at the back, for the caller to fill in.
+func (r *Ring[T]) Add() *T {
 	if r.len == len(r.items) {
 		r.grow()
 	}
-	*r.At(r.len) = item
 	r.len++
+	return r.At(r.len - 1)
 }
 
 func (r *Ring[T]) grow() {
@@ -35,10 +38,15 @@ func (r *Ring[T]) At(i int) *T { return &r.items[(r.head+i)&(len(r.items)-1)] }
 
 // Pop removes the item at the front.
 func (r *Ring[T]) Pop() T {
-	var zero T
 	item := r.items[r.head]
+	r.Drop()
+	return item
+}
+
+// Drop is Pop without the copy.
+func (r *Ring[T]) Drop() {
+	var zero T
 	r.items[r.head] = zero
 	r.head = (r.head + 1) & (len(r.items) - 1)
 	r.len--
-	return item
 }
