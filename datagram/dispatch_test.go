@@ -133,7 +133,7 @@ func TestAFloodIsBoundedCountedAndLeavesRoomForOthers(t *testing.T) {
 		s.awaitIdle()
 		assert.Positive(t, handled.Load())
 		assert.Equal(t, flood-handled.Load(), s.Stats().Dropped)
-		assert.Contains(t, s.log.String(), "the backlog is full")
+		s.awaitLog("the backlog is full")
 		assert.LessOrEqual(t, strings.Count(s.log.String(), "\n"), 10)
 	})
 }
@@ -204,5 +204,5 @@ func TestDatagramsThatTheExecutorRefusesAreDropped(t *testing.T) {
 	testkit.Until(t, "the drops", func() bool { return s.Stats().Dropped == 2 })
 	willing.Store(true)
 	client.exchange("served")
-	assert.Contains(t, s.log.String(), "on strike")
+	s.awaitLog("on strike")
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,6 +90,11 @@ func (s *server) awaitReceived(n int) {
 func (s *server) awaitIdle() {
 	s.t.Helper()
 	testkit.Until(s.t, "an empty backlog", func() bool { return s.Stats().Backlog == 0 })
+}
+
+func (s *server) awaitLog(text string) {
+	s.t.Helper()
+	testkit.Until(s.t, "the log to say "+text, func() bool { return strings.Contains(s.log.String(), text) })
 }
 
 func (s *server) client() *client { return dial(s.t, s.addr()) }

@@ -180,7 +180,7 @@ func TestMaxSessionsTurnsAwayOnlyNewSenders(t *testing.T) {
 	testkit.Until(t, "the place", func() bool { return s.Stats().Sessions == 0 })
 	bob.send("b")
 	bob.expect("1")
-	assert.Contains(t, s.log.String(), "MaxSessions")
+	s.awaitLog("MaxSessions")
 }
 
 func TestSessionsStayWithinMaxBuffered(t *testing.T) {

@@ -66,8 +66,7 @@ func TestAnErrorOnTheSocketDoesNotEndIt(t *testing.T) {
 	s := start(t, reactor.Config{})
 	s.of(s.reactor.AdoptPacket(dial(t, remoteAddr).UDPConn, handling(echo)))
 	require.NoError(t, s.Send([]byte("anyone?"), remoteAddr))
-	testkit.Until(t, "the refusal", func() bool { return s.log.String() != "" })
-	assert.Contains(t, s.log.String(), "connection refused")
+	s.awaitLog("connection refused")
 
 	connect(s.addr())
 	require.NoError(t, remote.SetDeadline(time.Now().Add(testkit.Patience)))
