@@ -164,6 +164,7 @@ func (c *Conn) mayRead() bool {
 func (c *Conn) sleepForInput() (outlived bool) {
 	// The peer may be waiting for what was gathered, and the next write answers what it sends.
 	c.stopGathering(c.turn)
+	c.dropEmptyInput()
 	c.forgetExpiry()
 	c.noteProgress()
 	c.noteDelivery() // The callback's time so far was not the peer's.
@@ -178,6 +179,19 @@ func (c *Conn) sleepForInput() (outlived bool) {
 		defer cancel()
 	}
 	return !c.wait(ctx, forReader, w)
+}
+
+// dropEmptyInput gives back a buffer that Read has emptied, and what was promised for it. The wait
+// may be long, and the budget would take a peer that is only idle for one that stalls with memory.
+func (c *Conn) dropEmptyInput() {
+	keepsItsClaim := c.state.Transport.Has(state.Handshaking) || c.state.Input.Pauses.Has(state.ByMemory)
+	if c.in.buf.Len() > 0 || keepsItsClaim {
+		return
+	}
+	if c.turn.message.passed != nil { // Otherwise the buffer may hold the callback's message.
+		c.dropInput()
+	}
+	c.endInputJob()
 }
 
 // inputIsDue holds when awaitInput has something new to look at.
