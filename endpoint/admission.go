@@ -115,6 +115,7 @@ func (c *Conn) countAccepted() {
 	if !c.state.Life.Has(state.Refused) && !c.admission.Has(inAccepted) {
 		c.admission.Add(inAccepted)
 		c.loop().accepted.Add(1)
+		c.settings().enterName()
 	}
 }
 
@@ -174,6 +175,9 @@ func (l *loopState) retired(c *Conn) {
 	c.transport.Unregister(l.set.SelectSet)
 	c.countAccepted()
 	l.closed[c.reason()].Add(1)
+	if c.admission.Has(inAccepted) {
+		c.settings().leaveName(c.reason())
+	}
 	l.open.Add(-1)
 	l.conns.leave()
 }

@@ -36,6 +36,7 @@ type connSet struct {
 	spareTurns, spareTimedTurns, spareOutboxes, spareTasks, spareWaiters, spareLines sync.Pool
 
 	admitted, refusing engine.Quota
+	names              names
 
 	draining     atomic.Bool
 	drainStarted chan struct{}
@@ -75,6 +76,8 @@ type loopState struct {
 type settings struct {
 	*protocol
 	loop          *loopState
+	counters      *nameCounters // of the Name, on that loop
+	label         string
 	local, remote net.Addr // remote is nil if Conn.peer has it
 	preamble      []byte
 	serverName    string // the host that was dialed
@@ -141,13 +144,13 @@ func (s *connSet) Accept(set int, t transport.Transport, at engine.Addresses) {
 
 func (l *loopState) settingsFor(at engine.Addresses) *settings {
 	if at.Remote != nil {
-		return &settings{protocol: l.conns.protocol, loop: l, local: at.Local, remote: at.Remote}
+		return &settings{protocol: l.conns.protocol, loop: l, counters: l.countersFor(l.conns.protocol.Name), local: at.Local, remote: at.Remote}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	set := l.byBound[at.Bound]
 	if set == nil {
-		set = &settings{protocol: l.conns.protocol, loop: l, local: l.conns.local}
+		set = &settings{protocol: l.conns.protocol, loop: l, counters: l.countersFor(l.conns.protocol.Name), local: l.conns.local}
 		if at.Bound != (socket.Addr{}) {
 			set.local = net.TCPAddrFromAddrPort(at.Bound.AddrPort())
 		} else if at.Peer == (socket.Addr{}) {
@@ -182,7 +185,10 @@ func (s *connSet) Attach(ctx context.Context, set int, t transport.Transport, at
 		t.Close(false)
 		return nil, err
 	}
-	c := newConn(&settings{protocol: resolved, loop: l, local: at.Local, remote: at.Remote, serverName: host, dialed: dialed, attached: true}, t, socket.Addr{})
+	c := newConn(&settings{
+		protocol: resolved, loop: l, counters: l.countersFor(p.Name),
+		local: at.Local, remote: at.Remote, serverName: host, dialed: dialed, attached: true,
+	}, t, socket.Addr{})
 	l.engine.Descriptors.Take()
 	c.mu.Lock()
 	l.attached(c, false)

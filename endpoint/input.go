@@ -125,7 +125,7 @@ func (c *Conn) endRead(r transport.Received, added int) {
 		c.raise(state.Readable)
 	}
 	if r.Wire > 0 {
-		c.loop().received.Add(uint64(r.Wire))
+		c.settings().counters.received.Add(uint64(r.Wire))
 		c.noteInput()
 		c.countTraffic(inbound, r.Wire)
 	}

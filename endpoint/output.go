@@ -199,7 +199,7 @@ func (c *Conn) flushAfterEvent() {
 func (c *Conn) noteSent(s transport.Sent) int {
 	switch {
 	case s.Wire > 0:
-		c.loop().sent.Add(uint64(s.Wire))
+		c.settings().counters.sent.Add(uint64(s.Wire))
 		c.noteOutput(s.Wire)
 		c.countTraffic(outbound, s.Wire)
 	case s.Err != nil:

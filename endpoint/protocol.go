@@ -31,6 +31,9 @@ const (
 // waiting for the peer. IdleTimeout, FrameTimeout and WriteTimeout start again with any byte
 // that it sends or takes.
 type Protocol struct {
+	// Name tells a shared port's protocols apart in Stats, the metrics and Dump. Take it from a
+	// fixed set: beyond a Connector's first 64, names are counted as "other". For a user, see [Conn.SetLabel].
+	Name string
 	// Codec frames messages. If it is nil, a message is whatever has arrived.
 	Codec Codec
 	// Handler serves all connections. Set it or Open, not both.

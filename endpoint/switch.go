@@ -21,7 +21,8 @@ import (
 //
 // The last handler gets no more callbacks, not even OnClose, and an Open that calls Switch returns
 // no Handler. The timeouts and GoLimit become the new Protocol's, and a read deadline is cleared.
-// Timers and groups stay. So does the last Protocol's middleware, outside the new one's.
+// Timers, groups and the label stay, and so does the Name unless p has one.
+// So does the last Protocol's middleware, outside the new one's.
 func (c *Conn) Switch(p Protocol) error {
 	resolved, err := resolve(p, c.settings().dialed)
 	if err != nil {
@@ -46,6 +47,7 @@ func (c *Conn) Switch(p Protocol) error {
 	resolved.Middleware = slices.Concat(c.openedMiddleware(), resolved.Middleware)
 	set := *c.settings()
 	set.protocol = resolved
+	c.rename(&set)
 	c.setup.Store(&set)
 	c.useProtocol(&set)
 	c.setReadDeadline(time.Time{})
@@ -71,11 +73,13 @@ func (c *Conn) useProtocol(set *settings) {
 // ByALPN returns a Protocol that makes a TLS handshake with config, and then switches to the
 // Protocol whose name the client has agreed to. The server prefers names in the order of
 // config.NextProtos, which may be left empty. A client that offers none gets the Protocol
-// named "", if there is one. The TLS fields of the protocols are not used.
+// named "", if there is one. The TLS fields of the protocols are not used. One that has no Name
+// gets the one that it is listed under.
 func ByALPN(config *tls.Config, protocols map[string]Protocol) Protocol {
 	byName := make(map[string]Protocol, len(protocols))
 	for name, p := range protocols {
 		p.TLS = nil
+		p.Name = cmp.Or(p.Name, name)
 		byName[name] = p
 	}
 	names := slices.Sorted(maps.Keys(byName))

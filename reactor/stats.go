@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"slices"
 	"text/tabwriter"
@@ -71,8 +70,7 @@ func (r *Reactor) Stats() Stats {
 	s.Packets = r.packetStats()
 	s.DialedPackets = r.dialed.packetStats()
 	for _, past := range r.pastConnectors {
-		past.Closed = maps.Clone(past.Closed)
-		s.StoppedConnectors = append(s.StoppedConnectors, past)
+		s.StoppedConnectors = append(s.StoppedConnectors, ConnectorStats{Addr: past.Addr}.plus(past)) // The maps must not be shared.
 	}
 	s.StoppedPackets = slices.Clone(r.pastPackets)
 	for i, set := range r.engine.Sets {
@@ -102,10 +100,11 @@ func (r *Reactor) Conns() []endpoint.ConnInfo {
 // Dump writes Conns as a table, to answer "why is it stuck?".
 func (r *Reactor) Dump(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "PEER\tLOCAL\tAGE\tPENDING\tBUFFERED\tHANDLING\tSTATE")
+	fmt.Fprintln(table, "PEER\tLOCAL\tAGE\tRECEIVED\tSENT\tPENDING\tBUFFERED\tHANDLING\tLABEL\tSTATE")
 	for _, c := range r.Conns() {
-		// Quoted, because a Unix peer chooses its own name.
-		fmt.Fprintf(table, "%q\t%q\t%v\t%d\t%d\t%v\t%s\n", c.Remote, c.Local, c.Age, c.Pending, c.Buffered, c.Handling.Round(time.Millisecond), c.State)
+		// Quoted, because a Unix peer chooses its own name, and a user may choose the label. A long one would widen every line.
+		fmt.Fprintf(table, "%q\t%q\t%v\t%d\t%d\t%d\t%d\t%v\t%.64q\t%s\n",
+			c.Remote, c.Local, c.Age, c.Received, c.Sent, c.Pending, c.Buffered, c.Handling.Round(time.Millisecond), c.Label, c.State)
 	}
 	return table.Flush()
 }

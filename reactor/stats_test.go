@@ -144,7 +144,7 @@ func TestConnsAndDumpPutWhatIsStuckFirst(t *testing.T) {
 
 		var dump strings.Builder
 		require.NoError(t, s.Dump(&dump))
-		assert.Regexp(t, fmt.Sprintf(`^PEER .*STATE\n"%s" .*s +in a callback\n"%s" .*\n"%s" .*idle\n$`, stuck.LocalAddr(), deaf.LocalAddr(), idle.LocalAddr()), dump.String())
+		assert.Regexp(t, fmt.Sprintf(`^PEER .*STATE\n"%s" .*s +"" +in a callback\n"%s" .*\n"%s" .*idle\n$`, stuck.LocalAddr(), deaf.LocalAddr(), idle.LocalAddr()), dump.String())
 
 		deaf.Reset()
 		s.awaitOpen(2)
