@@ -17,12 +17,15 @@ func (c *Conn) RemoteAddr() net.Addr {
 	return net.TCPAddrFromAddrPort(c.peer.AddrPort())
 }
 
-// RemoteAddrPort is RemoteAddr without an allocation. It is zero unless that is a TCP address.
+// RemoteAddrPort is RemoteAddr without an allocation. It is zero unless that is a TCP or UDP address.
 func (c *Conn) RemoteAddrPort() netip.AddrPort {
 	remote := c.settings().remote
 	if remote == nil {
 		return c.peer.AddrPort()
 	}
-	tcp, _ := remote.(*net.TCPAddr)
-	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
+	ip, ok := remote.(interface{ AddrPort() netip.AddrPort })
+	if !ok {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(ip.AddrPort().Addr().Unmap(), ip.AddrPort().Port())
 }

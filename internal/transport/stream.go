@@ -212,6 +212,10 @@ func (s *stream) finish(reset bool) {
 	if s.detached {
 		return
 	}
+	if !reset && s.err != nil && !s.out.whole {
+		// A QUIC stream fails in one direction only. In the other, Close would pass for the end of the data.
+		s.unlocked(s.conn.resetStream)
+	}
 	if !reset {
 		// The owner has waited for its output. This is for the end, or for a refusal.
 		s.await(lastCallTime, func() bool { return !s.out.running })

@@ -30,6 +30,7 @@ type streamOutput struct {
 	inCall   bool  // the writer is inside conn's Write or CloseWrite
 	err      error // of that call
 	refused  bool  // a write found no room, and an event is owed
+	whole    bool  // the owner has ended the output in the orderly way
 	endDue   bool
 	bareEnd  bool // it is to go beneath the TLS that conn brings
 }
@@ -74,6 +75,7 @@ func (s *stream) writeNothing() Sent {
 func (s *stream) closeWrite(bare bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.out.whole = true
 	s.out.endDue, s.out.bareEnd = true, bare
 	s.startWriter()
 }

@@ -86,18 +86,23 @@ func (w *wrappedConn) close(reset bool) {
 		if w.tcp != nil && w.tcp.SetLinger(0) == nil {
 			defer w.tcp.SetLinger(-1) //nolint:errcheck // It succeeds only if the socket is shared, and still open.
 		}
-		base := w.base
-		if base == nil {
-			base = w.Conn
-		}
-		if r, ok := base.(resetter); ok {
-			_ = r.Reset()
-		}
+		w.resetStream()
 		if w.base != nil {
-			_ = base.Close() // First, or a layer such as TLS would say goodbye.
+			_ = w.base.Close() // First, or a layer such as TLS would say goodbye.
 		}
 	}
 	_ = w.Close()
+}
+
+// resetStream resets the connection if it is a multiplexer's stream that can be.
+func (w *wrappedConn) resetStream() {
+	base := w.base
+	if base == nil {
+		base = w.Conn
+	}
+	if r, ok := base.(resetter); ok {
+		_ = r.Reset()
+	}
 }
 
 // ask returns 0 if there is no socket, or it has been closed.
