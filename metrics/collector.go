@@ -7,6 +7,7 @@
 // nothing to a request's path. The families, each under the prefix "wharf_":
 //
 //	connections_*  by connector: "tcp://[::]:9000", "unix:///run/app.sock", "dialed" or "adopted"
+//	protocol_*     by connector and protocol: the connections whose Protocol has a Name
 //	datagrams_*    by connector: "udp://[::]:53" or "dialed"
 //	memory_*       for the whole Reactor: what it holds for peers, and MaxBuffered
 //	selectset_*    by set: "0", "1", ...
@@ -36,7 +37,10 @@ import (
 
 // NewCollector reports r's connectors, its memory, its SelectSets and its shared pool.
 func NewCollector(r *reactor.Reactor) prometheus.Collector {
-	return &collector{reactor: r, conns: connectionTable(), packets: datagramTable(), memory: memoryTable(), sets: setTable(), pool: poolTable("shared")}
+	return &collector{
+		reactor: r, conns: connectionTable(), protocols: protocolTable(), packets: datagramTable(),
+		memory: memoryTable(), sets: setTable(), pool: poolTable("shared"),
+	}
 }
 
 // NewPoolCollector reports a pool that is used alone, or as a connector's Executor.
@@ -46,16 +50,18 @@ func NewPoolCollector(name string, p *pool.Pool) prometheus.Collector {
 }
 
 type collector struct {
-	reactor *reactor.Reactor
-	conns   table[endpoint.Stats]
-	packets table[datagram.Stats]
-	memory  table[reactor.Stats]
-	sets    table[reactor.SelectSetStats]
-	pool    table[pool.Stats]
+	reactor   *reactor.Reactor
+	conns     table[endpoint.Stats]
+	protocols table[endpoint.ProtocolStats]
+	packets   table[datagram.Stats]
+	memory    table[reactor.Stats]
+	sets      table[reactor.SelectSetStats]
+	pool      table[pool.Stats]
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	c.conns.describe(out)
+	c.protocols.describe(out)
 	c.packets.describe(out)
 	c.memory.describe(out)
 	c.sets.describe(out)
@@ -70,6 +76,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for connector, parts := range conns {
 		c.conns.collect(out, parts, connector)
+		c.collectProtocols(out, parts, connector)
 	}
 	packets := map[string][]datagram.Stats{"dialed": {stats.DialedPackets}}
 	for _, s := range slices.Concat(stats.Packets, stats.StoppedPackets) {
@@ -87,10 +94,22 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// label must be UTF-8, which a path need not be.
-func label(addr net.Addr) string {
-	return strings.ToValidUTF8(addr.Network()+"://"+addr.String(), "\uFFFD")
+func (c *collector) collectProtocols(out chan<- prometheus.Metric, conns []endpoint.Stats, connector string) {
+	protocols := map[string][]endpoint.ProtocolStats{}
+	for _, s := range conns {
+		for name, part := range s.Protocols {
+			protocols[asUTF8(name)] = append(protocols[asUTF8(name)], part)
+		}
+	}
+	for protocol, parts := range protocols {
+		c.protocols.collect(out, parts, connector, protocol)
+	}
 }
+
+func label(addr net.Addr) string { return asUTF8(addr.Network() + "://" + addr.String()) }
+
+// asUTF8 makes text fit for a label. A path or a name from ALPN need not be.
+func asUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 type poolCollector struct {
 	pool  *pool.Pool

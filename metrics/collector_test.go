@@ -112,6 +112,41 @@ func TestTrafficIsReportedAndPassesTheLint(t *testing.T) {
 		# TYPE wharf_pool_queue_wait_seconds summary`, tcp.Addr(), udp.Addr()))
 }
 
+func TestASharedPortsProtocolsAreToldApartAndItsUsersAreNot(t *testing.T) {
+	r, registry := start(t, reactor.Config{})
+	shared := endpoint.Protocol{Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+		first, err := c.Peek(1)
+		if err != nil {
+			return nil, err
+		}
+		c.SetLabel("mallory")
+		chosen := twice
+		chosen.Name = string(first)
+		return nil, c.Switch(chosen)
+	}}
+	tcp, err := r.Listen("tcp", "127.0.0.1:0", shared)
+	require.NoError(t, err)
+	clients := []net.Conn{send(t, tcp.Addr(), "abc"), send(t, tcp.Addr(), "ab"), send(t, tcp.Addr(), "\xfe"), send(t, tcp.Addr(), "\xff")}
+	send(t, tcp.Addr(), "fail").Close()
+	counters := fmt.Sprintf(`
+		wharf_connections_accepted_total{connector="tcp://%[1]s"} 5
+		wharf_connections_received_bytes_total{connector="tcp://%[1]s"} 11
+		wharf_protocol_accepted_total{connector="tcp://%[1]s",protocol="a"} 2
+		wharf_protocol_received_bytes_total{connector="tcp://%[1]s",protocol="a"} 5
+		wharf_protocol_sent_bytes_total{connector="tcp://%[1]s",protocol="a"} 10
+		wharf_protocol_accepted_total{connector="tcp://%[1]s",protocol="�"} 2
+		wharf_protocol_closed_total{connector="tcp://%[1]s",protocol="f",reason="handler"} 1
+		`, tcp.Addr())
+	expect(t, registry, counters+fmt.Sprintf(`wharf_protocol_open{connector="tcp://%s",protocol="a"} 2`, tcp.Addr()))
+	assert.NotContains(t, scrape(registry), "mallory")
+
+	for _, client := range clients {
+		client.Close()
+	}
+	require.NoError(t, tcp.Shutdown(t.Context()))
+	expect(t, registry, counters+fmt.Sprintf(`wharf_protocol_open{connector="tcp://%s",protocol="a"} 0`, tcp.Addr()))
+}
+
 func TestAdoptedConnectionsAreReported(t *testing.T) {
 	r, registry := start(t, reactor.Config{})
 	ours, theirs := net.Pipe()

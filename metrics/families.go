@@ -16,17 +16,34 @@ func connectionTable() table[endpoint.Stats] {
 	t.counter("accepted_total", "Connections accepted, dialed or adopted.", func(s stats) uint64 { return s.Accepted })
 	t.counter("refused_total", "Connections turned away by a limit.", func(s stats) uint64 { return s.Refused })
 	t.split(prometheus.CounterValue, "closed_total", "reason", "Connections closed, by the kind of cause.", func(s stats) map[string]uint64 {
-		closed := map[string]uint64{}
-		for reason, n := range s.Closed {
-			closed[reason.String()] = n
-		}
-		return closed
+		return byReason(s.Closed)
 	})
 	t.counter("received_bytes_total", "Bytes read from sockets.", func(s stats) uint64 { return s.Received })
 	t.counter("sent_bytes_total", "Bytes written to sockets.", func(s stats) uint64 { return s.Sent })
 	t.gauge("pending_bytes", "Output that waits for a full socket.", func(s stats) float64 { return float64(s.Pending) })
 	t.counter("panics_total", "Callbacks that panicked.", func(s stats) uint64 { return s.Panics })
 	return t
+}
+
+func protocolTable() table[endpoint.ProtocolStats] {
+	type stats = endpoint.ProtocolStats
+	t := table[stats]{subsystem: "protocol", labels: []string{"connector", "protocol"}}
+	t.gauge("open", "Connections that the protocol is serving.", func(s stats) float64 { return float64(s.Open) })
+	t.counter("accepted_total", "Connections that began with the protocol, or switched to it.", func(s stats) uint64 { return s.Accepted })
+	t.split(prometheus.CounterValue, "closed_total", "reason", "The protocol's closed connections, by the kind of cause.", func(s stats) map[string]uint64 {
+		return byReason(s.Closed)
+	})
+	t.counter("received_bytes_total", "Bytes read from the protocol's sockets.", func(s stats) uint64 { return s.Received })
+	t.counter("sent_bytes_total", "Bytes written to the protocol's sockets.", func(s stats) uint64 { return s.Sent })
+	return t
+}
+
+func byReason(closed map[endpoint.Reason]uint64) map[string]uint64 {
+	named := map[string]uint64{}
+	for reason, n := range closed {
+		named[reason.String()] = n
+	}
+	return named
 }
 
 func memoryTable() table[reactor.Stats] {
