@@ -4,7 +4,7 @@ go 1.26
 
 require (
 	github.com/prometheus/client_golang v1.24.1
-	github.com/wharf/wharf v0.0.0-20270104185448-83e83e2139a1
+	github.com/wharf/wharf v0.0.0-20270104195834-c38bb8e048de
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.47.0
 )
