@@ -58,6 +58,10 @@ func (c *Conn) watch() {
 
 // letGo lets the connection close, after the work that it has by now.
 func (c *Conn) letGo() {
+	if s := &c.state; s.DrainsInTwoSteps() && !s.Drain.Has(state.LetGo) && !s.Closing() {
+		h := c.receiver.handler.(ShutdownHandler)
+		c.queueTask(task{f: func() error { return h.OnShutdown(c) }}, true)
+	}
 	c.state.Drain.Add(state.LetGo)
 	c.awaitWorkSoFar(true)
 	if c.state.Timeout(c.loadSignals()) == state.ForGreeting {

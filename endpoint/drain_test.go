@@ -532,3 +532,31 @@ func TestShutdownTellsWorkThatWaitsForInputThatNoMoreWillCome(t *testing.T) {
 		require.NoError(t, outcome(t, stopped))
 	})
 }
+
+// twoSteps has both callbacks for a shutdown, and passes its messages on.
+type twoSteps struct{ messages chan<- string }
+
+func (h twoSteps) OnMessage(_ *Conn, msg []byte) error { h.messages <- string(msg); return nil }
+func (twoSteps) OnDrain(c *Conn) error                 { return say(c, "draining") }
+func (twoSteps) OnShutdown(c *Conn) error              { return errors.Join(say(c, "closing"), c.Close()) }
+
+func TestHandlerWithOnDrainAndOnShutdownIsReadWhileOthersFinish(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		messages, waits := make(chan string, 1), make(chan struct{})
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			close(waits)
+			return say(c, <-messages)
+		}})
+		agent, conn := s.Connect()
+		require.NoError(t, conn.SetHandler(twoSteps{messages}))
+		caller, _ := s.Connect()
+		caller.Send("ask the agent\n")
+		testkit.Receive(t, waits, "the handler")
+		stopped := beginShutdown(t, s)
+		agent.Expect("draining")
+		agent.Send("answer\n")
+		drained(t, caller, []byte("answer"))
+		drained(t, agent, []byte("closing"))
+		require.NoError(t, outcome(t, stopped))
+	})
+}

@@ -222,7 +222,8 @@ type ShutdownHandler interface {
 
 // A DrainHandler is a ShutdownHandler for a connection that no other connection writes to, as in HTTP.
 type DrainHandler interface {
-	// OnDrain is called in place of OnShutdown, and does not wait for other connections.
+	// OnDrain is like OnShutdown, but does not wait for other connections. A handler that has both
+	// gets both, so it can go on reading the replies that other connections' work needs.
 	OnDrain(c *Conn) error
 }
 

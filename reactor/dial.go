@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
+	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
@@ -44,6 +46,30 @@ func (r *Reactor) DialWith(ctx context.Context, d *net.Dialer, network, addr str
 		return nil, fmt.Errorf("reactor: dial %s %s: %w", network, addr, err)
 	}
 	return c, nil
+}
+
+// ExpectDial is for a caller that has accepted work for a connection that it has yet to dial. Shutdown
+// then waits for done before it closes the dialed connections and refuses new ones, or says in its error
+// that it could not. It does nothing once Shutdown has come that far.
+func (r *Reactor) ExpectDial() (done func()) {
+	if r.dials.closed.Load() {
+		return func() {}
+	}
+	r.dials.open.Add(1)
+	return sync.OnceFunc(func() { r.dials.open.Add(-1) })
+}
+
+type expectedDials struct {
+	open   atomic.Int64
+	closed atomic.Bool // so that a caller who keeps dialing a dead server cannot keep a shutdown waiting
+}
+
+func (d *expectedDials) await(ctx context.Context) error {
+	d.closed.Store(true)
+	if holdWhile(ctx, func() bool { return d.open.Load() > 0 }) {
+		return nil
+	}
+	return fmt.Errorf("reactor: shutdown gave up on %d dial(s) that work was waiting for: %w", d.open.Load(), endpoint.ErrUndelivered)
 }
 
 // AdoptConn serves p on a connection that is already open, such as an SSH channel or a yamux

@@ -60,6 +60,7 @@ type Reactor struct {
 
 	placed   atomic.Uint32
 	stopping sync.Once
+	dials    expectedDials
 
 	mu       fault.SharedMutex
 	services []service

@@ -66,9 +66,10 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 		r.engine.Streams.CatchUp(ctx)
 		r.dialed.Announce() // Their callbacks may be waiting for that.
 		r.dialed.Watch()
-		var err error
-		if !drain(ctx, accepted, r.dialed.Busy) || !drain(ctx, []drainer{r.dialed}, r.dialed.Busy) || !await(ctx, r.stopped) {
-			err = cutOff(ctx, r.stopped, r.abort)
+		inTime := drain(ctx, accepted, r.dialed.Busy)
+		err := r.dials.await(ctx)
+		if !inTime || !drain(ctx, []drainer{r.dialed}, r.dialed.Busy) || !await(ctx, r.stopped) {
+			err = errors.Join(err, cutOff(ctx, r.stopped, r.abort))
 		}
 		return errors.Join(err, losses())
 	})
@@ -208,27 +209,33 @@ func (r *Reactor) stopLoops() {
 
 // drain takes some drainers through a shutdown together, and reports whether they finished in
 // time. None closes anything until all, and the dialed connections, have stopped being
-// busy. That wait leaves a quarter of the time for closing.
+// busy.
 func drain(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
 	for _, d := range all {
 		d.Drain()
 	}
-	hold := ctx
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		hold, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
-		defer cancel()
-	}
-	holds := func() bool {
+	holdWhile(ctx, func() bool {
 		return slices.ContainsFunc(all, isUnfinished) && (dialedAreBusy() || slices.ContainsFunc(all, drainer.Busy))
-	}
-	for pause := time.Millisecond; hold.Err() == nil && holds(); pause = min(2*pause, maxBusyPoll) {
-		await(hold, time.After(pause))
-	}
+	})
 	for _, d := range all {
 		d.Release()
 	}
 	return !slices.ContainsFunc(all, func(d drainer) bool { return !await(ctx, d.Done()) })
+}
+
+// holdWhile reports whether busy became false in time. It leaves a quarter of the time for closing.
+func holdWhile(ctx context.Context, busy func() bool) bool {
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
+		defer cancel()
+	}
+	for pause := time.Millisecond; busy(); pause = min(2*pause, maxBusyPoll) {
+		if !await(ctx, time.After(pause)) {
+			return false
+		}
+	}
+	return true
 }
 
 func isUnfinished(d drainer) bool {

@@ -64,6 +64,11 @@ func (s *State) shutdownIsDue() bool {
 	return s.Drain.Has(LetGo) && !s.Drain.Has(OwesWork) && !s.hasMoreToWrite()
 }
 
+// DrainsInTwoSteps reports whether the handler gets OnDrain at once, and OnShutdown after the work of others.
+func (s *State) DrainsInTwoSteps() bool {
+	return s.Receiver.Has(HasOnDrain) && s.Receiver.Has(HasOnShutdown)
+}
+
 // HoldsOthers reports whether the connection has work that a shutdown waits for. That may write
 // to other connections, so the idle ones stay open while any has.
 func (s *State) HoldsOthers(signals Signals) bool {
@@ -80,7 +85,7 @@ func (s *State) HoldsOthers(signals Signals) bool {
 		return true
 	case !s.Drain.Has(Reached):
 		return false
-	case phase != Open || s.Transport.Has(Handshaking) || s.Receiver.Has(HasOnDrain):
+	case phase != Open || s.Transport.Has(Handshaking) || s.Receiver.Has(HasOnDrain) && !s.DrainsInTwoSteps():
 		return true // It has yet to open, or it serves requests until it closes.
 	}
 	return s.Next(signals, true).IsAwaited()
