@@ -1,8 +1,10 @@
-// Package client calls a server that speaks a protocol of requests and replies. Many callers
-// share a few connections, and their requests leave together.
+// Package client makes calls over a connection, in a protocol of requests and replies. Many callers
+// share it, and their requests leave together.
 //
-// Replies are matched to calls by their order, as in Redis, or by an ID if the [Config] says how.
-// [Client.Call] waits for its reply, and [Client.Start] needs no goroutine.
+// A [Client] calls a server. Replies are matched to calls by their order, as in Redis, or by an ID if
+// the [Config] says how. [Client.Call] waits for its reply, and [Client.Start] needs no goroutine.
+//
+// A [Peer] is a Client that the other end can call too. Make one with [DialPeer] or [AcceptPeers].
 //
 // A lost connection fails the calls in flight on it with the cause, and is dialed again, with
 // pauses that grow to a second. Nothing is ever sent twice, since only the caller knows whether that
@@ -11,14 +13,12 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
@@ -46,70 +46,64 @@ func notSent(why error) error { return fmt.Errorf("%w: %w", ErrNotSent, why) }
 // Client is the connections to one server. Any goroutine may call any method.
 type Client struct {
 	// Fixed.
-	links      []*link
-	stop       context.CancelFunc
-	unattended *unattended
+	links []*link
+	peer  *Peer              // the same Client, as its handlers see it
+	stop  context.CancelFunc // closes the connections
 
-	closed  atomic.Bool
-	turn    atomic.Uint32 // spreads the calls over the links
-	waiters sync.Pool
+	closed     atomic.Bool
+	turn       atomic.Uint32 // spreads the calls over the links
+	unattended unattended
 }
 
 // New starts to connect to a "tcp", "tcp4", "tcp6" or "unix" address, and does not wait for that.
 // It fails only for a bad Config. The Client keeps its connections up until Close.
 func New(r *reactor.Reactor, network, addr string, cfg Config) (*Client, error) {
-	if err := cfg.validate(); err != nil {
+	set, err := newSettings(cfg, nil)
+	if err != nil {
 		return nil, err
 	}
-	cfg.setDefaults()
-	ctx, stop := context.WithCancel(context.Background())
-	c := &Client{stop: stop, unattended: newUnattended(), waiters: sync.Pool{New: func() any { return newWaiter() }}}
-	for range cfg.Conns {
-		l := &link{cfg: &cfg, ended: make(chan struct{}), dial: func(ctx context.Context, p endpoint.Protocol) (*endpoint.Conn, error) {
-			return r.Dial(ctx, network, addr, p)
-		}}
-		c.links = append(c.links, l)
-	}
-	for _, l := range c.links {
-		go l.keepUp(ctx)
-	}
+	c := newClient(set)
+	c.keepUp(r, network, addr)
 	return c, nil
+}
+
+func newClient(set *settings) *Client {
+	c := new(Client)
+	c.peer = &Peer{c}
+	for range set.Conns {
+		c.links = append(c.links, &link{cfg: set, client: c, ended: make(chan struct{})})
+	}
+	return c
 }
 
 // Call sends a request and returns its reply, which is the caller's to keep. If MaxCalls are in
 // flight, it first waits for a place, in order of arrival.
 //
 // If ctx ends first, Call returns its error. A request that was still waiting is then never sent.
-// One that had left keeps its place until the reply comes, which is dropped.
+// One that had left keeps its place until the reply comes, which is dropped. A [Peer] tells
+// the other end, whose handler's context then ends.
 //
 // The Client's own callbacks, such as done, OnPush, Login and OnDown, would wait for themselves, so
 // there Call fails at once.
 func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, notSent(err)
-	}
-	if c.closed.Load() {
-		return nil, notSent(errClosed)
+	if err := c.refuses(ctx); err != nil {
+		return nil, err
 	}
 	l := c.pick()
 	if c.wouldWaitForItself(l) {
 		return nil, notSent(errOwnCallback)
 	}
-	w := c.waiters.Get().(*waiter)
-	place, err := l.submit(request, w.done, true)
-	if err != nil {
-		c.waiters.Put(w)
-		return nil, err
+	return l.await(ctx, l.cfg.newCall(l.cfg.classOf(ctx), request, nil))
+}
+
+func (c *Client) refuses(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return notSent(err)
 	}
-	if !w.wait(ctx.Done()) { // w may still be given its reply, so it is not used again.
-		if l.withdraw(place) {
-			return nil, notSent(ctx.Err())
-		}
-		return nil, ctx.Err()
+	if c.closed.Load() {
+		return notSent(errClosed)
 	}
-	reply, err := w.take()
-	c.waiters.Put(w)
-	return reply, err
+	return nil
 }
 
 // Start is Call for a caller that must not wait. The caller keeps request. Unless Start fails,
@@ -126,9 +120,9 @@ func (c *Client) Start(request []byte, done func(reply []byte, err error)) error
 		return c.start(request, done)
 	}
 	c.unattended.open.Add(1) // First, so that a Close which does not refuse the call waits for it.
-	err := c.start(request, c.unattended.done)
+	err := c.start(request, c.unattended.note)
 	if err != nil {
-		c.unattended.remove()
+		c.unattended.open.Add(-1)
 	}
 	return err
 }
@@ -137,8 +131,8 @@ func (c *Client) start(request []byte, done func([]byte, error)) error {
 	if c.closed.Load() {
 		return notSent(errClosed)
 	}
-	_, err := c.pick().submit(request, done, false)
-	return err
+	l := c.pick()
+	return l.submit(l.cfg.newCall(outer, request, done))
 }
 
 // pick returns the link with the fewest calls, and takes equal ones in turn. It passes over those
@@ -157,45 +151,4 @@ func (c *Client) pick() *link {
 		}
 	}
 	return best
-}
-
-// A waiter passes one call's outcome to the goroutine that waits for it.
-type waiter struct {
-	done  func([]byte, error)
-	ready chan struct{}
-	reply []byte
-	err   error
-}
-
-func newWaiter() *waiter {
-	w := &waiter{ready: make(chan struct{}, 1)}
-	w.done = func(reply []byte, err error) {
-		w.reply, w.err = bytes.Clone(reply), err
-		w.ready <- struct{}{}
-	}
-	return w
-}
-
-// wait reports whether the outcome came before cancel, which may be nil.
-func (w *waiter) wait(cancel <-chan struct{}) bool {
-	if cancel == nil {
-		<-w.ready
-		return true
-	}
-	select {
-	case <-w.ready:
-		return true
-	case <-cancel:
-	}
-	select {
-	case <-w.ready:
-		return true
-	default:
-		return false
-	}
-}
-
-func (w *waiter) take() (reply []byte, err error) {
-	reply, err, w.reply, w.err = w.reply, w.err, nil, nil
-	return reply, err
 }

@@ -68,51 +68,29 @@ func (c *Client) end() (busy []*link) {
 
 // unattended is the calls that were started with no done function. Only Close can tell of their failure.
 type unattended struct {
-	done    func([]byte, error) // stands in for theirs
-	open    atomic.Int64
-	allOver chan struct{} // signalled when open falls to 0
+	open atomic.Int64
 
 	mu     sync.Mutex
 	failed int64
 	first  error
 }
 
-func newUnattended() *unattended {
-	u := &unattended{allOver: make(chan struct{}, 1)}
-	u.done = func(_ []byte, err error) {
-		if err != nil {
-			u.noteFailure(err)
-		}
-		u.remove()
+// note stands in for their done function.
+func (u *unattended) note(_ []byte, err error) {
+	if err != nil {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.first = cmp.Or(u.first, err)
+		u.failed++
 	}
-	return u
-}
-
-func (u *unattended) noteFailure(err error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.failed == 0 {
-		u.first = err
-	}
-	u.failed++
-}
-
-func (u *unattended) remove() {
-	if u.open.Add(-1) == 0 {
-		select {
-		case u.allOver <- struct{}{}:
-		default:
-		}
-	}
+	u.open.Add(-1)
 }
 
 // await returns when all are over, or when none has ended for closePatience.
 func (u *unattended) await() {
 	for open := u.open.Load(); open > 0; open = u.open.Load() {
-		select {
-		case <-u.allOver:
-		case <-time.After(closePatience):
-			if u.open.Load() >= open {
+		for began := time.Now(); u.open.Load() >= open; time.Sleep(time.Millisecond) {
+			if time.Since(began) > closePatience {
 				return
 			}
 		}

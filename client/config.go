@@ -2,8 +2,10 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
@@ -68,14 +70,80 @@ func (cfg *Config) validate() error {
 	return nil
 }
 
-func (cfg *Config) setDefaults() {
+// settings is a Config with its defaults, and all else that its connections share.
+type settings struct {
+	Config
+	peer *PeerConfig // nil unless the other end may call too
+
+	ended *cancellable // a context that has ended
+
+	spareCalls   sync.Pool
+	spareBuffers sync.Pool
+}
+
+func newSettings(cfg Config, peer *PeerConfig) (*settings, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
 	cfg.Protocol.OutputLimit = cmp.Or(cfg.Protocol.OutputLimit, 16<<20)
 	cfg.Conns = cmp.Or(cfg.Conns, 1)
 	cfg.MaxCalls = cmp.Or(cfg.MaxCalls, 4096)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
+	set := &settings{Config: cfg, peer: peer, ended: newCancellable(context.Background())}
+	set.ended.cancel()
+	set.spareCalls.New = func() any { return &call{ready: make(chan struct{}, 1)} }
+	set.spareBuffers.New = func() any { return new([]byte) }
+	return set, nil
 }
 
-// fits reports whether one more call may join so many others, whose requests have so many bytes.
-func (cfg *Config) fits(calls, bytes int) bool {
-	return calls < cfg.MaxCalls && bytes < cfg.Protocol.OutputLimit
+// A load is a number of calls, and the bytes of their requests.
+type load struct{ calls, bytes int }
+
+func (l *load) add(size int) {
+	l.calls++
+	l.bytes += size
+}
+
+func (l *load) remove(size int) {
+	l.calls--
+	l.bytes -= size
+}
+
+const (
+	// A Peer's ordinary calls may take one part in outerShare of the limits. The rest is for the calls
+	// that handlers make. Otherwise two ends that had filled the limits could not answer each other.
+	outerShare = 4
+	// largeCalls may be in flight between peers whatever their size, for the same reason.
+	largeCalls = 16
+)
+
+// fits reports whether one more call may join a load. A Peer admits the other end's calls by the same
+// rule as its own nested ones, so an end that has the same settings is never refused.
+func (set *settings) fits(l load, class class) bool {
+	calls, bytes := set.MaxCalls, set.Protocol.OutputLimit
+	switch {
+	case class == nested:
+		return l.calls < calls && (l.bytes < bytes || l.calls < largeCalls)
+	case set.peer != nil:
+		return l.calls <= (calls-1)/outerShare && l.bytes <= bytes/outerShare
+	}
+	return l.calls < calls && l.bytes < bytes
+}
+
+// canWait reports whether one more call of Start may join those that wait.
+func (set *settings) canWait(l load) bool {
+	return l.calls < set.MaxCalls && l.bytes < set.Protocol.OutputLimit
+}
+
+// keptBuffer is the largest buffer for a message that is used again.
+const keptBuffer = 1 << 20
+
+func (set *settings) buffer() *[]byte { return set.spareBuffers.Get().(*[]byte) }
+
+// keep takes back a buffer, which has grown to msg. That is not its own if a Format has returned other memory.
+func (set *settings) keep(buffer *[]byte, msg []byte) {
+	if cap(*buffer) < len(msg) && len(msg) <= keptBuffer {
+		*buffer = make([]byte, 0, len(msg)+len(msg)/8)
+	}
+	set.spareBuffers.Put(buffer)
 }

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // maxFiller is the most that a codec is taken to skip as a keep-alive, and not keep as part of a message.
@@ -32,7 +33,7 @@ type bounded interface{ MaxFrame() int }
 
 // wrapCodec is called wherever the user may have set a codec.
 func (s *session) wrapCodec() {
-	switch codec := s.conn.Core().Codec().(type) {
+	switch codec := kit.Codec(s.conn).(type) {
 	case *wholeFrames, boundedFrames:
 	case endpoint.Codec:
 		frames := &wholeFrames{codec, &s.arrived}

@@ -72,12 +72,15 @@ func (g *guard) passWrite(e endpoint.Event) error {
 
 // intercept is the guard as a Middleware.
 func (s *session) intercept(_ *endpoint.Conn, e endpoint.Event) error {
-	if e.Kind == endpoint.EventSend || e.Kind == endpoint.EventWrite {
+	switch writes := e.Kind == endpoint.EventSend || e.Kind == endpoint.EventWrite; {
+	case writes && s.duplex == nil:
 		return s.guard.passWrite(e)
+	case writes || e.Kind == endpoint.EventGo: // A Peer's messages say what they are, so none is counted.
+		return e.Next()
 	}
 	s.link.callbacks.Add(1)
 	defer s.link.callbacks.Add(-1)
-	if e.Kind != endpoint.EventMessage {
+	if e.Kind != endpoint.EventMessage || s.duplex != nil {
 		return e.Next()
 	}
 	s.guard.message.issue()
@@ -95,5 +98,5 @@ func (g *guard) admit() bool { return g.message.state.Load() == unissued || g.me
 func (s *session) awaitsReplyInOrder() bool {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	return s.cfg.CutID == nil && s.calls.places > 0
+	return s.calls.inOrder.Len() > 0
 }

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // This file finds the callers that would wait for themselves. Telling goroutines apart takes
@@ -33,10 +33,10 @@ func (c *Client) wouldWaitForItself(picked *link) bool {
 
 // waitsForCaller reports whether the caller is the link's goroutine, or a callback of its connection.
 func (l *link) waitsForCaller() bool {
-	if conn := l.conn.Load(); conn != nil && conn.Core().InCallback() {
+	if conn := l.conn.Load(); conn != nil && kit.InCallback(conn) {
 		return true
 	}
-	return goroutine.ID(l.keeper.Load()) == goroutine.Current()
+	return l.keeper.Load() == kit.Goroutine()
 }
 
 // callerHoldsLock reports whether the caller is a Middleware that runs under the link's lock. The stack

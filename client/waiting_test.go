@@ -295,3 +295,19 @@ func TestShutdownAnswersACallThatWaitsForTheLogin(t *testing.T) {
 	server.Finish()
 	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 }
+
+func TestShutdownAnswersACallThatWaitsForTheDial(t *testing.T) {
+	s := newStage(t, client.Config{})
+	for range 4 { // The pause before the next attempt is then long enough for Shutdown to begin.
+		s.accept().Close()
+		require.Error(t, s.down())
+	}
+	call := s.start("a")
+	stopped := testkit.Async(func() error { return s.reactor.Shutdown(context.Background()) })
+	server := s.accept()
+	server.Expect("a\n")
+	server.Send("A\n")
+	call.gets("A")
+	server.Finish()
+	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}

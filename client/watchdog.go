@@ -39,50 +39,55 @@ func (l *link) tick() {
 	l.mu.Lock()
 	l.watchdog.now++
 	l.watchdog.running = false
-	var failed []failure
+	var over []*call
 	if s := l.latest; s != nil {
-		failed = s.giveUpOverdue()
+		over = s.giveUpOverdue()
 	}
-	failed = append(failed, l.giveUpWaiting()...)
-	if l.waiting.Len() > 0 || l.latest != nil && l.latest.calls.awaited > 0 {
+	over = append(over, l.giveUpWaiting()...)
+	if l.waiting.calls > 0 || l.latest != nil && l.latest.calls.awaited > 0 {
 		l.watch()
 	}
 	l.unlock()
-	finish(failed)
+	finish(over)
 }
 
 // giveUpWaiting takes the calls out of the line that have stood in it for Timeout.
-func (l *link) giveUpWaiting() (failed []failure) {
+func (l *link) giveUpWaiting() []*call {
 	err := notSent(ErrTimeout)
 	if l.downFor != nil {
 		err = fmt.Errorf("%w; the last connection or attempt ended with: %v", err, l.downFor) //nolint:errorlint // it is not this call's cause
 	}
-	for l.waiting.Len() > 0 && l.watchdog.now-l.waiting.Front().Value.(*unsent).since > ticksPerTimeout {
-		failed = append(failed, failure{l.remove(l.waiting.Front()).done, err})
-	}
-	return failed
+	return l.waiting.fail(l.watchdog.now-ticksPerTimeout, err)
 }
 
 // giveUpOverdue takes the calls in flight that have had their time, and ends a connection that is of no more use.
-func (s *session) giveUpOverdue() (failed []failure) {
+func (s *session) giveUpOverdue() []*call {
 	if s.isMovingOneMessage() {
 		return nil
 	}
 	s.now++
-	if s.calls.awaited > 0 && s.now-s.heard > ticksPerTimeout {
-		cause := ErrTimeout
-		if s.link.callbacks.Load() > 0 {
-			cause = errHeldUp
-		}
+	cause := ErrTimeout
+	if s.link.callbacks.Load() > 0 {
+		cause = errHeldUp
+	}
+	// Between peers it is heartbeats that show life, and a slow handler costs only its own call.
+	if s.duplex == nil && s.calls.awaited > 0 && s.now-s.heard > ticksPerTimeout {
 		s.endLocked(endpoint.ReasonTimeout, cause)
 		return s.calls.failAll(lost(s.cause))
 	}
-	failed = s.calls.giveUp(s.now - ticksPerTimeout)
-	// Calls that were given up keep their places.
-	if s.calls.awaited == 0 && s.calls.places > 0 && (s.draining || !s.hasRoom()) {
+	if s.cfg.AddID == nil { // A later call is only waiting for its turn.
+		return nil
+	}
+	over := s.calls.giveUp(s.now-ticksPerTimeout, cause)
+	for _, c := range over {
+		s.duplex.tell(KindCancel, c.id)
+	}
+	// Calls that were given up keep their places. Those that were cancelled just now may yet be answered.
+	cancelled := s.duplex != nil && len(over) > 0
+	if s.calls.awaited == 0 && !s.hasRoom(outer) && !cancelled {
 		s.endLocked(endpoint.ReasonTimeout, ErrTimeout)
 	}
-	return failed
+	return over
 }
 
 // isMovingOneMessage reports whether the time since the last tick went on a large request or reply.

@@ -1,0 +1,168 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/reactor"
+)
+
+// PeerConfig describes one end of a connection on which both may call. The zero value works.
+// Give both ends the same limits.
+type PeerConfig struct {
+	// OnCall answers a call. Calls run side by side, and may block. request is valid until it returns.
+	// Its error reaches the caller as a [PeerError], and the connection stays.
+	//
+	// ctx ends when the caller gives up or the connection is lost. Pass it to the calls that are needed
+	// for the answer: those go ahead of others, and are still made during a shutdown.
+	OnCall func(ctx context.Context, from *Peer, request []byte) ([]byte, error)
+	// OnNotice gets the messages of Notify and NotifyBulk, in order. All that follows waits for it, so it is
+	// bound by the rules for the function given to [Client.Start]. Its error closes the connection.
+	OnNotice func(from *Peer, msg []byte) error
+	// OnUp runs on a goroutine of its own for each new connection. ctx ends with that connection, so what is
+	// sent with ctx never goes on a later one. Its error closes the connection.
+	OnUp func(ctx context.Context, p *Peer) error
+
+	// Protocol is as in [Config]. The default codec is codec.LengthPrefix(4, 16<<20). SilenceTimeout, here
+	// 20 s by default, is when the other end is taken for dead. Four heartbeats are sent in that time.
+	Protocol endpoint.Protocol
+	// Format is the messages' layout. nil means the default, which suits any codec.
+	Format Format
+
+	// Login and OnDown are as in [Config], and are used only by the end that dials.
+	Login  func(call func(request []byte) ([]byte, error)) error
+	OnDown func(cause error)
+
+	// MaxCalls is how many calls may be in flight each way. 0 means 4,096. Three quarters of it, and
+	// of Protocol.OutputLimit, are kept for the calls that handlers make.
+	MaxCalls int
+	// Timeout bounds a dial, a wait in line, and each call in flight. 0 means 30 s, and a negative value none.
+	Timeout time.Duration
+}
+
+// PeerError is the text of the error that the other end's OnCall returned.
+type PeerError string
+
+func (e PeerError) Error() string { return "client: the peer answered: " + string(e) }
+
+// A Peer is the other end of a connection on which both may call. One that was dialed lasts through
+// many connections, and one that was accepted ends with its own. Any goroutine may call any method.
+type Peer struct{ *Client }
+
+// DialPeer is [New] for a connection on which both ends may call.
+func DialPeer(r *reactor.Reactor, network, addr string, cfg PeerConfig) (*Peer, error) {
+	set, err := cfg.settings()
+	if err != nil {
+		return nil, err
+	}
+	c := newClient(set)
+	c.keepUp(r, network, addr)
+	return c.peer, nil
+}
+
+// AcceptPeers returns a Protocol to listen with, which makes a Peer of each connection. It fails only for a
+// bad PeerConfig. To share a port, switch to the result: the Open of cfg.Protocol must not switch.
+func AcceptPeers(cfg PeerConfig) (endpoint.Protocol, error) {
+	set, err := cfg.settings()
+	if err != nil {
+		return endpoint.Protocol{}, err
+	}
+	return set.protocol(func(conn *endpoint.Conn) (endpoint.Handler, error) {
+		c := newClient(set)
+		l := c.links[0]
+		s := newSession(l, conn)
+		c.stop = s.close
+		context.AfterFunc(s.over, func() {
+			_, cause := s.failCalls()
+			l.refuse(fmt.Errorf("%w: %w", errClosed, cause))
+			l.failWaiting(nil)
+			close(l.ended)
+		})
+		if _, err := s.open(); err != nil {
+			return nil, err
+		}
+		if err := s.takeOver(); err != nil {
+			return nil, err
+		}
+		return nil, s.takeCalls()
+	}), nil
+}
+
+func (cfg PeerConfig) settings() (*settings, error) {
+	if cfg.Format == nil {
+		cfg.Format = textFormat{}
+	}
+	p := cfg.Protocol
+	if p.Codec == nil {
+		p.Codec = codec.LengthPrefix(4, 16<<20)
+	}
+	if cfg.has(KindPing) {
+		p.SilenceTimeout = cmp.Or(p.SilenceTimeout, 20*time.Second)
+	}
+	if !cfg.has(KindCall) || !cfg.has(KindReply) {
+		return nil, errors.New("client: PeerConfig.Format needs KindCall and KindReply")
+	}
+	set, err := newSettings(Config{Protocol: p, Login: cfg.Login, OnDown: cfg.OnDown, MaxCalls: cfg.MaxCalls, Timeout: cfg.Timeout}, &cfg)
+	if err == nil {
+		set.AddID = func(dst []byte, id uint32, request []byte) []byte {
+			return cfg.Format.Append(dst, KindCall, id, request)
+		}
+	}
+	return set, err
+}
+
+func (cfg *PeerConfig) has(kind Kind) bool { return cfg.Format.Append(nil, kind, 1, nil) != nil }
+
+// Conn returns the latest connection, for its addresses, its TLS state or an [endpoint.Local]. It is nil
+// until there has been one. Do not write to it.
+func (p *Peer) Conn() *endpoint.Conn { return p.links[0].conn.Load() }
+
+// Notify sends a message that gets no reply, and does not wait for it to arrive. It waits for a connection
+// as Call does, and while much output is pending. Inside one of the Peer's callbacks other than OnCall and
+// OnUp it fails instead. The reply to a later call shows that the other end has handled the message,
+// unless the connection was lost in between: the context of OnUp or OnCall rules that out.
+func (p *Peer) Notify(ctx context.Context, msg []byte) error { return p.notify(ctx, msg, false) }
+
+// NotifyBulk is Notify for one piece of a large transfer. It waits until the output is nearly empty, so
+// that calls, replies and heartbeats are never behind more than one piece. Use pieces of about 64 KiB.
+func (p *Peer) NotifyBulk(ctx context.Context, msg []byte) error { return p.notify(ctx, msg, true) }
+
+func (p *Peer) notify(ctx context.Context, msg []byte, bulk bool) error {
+	l := p.links[0]
+	if l.callerHoldsLock() {
+		return notSent(errOwnSend)
+	}
+	for {
+		if err := p.refuses(ctx); err != nil {
+			return err
+		}
+		s, err := l.routeNotice(l.cfg.classOf(ctx))
+		switch {
+		case err != nil:
+			return err
+		case s != nil:
+			return s.duplex.notify(ctx, msg, bulk)
+		case p.wouldWaitForItself(l):
+			return notSent(errOwnCallback)
+		}
+		if _, err = l.await(ctx, l.cfg.newCall(notice, nil, nil)); err != nil {
+			return err
+		}
+	}
+}
+
+// routeNotice is route for a caller that then writes without the lock.
+func (l *link) routeNotice(class class) (*session, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, err := l.route(class)
+	if s != nil {
+		s.duplex.writers.Add(1)
+	}
+	return s, err
+}
