@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wharf/wharf/internal/tests/meshtest"
+)
+
+// TestMain lets the test's own program be a node.
+func TestMain(m *testing.M) {
+	if os.Getenv("MESH_NODE") != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+// freeAddr prefers a loopback address of this test's own, so that nobody takes the port of a node that is down.
+func freeAddr(t *testing.T, node int) string {
+	l, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", os.Getpid()%256, node+1))
+	if err != nil {
+		l, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	require.NoError(t, err)
+	defer l.Close()
+	return l.Addr().String()
+}
+
+func TestNodesThatAreKilledUnderLoadLoseNoAcknowledgedWrite(t *testing.T) {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	meshtest.Mesh{
+		Addrs: []string{freeAddr(t, 0), freeAddr(t, 1), freeAddr(t, 2)},
+		Command: func(_ int, args ...string) *exec.Cmd {
+			cmd := exec.Command(self, args...)
+			cmd.Env = append(os.Environ(), "MESH_NODE=1")
+			return cmd
+		},
+	}.Survives(t, 1)
+}
