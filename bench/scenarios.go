@@ -44,7 +44,7 @@ func echo(size int) load.Shape { return load.Echo(load.Text(size)) }
 
 func scenarios() []scenario {
 	return slices.Concat(echoScenarios(), workScenarios(), serviceScenarios(), lightScenarios(), coreScenarios(), codecScenarios(),
-		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios(), portableScenarios(), burstScenarios())
+		transportScenarios(), protocolScenarios(), httpScenarios(), compressionScenarios(), appScenarios(), peerScenarios(), portableScenarios(), burstScenarios())
 }
 
 func echoScenarios() []scenario {
