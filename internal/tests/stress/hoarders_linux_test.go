@@ -92,7 +92,7 @@ func (c *child) hoard(n int, addr string, request []byte) (crowd []*testkit.Peer
 	defer sending.Wait()
 	for range n {
 		peer := c.dialNarrow(addr)
-		sent := testkit.Async(func() error { _, err := peer.Write(request); return err })
+		sent := testkit.Async(func() bool { _, err := peer.Write(request); return err == nil })
 		sending.Go(func() {
 			select {
 			case <-sent:
