@@ -45,11 +45,13 @@ func (c *Conn) sendQueued(now bool) {
 	case now || pending == 0 || pending >= c.settings().gatherLimit || out.Has(state.Blocked|state.Full) || c.out.queue.Files() > 0:
 		c.flush()
 	case t != nil && !t.gathering.overdue:
-		if out.Add(state.Pending); !t.gathering.holding {
+		out.Queued()
+		if !t.gathering.holding {
 			t.gathering.hold(c)
 		}
 	default:
-		out.Add(state.Pending | state.FlushDue)
+		out.Queued()
+		out.FlushLater(true)
 	}
 }
 

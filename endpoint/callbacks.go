@@ -27,7 +27,7 @@ func (c *Conn) SetCodec(codec Codec) {
 	c.mu.Lock()
 	defer c.unlock()
 	c.receiver.framing = &codec
-	c.rescan()
+	c.state.Input.Rescan()
 }
 
 // SetHandler gives h every callback from the next one on, OnClose included, and
@@ -78,7 +78,7 @@ func (c *Conn) dropReceiver() {
 
 // receiverChanged makes a new handler, or a Pipe, hear what the last receiver was told.
 func (c *Conn) receiverChanged() {
-	c.rescan()
+	c.state.Input.Rescan()
 	c.retellShutdown()
 }
 
@@ -95,18 +95,18 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 		c.beginOpen()
 		e.Kind, e.chain = EventOpen, c.settings().Middleware[c.opened:]
 	case state.CallWritable:
-		c.forgetRefusal()
+		c.state.Output.OweWritable(false)
 		c.keepOutputMemory(true)
 		e.Kind = EventWritable
 	case state.CallInputEnd:
-		c.announcedEnd()
+		c.state.Input.AnnounceEnd()
 		e.Kind = EventInputEnd
 	case state.CallError:
 		e.Kind, e.Err, e.task = EventError, c.rare.ending.rejection, c.rare.ending.answer
 	case state.CallEOF:
-		c.handledEOF()
+		c.state.Input.HandleEOF()
 		e.Kind = EventEOF
-		return e, !c.state.Receiver.Has(state.Piped) // The other end sees it in this one's status.
+		return e, !c.state.Receiver.Has(state.Streams) // The other end sees it in this one's status.
 	case state.CallTimeout:
 		e.Kind, due = c.takeExpiry()
 		return e, due

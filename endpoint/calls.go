@@ -105,7 +105,7 @@ func (c *Conn) startCall(f func() error, own bool) error {
 		t.messages += int64(message.Cap())
 	}
 	queue := &t.ready
-	if message != nil && t.limited() >= c.goLimit() && !c.state.Input.Pauses.Has(state.ByWork) {
+	if message != nil && t.limited() >= c.goLimit() && !c.state.Input.PausedBy(state.ByWork) {
 		queue = &t.deferred
 	}
 	call := queue.Add()

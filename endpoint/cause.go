@@ -52,7 +52,7 @@ func (c *Conn) undelivered(reason Reason, what string) {
 // Abort or a peer's reset, even one that came through a Pipe.
 func (c *Conn) gaveUp(reason Reason) bool {
 	ours := reason == ReasonTimeout || reason == ReasonIdle || reason == ReasonMemory
-	return ours && !c.state.Transport.Has(state.Broken) && !c.state.Receiver.Has(state.PipeCut)
+	return ours && !c.state.Transport.Has(state.Broken) && !c.state.Receiver.Has(state.SourceCut)
 }
 
 func (c *Conn) cause() error {

@@ -57,7 +57,7 @@ func (c *Conn) doChores() {
 		c.noteHangup()
 	}
 	c.checkAlarm()
-	if s.Receiver.Has(state.Piped) {
+	if s.Receiver.Has(state.Streams) {
 		c.followPipe()
 	}
 	if s.NeedsFlush(c.loadSignals()) {
@@ -86,7 +86,7 @@ func (c *Conn) noteHangup() {
 			c.transportFailed(err)
 		}
 	}
-	c.notePeerFinished()
+	c.state.Input.SawFIN()
 }
 
 // claimTurn reports whether the caller must start a turn. It takes the steps itself that run none

@@ -94,7 +94,8 @@ func newConnSet(e *engine.Engine, executor engine.Executor) *connSet {
 	s.spareWaiters.New = func() any { return &waiter{wake: make(chan struct{}, 1)} }
 	s.spareOutboxes.New = func() any {
 		box := new(outbox)
-		box.queue.Pool, box.replies.behind.Pool = &e.Buffers, &e.Buffers
+		box.queue.Pool = &e.Buffers
+		box.replies.Init(&e.Buffers)
 		return box
 	}
 	s.live.Store(1)

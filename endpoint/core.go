@@ -46,7 +46,7 @@ func (k *asCore) Release(n int) {
 func (k *asCore) AwaitsMemory() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.state.Input.Pauses.Has(state.ByMemory)
+	return k.state.Input.PausedBy(state.ByMemory)
 }
 
 func (k *asCore) Buffers() *buffer.Pool { return (*Conn)(k).buffers() }

@@ -34,8 +34,8 @@ func (c *Conn) beginDecoding(t *turn, d *decoding) {
 	if in.Has(state.Changed) && d.in != nil {
 		d.in.Seen = 0
 	}
-	in.Remove(state.Changed | state.PartialFrame)
-	if r := c.state.Receiver; r.Has(state.Piped) {
+	in.BeginDecoding()
+	if r := c.state.Receiver; r.Has(state.Streams) {
 		d.codec, d.handler = nil, c.rare.pipe
 		c.beginRelay()
 	} else if r.Has(state.Intercepted) {
@@ -91,7 +91,7 @@ func (d *decoding) run(c *Conn, t *turn) {
 
 func (c *Conn) endDecoding(d *decoding) {
 	in := &c.state.Input
-	in.Put(state.Undecoded, c.in.buf.Len() > 0)
+	in.EndDecoding(c.in.buf.Len() > 0)
 	if d.delivered > 0 {
 		c.noteDelivery()
 		c.lead.add(-d.delivered)
@@ -105,9 +105,9 @@ func (c *Conn) endDecoding(d *decoding) {
 		c.reject(ReasonBadInput, d.badFrame, nil)
 	case d.final:
 		c.takeInput(c.in.buf.Len())
-		c.endInput(state.CleanEnd)
+		c.state.Input.Finish(state.CleanEnd)
 	case d.starved && !in.Has(state.Changed):
-		c.awaitMoreInput()
+		c.state.Input.NeedMore()
 		c.checkPartialFrame(d)
 		if !d.consumed && c.state.Tasks.Has(state.AfterDecode) {
 			c.noteFirstTask() // A timer also lets the rest of this frame go first, if that has arrived.
@@ -116,7 +116,7 @@ func (c *Conn) endDecoding(d *decoding) {
 	if d.delivered > 0 && !in.Has(state.Undecoded) {
 		c.noteCaughtUp()
 	}
-	if c.state.Receiver.Has(state.Piped) {
+	if c.state.Receiver.Has(state.Streams) {
 		c.endRelay(d.delivered > 0)
 	}
 }
@@ -129,9 +129,9 @@ func (c *Conn) checkPartialFrame(d *decoding) {
 	case end == state.BareEnd:
 		// Anyone on the path could have cut the stream here, so a last line is not taken as whole.
 		c.setCause(ReasonPeerLost, fmt.Errorf("%w: no close_notify: %w", ErrTLS, truncated(left)))
-		c.state.Input.Finish(state.CutEnd)
+		c.state.Input.Cut()
 	case end == state.CleanEnd && !c.state.Transport.Has(state.Broken):
-		c.rescan() // The end came while the codec was looking.
+		c.state.Input.Rescan() // The end came while the codec was looking.
 	case left > frameLimit:
 		if _, bounded := d.codec.(interface{ MaxFrame() int }); !bounded {
 			c.reject(ReasonBadInput, fmt.Errorf("endpoint: %d bytes hold no frame, and the limit is %d", left, frameLimit), nil)

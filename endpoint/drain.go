@@ -91,14 +91,13 @@ func (c *Conn) awaitWorkSoFar(beside bool) {
 }
 
 func (c *Conn) awaitCallback(t *turn) {
-	if !c.state.Receiver.Has(state.Piped) {
+	if !c.state.Receiver.Has(state.Streams) {
 		c.await(&t.awaited, t.worker)
 	}
 }
 
 func (c *Conn) awaitReplies() {
-	r := &c.out.replies
-	r.awaited = r.first + uint64(r.places.Len())
+	c.out.awaited = c.out.replies.Next()
 	c.measureOwedWork()
 }
 
@@ -124,7 +123,7 @@ func (c *Conn) endAwaited(awaited *bool, worker goroutine.Worker) {
 
 func (c *Conn) measureOwedWork() {
 	box := c.out.outbox
-	c.state.Drain.Put(state.OwesWork, c.extras().owed.work > 0 || box != nil && box.replies.first < box.replies.awaited)
+	c.state.Drain.Put(state.OwesWork, c.extras().owed.work > 0 || box != nil && box.replies.First() < box.awaited)
 }
 
 // callerIsAwaited reports whether a shutdown waits for the calling goroutine, and so for what that starts.
@@ -232,7 +231,7 @@ func (c *Conn) callShutdown(h Handler) error {
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	if !c.state.Receiver.Has(state.Piped) {
+	if !c.state.Receiver.Has(state.Streams) {
 		c.close(ReasonOrderly, nil)
 	}
 	return nil

@@ -58,7 +58,7 @@ func TestClientThatNeverReadsTheRepliesOfGoIsNoLongerRead(t *testing.T) {
 		peer, conn := s.Connect()
 		peer.Pour(bytes.Repeat([]byte("?\n"), 10_000))
 		time.Sleep(20 * time.Second)
-		assert.Less(t, conn.Received(), 200)
+		assert.LessOrEqual(t, conn.Received(), 2048, "no more messages than the first read held")
 		assert.Equal(t, "waiting for the peer to read; paused at GoLimit", s.Reactor.Conns()[0].State)
 		time.Sleep(20 * time.Second)
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrWriteTimeout)

@@ -94,7 +94,7 @@ func (c *Conn) endHandshake(reason Reason, err error) {
 
 // failQueuedHandshake is for a peer that has gone, so that it does not wait for memory only to fail then.
 func (c *Conn) failQueuedHandshake() {
-	if flags := c.state.Transport; flags.Has(state.Handshaking) && c.state.Input.Pauses.Has(state.ByMemory) && !flags.Has(state.HandshakeRunning) {
+	if flags := c.state.Transport; flags.Has(state.Handshaking) && c.state.Input.PausedBy(state.ByMemory) && !flags.Has(state.HandshakeRunning) {
 		c.handshakeFailed(ReasonPeerLost, io.ErrUnexpectedEOF)
 	}
 }
@@ -130,7 +130,7 @@ func (h *inHandshake) AwaitRecord() error {
 			return nil
 		case flags.Has(state.SocketEnded):
 			return io.ErrUnexpectedEOF
-		case c.loadSignals().Has(state.Readable) && !c.state.Input.Pauses.Has(state.ByRate) && (c.usage().input <= usualHandshake || c.affordHandshake(0)):
+		case c.loadSignals().Has(state.Readable) && !c.state.Input.PausedBy(state.ByRate) && (c.usage().input <= usualHandshake || c.affordHandshake(0)):
 			c.fill()
 			continue
 		}

@@ -36,10 +36,10 @@ func (c *Conn) ResumeReading() {
 
 // pause is how the other parts stop the reading, each for its own reason, and start it again.
 func (c *Conn) pause(reason state.Pause, on bool) {
-	if !on && c.state.Input.Pauses.Has(reason) {
+	if !on && c.state.Input.PausedBy(reason) {
 		c.noteResumed()
 	}
-	c.state.Input.Pauses.Put(reason, on)
+	c.state.Input.Pause(reason, on)
 }
 
 // borrowBuffer lends the connection the turn's buffer, so that a request takes none from a pool.
@@ -89,7 +89,7 @@ func (c *Conn) fill() int {
 	}
 	c.state.Input.Size.Note(r.Wire, r.Filled)
 	if r.Added {
-		c.state.Input.Add(state.Undecoded)
+		c.state.Input.Arrived()
 	}
 	// A handler that blocks is to hold no more than it needs. But a handshake reads beside the
 	// callback that started it, whose message is still in the buffer.
@@ -144,19 +144,10 @@ func (c *Conn) endRead(r transport.Received, added int) {
 		c.transportFailed(r.Err)
 	}
 	if r.End != state.NotEnded {
-		c.endInput(r.End)
+		c.state.Input.Finish(r.End)
 	}
 	if c.state.Drain.Has(state.OwesInput) {
 		c.noteOwedRead(r, added)
-	}
-}
-
-// endInput notes that no more input will come. The codec sees what is left once more.
-func (c *Conn) endInput(end state.End) {
-	if in := &c.state.Input; in.End() == state.NotEnded {
-		if in.Finish(end); in.Has(state.PartialFrame) && end != state.CutEnd {
-			in.Add(state.Undecoded)
-		}
 	}
 }
 
@@ -164,21 +155,13 @@ func (c *Conn) endInput(end state.End) {
 func (c *Conn) readTheRest() {
 	c.raise(state.Readable | state.ReadToEnd)
 	if c.state.Unhandled() && !c.state.Transport.Has(state.Handshaking) && !c.hasUnreadInput() {
-		c.endInput(state.CutEnd) // There is nothing to keep for a handler that may come.
+		c.state.Input.Finish(state.CutEnd) // There is nothing to keep for a handler that may come.
 	}
 }
 
 func (c *Conn) hasUnreadInput() bool {
-	buffered := c.state.Input.Has(state.Undecoded|state.PartialFrame) && !c.state.Receiver.Has(state.Relaying)
+	buffered := c.state.Input.Has(state.Undecoded|state.PartialFrame) && !c.pipe().isRelaying()
 	return buffered || c.transport.HasUnread()
-}
-
-// rescan has the buffered input decoded afresh, because the codec or the receiver has changed.
-func (c *Conn) rescan() {
-	in := &c.state.Input
-	if in.Add(state.Changed); in.Has(state.PartialFrame) {
-		in.Add(state.Undecoded)
-	}
 }
 
 // takeInput removes the first n buffered bytes, for someone other than the codec.
@@ -187,19 +170,6 @@ func (c *Conn) takeInput(n int) []byte {
 	if n > 0 {
 		c.in.buf.Off += n
 	}
-	c.state.Input.Remove(state.PartialFrame)
-	c.state.Input.Put(state.Undecoded, c.in.buf.Len() > 0)
-	c.state.Input.Add(state.Changed)
+	c.state.Input.Taken(c.in.buf.Len() > 0)
 	return taken
 }
-
-// awaitMoreInput records that the buffered bytes have been looked at, and are not enough.
-func (c *Conn) awaitMoreInput() {
-	c.state.Input.Remove(state.Undecoded)
-	c.state.Input.Add(state.PartialFrame)
-}
-
-func (c *Conn) notePeerFinished() { c.state.Input.Add(state.PeerFinished) }
-func (c *Conn) announcedEnd()     { c.state.Input.Add(state.EndAnnounced) }
-func (c *Conn) handledEOF()       { c.state.Input.Add(state.EOFHandled) }
-func (c *Conn) retellEOF()        { c.state.Input.Remove(state.EOFHandled | state.EndAnnounced) }

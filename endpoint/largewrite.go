@@ -43,7 +43,7 @@ func (c *Conn) affordWrite(mode writeMode, size int, msg []byte, pieces [][]byte
 	case mode&noWait != 0 && a.output.Ask(budget.Output, c.usage().output+need):
 		return false, nil
 	case mode&noWait != 0:
-		c.state.Output.Add(state.WriteRefused)
+		c.state.Output.OweWritable(true)
 		return true, ErrFull
 	case c.state.Output.Has(state.Reserved):
 		return false, nil // The caller may be who is to fill that place, so it must not wait behind it.
@@ -126,8 +126,7 @@ func (c *Conn) stream(pieces ...[]byte) error {
 		}
 	}
 	c.out.streaming = false
-	place.emptyPlace().filled = true
-	c.out.replies.moveFilled(&c.out.queue)
+	c.out.replies.Fill(place.number, nil, &c.out.queue)
 	c.measureReplies()
 	c.flush()
 	return nil

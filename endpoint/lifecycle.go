@@ -151,7 +151,7 @@ func (c *Conn) close(reason Reason, cause error) {
 		c.endIO(reason)
 		return
 	}
-	if c.state.Receiver.Has(state.Piped) {
+	if c.state.Receiver.Has(state.Streams) {
 		c.cutPipedStreams()
 	}
 	c.state.Life.Move(state.Flushing)
@@ -211,7 +211,7 @@ func (c *Conn) abort(reason Reason, cause error) {
 	}
 	c.setCause(reason, cause)
 	c.dropOutput(reason, lost)
-	c.resetOutput()
+	c.state.Output.Cut()
 	c.endIO(reason)
 }
 

@@ -189,7 +189,7 @@ func (h *asHolder) Progress(claim *budget.Claim) budget.Progress {
 		p.AwaitsPeer = writerIsStuck
 	case &a.input:
 		p.Size = max(u.input, claim.Promised())
-		p.AwaitsPeer = writerIsStuck || s.Input.Pauses.Has(state.ByOutput) || c.inputAwaitsPeer(claim)
+		p.AwaitsPeer = writerIsStuck || s.Input.PausedBy(state.ByOutput) || c.inputAwaitsPeer(claim)
 	}
 	return p
 }

@@ -2,7 +2,6 @@ package endpoint
 
 import (
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/state"
 )
 
 // message is where the bytes of a callback's message lie. They stay there until the callback,
@@ -57,7 +56,7 @@ func (c *Conn) fillBehindMessage() {
 
 // releaseMessage ends a callback's use of the input.
 func (c *Conn) releaseMessage(t *turn) {
-	c.state.Input.Remove(state.Awaited)
+	c.state.Input.EndWait()
 	if m := t.message; m.passed != nil || m.copied != nil {
 		c.buffers().Put(m.passed)
 		c.buffers().Put(m.copied)

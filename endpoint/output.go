@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/order"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
 )
@@ -29,12 +30,13 @@ type output struct {
 
 // An outbox is pooled, and lent to a connection while it has output.
 type outbox struct {
-	queue     buffer.Queue // in order, and not yet encrypted
-	replies   replies      // the reserved places, and what waits behind them
-	batchRoom int          // see measureBatch
-	excess    int          // what own replies have added since the output became full
-	reported  int64        // this connection's part of Stats.Pending
-	streaming bool         // a write is being sent from its caller's slice, in the first place
+	queue     buffer.Queue      // in order, and not yet encrypted
+	replies   order.Line[stage] // the reserved places, and what waits behind them
+	awaited   order.Number      // a shutdown waits for the places before this one
+	batchRoom int               // see measureBatch
+	excess    int               // what own replies have added since the output became full
+	reported  int64             // this connection's part of Stats.Pending
+	streaming bool              // a write is being sent from its caller's slice, in the first place
 }
 
 func (o output) isStreaming() bool { return o.outbox != nil && o.streaming }
@@ -44,21 +46,21 @@ func (o output) partOfShared() int64 {
 	if o.outbox == nil {
 		return 0
 	}
-	return o.queue.PartOfShared() + o.replies.behind.PartOfShared()
+	return o.queue.PartOfShared() + o.replies.Behind().PartOfShared()
 }
 
 func (o output) pending() int64 {
 	if o.outbox == nil {
 		return 0
 	}
-	return o.queue.Len() + o.replies.bytes
+	return o.queue.Len() + o.replies.Bytes()
 }
 
 func (o output) files() int {
 	if o.outbox == nil {
 		return 0
 	}
-	return o.queue.Files() + o.replies.behind.Files()
+	return o.queue.Files() + o.replies.Behind().Files()
 }
 
 // front returns the output that may leave, or nil.
@@ -75,8 +77,8 @@ func (o output) footprint() (owned, shared int64) {
 		return 0, 0
 	}
 	owned, shared = o.queue.Footprint()
-	behindOwned, behindShared := o.replies.behind.Footprint()
-	return owned + behindOwned + o.replies.earlyMemory, shared + behindShared
+	behindOwned, behindShared := o.replies.Footprint()
+	return owned + behindOwned, shared + behindShared
 }
 
 func (c *Conn) outbox() *outbox {
@@ -98,7 +100,7 @@ func (c *Conn) pending() int64 { return c.out.pending() + c.transport.Buffered()
 // lag is the pending output that takes memory, which files do not.
 func (c *Conn) lag() int64 {
 	if box := c.out.outbox; box != nil {
-		return c.pending() - box.queue.FileBytes() - box.replies.behind.FileBytes()
+		return c.pending() - box.queue.FileBytes() - box.replies.Behind().FileBytes()
 	}
 	return c.pending()
 }
@@ -118,8 +120,8 @@ func (c *Conn) measureOutput() {
 	box.batchRoom = 0
 	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles || box.streaming ||
 		out.Has(state.Blocked) && c.budget().OutputIsShort()
-	out.Put(state.Pending, pending > 0 || awaited)
-	if out.Put(state.Full, full); !full {
+	out.Measured(pending > 0 || awaited, full)
+	if !full {
 		box.excess = 0
 		c.pause(state.ByOutput, false)
 	}
@@ -135,7 +137,7 @@ func (c *Conn) returnOutbox() {
 		box.queue.Clear()
 		c.out.outbox, box.excess, box.batchRoom = nil, 0, 0
 		c.loop().conns.spareOutboxes.Put(box)
-		c.state.Output.Remove(state.Pending | state.Full)
+		c.state.Output.Measured(false, false)
 		c.pause(state.ByOutput, false)
 	}
 }
@@ -158,7 +160,7 @@ func (c *Conn) countOwnReply(size int) {
 // keepKernelShallow has the kernel refuse output as soon as the peer falls behind. It would otherwise
 // take megabytes, which nothing can pass and no writer can see.
 func (c *Conn) keepKernelShallow() {
-	if !c.state.Transport.Has(state.Shallow) && c.state.TakesWrites() && !c.state.Input.Pauses.Has(state.ByOutput|state.ByWork) {
+	if !c.state.Transport.Has(state.Shallow) && c.state.TakesWrites() && !c.state.Input.PausedBy(state.ByOutput|state.ByWork) {
 		c.state.Transport.Add(state.Shallow)
 		c.transport.LimitUnsent(shallowKernel)
 	}
@@ -167,7 +169,7 @@ func (c *Conn) keepKernelShallow() {
 // deepenKernel gives the kernel its room back when replies have stopped the reading. The peer may
 // be one that writes all its requests before it reads.
 func (c *Conn) deepenKernel() {
-	if c.state.Input.Pauses.Has(state.ByOutput|state.ByWork) && c.state.Output.Has(state.Blocked) {
+	if c.state.Input.PausedBy(state.ByOutput|state.ByWork) && c.state.Output.Has(state.Blocked) {
 		c.state.Transport.Remove(state.Shallow)
 		c.transport.LimitUnsent(0)
 	}
@@ -176,10 +178,10 @@ func (c *Conn) deepenKernel() {
 // flush sends pending output until the transport is full, and after the last of it the end
 // of the stream, if that is due. Whoever holds the lock may call it: it needs no worker.
 func (c *Conn) flush() {
-	c.state.Output.Remove(state.FlushDue)
+	c.state.Output.FlushLater(false)
 	for budget := flushBudget; c.state.CanSend() && c.transport.CanWrite(c.out.front()); {
 		if budget <= 0 {
-			c.state.Output.Add(state.FlushDue)
+			c.state.Output.FlushLater(true)
 			break
 		}
 		budget -= c.noteSent(c.transport.Write(c.out.front(), c.allowed(outbound, math.MaxInt)))
@@ -191,7 +193,7 @@ func (c *Conn) flush() {
 
 // flushAfterEvent is flush in a chore, where the transport may have reported room.
 func (c *Conn) flushAfterEvent() {
-	c.state.Output.Remove(state.Blocked)
+	c.state.Output.Block(false)
 	c.flush()
 }
 
@@ -206,26 +208,16 @@ func (c *Conn) noteSent(s transport.Sent) int {
 		c.transportFailed(s.Err)
 	case s.Blocked && !c.lower(state.Writable):
 		// If the signal was set, its event may have come after this write, so the caller tries again.
-		c.state.Output.Add(state.Blocked)
+		c.state.Output.Block(true)
 	}
 	return s.Wire
 }
 
 // endOutput says that nothing more will be written, and how the peer is to learn that.
 func (c *Conn) endOutput(end state.End) {
-	c.planEnd(end)
+	c.state.Output.Finish(end)
 	c.flush()
 }
-
-// planEnd leaves an end that has been planned already as it is.
-func (c *Conn) planEnd(end state.End) {
-	if c.state.Output.End() == state.NotEnded {
-		c.state.Output.Finish(end)
-	}
-}
-
-// resetOutput replaces whatever end was planned by a reset.
-func (c *Conn) resetOutput() { c.state.Output.Finish(state.CutEnd) }
 
 func (c *Conn) sendEnd() {
 	if c.transport.AwaitWritten() {
@@ -246,7 +238,7 @@ func (c *Conn) sendEnd() {
 		}
 		c.markFINSent()
 	}
-	c.state.Output.Add(state.EndSent)
+	c.state.Output.SentEnd()
 	c.linger()
 }
 
@@ -260,10 +252,11 @@ func (c *Conn) dropOutput(reason Reason, inKernel int) {
 		c.undelivered(reason, "a reserved reply")
 	}
 	if lost > 0 || unfilled {
-		c.resetOutput() // An end of stream would pass for the end of the data.
+		c.state.Output.Cut() // An end of stream would pass for the end of the data.
 	}
 	c.transport.DropOutput()
-	c.state.Output.Remove(state.Blocked | state.FlushDue)
+	c.state.Output.Block(false)
+	c.state.Output.FlushLater(false)
 	c.returnOutbox()
 }
 

@@ -39,7 +39,7 @@ var errPiped = errors.New("endpoint: the connection is in a Pipe already")
 func (c *Conn) isPiped() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.state.Receiver.Has(state.Piped)
+	return c.pipe() != nil
 }
 
 // A pipeEnd is one connection of a Pipe. Neither end takes the other's lock while it holds its
@@ -47,26 +47,33 @@ func (c *Conn) isPiped() bool {
 type pipeEnd struct {
 	conn   *Conn
 	other  *pipeEnd
-	status atomic.Uint32 // a state.PipeStatus, written under conn's lock
+	status atomic.Uint32 // a pipeStatus, written under conn's lock
+
+	relaying bool // under conn's lock: its turn is writing the buffered input to the other end, without that
 }
+
+// pipe returns nil unless the connection is one end of a Pipe.
+func (c *Conn) pipe() *pipeEnd { return c.parts().pipe }
+
+func (p *pipeEnd) isRelaying() bool { return p != nil && p.relaying }
 
 func (p *pipeEnd) attach() error {
 	c := p.conn
 	c.mu.Lock()
 	defer c.unlock()
-	if c.state.Receiver.Has(state.Piped) {
-		p.status.Store(uint32(state.PipeLost | state.PipeClosed)) // The other end must not wait for this one.
+	if c.pipe() != nil {
+		p.status.Store(uint32(pipeLost | pipeClosed)) // The other end must not wait for this one.
 		return errPiped
 	}
 	c.makeParts().pipe = p
-	c.state.Receiver.Add(state.Piped)
+	c.state.Receiver.Add(state.Streams)
 	if c.state.Closing() {
 		if c.state.Input.End() == state.NotEnded || c.state.Input.Has(state.Undecoded|state.PartialFrame) {
 			c.markCut()
 		}
 		return c.closedError()
 	}
-	c.retellEOF()
+	c.state.Input.RetellEnd()
 	c.receiverChanged()
 	c.followPipe()
 	return nil
@@ -75,7 +82,7 @@ func (p *pipeEnd) attach() error {
 func (c *Conn) leaveFailedPipe() {
 	c.mu.Lock()
 	defer c.unlock()
-	if c.state.Receiver.Has(state.Piped) {
+	if c.pipe() != nil {
 		c.followPipe()
 	}
 	c.close(ReasonOrderly, nil)
@@ -94,19 +101,19 @@ func (p *pipeEnd) OnMessage(_ *Conn, data []byte) error {
 
 // beginRelay precedes OnMessage. A close meanwhile cannot tell whether the buffered input will
 // have been passed on, so it leaves that to endRelay, and the other end hears of it only then.
-func (c *Conn) beginRelay() { c.state.Receiver.Put(state.Relaying, c.in.buf.Len() > 0) }
+func (c *Conn) beginRelay() { c.pipe().relaying = c.in.buf.Len() > 0 }
 
 func (c *Conn) endRelay(delivered bool) {
-	if c.state.Receiver.Has(state.Relaying) && !delivered {
+	if c.pipe().relaying && !delivered {
 		c.markCut()
 	}
-	c.state.Receiver.Remove(state.Relaying)
+	c.pipe().relaying = false
 	c.followPipe()
 }
 
 func (c *Conn) showPipeStatus() {
 	if p := c.rare.pipe; p != nil {
-		if status := uint32(c.state.PipeStatus()); status != p.status.Load() {
+		if status := uint32(p.currentStatus()); status != p.status.Load() {
 			p.status.Store(status)
 			p.other.conn.requestChore()
 		}
@@ -117,20 +124,20 @@ func (c *Conn) showPipeStatus() {
 func (c *Conn) followPipe() {
 	status := c.otherEnd()
 	if c.state.Closing() {
-		if end := status.End(); end != state.NotEnded && c.awaitsOtherEnd() {
+		if end := status.end(); end != state.NotEnded && c.awaitsOtherEnd() {
 			c.endOutput(end)
 		}
 		return
 	}
-	if status&state.PipeDraining != 0 {
+	if status&pipeDraining != 0 {
 		c.beginDrain() // The other end's shutdown waits for this one, whichever set it is in.
 	}
-	c.pause(state.ByPipe, status&state.PipeFull != 0)
-	c.state.Receiver.Put(state.PipeCut, status&state.PipeLost != 0)
-	if end := status.End(); end != state.NotEnded && c.state.Output.End() == state.NotEnded {
+	c.pause(state.ByReceiver, status&pipeFull != 0)
+	c.state.Receiver.Put(state.SourceCut, status&pipeLost != 0)
+	if end := status.end(); end != state.NotEnded && c.state.Output.End() == state.NotEnded {
 		c.endOutput(end)
 	}
-	if status&state.PipeClosed != 0 {
+	if status&pipeClosed != 0 {
 		c.close(ReasonOrderly, nil)
 	}
 }
@@ -138,7 +145,7 @@ func (c *Conn) followPipe() {
 // awaitsOtherEnd reports whether a closing end has yet to learn if its peer gets the whole stream.
 // Only the other end knows whether it has input left, and it says so when it closes in turn.
 func (c *Conn) awaitsOtherEnd() bool {
-	return c.state.Receiver.Has(state.Piped) && c.state.Life.Phase() == state.Flushing && c.state.Output.End() == state.NotEnded
+	return c.pipe() != nil && c.state.Life.Phase() == state.Flushing && c.state.Output.End() == state.NotEnded
 }
 
 // cutPipedStreams is for an end that begins to close. Neither peer may take a stream that this
@@ -148,10 +155,10 @@ func (c *Conn) cutPipedStreams() {
 		c.markCut()
 	}
 	if c.reason() != ReasonOrderly || c.state.Drain.Has(state.Reached) {
-		c.planEnd(cmp.Or(c.otherEnd().End(), state.CutEnd))
+		c.state.Output.Finish(cmp.Or(c.otherEnd().end(), state.CutEnd))
 	} else {
-		c.planEnd(c.otherEnd().End())
+		c.state.Output.Finish(c.otherEnd().end())
 	}
 }
 
-func (c *Conn) otherEnd() state.PipeStatus { return state.PipeStatus(c.rare.pipe.other.status.Load()) }
+func (c *Conn) otherEnd() pipeStatus { return pipeStatus(c.rare.pipe.other.status.Load()) }

@@ -44,7 +44,7 @@ func (c *Conn) parsePreamble() error {
 	case ended:
 		c.close(ReasonBadInput, preambleError(io.ErrUnexpectedEOF))
 	default:
-		c.awaitMoreInput()
+		c.state.Input.NeedMore()
 	}
 	c.unlock()
 	if refused {

@@ -117,7 +117,7 @@ func (c *Conn) awaitInput(n int) error {
 	if !c.inCallback() {
 		return errNoCallback
 	}
-	c.state.Input.Add(state.Changed)
+	c.state.Input.Change()
 	c.turn.readAhead = true
 	var timeout error
 	for {
@@ -151,7 +151,7 @@ func (c *Conn) awaitInput(n int) error {
 			timeout = ErrSilenceTimeout // OnSilence cannot run inside this callback.
 		}
 		c.forgetExpiry()
-		c.state.Input.Remove(state.Awaited)
+		c.state.Input.EndWait()
 	}
 }
 
@@ -168,8 +168,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 	c.forgetExpiry()
 	c.noteProgress()
 	c.noteDelivery() // The callback's time so far was not the peer's.
-	c.state.Input.Add(state.Awaited)
-	c.state.Input.Put(state.FirstAwaited, !c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0)
+	c.state.Input.Await(!c.state.Life.Has(state.Opened) && !c.turn.received && c.in.buf.Len() == 0)
 
 	ctx, w := context.Background(), c.newWaiter(inputIsDue)
 	w.cannotRunTimers = c.timerMayRunInRead()
@@ -184,7 +183,7 @@ func (c *Conn) sleepForInput() (outlived bool) {
 // dropEmptyInput gives back a buffer that Read has emptied, and what was promised for it. The wait
 // may be long, and the budget would take a peer that is only idle for one that stalls with memory.
 func (c *Conn) dropEmptyInput() {
-	keepsItsClaim := c.state.Transport.Has(state.Handshaking) || c.state.Input.Pauses.Has(state.ByMemory)
+	keepsItsClaim := c.state.Transport.Has(state.Handshaking) || c.state.Input.PausedBy(state.ByMemory)
 	if c.in.buf.Len() > 0 || keepsItsClaim {
 		return
 	}

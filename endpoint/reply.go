@@ -5,7 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/ring"
+	"github.com/wharf/wharf/internal/order"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -16,7 +16,7 @@ var errAnswered = errors.New("endpoint: the Reply has been sent already")
 type Reply struct {
 	conn   *Conn
 	box    *outbox
-	number uint64
+	number order.Number
 }
 
 // Reserve keeps the next place in the output for a reply that comes later, as when a request
@@ -41,10 +41,9 @@ func (c *Conn) Reserve() Reply {
 }
 
 func (c *Conn) reservePlace() Reply {
-	r := &c.outbox().replies
-	r.places.Push(place{codec: c.receiver.codec(), opened: c.opened})
+	number := c.outbox().replies.Reserve(stage{c.receiver.codec(), c.opened})
 	c.measureReplies()
-	return Reply{c, c.out.outbox, r.first + uint64(r.places.Len()-1)}
+	return Reply{c, c.out.outbox, number}
 }
 
 // Send fills the place with msg, as one frame of the codec that the connection had when the place
@@ -69,46 +68,47 @@ func (r Reply) fill(mode writeMode, msg []byte, pieces [][]byte) (err error) {
 		}
 		return errAnswered
 	}
-	if mode&framed != 0 && p.codec == nil {
-		mode, pieces = 0, [][]byte{msg}
+	var codec Codec
+	if mode&framed != 0 {
+		codec = p.codec
+	}
+	if mode&framed != 0 && codec == nil {
+		pieces = [][]byte{msg}
 	}
 
-	pending, early := c.out.pending(), r.number != box.replies.first
+	var early *buffer.Buffer
+	pending := c.out.pending()
 	switch {
-	case early:
-		err = box.replies.keepEarly(c.buffers(), p, mode, msg, pieces)
-	case mode&framed != 0:
-		_, err = c.encode(&box.queue, p.codec, msg)
+	case r.number != box.replies.First():
+		early, err = encodeEarly(c.buffers(), codec, msg, pieces)
+	case codec != nil:
+		_, err = c.encode(&box.queue, codec, msg)
 	default:
 		put(&box.queue, pieces, 0)
 	}
 	if err != nil {
 		return err
 	}
+	box.replies.Fill(r.number, early, &box.queue)
 	size := int(c.out.pending() - pending)
-	p.filled = true
 	c.lead.add(1)
-	box.replies.moveFilled(&box.queue)
 	c.measureReplies()
-	if c.sendQueued(c.loop().set.Lone.Take() || c.state.Output.End() != state.NotEnded); c.state.Output.Has(state.Full) {
+	c.sendQueued(c.loop().set.Lone.Take() || c.state.Output.End() != state.NotEnded)
+	if c.state.Output.Has(state.Full) {
 		c.countOwnReply(size)
 	}
-	if early {
+	if early != nil {
 		c.countMemory() // The state may not have changed, and then unlocking counts nothing.
 	}
 	return nil
 }
 
 // emptyPlace returns nil if the place has been filled or dropped. It needs the lock.
-func (r Reply) emptyPlace() *place {
+func (r Reply) emptyPlace() *stage {
 	if r.box == nil || r.box != r.conn.out.outbox {
 		return nil
 	}
-	all := &r.box.replies
-	if i := r.number - all.first; i < uint64(all.places.Len()) && !all.places.At(int(i)).filled {
-		return all.places.At(int(i))
-	}
-	return nil
+	return r.box.replies.Empty(r.number)
 }
 
 // intercept gives the place up if the middleware drops the reply, or it would be waited for in vain.
@@ -124,8 +124,8 @@ func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
 }
 
 func (c *Conn) measureReplies() {
-	n := c.out.replies.places.Len()
-	c.state.Output.Put(state.Reserved, n > 0)
+	n := c.out.replies.Len()
+	c.state.Output.Reserve(n > 0)
 	if c.out.streaming {
 		n-- // That place is no reply, and its peer may have to write before it reads on.
 	}
@@ -141,81 +141,35 @@ func (c *Conn) dropReplies() bool {
 	if !c.state.Output.Has(state.Reserved) {
 		return false
 	}
-	r := &c.out.replies
-	for ; r.places.Len() > 0; r.first++ {
-		c.buffers().Put(r.places.Pop().early)
-	}
-	r.behind.Clear()
-	r.bytes, r.earlyMemory = 0, 0
+	c.out.replies.Drop()
 	c.out.streaming = false
 	c.measureReplies()
 	return true
 }
 
-// replies is the output from the first unfilled place on.
-type replies struct {
-	places ring.Ring[place]
-	// first is the number of the first place. It only grows, even as the outbox passes from one
-	// connection to another, so an old Reply never matches a new place.
-	first   uint64
-	awaited uint64       // a shutdown waits for the places before this number
-	behind  buffer.Queue // what was written between and after the places
-
-	bytes       int64 // in behind, and in places
-	earlyMemory int64
-}
-
-type place struct {
-	// The protocol as it was at this point of the stream.
+// stage is the protocol as it was at the point of the stream where a place was reserved.
+type stage struct {
 	codec  Codec
 	opened uint8 // how much middleware there was
-
-	filled   bool
-	early    *buffer.Buffer // its reply, if that came before an earlier one
-	trailing int64          // how much of behind comes between it and the next place
 }
 
-func (r *replies) wroteBehind(size int64) {
-	r.places.At(r.places.Len() - 1).trailing += size
-	r.bytes += size
-}
-
-// keepEarly stores a reply whose turn has not come.
-func (r *replies) keepEarly(buffers *buffer.Pool, p *place, mode writeMode, msg []byte, pieces [][]byte) error {
-	var b *buffer.Buffer
-	if mode&framed != 0 {
-		b = buffers.Get(len(msg) + frameOverhead)
-		frame, err := p.codec.Encode(b.B, msg)
-		if err != nil {
-			buffers.Put(b)
-			return err
-		}
-		if unsafe.SliceData(frame) == unsafe.SliceData(b.B) {
-			b.Extend(len(frame))
-		} else {
-			b = buffers.Append(b, frame)
-		}
-	} else {
+// encodeEarly makes the bytes of a reply whose turn has not come. A nil codec takes pieces as they are.
+func encodeEarly(buffers *buffer.Pool, codec Codec, msg []byte, pieces [][]byte) (b *buffer.Buffer, err error) {
+	if codec == nil {
 		for _, piece := range pieces {
 			b = buffers.Append(b, piece)
 		}
+		return b, nil
 	}
-	p.early = b
-	r.bytes += int64(b.Len())
-	r.earlyMemory += int64(b.Cap())
-	return nil
-}
-
-// moveFilled moves the filled places at the front, and what trails them, to the queue that leaves.
-func (r *replies) moveFilled(to *buffer.Queue) {
-	for ; r.places.Len() > 0 && r.places.At(0).filled; r.first++ {
-		p := r.places.Pop()
-		r.bytes -= int64(p.early.Len()) + p.trailing
-		if p.early != nil {
-			to.Append(p.early.Bytes())
-			r.earlyMemory -= int64(p.early.Cap())
-			to.Pool.Put(p.early)
-		}
-		r.behind.MoveTo(to, p.trailing)
+	b = buffers.Get(len(msg) + frameOverhead)
+	frame, err := codec.Encode(b.B, msg)
+	if err != nil {
+		buffers.Put(b)
+		return nil, err
 	}
+	if unsafe.SliceData(frame) != unsafe.SliceData(b.B) {
+		return buffers.Append(b, frame), nil
+	}
+	b.Extend(len(frame))
+	return b, nil
 }

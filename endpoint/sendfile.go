@@ -91,7 +91,7 @@ func (c *Conn) queueRange(queued *buffer.File) error {
 		}
 	}
 	if c.tail().AppendFile(queued); c.state.Output.Has(state.Reserved) {
-		c.out.replies.wroteBehind(queued.Size)
+		c.out.replies.Wrote(queued.Size)
 	}
 	c.flush()
 	return nil

@@ -35,7 +35,7 @@ func (c *Conn) Switch(p Protocol) error {
 		return c.closedError()
 	case !c.inCallback():
 		return errNoCallback
-	case c.state.Receiver.Has(state.Piped):
+	case c.state.Receiver.Has(state.Streams):
 		return errors.New("endpoint: a connection in a Pipe cannot switch protocols")
 	case int(c.opened)+len(p.Middleware) > maxMiddleware:
 		return fmt.Errorf("endpoint: Switch would give the connection more than %d Middleware", maxMiddleware)
@@ -56,7 +56,7 @@ func (c *Conn) Switch(p Protocol) error {
 	}
 	c.setGoLimit(0)
 	c.receiverChanged()
-	c.retellEOF()
+	c.state.Input.RetellEnd()
 	if c.reopen(); p.TLS != nil {
 		c.startTLS(resolved.TLS)
 	}

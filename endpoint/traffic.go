@@ -141,7 +141,7 @@ func (c *Conn) holdBack(d direction, on bool) {
 	}
 	c.state.Transport.Put(state.Throttled, on)
 	if !on && (c.state.Output.Has(state.Pending) || c.state.EndIsDue()) {
-		c.state.Output.Add(state.FlushDue)
+		c.state.Output.FlushLater(true)
 	}
 }
 

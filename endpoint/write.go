@@ -183,7 +183,7 @@ func assemble(dst []byte, codec Codec, msg []byte, pieces [][]byte) ([]byte, err
 // tail returns the queue that a new write joins: behind the reserved replies, if there are any.
 func (c *Conn) tail() *buffer.Queue {
 	if c.state.Output.Has(state.Reserved) {
-		return &c.out.replies.behind
+		return c.out.replies.Behind()
 	}
 	return &c.outbox().queue
 }
@@ -237,7 +237,7 @@ func (c *Conn) encodeAside(q *buffer.Queue, codec Codec, msg []byte) (int, error
 // noteTail follows each addition to the tail.
 func (c *Conn) noteTail(size int) {
 	if c.state.Output.Has(state.Reserved) {
-		c.out.replies.wroteBehind(int64(size))
+		c.out.replies.Wrote(int64(size))
 	}
 }
 
@@ -277,7 +277,7 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 	case c.isWithinAllowance(mode, size) && c.calledByCallback():
 		return true, nil
 	case mode&noWait != 0:
-		out.Add(state.WriteRefused)
+		out.OweWritable(true)
 		return false, ErrFull
 	}
 	w := c.newWaiter(isFirstWithRoom)
@@ -285,11 +285,11 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 	if !w.isReply && !c.calledByCallback() {
 		c.keepKernelShallow() // Replies and pings must pass what this writer streams.
 	}
-	out.Add(state.WritersWait)
+	out.KeepWriters(true)
 	c.remeasureTasks()
 	c.wait(context.Background(), forWriter, w)
 	if line := c.rare.waiters; line == nil || len(line.writers) == 0 {
-		out.Remove(state.WritersWait)
+		out.KeepWriters(false)
 	}
 	if !c.state.TakesWrites() {
 		return false, c.closedError()
@@ -314,8 +314,6 @@ func (c *Conn) isWithinAllowance(mode writeMode, size int) bool {
 func isFirstWithRoom(c *Conn, w *waiter) bool {
 	return c.rare.waiters.writers[0] == w && (!c.state.Output.Has(state.Full) || !c.state.TakesWrites())
 }
-
-func (c *Conn) forgetRefusal() { c.state.Output.Remove(state.WriteRefused) }
 
 // Flush sends what has been gathered, and waits until the kernel has all that was written
 // before the call. It fails if that output was lost, or when ctx ends.

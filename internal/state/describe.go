@@ -17,7 +17,7 @@ func (s *State) activity(signals Signals, inTurn bool) string {
 	switch phase := s.Life.phase; {
 	case phase >= Closed:
 		return "closed, waiting for callbacks"
-	case s.Input.Pauses.Has(ByMemory) || s.Tasks.Has(WorkStarved|WriteStarved):
+	case s.Input.PausedBy(ByMemory) || s.Tasks.Has(WorkStarved|WriteStarved):
 		return "waiting for memory"
 	case s.Transport.Has(Throttled) && s.Output.Has(Pending):
 		return "waiting for its output's rate limit"
@@ -54,15 +54,15 @@ func (s *State) activity(signals Signals, inTurn bool) string {
 }
 
 func (s *State) pause() string {
-	switch p := s.Input.Pauses; {
+	switch p := s.Input.pauses; {
 	case p.Has(ByUser):
 		return "by PauseReading"
 	case p.Has(ByOutput):
 		return "by its own replies"
 	case p.Has(ByWork | ByReplies):
 		return "at GoLimit"
-	case p.Has(ByPipe):
-		return "by the other end of its Pipe"
+	case p.Has(ByReceiver):
+		return "until the other end has room"
 	case p.Has(ByRate):
 		return "by its rate limit"
 	case s.Life.Has(Rejected):

@@ -21,9 +21,9 @@ const (
 	Holding    // it is in its set's count of such connections: see HoldsOthers
 )
 
-// drainStopsInput reports whether a shutdown holds back the input. A Pipe flows until its peers end it.
+// drainStopsInput reports whether a shutdown holds back the input. A stream flows until its peers end it.
 func (s *State) drainStopsInput() bool {
-	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !s.Receiver.Has(Piped)
+	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !s.Receiver.Has(Streams)
 }
 
 // drainEndsInput reports whether that is for good, because the handler has no callback to hear of the shutdown.
@@ -34,7 +34,7 @@ func (s *State) drainEndsInput() bool {
 // drainReadsPastPause reports whether a paused connection is read until it holds a message. What
 // had arrived may be only the end of the stream, and a shutdown must not wait out a pause for that.
 func (s *State) drainReadsPastPause() bool {
-	return s.Drain.Has(Reached) && s.Drain.Has(OwesUnread) && s.Input.Pauses.bits == ByUser && !s.Input.Has(Undecoded) &&
+	return s.Drain.Has(Reached) && s.Drain.Has(OwesUnread) && s.Input.pauses.bits == ByUser && !s.Input.Has(Undecoded) &&
 		!s.Life.Has(Rejected) && !s.Unhandled()
 }
 
@@ -51,7 +51,7 @@ func (s *State) shutdownIsDue() bool {
 	switch d, r := s.Drain, s.Receiver; {
 	case !d.Has(Reached) || d.Has(Told):
 		return false
-	case r.Has(Piped):
+	case r.Has(Streams):
 		return true
 	case r.Has(HasOnDrain):
 		return !d.Has(OwesInput) || s.awaitsGreeting() // It keeps receiving, and has its own grace.
@@ -79,7 +79,7 @@ func (s *State) HoldsOthers(signals Signals) bool {
 		return true
 	case s.Closing():
 		return s.Drain.Has(Reached) && (phase == Closed || phase == Released) && !s.Tasks.Has(Working) // OnClose is next.
-	case s.Receiver.Has(Piped):
+	case s.Receiver.Has(Streams):
 		return false // Its turns only pass the stream on.
 	case s.Drain.Has(OwesInput) && !s.Unhandled():
 		return true

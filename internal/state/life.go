@@ -49,7 +49,7 @@ const (
 	Opened                             // the connection has reached the phase Open
 	Refused                            // it is over a limit on connections, and gets only the busy reply
 	Rejected                           // bad input or a timeout has ended the input; OnError is due, and then the close
-	Cut                                // it ends with a cause or before its peer's stream did, which a Pipe passes on as a reset
+	Cut                                // it ends with a cause, or before its peer's stream did
 	Disowned                           // it has been detached, and nobody waits for the callback that still runs
 )
 

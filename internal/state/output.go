@@ -1,8 +1,10 @@
 package state
 
-// Output is the state of what we send.
+import "cmp"
+
+// Output is the state of what we send. Only its methods change its facts and its end.
 type Output struct {
-	Set[OutputFlag]
+	flags Set[OutputFlag]
 	Style ReplyStyle
 	end   End
 }
@@ -32,15 +34,44 @@ const (
 	BlocksBetweenParts                   // with a wait, once; this style is final
 )
 
+// Has reports whether any of the facts holds.
+func (out Output) Has(facts OutputFlag) bool { return out.flags.Has(facts) }
+
 // End returns how the output is to end.
 func (out Output) End() End { return out.end }
 
-// Finish says how the output is to end. The first end stands, unless a reset replaces it.
-func (out *Output) Finish(end End) {
-	if out.end == NotEnded || end == CutEnd {
-		out.end = end
-	}
+// Queued notes that a write has left output pending.
+func (out *Output) Queued() { out.flags.Add(Pending) }
+
+// Measured notes whether output is pending, and whether that is over the limit.
+func (out *Output) Measured(pending, full bool) {
+	out.flags.Put(Pending, pending)
+	out.flags.Put(Full, full)
 }
+
+// FlushLater asks for a chore to flush, or calls that off.
+func (out *Output) FlushLater(due bool) { out.flags.Put(FlushDue, due) }
+
+// Block notes that the transport has refused output, or may have room again.
+func (out *Output) Block(blocked bool) { out.flags.Put(Blocked, blocked) }
+
+// KeepWriters notes whether any writes wait for room.
+func (out *Output) KeepWriters(some bool) { out.flags.Put(WritersWait, some) }
+
+// OweWritable notes that a write was refused, or that OnWritable has told of the room since.
+func (out *Output) OweWritable(owed bool) { out.flags.Put(WriteRefused, owed) }
+
+// Reserve notes whether any places are reserved.
+func (out *Output) Reserve(some bool) { out.flags.Put(Reserved, some) }
+
+// Finish says how the output is to end. The first end stands.
+func (out *Output) Finish(end End) { out.end = cmp.Or(out.end, end) }
+
+// Cut replaces whatever end was planned by a reset.
+func (out *Output) Cut() { out.end = CutEnd }
+
+// SentEnd notes that the transport has all output, and its end.
+func (out *Output) SentEnd() { out.flags.Add(EndSent) }
 
 // TakesWrites reports whether the connection accepts output, now or after a wait.
 func (s *State) TakesWrites() bool { return s.Output.end == NotEnded && !s.Ending() }
@@ -59,7 +90,7 @@ func (s *State) EndIsDue() bool {
 }
 
 // EndsWithReset reports whether the peer is to get a reset when the transport is closed.
-func (s *State) EndsWithReset() bool { return s.Output.end == CutEnd || s.Receiver.Has(PipeCut) }
+func (s *State) EndsWithReset() bool { return s.Output.end == CutEnd || s.Receiver.Has(SourceCut) }
 
 // writableIsDue looks at the receiver only now, because a write may be refused before Open has returned it.
 func (s *State) writableIsDue() bool {
@@ -69,55 +100,4 @@ func (s *State) writableIsDue() bool {
 // hasMoreToWrite reports whether the handler waits for OnWritable, so that closing would cut its output short.
 func (s *State) hasMoreToWrite() bool {
 	return s.Output.Has(WriteRefused) && s.Receiver.Has(HasOnWritable) && s.TakesWrites()
-}
-
-// PipeStatus is what one end of a Pipe shows the other.
-type PipeStatus uint32
-
-// The statuses, which may be combined.
-const (
-	PipeFull      PipeStatus = 1 << iota // it wants no more input until it has room
-	PipeEnded                            // its input has ended cleanly, and all of it has been passed on
-	PipeEndedBare                        // the same, but with no close_notify
-	PipeLost                             // its stream was cut, so the other end must end with a reset
-	PipeClosed                           // it has passed on all the input that it ever will
-	PipeDraining                         // a shutdown has reached it
-)
-
-// End returns how the other end's output is to end, or NotEnded while more may come.
-func (p PipeStatus) End() End {
-	switch {
-	case p&PipeEnded != 0:
-		return CleanEnd
-	case p&PipeEndedBare != 0:
-		return BareEnd
-	case p&PipeClosed == 0:
-		return NotEnded
-	case p&PipeLost != 0:
-		return CutEnd
-	}
-	return CleanEnd
-}
-
-// PipeStatus returns the status of a connection that is one end of a Pipe. One that takes
-// no more writes is never full, so the other end is not held up by output that cannot leave.
-func (s *State) PipeStatus() (status PipeStatus) {
-	if s.Output.Has(Full) && s.TakesWrites() {
-		status |= PipeFull
-	}
-	if s.Input.Has(EOFHandled) && s.Input.end == BareEnd {
-		status |= PipeEndedBare
-	} else if s.Input.Has(EOFHandled) {
-		status |= PipeEnded
-	}
-	if s.Life.Has(Cut) {
-		status |= PipeLost
-	}
-	if s.Closing() && !s.Receiver.Has(Relaying) {
-		status |= PipeClosed
-	}
-	if s.Drain.Has(Reached) {
-		status |= PipeDraining
-	}
-	return status
 }

@@ -126,9 +126,8 @@ type ReceiverFlag uint16
 // The kinds of receiver, and the callbacks.
 const (
 	HasHandler  ReceiverFlag = 1 << iota
-	Piped                    // input goes to the other end of a Pipe
-	PipeCut                  // and that end has been lost
-	Relaying                 // the turn is writing the buffered input to that end, without this one's lock
+	Streams                  // the receiver passes the bytes on as a stream, which even in a shutdown only its peers end
+	SourceCut                // the output is such a stream, and that was cut short
 	Intercepted              // middleware sees every callback, even those that the handler lacks
 	HasOnEOF
 	HasOnShutdown
@@ -142,7 +141,7 @@ const (
 )
 
 // Unhandled reports whether input has nowhere to go, as after a Dial with no Handler.
-func (s *State) Unhandled() bool { return !s.Receiver.Has(HasHandler | Piped) }
+func (s *State) Unhandled() bool { return !s.Receiver.Has(HasHandler | Streams) }
 
 // busy reports whether something besides a message may still write a reply.
 func (s *State) busy() bool { return s.Tasks.Has(Queued|Working) || s.Output.Has(Reserved) }

@@ -14,7 +14,7 @@ const (
 	CallWritable      // call OnWritable
 	CallInputEnd      // call OnInputEnd
 	CallError         // call OnError, and close
-	CallEOF           // call OnEOF, or pass the end through a Pipe
+	CallEOF           // call OnEOF, or pass a stream's end on
 	CallTimeout       // deal with a timeout that has expired
 	CallShutdown      // call OnShutdown or OnDrain
 	Close             // close in the orderly way, with no callback
@@ -88,7 +88,7 @@ func (s *State) endingStep() Step {
 		return CallInputEnd
 	case s.Life.Has(Rejected):
 		return stepIf(!s.busy() || expired || broken, CallError)
-	case broken && (delivered || expired || s.Input.Pauses.Has(ByUser) || s.drainStopsInput()):
+	case broken && (delivered || expired || s.Input.PausedBy(ByUser) || s.drainStopsInput()):
 		return Close // No reply can leave, so nothing is worth waiting for.
 	case delivered && !s.busy():
 		if step := s.eofStep(); step != NoStep {
@@ -107,7 +107,7 @@ func (s *State) eofStep() Step {
 		return Close
 	case s.Input.Has(EOFHandled):
 		return stepIf(s.Output.end != NotEnded, Close)
-	case s.Paused() || s.hasMoreToWrite() && !s.Receiver.Has(HasOnEOF|Piped):
+	case s.Paused() || s.hasMoreToWrite() && !s.Receiver.Has(HasOnEOF|Streams):
 		return NoStep
 	}
 	return s.callOrClose(HasOnEOF, CallEOF)
@@ -115,7 +115,7 @@ func (s *State) eofStep() Step {
 
 // callOrClose returns call if anyone wants to hear of it. Closing is what happens otherwise.
 func (s *State) callOrClose(callbacks ReceiverFlag, call Step) Step {
-	if s.Receiver.Has(callbacks | Piped | Intercepted) {
+	if s.Receiver.Has(callbacks | Streams | Intercepted) {
 		return call
 	}
 	return Close

@@ -8,9 +8,9 @@ import (
 const (
 	// DefaultWriteTimeout also bounds the waits that must end when the user has set none.
 	DefaultWriteTimeout = 30 * time.Second
-	// cutPipeTime is how long the rest of a cut stream may wait for a peer that is not
-	// reading. The reset must pass even while both directions of a Pipe are full.
-	cutPipeTime = time.Second
+	// cutSourceTime is how long the rest of a cut stream may wait for a peer that is not
+	// reading. The reset must pass even while both directions are full.
+	cutSourceTime = time.Second
 	// greetingTime is how long a shutdown waits for a new peer that has said nothing.
 	greetingTime = time.Second
 	// stuckCallsTime is how long calls of Go may keep out the messages that they may be waiting for.
@@ -114,7 +114,7 @@ func (s *State) inputTimeout() Timeout {
 		return ForHandler
 	case s.awaitsGreeting():
 		return ForGreeting
-	case s.Input.Pauses.bits == ByWork:
+	case s.Input.pauses.bits == ByWork:
 		return ForCalls
 	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
 		return NoTimeout
@@ -156,8 +156,8 @@ func (s *State) Limit(t Timeout, l *Limits) (limit time.Duration) {
 		limit = stuckCallsTime
 	}
 	whole := s.Output.end == CleanEnd || s.Output.end == BareEnd
-	if s.Receiver.Has(PipeCut) && !whole && (t == ForRoom || t == ForLinger) {
-		return min(cmp.Or(limit, Never), cutPipeTime)
+	if s.Receiver.Has(SourceCut) && !whole && (t == ForRoom || t == ForLinger) {
+		return min(cmp.Or(limit, Never), cutSourceTime)
 	}
 	return min(limit, Never)
 }
@@ -200,7 +200,7 @@ func (s *State) progressRestarts(t Timeout) bool {
 		return s.Timeouts.Has(Progressed) && !s.Closing() && !s.Life.Has(Rejected)
 	case ForRoom:
 		// Input that is only discarded must not keep a peer that does not read.
-		return s.Timeouts.Has(Progressed) || !s.Closing() && !s.Receiver.Has(PipeCut)
+		return s.Timeouts.Has(Progressed) || !s.Closing() && !s.Receiver.Has(SourceCut)
 	}
 	return true
 }
@@ -249,7 +249,7 @@ func (k *Clock) NextAlarm(s *State, signals Signals, t Timeout, l *Limits) (when
 // stallDeadline stands in for SilenceTimeout while the peer has paused our reading by not reading
 // itself, and is otherwise 0. No ping can pass then, so it allows the time of one and of its answer.
 func (k *Clock) stallDeadline(s *State, t Timeout, l *Limits) time.Duration {
-	if l.Silence == 0 || t != ForRoom || s.Life.phase != Open || s.Input.end != NotEnded || !s.Input.Pauses.Has(ByOutput) {
+	if l.Silence == 0 || t != ForRoom || s.Life.phase != Open || s.Input.end != NotEnded || !s.Input.PausedBy(ByOutput) {
 		return 0
 	}
 	return max(k.since, k.heard) + 2*min(l.Silence, Never/2)

@@ -91,10 +91,10 @@ func TestSilenceCountsFromTheLastInputOrTheEndOfAPause(t *testing.T) {
 	assert.True(t, clock.Silent(s, 0, l, 11*second))
 	assert.False(t, clock.Silent(s, Scheduled, l, 11*second))
 
-	s.Input.Pauses.Add(ByUser)
+	s.Input.pauses.Add(ByUser)
 	clock.Update(s, NoTimeout, 6*second)
 	assert.Zero(t, clock.NextAlarm(s, 0, NoTimeout, l))
-	s.Input.Pauses.Remove(ByUser)
+	s.Input.pauses.Remove(ByUser)
 	clock.Update(s, ForMessage, 60*second)
 	assert.Equal(t, 70*second, clock.NextAlarm(s, 0, ForMessage, l))
 }
@@ -130,8 +130,8 @@ func TestWaitsThatMustEndHaveALimitWhenTheUserHasSetNone(t *testing.T) {
 		assert.Equal(t, DefaultWriteTimeout, s.Limit(running, new(Limits)))
 	}
 	assert.Zero(t, s.Limit(ForRoom, new(Limits)))
-	s.Receiver.Add(Piped | PipeCut)
-	assert.Equal(t, cutPipeTime, s.Limit(ForRoom, new(Limits)))
+	s.Receiver.Add(Streams | SourceCut)
+	assert.Equal(t, cutSourceTime, s.Limit(ForRoom, new(Limits)))
 	s.Output.Finish(CleanEnd)
 	assert.Equal(t, limits.Write, s.Limit(ForRoom, &limits), "a stream that was whole gets its time")
 }

@@ -41,13 +41,13 @@ func TestEveryMoveIsMadeOrRefused(t *testing.T) {
 func TestTheFirstEndStandsUnlessACutFollows(t *testing.T) {
 	for first := CleanEnd; first <= CutEnd; first++ {
 		for second := CleanEnd; second <= CutEnd; second++ {
-			in, out, want := Input{end: first}, Output{end: first}, first
-			if second == CutEnd {
-				want = CutEnd
-			}
+			in, out := Input{end: first}, Output{end: first}
 			in.Finish(second)
 			out.Finish(second)
-			assert.Equal(t, [2]End{want, want}, [2]End{in.End(), out.End()})
+			assert.Equal(t, [2]End{first, first}, [2]End{in.End(), out.End()})
+			in.Cut()
+			out.Cut()
+			assert.Equal(t, [2]End{CutEnd, CutEnd}, [2]End{in.End(), out.End()})
 		}
 	}
 }
@@ -66,15 +66,17 @@ type choice struct {
 
 var none = choice{"", func(*point) {}}
 
-func input(name string, f InputFlag) choice { return choice{name, func(p *point) { p.Input.Add(f) }} }
+func input(name string, f InputFlag) choice {
+	return choice{name, func(p *point) { p.Input.flags.Add(f) }}
+}
 func output(name string, f OutputFlag) choice {
-	return choice{name, func(p *point) { p.Output.Add(f) }}
+	return choice{name, func(p *point) { p.Output.flags.Add(f) }}
 }
 func tasks(name string, f TaskFlag) choice { return choice{name, func(p *point) { p.Tasks.Add(f) }} }
 func signal(name string, s Signals) choice { return choice{name, func(p *point) { p.signals |= s }} }
 
 func paused(name string, f Pause) choice {
-	return choice{name, func(p *point) { p.Input.Pauses.Add(f) }}
+	return choice{name, func(p *point) { p.Input.pauses.Add(f) }}
 }
 
 func transport(name string, f TransportFlag) choice {
@@ -86,16 +88,22 @@ func receiver(name string, f ReceiverFlag) choice {
 }
 
 func inputEnd(name string, end End, f InputFlag) choice {
-	return choice{name, func(p *point) { p.Input.end = end; p.Input.Add(f) }}
+	return choice{name, func(p *point) { p.Input.end = end; p.Input.flags.Add(f) }}
 }
 
 func drain(name string, f DrainFlag) choice { return choice{name, func(p *point) { p.Drain.Add(f) }} }
+
+func life(name string, f LifeFlag) choice { return choice{name, func(p *point) { p.Life.Add(f) }} }
+
+func timeouts(name string, f TimeoutFlag) choice {
+	return choice{name, func(p *point) { p.Timeouts.Add(f) }}
+}
 
 func phase(phase Phase) choice {
 	return choice{phase.String(), func(p *point) { p.Life.phase = phase }}
 }
 
-// axes spans the states. Flags that no decision tells apart, such as most pauses, have one choice between them.
+// axes spans the states. The flags that few decisions look at are in sidelines.
 var axes = [][]choice{
 	{phase(Preamble), phase(Opening), phase(Open), phase(Flushing), phase(Lingering), phase(Closed), phase(Released), phase(Finished)},
 	{
@@ -107,21 +115,38 @@ var axes = [][]choice{
 	{none, inputEnd("FIN", CleanEnd, 0), inputEnd("FIN handled", BareEnd, EOFHandled|EndAnnounced), inputEnd("cut", CutEnd, 0)},
 	{
 		none, output("flush due", Pending|FlushDue), output("blocked", Pending|Full|Blocked|WritersWait|WriteRefused), output("room again", WriteRefused),
-		output("reserved", Reserved), {"output ended", func(p *point) { p.Output.end = CleanEnd; p.Output.Add(EndSent) }},
+		output("reserved", Reserved), {"output ended", func(p *point) { p.Output.end = CleanEnd; p.Output.flags.Add(EndSent) }},
 	},
 	{none, tasks("a task", Queued), tasks("a timer", Queued|AfterRead), tasks("working", Working)},
 	{
-		none, receiver("handler", HasHandler), receiver("OnDrain", HasHandler|HasOnDrain), receiver("piped", Piped),
+		none, receiver("handler", HasHandler), receiver("OnDrain", HasHandler|HasOnDrain), receiver("piped", Streams),
 		receiver("every callback", HandlerFlags&^HasOnDrain),
 	},
-	{none, paused("paused", ByUser), paused("pipe full", ByPipe), paused("memory short", ByMemory), paused("at GoLimit", ByWork)},
-	{none, {"rejected", func(p *point) { p.Life.Add(Rejected | Cut) }}},
-	{none, {"expired", func(p *point) { p.Timeouts.Add(WaitExpired) }}},
+	{none, paused("paused", ByUser), paused("pipe full", ByReceiver), paused("memory short", ByMemory), paused("at GoLimit", ByWork)},
+	{none, life("rejected", Rejected|Cut)},
+	{none, timeouts("expired", WaitExpired)},
 	{
 		none, drain("watched", OwesInput|OwesWork), drain("greeting", Reached|OwesInput|OwesNext), drain("unread", Reached|OwesInput|OwesUnread),
 		drain("delivering", Reached|LetGo|OwesInput), drain("working", Reached|LetGo|OwesWork), drain("held", Reached),
 		drain("let go", Reached|LetGo), drain("told", Reached|LetGo|Told),
 	},
+}
+
+// sidelines are too many to multiply with the axes. Each point is visited once more, with the next of them.
+var sidelines = []choice{
+	signal("hung up", Readable|ReadToEnd|Hangup), signal("failed", Readable|Hangup|Failed), signal("posted", Posted),
+	signal("draining", Draining), signal("published", Published),
+	transport("FIN sent", FINSent), transport("shallow", Shallow), transport("limited", Limited), transport("throttled", Limited|Throttled),
+	{"socket ended", func(p *point) { p.Transport.Put(SocketEnded, p.Input.end != NotEnded) }},
+	{"handshake waits", func(p *point) { p.Transport.Put(HandshakeWaits, p.Transport.Has(HandshakeRunning)) }},
+	input("changed", Changed), input("first read", FirstAwaited), input("FIN seen", PeerFinished),
+	paused("own replies", ByOutput), paused("replies reserved", ByReplies), paused("rate used up", ByRate),
+	tasks("a timer behind messages", Queued|AfterDecode), tasks("work waiting", Working|WorkWaiting), tasks("worker called", Working|WorkWaiting|WorkerCalled),
+	tasks("work starved", Working|WorkWaiting|WorkStarved), tasks("write starved", WriteStarved),
+	receiver("intercepted", Intercepted), receiver("source cut", SourceCut),
+	life("opened", OpenCalled|OpenSucceeded|Opened), life("refused", Refused), life("disowned", Disowned),
+	timeouts("progressed", Progressed|Heard), timeouts("silent", SilenceEnded), timeouts("held back", HeldBack),
+	drain("holding", Holding),
 }
 
 // impossible names the combinations that package endpoint never makes. It is asked after each
@@ -135,13 +160,16 @@ func (p *point) impossible() bool {
 		p.Output.Has(Pending|Reserved) && (phase == Preamble || phase >= Lingering || p.Transport.Has(Broken)),
 		p.Input.Has(Awaited) && (!scheduled || phase == Preamble),
 		p.Input.Has(EOFHandled) && p.Input.Has(Undecoded|PartialFrame),
-		p.Input.Pauses.Has(ByPipe) && !p.Receiver.Has(Piped),
+		p.Input.PausedBy(ByReceiver) && !p.Receiver.Has(Streams),
 		p.Drain.Has(OwesUnread) && (!readable && !scheduled || p.Input.end != NotEnded),
 		p.Drain.Has(OwesNext) && p.Input.end != NotEnded,
 		p.Drain.Has(OwesWork) && !scheduled && !p.busy(),
 		p.Drain.Has(OwesInput) && !p.Drain.Has(OwesUnread|OwesNext) && !p.Input.Has(Undecoded|PartialFrame),
+		p.Life.Has(Disowned) && (phase < Closed || p.Drain.Any()),
+		p.Input.PausedBy(ByOutput) && !p.Output.Has(Full),
+		p.Input.PausedBy(ByReplies) && !p.Output.Has(Reserved),
 		// Outside Open these are not looked at, which the rules check with the other axes.
-		phase != Open && (p.Input.Pauses.Has(ByPipe|ByMemory) || p.Drain.Has(LetGo) && !p.Drain.Has(Told)):
+		phase != Open && (p.Input.PausedBy(ByReceiver|ByMemory) || p.Drain.Has(LetGo) && !p.Drain.Has(Told)):
 		return true
 	}
 	return false
@@ -186,9 +214,14 @@ func (a *answers) takes(steps ...Step) bool {
 }
 
 // moves reports whether wharf has something to do, or a limit that it waits under by default.
+// A rate limit has a timer of its own.
 func (a *answers) moves() bool {
 	defaults := Limits{Frame: time.Second, Write: time.Second, Handshake: time.Second}
-	return a.signals.Has(Scheduled) || a.NeedsChore(a.signals) || a.Limit(a.timeout, &defaults) != 0
+	return a.signals.Has(Scheduled) || a.NeedsChore(a.signals) || a.Limit(a.timeout, &defaults) != 0 || a.throttled()
+}
+
+func (a *answers) throttled() bool {
+	return a.Transport.Has(Throttled) && a.Output.Has(Pending) || a.Input.PausedBy(ByRate)
 }
 
 // waitsForOthers reports whether somebody else is bound to change the state: the user's code,
@@ -217,7 +250,7 @@ var rules = []struct {
 	}, {
 		"a connection whose peer has gone waits for no timeout that may be unset, and for no user's pause",
 		func(a *answers) bool { return a.Transport.Has(Broken) && !a.Closing() && !a.moves() },
-		func(a *answers) bool { return a.Input.Pauses.Has(ByPipe | ByMemory) },
+		func(a *answers) bool { return a.Input.PausedBy(ByReceiver | ByMemory) },
 	}, {
 		"a shutdown that has let go of a connection ends it, or tells its handler",
 		func(a *answers) bool {
@@ -233,7 +266,7 @@ var rules = []struct {
 	}, {
 		"work that a shutdown waits for holds the others, and so does a message that is due",
 		func(a *answers) bool {
-			return a.Drain.Has(OwesWork) || a.Drain.Has(Reached) && !a.Receiver.Has(Piped) && a.takes(Decode, CallOpen, CallEOF, Finish)
+			return a.Drain.Has(OwesWork) || a.Drain.Has(Reached) && !a.Receiver.Has(Streams) && a.takes(Decode, CallOpen, CallEOF, Finish)
 		},
 		func(a *answers) bool { return a.HoldsOthers(a.signals) },
 	}, {
@@ -264,11 +297,11 @@ var rules = []struct {
 		"a pause or a rejection holds back messages",
 		func(a *answers) bool { return a.Life.phase == Open && a.takes(Decode, Read, CallEOF) },
 		func(a *answers) bool {
-			if a.takes(Read) && a.Drain.Has(OwesUnread) && a.Input.Pauses.bits == ByUser {
+			if a.takes(Read) && a.Drain.Has(OwesUnread) && a.Input.pauses.bits == ByUser {
 				// A shutdown looks whether any message is behind the pause, and reads no further.
 				return !a.Input.Has(Undecoded) && !a.Life.Has(Rejected) && !a.Unhandled()
 			}
-			return !a.Input.Pauses.Has(ByUser|ByPipe) && !a.Life.Has(Rejected) && !a.Unhandled() && (a.takes(Decode) || !a.Paused())
+			return !a.Input.PausedBy(ByUser|ByReceiver) && !a.Life.Has(Rejected) && !a.Unhandled() && (a.takes(Decode) || !a.Paused())
 		},
 	}, {
 		"OnEOF comes once, after a whole stream and all its replies",
@@ -292,7 +325,7 @@ var rules = []struct {
 		"a shutdown closes nothing that is held, piped or inside a frame that had begun",
 		func(a *answers) bool { return a.takes(Close) && a.Input.end == NotEnded && !a.Transport.Has(Broken) },
 		func(a *answers) bool {
-			return a.Drain.Has(LetGo) && !a.Receiver.Has(Piped) && (!a.Drain.Has(OwesInput) || a.Unhandled())
+			return a.Drain.Has(LetGo) && !a.Receiver.Has(Streams) && (!a.Drain.Has(OwesInput) || a.Unhandled())
 		},
 	}, {
 		"neither tasks nor input starve the other",
@@ -306,7 +339,7 @@ var rules = []struct {
 		},
 	}, {
 		"output that is blocked is always timed",
-		func(a *answers) bool { return a.Output.Has(Blocked) && !a.Transport.Has(ReadingFile) },
+		func(a *answers) bool { return a.Output.Has(Blocked) && !a.Transport.Has(ReadingFile) && !a.throttled() },
 		func(a *answers) bool { return a.timeout == ForRoom && !a.CanSend() },
 	}, {
 		"Publish lets the loop skip the chore only if a turn is all that an event can need",
@@ -327,14 +360,6 @@ var rules = []struct {
 		func(*answers) bool { return true },
 		func(a *answers) bool { return a.Publish().Has(Closing) == a.Closing() && !a.Publish().Has(^Published) },
 	}, {
-		"one end of a Pipe holds up the other only while its output can still leave, and hides no cut",
-		func(a *answers) bool { return a.Receiver.Has(Piped) },
-		func(a *answers) bool {
-			status := a.PipeStatus()
-			return (status&PipeFull == 0 || !a.Ending()) && (status&PipeLost != 0) == a.Life.Has(Cut) && (status&PipeClosed != 0) == a.Closing() &&
-				(status&(PipeEnded|PipeEndedBare) != 0) == a.Input.Has(EOFHandled)
-		},
-	}, {
 		"a connection that is described as idle has nothing to wait for",
 		func(a *answers) bool { return a.Describe(a.signals, false) == "idle" },
 		func(a *answers) bool {
@@ -347,15 +372,17 @@ func TestEveryStateKeepsEveryRule(t *testing.T) {
 	var (
 		applied, broken = make([]int, len(rules)), make([]int, len(rules))
 		steps           [Finish + 1]int
-		timeouts        [ForLinger + 1]int
+		waits           [ForLinger + 1]int
 		a               answers
 		states          int
+		seen            flagsSeen
 	)
-	walk(point{}, axes, make([]string, 0, len(axes)), func(p *point, names []string) {
+	check := func(p *point, names []string) {
+		seen.add(p)
 		a = answers{p, p.Next(p.signals, false), p.Next(p.signals, true), p.Timeout(p.signals)}
 		states++
 		steps[a.step]++
-		timeouts[a.timeout]++
+		waits[a.timeout]++
 		for i, rule := range rules {
 			if !rule.applies(&a) {
 				continue
@@ -366,11 +393,22 @@ func TestEveryStateKeepsEveryRule(t *testing.T) {
 				}
 			}
 		}
+	}
+	rounds := 0
+	walk(point{}, axes, make([]string, 0, len(axes)+1), func(p *point, names []string) {
+		check(p, names)
+		rounds++
+		side := sidelines[rounds%len(sidelines)]
+		side.set(p)
+		if !p.impossible() && !p.passing() {
+			check(p, append(names, side.name))
+		}
 	})
+	seen.requireAll(t)
 	t.Logf("%d states", states)
 	for i, rule := range rules {
 		require.NotZero(t, applied[i], "no state tests that %s", rule.name)
 	}
 	assert.NotContains(t, steps, 0, "the walk must reach every step")
-	assert.NotContains(t, timeouts, 0, "the walk must reach every timeout")
+	assert.NotContains(t, waits, 0, "the walk must reach every timeout")
 }
