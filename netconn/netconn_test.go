@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/nettest"
+	"golang.org/x/time/rate"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/tests/testkit"
@@ -336,4 +337,21 @@ func TestAnIdleConnectionHoldsNoMemoryAfterABurst(t *testing.T) {
 			testkit.Until(t, "its memory to go back", func() bool { return r.Reactor.Stats().Buffered <= 16<<10 })
 		}
 	}, testkit.Accepted, queued)
+}
+
+func TestRateLimitsApplyToTheLibraryAndDeadlinesInterruptThem(t *testing.T) {
+	const perSecond = 100_000
+	content := testkit.Pattern(4, 10*perSecond)
+	testkit.InFakeTime(t, func(t *testing.T, k testkit.Case) {
+		r := start(t, k, reactor.Config{})
+		ours, theirs := r.connect()
+		endpoint.LimitOutput(r.Reactor.Conns()[0].Conn, rate.NewLimiter(perSecond, perSecond/10))
+		go func() { _, _ = io.Copy(io.Discard, theirs) }()
+		began := time.Now()
+		require.NoError(t, ours.SetWriteDeadline(began.Add(5*time.Second)))
+		n, err := ours.Write(content)
+		assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		assert.Equal(t, 5*time.Second, time.Since(began))
+		assert.InEpsilon(t, 5*perSecond, n, 0.2)
+	})
 }

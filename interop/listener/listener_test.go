@@ -42,7 +42,7 @@ func serveGRPC(ctx context.Context, r *reactor.Reactor, addr string, server *grp
 		return err
 	}
 	l.SetAddr(connector.Addr())
-	go server.Serve(l)
+	go func() { _ = server.Serve(l) }() // It returns when the server is stopped.
 	context.AfterFunc(ctx, server.GracefulStop)
 	return r.Serve(ctx)
 }
@@ -96,6 +96,10 @@ func newGRPC(t testing.TB, during func(context.Context), options ...grpc.ServerO
 	}}}, nil)
 	t.Cleanup(server.Stop)
 	return server
+}
+
+func startGRPC(server *grpc.Server, l net.Listener) {
+	go func() { _ = server.Serve(l) }()
 }
 
 func dialGRPC(t testing.TB, addr net.Addr, trust credentials.TransportCredentials) *grpc.ClientConn {
@@ -195,7 +199,7 @@ func TestThreeLibrariesShareOnePortAndOneWorker(t *testing.T) {
 			addr := connector.Addr()
 
 			grpcServer := newGRPC(t, func(context.Context) {})
-			go grpcServer.Serve(forGRPC)
+			startGRPC(grpcServer, forGRPC)
 			grpcClient := dialGRPC(t, addr, insecure.NewCredentials())
 			sshClient, err := ssh.Dial("tcp", addr.String(), serveSSH(t, forSSH))
 			require.NoError(t, err)
@@ -255,10 +259,10 @@ func TestGRPCSeesThePeerAndItsTLSWhoeverMakesTheHandshake(t *testing.T) {
 			connector, err := r.Listen("tcp", "127.0.0.1:0", p)
 			require.NoError(t, err)
 			peers := make(chan *peer.Peer, 1)
-			go newGRPC(t, func(ctx context.Context) {
+			startGRPC(newGRPC(t, func(ctx context.Context) {
 				from, _ := peer.FromContext(ctx)
 				peers <- from
-			}, grpc.Creds(creds)).Serve(l)
+			}, grpc.Creds(creds)), l)
 
 			callGRPC(t, dialGRPC(t, connector.Addr(), credentials.NewTLS(cert.Client())), testkit.Pattern(2, 1<<20))
 			from := testkit.Receive(t, peers, "the call")
@@ -308,7 +312,7 @@ func BenchmarkGRPC(b *testing.B) {
 		for _, on := range []string{"net", "wharf"} {
 			b.Run(fmt.Sprintf("%dB-%dconns-%dcallers/%s", load.size, load.conns, load.callers, on), func(b *testing.B) {
 				l := listenOn(b, on)
-				go newGRPC(b, func(context.Context) {}).Serve(l)
+				startGRPC(newGRPC(b, func(context.Context) {}), l)
 				content := make([]byte, load.size)
 				var clients []*grpc.ClientConn
 				for i := range load.conns {

@@ -56,7 +56,8 @@ func serveStreams(ctx context.Context, r *reactor.Reactor, conn *quic.Conn, p en
 		if err != nil {
 			return err
 		}
-		go r.AdoptConn(ctx, quicStream{stream, conn}, p) // It waits for Open, and closes the stream if it fails.
+		// AdoptConn waits for Open, and closes the stream if it fails.
+		go func() { _, _ = r.AdoptConn(ctx, quicStream{stream, conn}, p) }()
 	}
 }
 
@@ -93,10 +94,11 @@ func start(t *testing.T) rig {
 	server, err := l.Accept(t.Context())
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _, _ = r.Close(), r.client.CloseWithError(0, ""), server.CloseWithError(0, "") })
-	go serveStreams(t.Context(), r.Reactor, server, endpoint.Protocol{Codec: codec.Lines(100), Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
+	p := endpoint.Protocol{Codec: codec.Lines(100), Open: func(c *endpoint.Conn) (endpoint.Handler, error) {
 		r.opened <- c
 		return r.session, nil
-	}})
+	}}
+	go func() { _ = serveStreams(t.Context(), r.Reactor, server, p) }()
 	return r
 }
 
