@@ -44,12 +44,12 @@ func TestEachNameCountsItsOwnConnectionsAndBytes(t *testing.T) {
 		moves.Exchange("to b\n")
 		moves.Finish()
 		s.awaitOpen(2)
+		testkit.Until(t, "the replies to be counted", func() bool { return s.Stats().Sent == 30 })
 
 		stats := s.Stats()
 		assert.Equal(t, stats.Protocols, connector.Stats().Protocols)
 		assert.EqualValues(t, 3, stats.Accepted)
 		assert.EqualValues(t, 30, stats.Received)
-		assert.EqualValues(t, 30, stats.Sent)
 		require.Len(t, stats.Protocols, 2)
 		summary := func(p endpoint.ProtocolStats) string {
 			return fmt.Sprint(p.Open, p.Accepted, p.Closed[endpoint.ReasonOrderly], p.Received, p.Sent)
