@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -188,6 +189,9 @@ func (d *duplex) OnMessage(_ *endpoint.Conn, msg []byte) error {
 		err = errors.New("it is a notice, and there is no OnNotice")
 	case kind == KindNotice:
 		d.link.asCallback(func() { err = d.cfg.peer.OnNotice(d.link.client.peer, body) })
+		if len(body) > smallMessage {
+			runtime.Gosched() // The callers that replies have woken would wait for the rest of a transfer's turn.
+		}
 		return err
 	case kind == KindCancel:
 		d.cancel(id)
@@ -240,6 +244,7 @@ func (d *duplex) notify(ctx context.Context, msg []byte, bulk bool) error {
 	send := d.conn.Send
 	if bulk {
 		send = d.conn.SendBulk
+		defer runtime.Gosched() // A sender that never waits would keep its processor from the calls for 10 ms.
 	}
 	known, err := d.send(send, KindNotice, 0, msg)
 	if !known {
