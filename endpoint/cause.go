@@ -113,6 +113,10 @@ func (c *Conn) transportFailed(err *transport.Error) {
 		c.setCause(ReasonTLS, fmt.Errorf("%w: %w", ErrTLS, err.Err))
 	case transport.Truncated:
 		c.setCause(ReasonPeerLost, fmt.Errorf("%w: %w", ErrTLS, err.Err))
+	case transport.BadFrame:
+		c.setCause(ReasonBadInput, err.Err)
+	case transport.TruncatedFrame:
+		c.setCause(ReasonBadInput, fmt.Errorf("%w of its carrier: %w", ErrTruncated, err.Err))
 	default:
 		c.peerLost(err)
 	}

@@ -128,7 +128,7 @@ func (c *Conn) checkPartialFrame(d *decoding) {
 		c.reject(ReasonBadInput, truncated(left), nil)
 	case end == state.BareEnd:
 		// Anyone on the path could have cut the stream here, so a last line is not taken as whole.
-		c.setCause(ReasonPeerLost, fmt.Errorf("%w: no close_notify: %w", ErrTLS, truncated(left)))
+		c.setCause(ReasonPeerLost, c.unannouncedEnd(left))
 		c.state.Input.Cut()
 	case end == state.CleanEnd && !c.state.Transport.Has(state.Broken):
 		c.state.Input.Rescan() // The end came while the codec was looking.

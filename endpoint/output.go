@@ -226,8 +226,9 @@ func (c *Conn) sendEnd() {
 	}
 	end := c.state.Output.End()
 	if end == state.CleanEnd {
-		if c.transport.CloseNotify(); c.transport.CanWrite(nil) && !c.state.Output.Has(state.FlushDue) {
-			c.flush() // It comes back here once close_notify has left.
+		c.transport.AnnounceEnd(c.cause(), c.ShuttingDown())
+		if c.transport.CanWrite(nil) && !c.state.Output.Has(state.FlushDue) {
+			c.flush() // It comes back here once that announcement has left.
 			return
 		}
 	}

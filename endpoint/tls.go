@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/wharf/wharf/internal/state"
@@ -62,9 +63,16 @@ func (c *Conn) StartTLS(config *tls.Config) error {
 	return nil
 }
 
-// checkStartTLS first waits for output that is leaving from a file or from its writer's slice. Until
-// that is done, nobody knows how much of the pending output is to leave in the clear.
 func (c *Conn) checkStartTLS() error {
+	if c.transport.HasTLS() {
+		return errors.New("endpoint: the connection has TLS already")
+	}
+	return c.checkNewLayer("TLS")
+}
+
+// checkNewLayer first waits for output that is leaving from a file or from its writer's slice. Until
+// that is done, nobody knows how much of the pending output is to leave as it is.
+func (c *Conn) checkNewLayer(name string) error {
 	atRest := func(c *Conn, w *waiter) bool { return fileIsAtRest(c, w) && !c.out.isStreaming() }
 	if !atRest(c, nil) {
 		c.wait(context.Background(), forCaller, c.newWaiter(atRest))
@@ -74,10 +82,10 @@ func (c *Conn) checkStartTLS() error {
 		return c.closedError()
 	case !c.inCallback():
 		return errNoCallback
-	case c.transport.HasTLS():
-		return errors.New("endpoint: the connection has TLS already")
+	case c.transport.HasCarrier():
+		return fmt.Errorf("endpoint: %s cannot start inside a carrier, such as WebSocket", name)
 	case c.state.Output.Has(state.Reserved):
-		return errors.New("endpoint: TLS cannot start while a reply is reserved")
+		return fmt.Errorf("endpoint: %s cannot start while a reply is reserved", name)
 	}
 	return nil
 }

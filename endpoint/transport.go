@@ -29,7 +29,7 @@ func (c *Conn) markReadingFile(on bool) {
 	}
 }
 
-// noteRecords follows a read under TLS.
+// noteRecords follows a read under TLS or a carrier.
 func (c *Conn) noteRecords(r transport.Received) {
 	flags := &c.state.Transport
 	flags.Put(state.PartialRecord, c.transport.HasPartialRecord())
@@ -37,7 +37,7 @@ func (c *Conn) noteRecords(r transport.Received) {
 	case c.state.Output.Has(state.EndSent) || flags.Has(state.Broken):
 		c.transport.DropOutput()
 	case c.transport.Buffered() > 0:
-		c.flush() // Reading can write: an alert, or new keys.
+		c.flush() // Reading can write: an alert, new keys or a pong.
 	}
 	if flags.Has(state.Handshaking) && r.Wire > 0 {
 		flags.Add(state.PeerSpoke)

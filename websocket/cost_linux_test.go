@@ -6,6 +6,8 @@ import (
 	"math"
 	"net"
 	"runtime"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
@@ -13,8 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -71,6 +75,44 @@ func TestIdleConnectionHoldsNoGoroutineBufferOrCompressor(t *testing.T) {
 	heapAfter, goroutinesAfter := connect(n)
 	require.Less(t, goroutinesAfter-goroutines, n/10)
 	require.Less(t, (heapAfter-heap)/n, int64(2048), "bytes per connection, the client's side included")
+}
+
+func TestIdleCarriedConnectionTakesUnderOneKilobyte(t *testing.T) {
+	p := endpoint.Protocol{Codec: lines.Codec, Handler: endpoint.HandlerFunc(testkit.Echo)}
+	s := endpointtest.Start(t, http1.Protocol(switchTo(new(websocket.Upgrader), p)))
+	msg := strings.Repeat("line\n", 4000)
+	// Only a duplicate of each client's descriptor is kept, so that the heap is the server's.
+	const n = 400
+	kept := make([]int, 0, 2*n)
+	t.Cleanup(func() {
+		for _, fd := range kept {
+			assert.NoError(t, syscall.Close(fd))
+		}
+	})
+	connect := func(n int) (heap int64, goroutines int) {
+		for range n {
+			conn, err := net.Dial("tcp", s.Addr)
+			require.NoError(t, err)
+			c := carried{client: newClient(t, conn).upgrade()}
+			c.write(frame(ping, ""), fragments(bin, msg, 8000))
+			c.expect(pong, "")
+			c.expectStream(msg)
+			raw, err := conn.(*net.TCPConn).SyscallConn()
+			require.NoError(t, err)
+			require.NoError(t, raw.Control(func(fd uintptr) {
+				dup, err := syscall.Dup(int(fd))
+				require.NoError(t, err)
+				kept = append(kept, dup)
+			}))
+			require.NoError(t, conn.Close())
+		}
+		return liveHeap(), runtime.NumGoroutine()
+	}
+	heap, goroutines := connect(10)
+	heapAfter, goroutinesAfter := connect(n)
+	t.Logf("%d bytes for each connection", (heapAfter-heap)/n)
+	assert.Less(t, goroutinesAfter-goroutines, n/10)
+	assert.Less(t, (heapAfter-heap)/n, int64(1000))
 }
 
 func TestGroupOfOneIsSmall(t *testing.T) {

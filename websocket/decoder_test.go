@@ -219,8 +219,9 @@ func FuzzResponse(f *testing.F) {
 		"Sec-WebSocket-Extensions: " + deflateAnswer + "; client_max_window_bits=9\r\nSec-WebSocket-Accept: " + accept + "\r\n\r\n\x81\x00"))
 	f.Add([]byte("HTTP/1.1 403 No\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\n\r\n"))
 	hs := clientHandshake{
-		dialer:  &Dialer{Compress: true, Subprotocols: []string{"v1"}},
-		request: &http.Request{Method: http.MethodGet, Header: http.Header{"Sec-Websocket-Key": {key}}},
+		dialer:   &Dialer{Subprotocols: []string{"v1"}},
+		compress: true,
+		request:  &http.Request{Method: http.MethodGet, Header: http.Header{"Sec-Websocket-Key": {key}}},
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		source := responseBytes{bytes.NewReader(input)}

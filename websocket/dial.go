@@ -48,6 +48,9 @@ type Dialer struct {
 	// Net sets the local address, the resolver and the like. It may be nil.
 	Net *net.Dialer
 
+	// TextOutput makes [Dialer.DialProtocol] send text messages, as in [Upgrader].
+	TextOutput bool
+
 	once     sync.Once
 	settings *settings
 }
@@ -65,12 +68,35 @@ func (d *Dialer) Dial(ctx context.Context, r *reactor.Reactor, rawURL string, he
 	if err := checkHandler(h); err != nil {
 		return nil, nil, err
 	}
+	d.once.Do(func() { d.settings = newSettings(true, d.MaxMessage, d.PingInterval, d.CloseTimeout) })
+	var c *Conn
+	hs := &clientHandshake{dialer: d, compress: d.Compress}
+	hs.begin = func(ep *endpoint.Conn, agreed agreement) error {
+		c = start(ep, d.settings, agreed, h)
+		return nil
+	}
+	_, response, err := d.connect(ctx, r, rawURL, header, hs)
+	if c != nil { // h gets its OnClose, even if ctx has ended meanwhile.
+		return c, response, nil
+	}
+	return nil, response, err
+}
+
+// DialProtocol is [Dialer.Dial] for a protocol that was written for TCP: the client's side of
+// [Upgrader.Switch]. As [reactor.Reactor.Dial] does, it returns after p's Open, with its error.
+// The subprotocol agreed on is the response's header Sec-WebSocket-Protocol.
+func (d *Dialer) DialProtocol(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, p endpoint.Protocol) (*endpoint.Conn, *http.Response, error) {
+	begin := func(ep *endpoint.Conn, _ agreement) error { return carry(ep, true, d.TextOutput, p) }
+	return d.connect(ctx, r, rawURL, header, &clientHandshake{dialer: d, begin: begin})
+}
+
+// connect makes the connection, and runs hs on it.
+func (d *Dialer) connect(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, hs *clientHandshake) (*endpoint.Conn, *http.Response, error) {
 	to, err := parseTarget(rawURL)
 	if err != nil {
 		return nil, nil, err
 	}
-	hs := &clientHandshake{dialer: d, handler: h}
-	if hs.request, err = d.newRequest(to.url, header); err != nil {
+	if hs.request, err = d.newRequest(to.url, header, hs.compress); err != nil {
 		return nil, nil, err
 	}
 	if d.HandshakeTimeout >= 0 {
@@ -83,9 +109,9 @@ func (d *Dialer) Dial(ctx context.Context, r *reactor.Reactor, rawURL string, he
 		protocol.TLS = cmp.Or(d.TLS, new(tls.Config)).Clone()
 		protocol.TLS.NextProtos = []string{"http/1.1"} // A config shared with net/http may ask for h2.
 	}
-	d.once.Do(func() { d.settings = newSettings(true, d.MaxMessage, d.PingInterval, d.CloseTimeout) })
-	_, err = r.DialWith(ctx, cmp.Or(d.Net, new(net.Dialer)), "tcp", to.addr, protocol)
-	return hs.result(err)
+	ep, err := r.DialWith(ctx, cmp.Or(d.Net, new(net.Dialer)), "tcp", to.addr, protocol)
+	response, err := hs.result(err)
+	return ep, response, err
 }
 
 // target is where a URL leads.
@@ -110,7 +136,7 @@ func parseTarget(rawURL string) (target, error) {
 }
 
 // newRequest builds the request of RFC 6455 section 4.1.
-func (d *Dialer) newRequest(u *url.URL, header http.Header) (*http.Request, error) {
+func (d *Dialer) newRequest(u *url.URL, header http.Header, compress bool) (*http.Request, error) {
 	var key [keySize]byte
 	rand.Read(key[:])
 	own := http.Header{
@@ -127,7 +153,7 @@ func (d *Dialer) newRequest(u *url.URL, header http.Header) (*http.Request, erro
 	if len(d.Subprotocols) > 0 {
 		own.Set("Sec-WebSocket-Protocol", strings.Join(d.Subprotocols, ", "))
 	}
-	if d.Compress {
+	if compress {
 		own.Set("Sec-WebSocket-Extensions", deflateOffer)
 	}
 

@@ -27,14 +27,14 @@ const (
 
 // clientHandshake is one Dial's exchange of request and response.
 type clientHandshake struct {
-	dialer  *Dialer
-	request *http.Request // until open has run
+	dialer   *Dialer
+	compress bool          // it is offered
+	request  *http.Request // until open has run
 
 	// Dial's context may end while open runs. Whichever of open and result takes mu first
 	// decides, so that a handler has callbacks only if Dial succeeds, and then always OnClose.
 	mu       sync.Mutex
-	handler  Handler // nil once result has run
-	conn     *Conn
+	begin    func(*endpoint.Conn, agreement) error // takes the connection over; nil once result has run
 	response *http.Response
 	err      error
 }
@@ -53,26 +53,27 @@ func (hs *clientHandshake) open(ep *endpoint.Conn) (endpoint.Handler, error) {
 
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if hs.response, hs.err = response, err; err == nil && hs.handler != nil {
-		hs.conn = start(ep, hs.dialer.settings, agreed, hs.handler)
+	hs.response, hs.err = response, err
+	if err == nil && hs.begin != nil {
+		err = hs.begin(ep, agreed)
 	}
 	return nil, err
 }
 
-// result takes the error of the reactor's Dial, and returns what ours does.
-func (hs *clientHandshake) result(dialErr error) (*Conn, *http.Response, error) {
+// result takes the error of the reactor's Dial, and returns the response and the error of ours.
+func (hs *clientHandshake) result(dialErr error) (*http.Response, error) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	conn, response, err := hs.conn, hs.response, hs.err
+	response := hs.response
 	// The endpoint keeps Open, and so hs, for as long as it lives.
-	hs.response, hs.handler = nil, nil
+	hs.response, hs.begin = nil, nil
 	switch {
-	case conn != nil:
-		return conn, response, nil
-	case response != nil && err != nil: // A reset may have followed the refusal, and must not hide it.
-		return nil, response, err
+	case dialErr == nil:
+		return response, nil
+	case response != nil && hs.err != nil: // A reset may have followed the refusal, and must not hide it.
+		return response, hs.err
 	}
-	return nil, response, fmt.Errorf("websocket: %w", dialErr)
+	return response, fmt.Errorf("websocket: %w", dialErr)
 }
 
 // check holds a response against RFC 6455 section 4.1 and RFC 7692 section 5.
@@ -96,7 +97,7 @@ func (hs *clientHandshake) check(response *http.Response) (agreed agreement, err
 	}
 	if extensions := sole("Sec-WebSocket-Extensions"); extensions != "" {
 		p, ok := parseDeflate([]byte(extensions)) // which refuses a list
-		if !ok || !hs.dialer.Compress || p.clientWindow == anyWindow {
+		if !ok || !hs.compress || p.clientWindow == anyWindow {
 			return refuse("the server chose the extensions %.100q, which we did not offer", extensions)
 		}
 		agreed.window, agreed.history = cmp.Or(p.clientWindow, maxWindow), !p.serverNoTakeover

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1"
 )
 
@@ -44,6 +45,10 @@ type Upgrader struct {
 	// 0 means 5 s, and a negative value no limit.
 	CloseTimeout time.Duration
 
+	// TextOutput makes [Upgrader.Switch] send text messages in place of binary ones.
+	// Output that is not UTF-8 then aborts the connection.
+	TextOutput bool
+
 	once     sync.Once
 	settings *settings
 }
@@ -72,6 +77,38 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 		_ = r.Conn().Do(func() error { return err })
 		return nil, err
 	}
+	ep, agreed, err := u.accept(w, r, key, u.Compress)
+	if err != nil {
+		return nil, err
+	}
+	u.once.Do(func() { u.settings = newSettings(false, u.MaxMessage, u.PingInterval, u.CloseTimeout) })
+	return start(ep, u.settings, agreed, h), nil
+}
+
+// Switch is [Upgrader.Upgrade] for a protocol that was written for TCP, such as MQTT. The request's
+// connection goes on as one of p, whose bytes travel in messages that may begin and end anywhere.
+// It returns the subprotocol agreed on, and p's Open runs once the HTTP handler has returned.
+//
+// p's own limits and timeouts apply, in place of MaxMessage, PingInterval and CloseTimeout, and
+// nothing is compressed. p must have no TLS, which is the HTTP server's to provide.
+func (u *Upgrader) Switch(w *http1.Response, r *http1.Request, p endpoint.Protocol) (subprotocol string, err error) {
+	key, err := u.admit(w, r)
+	if err != nil {
+		return "", err
+	}
+	ep, agreed, err := u.accept(w, r, key, false)
+	if err != nil {
+		return "", err
+	}
+	if err := carry(ep, false, u.TextOutput, p); err != nil {
+		ep.CloseWithCause(endpoint.ReasonHandler, err) // So it is logged even if the caller drops it.
+		return "", err
+	}
+	return agreed.subprotocol, nil
+}
+
+// accept answers a handshake that admit has passed, and takes the connection from HTTP.
+func (u *Upgrader) accept(w *http1.Response, r *http1.Request, key []byte, compress bool) (*endpoint.Conn, agreement, error) {
 	w.AddHeader("Upgrade", "websocket")
 	w.AddHeader("Connection", "Upgrade")
 	w.AddHeader("Sec-WebSocket-Accept", acceptFor(string(key)))
@@ -79,15 +116,14 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 	if agreed.subprotocol != "" {
 		w.AddHeader("Sec-WebSocket-Protocol", agreed.subprotocol)
 	}
-	if u.Compress {
+	if compress {
 		agreed.window = answerDeflate(w, r)
 	}
 	ep, err := w.Upgrade()
 	if err != nil {
-		return nil, fmt.Errorf("websocket: upgrade: %w", err)
+		return nil, agreed, fmt.Errorf("websocket: upgrade: %w", err)
 	}
-	u.once.Do(func() { u.settings = newSettings(false, u.MaxMessage, u.PingInterval, u.CloseTimeout) })
-	return start(ep, u.settings, agreed, h), nil
+	return ep, agreed, nil
 }
 
 // UpgradeStd is [Upgrader.Upgrade] for an http.Handler that is served by

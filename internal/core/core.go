@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/transport"
 )
 
 // Conn is a connection as package kit sees it. Any goroutine may call any method. The type
@@ -39,6 +40,8 @@ type Conn[Codec, Middleware any] interface {
 	// ReportPanic logs and counts a recovered value, and returns it as a cause.
 	ReportPanic(value any) error
 
+	// Carry puts the rest of the connection into the frames of carrier.
+	Carry(carrier transport.Carrier) error
 	// Codec returns the current codec, or nil.
 	Codec() Codec
 	// Untaken returns a figure for the output that has been sent and that the peer has not taken,

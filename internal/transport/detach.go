@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"sync"
@@ -18,6 +19,9 @@ func (t *Transport) ReadsAhead() bool { return t.stream() != nil && t.tls() == n
 // leaves that open. Detach returns a call that needs no lock, and may wait a moment. The call
 // returns the connection and input that was taken from it already, unless it has failed meanwhile.
 func (t *Transport) Detach() (func() (net.Conn, []byte, error), error) {
+	if t.HasCarrier() {
+		return nil, fmt.Errorf("the connection is inside a carrier, such as WebSocket: %w", errors.ErrUnsupported)
+	}
 	var take func() (net.Conn, []byte, error)
 	if s := t.stream(); s != nil {
 		if err := s.stopReading(); err != nil {

@@ -29,6 +29,9 @@ const (
 	Truncated
 	// TLSFailed ends both directions.
 	TLSFailed
+	// BadFrame and TruncatedFrame are BadRecord and Truncated for the frames of a Carrier.
+	BadFrame
+	TruncatedFrame
 )
 
 func socketError(call string, errno syscall.Errno) *Error {

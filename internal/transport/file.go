@@ -35,7 +35,7 @@ type FilePart struct {
 // for a disk, so it is made without the lock. The transport must stay open meanwhile.
 func (t *Transport) FileSender(buffers *buffer.Pool, f *File, offset, size int64) func() FilePart {
 	fd := t.fd
-	if t.stream() != nil || t.tls() != nil {
+	if t.stream() != nil || !t.Direct() {
 		f.mustCopy = true
 	}
 	return func() FilePart {

@@ -118,10 +118,7 @@ func (u *underTLS) Write(p []byte) (int, error) {
 		defer u.owner.Unlock()
 		l.handshakeOutput += int64(len(p))
 	}
-	if l.wire == nil {
-		l.wire = l.buffers.Queue()
-	}
-	l.wire.Append(p)
+	l.appendWire(p)
 	return len(p), nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
 )
@@ -72,7 +73,24 @@ func (t *Transport) ReadRaw(p []byte, mode ReadMode) Received {
 	return gotEOF(state.CutEnd, socketError("recv", errno))
 }
 
-// Available returns how many bytes have arrived and have not become input yet. Under TLS
+// ReadRecords reads about size bytes through TLS or a Carrier, once and at most limit, and adds the
+// input that they hold to *in.
+func (t *Transport) ReadRecords(in **buffer.Buffer, size, limit int, mode ReadMode) (r Received) {
+	l, kept := t.layers, (*in).Len()
+	if l.tls != nil {
+		r = l.tls.read(t, in, size, limit, mode)
+	} else {
+		room := l.carrier.out.buffers.Room(in, size)
+		r = t.ReadRaw(room[:min(len(room), limit)], mode)
+		(*in).Extend(r.Wire)
+	}
+	if l.carrier != nil {
+		l.carrier.unwrap(*in, kept, &r)
+	}
+	return r
+}
+
+// Available returns how many bytes have arrived and have not become input yet. Under TLS or a Carrier
 // they count at their size on the wire.
 func (t *Transport) Available() (n int) {
 	if l := t.tls(); l != nil {

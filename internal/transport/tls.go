@@ -15,8 +15,8 @@ const (
 	recordHeader = 5
 	maxPlaintext = 16 << 10
 	maxRecord    = maxPlaintext + 2048 // RFC 5246, 6.2.3
-	// encryptAhead is how much output is encrypted ahead of the socket.
-	encryptAhead = 128 << 10
+	// encodeAhead is how much output is encrypted or wrapped ahead of the socket.
+	encodeAhead = 128 << 10
 	// maxAnswers bounds the unsent records that crypto/tls writes by itself.
 	maxAnswers = 64 << 10
 )
@@ -24,22 +24,19 @@ const (
 // tlsLayer runs the standard crypto/tls with no goroutine. Once the handshake is over, no
 // call into conn waits: its reads are fed from raw, and its writes go to wire.
 type tlsLayer struct {
-	buffers *buffer.Pool
-	config  *tls.Config
-	client  bool
-	conn    *tls.Conn // nil until the handshake begins
-	under   underTLS  // what conn reads and writes
+	wireOutput
+	config *tls.Config
+	client bool
+	conn   *tls.Conn // nil until the handshake begins
+	under  underTLS  // what conn reads and writes
 
 	raw        *buffer.Buffer // input that is not decrypted yet
 	recordLeft int            // how much of the record at the front of raw conn has yet to take
-	wire       *buffer.Queue  // records that wait for the socket; nil if there are none
 	clear      int64          // how much of the output was written before StartTLS
 
 	established     bool
 	handshakeBytes  int   // what a running handshake holds of the peer's messages
 	handshakeOutput int64 // what it has written, until other records follow
-	answers         int   // what reading has added to wire since that was empty
-	closeNotify     int   // the size of ours, once it is written
 }
 
 func (t *Transport) tls() *tlsLayer {
@@ -52,7 +49,7 @@ func (t *Transport) tls() *tlsLayer {
 // StartTLS adds TLS. The handshake gets input, which was read earlier. The first plain bytes
 // of the output still leave unprotected.
 func (t *Transport) StartTLS(buffers *buffer.Pool, config *tls.Config, client bool, input []byte, plain int64) {
-	l := &tlsLayer{buffers: buffers, config: config, client: client, clear: plain}
+	l := &tlsLayer{wireOutput: wireOutput{buffers: buffers}, config: config, client: client, clear: plain}
 	l.under.layer = l
 	if len(input) > 0 {
 		l.raw = buffers.Append(nil, input)
@@ -96,8 +93,11 @@ func (t *Transport) HandshakeOutput() int64 {
 // HasRecord reports whether a whole record has been read and not used.
 func (t *Transport) HasRecord() bool { return t.tls() != nil && t.tls().recordSize() > 0 }
 
-// HasPartialRecord reports whether the next record has begun to arrive, and is not whole.
+// HasPartialRecord reports whether the next record, or a Carrier's frame, has begun to arrive and is not whole.
 func (t *Transport) HasPartialRecord() bool {
+	if c := t.carrier(); c != nil && c.InsideFrame() {
+		return true
+	}
 	l := t.tls()
 	return l != nil && l.raw.Len() > 0 && l.recordSize() == 0
 }
@@ -120,9 +120,7 @@ func (l *tlsLayer) recordSize() int {
 	return recordHeader + size
 }
 
-// ReadRecords reads about size bytes under TLS, once and at most limit, and adds the input that they hold to *in.
-func (t *Transport) ReadRecords(in **buffer.Buffer, size, limit int, mode ReadMode) (r Received) {
-	l := t.tls()
+func (l *tlsLayer) read(t *Transport, in **buffer.Buffer, size, limit int, mode ReadMode) (r Received) {
 	if l.established && l.recordSize() > 0 {
 		r.More = true // These records came with the handshake.
 	} else {
@@ -179,77 +177,37 @@ func (l *tlsLayer) canWrite(plaintextReady bool) bool {
 	return l.wire != nil || plaintextReady && l.established
 }
 
-// write encrypts only as much as the socket is about to take. Output waits as plaintext, so
-// that gathered replies share a record, and broadcasts need no copy for each connection.
 func (l *tlsLayer) write(t *Transport, q *buffer.Queue, limit int64) Sent {
 	if l.clear > 0 {
 		s := t.writeFront(q, min(l.clear, limit))
 		l.clear -= int64(s.Wire)
 		return s
 	}
-	if l.established && q != nil && l.wireLen() < maxPlaintext {
-		for q.Len() > 0 && q.FrontFile() == nil && l.wireLen() < encryptAhead {
-			if err := l.encryptFront(q); err != nil {
-				return Sent{Err: &Error{TLSFailed, err}}
-			}
-		}
+	if !l.established {
+		q = nil
 	}
-	s := t.writeFront(l.wire, limit)
-	if l.wire.Len() == 0 {
-		l.dropWire()
-	}
-	return s
+	return l.send(t, q, limit, l.encryptFront)
 }
 
-// encryptFront joins small pieces, so that they make one record.
-func (l *tlsLayer) encryptFront(q *buffer.Queue) error {
-	var room [16][]byte
-	pieces := q.Front(room[:], encryptAhead)
-	plain := pieces[0]
-	if len(pieces) > 1 && len(plain) < maxPlaintext {
-		joined := l.buffers.Get(int(min(q.Len(), 4*maxPlaintext)))
-		defer l.buffers.Put(joined)
-		for _, p := range pieces {
-			joined.Extend(copy(joined.Spare(), p))
-		}
-		plain = joined.B
+func (l *tlsLayer) encryptFront(q *buffer.Queue) *Error {
+	plain, joined := l.front(q, encodeAhead)
+	defer l.buffers.Put(joined)
+	err := l.encrypt(plain)
+	if err == nil {
+		q.Discard(int64(len(plain)))
 	}
-	l.handshakeOutput = 0
-	n, err := l.conn.Write(plain)
-	q.Discard(int64(n))
 	return err
 }
 
-// CloseNotify adds close_notify to the output, once, if TLS is established.
-func (t *Transport) CloseNotify() {
-	if l := t.tls(); l != nil && l.established && l.closeNotify == 0 {
-		before := l.wireLen()
-		_ = l.conn.CloseWrite() // It fails only after a fatal alert.
-		l.closeNotify = int(l.wireLen() - before)
+func (l *tlsLayer) encrypt(plain []byte) *Error {
+	l.handshakeOutput = 0
+	if _, err := l.conn.Write(plain); err != nil {
+		return &Error{TLSFailed, err}
 	}
+	return nil
 }
 
-func (l *tlsLayer) wireLen() int64 {
-	if l.wire == nil {
-		return 0
-	}
-	return l.wire.Len()
-}
-
-func (l *tlsLayer) dropWire() {
-	l.buffers.PutQueue(l.wire)
-	l.wire, l.answers = nil, 0
-}
-
-func (l *tlsLayer) dropBuffers() {
-	l.dropWire()
+func (l *tlsLayer) dropInput() {
 	l.buffers.Put(l.raw)
 	l.raw, l.recordLeft = nil, 0
-}
-
-func (l *tlsLayer) footprint() (input, output int64) {
-	if l.wire != nil {
-		output, _ = l.wire.Footprint()
-	}
-	return int64(l.raw.Cap() + l.handshakeBytes), output
 }

@@ -2,7 +2,7 @@
 // and the kernel's quirks. Package endpoint sees bytes, "would block", and how the stream ended.
 //
 // There are two back ends: a Linux socket that epoll watches, and a stream over any
-// net.Conn. TLS is a layer on top of either. A back end must provide:
+// net.Conn. TLS is a layer on top of either, and a Carrier one on top of that. A back end must provide:
 //
 //   - a read and a write that never wait, and say when they would have to;
 //   - an event, on the loop, whenever it may have become readable or writable, or has ended;
@@ -34,9 +34,10 @@ type Transport struct {
 }
 
 type layers struct {
-	unix   bool
-	stream *stream
-	tls    *tlsLayer
+	unix    bool
+	stream  *stream
+	tls     *tlsLayer
+	carrier *carrierLayer
 }
 
 // OfSocket takes over a non-blocking TCP or Unix socket.
@@ -137,22 +138,29 @@ func (t *Transport) Close(reset bool) {
 		t.fd.Close()
 	}
 	t.fd = selector.NoDescriptor
+	if w := t.wireOutput(); w != nil {
+		w.dropWire()
+	}
 	if l := t.tls(); l != nil {
-		l.dropBuffers()
+		l.dropInput()
 	}
 }
 
-// Footprint returns the memory that TLS and a stream hold for input or a handshake, and for output.
+// Footprint returns the memory that the layers hold for input or a handshake, and for output.
 func (t *Transport) Footprint() (input, output int64) {
 	if t.layers == nil {
 		return 0, 0
 	}
-	return t.layers.footprint()
+	return t.footprint()
 }
 
-func (l *layers) footprint() (input, output int64) {
+func (t *Transport) footprint() (input, output int64) {
+	l := t.layers
 	if l.tls != nil {
-		input, output = l.tls.footprint()
+		input = int64(l.tls.raw.Cap() + l.tls.handshakeBytes)
+	}
+	if w := t.wireOutput(); w != nil && w.wire != nil {
+		output, _ = w.wire.Footprint()
 	}
 	if l.stream != nil {
 		in, out := l.stream.footprint()

@@ -16,7 +16,9 @@ type Sent struct {
 }
 
 // Direct reports whether bytes pass the socket as they are, so that ReadRaw and WriteRaw serve.
-func (t *Transport) Direct() bool { return t.tls() == nil }
+func (t *Transport) Direct() bool {
+	return t.layers == nil || t.layers.tls == nil && t.layers.carrier == nil
+}
 
 // WriteRaw offers pieces to the socket once, past any TLS.
 func (t *Transport) WriteRaw(pieces [][]byte) Sent {
@@ -46,6 +48,8 @@ func (l *layers) canWrite(ready bool) bool {
 		return s.awaited
 	case l.tls != nil:
 		return l.tls.canWrite(ready)
+	case l.carrier != nil:
+		return ready || l.carrier.out.wire != nil
 	}
 	return ready
 }
@@ -55,7 +59,7 @@ func (l *layers) canWrite(ready bool) bool {
 // as for any other pending output.
 func (t *Transport) AwaitWritten() bool {
 	s := t.stream()
-	if s == nil || s.closed || t.lessCloseNotify(s.unwritten()) == 0 {
+	if s == nil || s.closed || t.lessEnd(s.unwritten()) == 0 {
 		return false
 	}
 	s.awaited = true
@@ -66,12 +70,14 @@ func (t *Transport) AwaitWritten() bool {
 func (t *Transport) Awaited() bool { return t.stream() != nil && t.stream().awaited }
 
 // Write offers the front of q to the socket once, at most limit bytes, and removes from q what it has taken.
-// Under TLS q may be nil, to send only records that are waiting.
+// Under TLS or a Carrier q may be nil, to send only records that are waiting.
 func (t *Transport) Write(q *buffer.Queue, limit int) Sent {
 	switch l := t.layers; {
 	case l == nil:
 	case l.stream != nil && l.stream.awaited:
 		return l.stream.writeNothing()
+	case l.carrier != nil:
+		return l.carrier.write(t, q, int64(limit))
 	case l.tls != nil:
 		return l.tls.write(t, q, int64(limit))
 	}
@@ -94,10 +100,10 @@ func (t *Transport) writePieces(q *buffer.Queue, limit int64) Sent {
 	return t.WriteRaw(q.Front(pieces[:], limit))
 }
 
-// Buffered returns how many bytes of TLS records wait for the socket, close_notify aside.
+// Buffered returns how many bytes of records or frames wait for the socket, those of AnnounceEnd aside.
 func (t *Transport) Buffered() int64 {
-	if l := t.tls(); l != nil && l.wire != nil {
-		return max(l.wire.Len()-int64(l.closeNotify), 0)
+	if w := t.wireOutput(); w != nil && w.wire != nil {
+		return max(w.wire.Len()-int64(w.endSize), 0)
 	}
 	return 0
 }
@@ -115,8 +121,8 @@ func (t *Transport) DropOutput() {
 	if s := t.stream(); s != nil {
 		s.awaited = false
 	}
-	if l := t.tls(); l != nil {
-		l.dropWire()
+	if w := t.wireOutput(); w != nil {
+		w.dropWire()
 	}
 }
 
@@ -142,7 +148,7 @@ func (t *Transport) Backlog() int {
 }
 
 // Untaken returns how many of the user's bytes the peer has not acknowledged. The FIN and
-// close_notify do not count, since a peer that has all the rest may leave without them.
+// what AnnounceEnd adds do not count, since a peer that has all the rest may leave without them.
 // A Unix socket delivers at once.
 func (t *Transport) Untaken(finSent bool) int {
 	return t.inTransit(socket.FD.Untaken, (*wrappedConn).untaken, finSent)
@@ -164,13 +170,13 @@ func (t *Transport) inTransit(ofSocket func(socket.FD) int, ofConn func(*wrapped
 	if finSent {
 		n -= end
 	}
-	return t.lessCloseNotify(n)
+	return t.lessEnd(n)
 }
 
-// lessCloseNotify takes from n what of our close_notify has been given to the socket.
-func (t *Transport) lessCloseNotify(n int) int {
-	if l := t.tls(); l != nil {
-		n -= l.closeNotify - int(min(l.wireLen(), int64(l.closeNotify)))
+// lessEnd takes from n what of AnnounceEnd's bytes has been given to the socket.
+func (t *Transport) lessEnd(n int) int {
+	if w := t.wireOutput(); w != nil {
+		n -= w.endSize - int(min(w.wireLen(), int64(w.endSize)))
 	}
 	return max(n, 0)
 }

@@ -67,6 +67,25 @@ func TestBroker(t *testing.T) {
 	broker.Stop(t)
 }
 
+func TestBrokerOverWebSocket(t *testing.T) {
+	broker := harness.Example(t, "broker", "-ws", "127.0.0.1:0")
+	url := webSocketURL(t, broker)
+	testCore(t, url)
+
+	overWS, overTCP := connect(t, url), connect(t, broker.Addr)
+	fromTCP, fromWS := subscribe(t, overWS, "tcp", ""), subscribe(t, overTCP, "ws", "")
+	publish(t, overTCP, "tcp")
+	publish(t, overWS, "ws")
+	assert.Equal(t, []string{"tcp"}, received(t, overWS, fromTCP))
+	assert.Equal(t, []string{"ws"}, received(t, overTCP, fromWS))
+	publish(t, connect(t, url, nats.Compression(true)), "declined")
+	broker.Stop(t)
+}
+
+func webSocketURL(t *testing.T, broker *harness.Process) string {
+	return "ws://" + broker.Await(t, `WebSocket"? addr=(\S+)\s`)[1]
+}
+
 func TestNATSServerDoesTheSame(t *testing.T) {
 	testCore(t, startNATSServer(t, ""))
 }
@@ -182,6 +201,9 @@ func (c stallingConn) Read(p []byte) (int, error) {
 func TestSlowSubscriberReconnectsAndDelaysNobody(t *testing.T) {
 	t.Run("broker", func(t *testing.T) {
 		testSlowSubscriber(t, harness.Example(t, "broker", "-max-pending", "2000000").Addr)
+	})
+	t.Run("broker over WebSocket", func(t *testing.T) {
+		testSlowSubscriber(t, webSocketURL(t, harness.Example(t, "broker", "-max-pending", "2000000", "-ws", "127.0.0.1:0")))
 	})
 	t.Run("nats-server", func(t *testing.T) { testSlowSubscriber(t, startNATSServer(t, "max_pending: 2000000")) })
 }
