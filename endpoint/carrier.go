@@ -24,6 +24,7 @@ func (k *asCore) Carry(carrier transport.Carrier) error {
 	c.noteRecords(r)
 	if r.Err != nil {
 		c.transportFailed(r.Err)
+		c.state.Input.Cut()
 	}
 	c.state.Input.Finish(r.End)
 	return nil

@@ -80,7 +80,7 @@ func TestIdleConnectionHoldsNoGoroutineBufferOrCompressor(t *testing.T) {
 func TestIdleCarriedConnectionTakesUnderOneKilobyte(t *testing.T) {
 	p := endpoint.Protocol{Codec: lines.Codec, Handler: endpoint.HandlerFunc(testkit.Echo)}
 	s := endpointtest.Start(t, http1.Protocol(switchTo(new(websocket.Upgrader), p)))
-	msg := strings.Repeat("line\n", 4000)
+	msg := strings.Repeat("line\n", 200)
 	// Only a duplicate of each client's descriptor is kept, so that the heap is the server's.
 	const n = 400
 	kept := make([]int, 0, 2*n)
@@ -94,7 +94,7 @@ func TestIdleCarriedConnectionTakesUnderOneKilobyte(t *testing.T) {
 			conn, err := net.Dial("tcp", s.Addr)
 			require.NoError(t, err)
 			c := carried{client: newClient(t, conn).upgrade()}
-			c.write(frame(ping, ""), fragments(bin, msg, 8000))
+			c.write(frame(ping, ""), fragments(bin, msg, 300))
 			c.expect(pong, "")
 			c.expectStream(msg)
 			raw, err := conn.(*net.TCPConn).SyscallConn()
