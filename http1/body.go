@@ -3,9 +3,7 @@ package http1
 import (
 	"io"
 
-	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
-	"github.com/wharf/wharf/http1/internal/h2"
 )
 
 // maxTrustedLength is the most room that is made for bytes that have only been announced.
@@ -23,14 +21,14 @@ type body struct {
 	trailer fields
 	lines   kit.Buffer // the current chunk line, and in the end the trailer
 	whole   kit.Buffer // what readAll gathered
+
+	x *exchange
 }
 
 // bodyState is the part of a body that is zeroed for the next.
 type bodyState struct {
-	cfg    *Config
-	conn   *endpoint.Conn // for the buffers
-	src    source         // in HTTP/1
-	stream *h2.Stream     // in HTTP/2
+	cfg *Config
+	src source // in HTTP/1
 
 	arrived  []byte // the unread part of a body that came whole with its head
 	remain   int64  // still to come, of a body of known length or of the current chunk
@@ -79,9 +77,11 @@ func (b *body) Read(p []byte) (int, error) {
 	if b.err != nil || len(p) == 0 {
 		return 0, b.err
 	}
-	if b.stream != nil {
-		return b.readStream(p)
-	}
+	return b.x.wire.readBody(p)
+}
+
+func (x *textExchange) readBody(p []byte) (int, error) {
+	b := &x.req.body
 	if b.remain == 0 {
 		if b.err = b.nextChunk(); b.err != nil {
 			return 0, b.err
@@ -92,23 +92,6 @@ func (b *body) Read(p []byte) (int, error) {
 	if b.remain == 0 && !b.unsized {
 		b.err = io.EOF
 	} else if err != nil {
-		b.err = blame(err)
-	}
-	return n, b.err
-}
-
-func (b *body) readStream(p []byte) (int, error) {
-	n, err := b.stream.Read(p)
-	b.remain, b.declared = max(b.remain-int64(n), 0), b.declared+int64(n)
-	switch {
-	case b.declared > b.cfg.MaxBodyBytes:
-		n, b.err = 0, bodyTooLarge(b.cfg.MaxBodyBytes)
-	case err == io.EOF: //nolint:errorlint // as in ended
-		b.err = err
-		for _, f := range b.stream.Trailer() {
-			b.trailer.add(f.Name, f.Value)
-		}
-	case err != nil:
 		b.err = blame(err)
 	}
 	return n, b.err
@@ -130,7 +113,7 @@ func (b *body) readAll() ([]byte, error) {
 			if !b.unsized {
 				more = max(min(more, b.remain), 1)
 			}
-			if err := b.whole.Grow(b.conn, int(more)); err != nil {
+			if err := b.whole.Grow(b.x.conn, int(more)); err != nil {
 				b.err = blame(err)
 				break
 			}
@@ -144,7 +127,7 @@ func (b *body) readAll() ([]byte, error) {
 		b.arrived, b.err = nil, bodyTooLarge(int64(b.cfg.MaxBufferedBody))
 		fallthrough
 	case !b.ended():
-		b.whole.Reset(b.conn)
+		b.whole.Reset(b.x.conn)
 		return nil, b.err
 	case len(b.arrived) > 0:
 		return b.arrived, nil
@@ -155,9 +138,9 @@ func (b *body) readAll() ([]byte, error) {
 // discard reads and drops what is left, if that is no more than budget.
 func (b *body) discard(budget int64) {
 	var scratch kit.Buffer
-	defer scratch.Free(b.conn)
+	defer scratch.Free(b.x.conn)
 	for b.err == nil && b.remain <= budget {
-		n, _ := b.Read(scratchRoom(b.conn, &scratch, 32<<10))
+		n, _ := b.Read(scratchRoom(b.x.conn, &scratch, 32<<10))
 		budget -= int64(n)
 	}
 }
@@ -165,8 +148,8 @@ func (b *body) discard(budget int64) {
 func (b *body) reset() {
 	if !b.inline {
 		b.trailer.reset()
-		b.lines.Reset(b.conn)
-		b.whole.Reset(b.conn)
+		b.lines.Reset(b.x.conn)
+		b.whole.Reset(b.x.conn)
 	}
 	b.bodyState = bodyState{}
 }

@@ -85,7 +85,7 @@ func (b *body) readLine(limit int) ([]byte, error) {
 		if afterCR != (c == '\n') {
 			return nil, badRequest("a line of a chunked body does not end in CRLF")
 		}
-		if err := b.lines.Grow(b.conn, 1); err != nil {
+		if err := b.lines.Grow(b.x.conn, 1); err != nil {
 			return nil, blame(err)
 		}
 		if b.lines.B = append(b.lines.B, c); afterCR {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/http1/internal/h2"
 )
 
 // ShutdownStarted returns a channel that is closed when the server begins to shut down, given the context of a request
@@ -25,9 +24,6 @@ type connKey struct{}
 
 // requestContext ends when the client goes away or the handler returns. Most handlers never ask whether it has,
 // so all that it takes to know is made on the first asking.
-//
-// In HTTP/1 a client's FIN counts as leaving only once the body has been read, as in net/http. Before that it may be
-// a half-close behind a complete request.
 type requestContext struct {
 	parent context.Context
 	conn   *endpoint.Conn
@@ -37,11 +33,10 @@ type requestContext struct {
 	detached atomic.Bool // by Hijack. The Conn then reports its end, but the client is still there.
 
 	mu       sync.Mutex
-	stream   *h2.Stream // nil in HTTP/1, and once the handler has returned
-	unread   bool       // the body has yet to be read to its end
-	ended    bool
+	wire     wire          // nil once it has ended
+	unread   bool          // the body has yet to be read to its end
 	watched  bool          // something will cancel inner when the client goes
-	bodyRead chan struct{} // for that goroutine
+	bodyRead chan struct{} // for watchConn
 	inner    context.Context
 	cancel   context.CancelFunc
 }
@@ -56,7 +51,7 @@ func (x *exchange) context() *requestContext {
 }
 
 func (x *exchange) adoptContext(c *requestContext) {
-	c.parent, c.conn, c.stream = x.session.context(), x.conn, x.stream
+	c.parent, c.conn, c.wire = x.session.context(), x.conn, x.wire
 	c.unread = x.req.length != 0 && x.unread.Load() >= unknownRest
 	x.ctx = c
 }
@@ -93,46 +88,12 @@ func (c *requestContext) update(watch bool) context.Context {
 	if c.inner == nil {
 		c.inner, c.cancel = context.WithCancel(c.parent)
 	}
-	switch {
-	case c.ended:
+	if c.wire == nil {
 		c.cancel()
-	case c.watched:
-	case c.stream != nil:
-		c.watched = true
-		c.stream.Watch(c.clientGone)
-	case isClosed(c.departure()):
-		c.connEnded()
-	case watch:
-		if c.watched = true; c.unread {
-			c.bodyRead = make(chan struct{})
-		}
-		go c.watchConn(c.bodyRead)
+	} else if !c.watched {
+		c.wire.watch(c, watch)
 	}
 	return c.inner
-}
-
-// departure returns the channel whose closing now means that an HTTP/1 client has gone.
-func (c *requestContext) departure() <-chan struct{} {
-	if c.unread {
-		return c.conn.Context().Done()
-	}
-	return c.conn.PeerDone()
-}
-
-func (c *requestContext) watchConn(bodyRead <-chan struct{}) {
-	if bodyRead != nil {
-		select {
-		case <-bodyRead:
-		case <-c.conn.Context().Done():
-		case <-c.inner.Done():
-			return
-		}
-	}
-	select {
-	case <-c.conn.PeerDone():
-		c.connEnded()
-	case <-c.inner.Done():
-	}
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -141,12 +102,6 @@ func isClosed(c <-chan struct{}) bool {
 		return true
 	default:
 		return false
-	}
-}
-
-func (c *requestContext) connEnded() {
-	if !c.detached.Load() {
-		c.clientGone()
 	}
 }
 
@@ -163,9 +118,9 @@ func (c *requestContext) bodyEnded(clientGone bool) {
 		close(c.bodyRead)
 		c.bodyRead = nil
 	}
-	wholeConn := c.stream == nil && !c.ended
+	running := c.wire != nil
 	c.mu.Unlock()
-	if clientGone && wholeConn {
+	if clientGone && running {
 		c.gone.Store(true)
 		c.end()
 	}
@@ -173,7 +128,7 @@ func (c *requestContext) bodyEnded(clientGone bool) {
 
 func (c *requestContext) end() {
 	c.mu.Lock()
-	c.ended, c.stream = true, nil
+	c.wire = nil
 	cancel := c.cancel
 	c.mu.Unlock()
 	if cancel != nil {

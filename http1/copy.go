@@ -20,8 +20,10 @@ const (
 // unless src is a regular file. A file behind an [io.LimitedReader], as [io.CopyN] passes it, goes through sendfile if
 // the response has a Content-Type and a Content-Length, and is in HTTP/1.
 func (w *Response) ReadFrom(src io.Reader) (int64, error) {
-	if part, ok := asFilePart(src); ok && w.canSendFile() {
-		return w.sendFile(part)
+	if part, ok := asFilePart(src); ok {
+		if n, sent, err := w.x.wire.sendFile(part); sent {
+			return n, err
+		}
 	}
 	mayWait := !isRegularFile(src)
 	return copyPieces(w.x.conn, src, func(piece []byte, more bool) (int, error) {
@@ -109,25 +111,4 @@ func asFilePart(src io.Reader) (filePart, bool) {
 	offset, seekErr := file.Seek(0, io.SeekCurrent)
 	ok = statErr == nil && seekErr == nil && info.Mode().IsRegular() && info.Size()-offset >= limited.N
 	return filePart{limited, file, offset}, ok
-}
-
-func (w *Response) canSendFile() bool {
-	return w.x.stream == nil && w.length >= 0 && w.hasType && !w.chunked && !w.needsChunks()
-}
-
-func (w *Response) sendFile(part filePart) (int64, error) {
-	n := part.src.N
-	if err := w.admit(n); err != nil {
-		return 0, err
-	}
-	if w.send(nil, false) == nil && !w.silent {
-		w.writeFile(part)
-	}
-	if w.err != nil {
-		return 0, w.err
-	}
-	w.passed += n
-	part.src.N = 0
-	_, err := part.file.Seek(n, io.SeekCurrent)
-	return n, err
 }

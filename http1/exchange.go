@@ -7,10 +7,10 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
-	"github.com/wharf/wharf/http1/internal/h2"
 )
 
 // An exchange is one request and its response, in either version of HTTP. It is pooled, so a connection has none
@@ -20,8 +20,8 @@ type exchange struct {
 	res Response
 	exchangeState
 
-	deadlines deadlines
-	unframed  atomic.Bool // the response's body ends where its HTTP/1 connection does
+	wire    wire // the value that this is part of
+	dialect dialect
 
 	// The body may be read on another goroutine than the one that writes. These are all that the two share.
 	unread     atomic.Int64 // what is left of the body once reading has begun: see noteRead
@@ -31,13 +31,11 @@ type exchange struct {
 
 // exchangeState is the part of an exchange that is zeroed for the next.
 type exchangeState struct {
-	session     *session
-	conn        *endpoint.Conn
-	stream      *h2.Stream // nil in HTTP/1
-	std         *stdWriter // the other face, if the handler is an http.Handler
-	ctx         *requestContext
-	head        kit.Memory // for a large one
-	interrupted bool       // a read of the body outlived its handler, and was called off
+	session *session
+	conn    *endpoint.Conn
+	std     *stdWriter // the other face, if the handler is an http.Handler
+	ctx     *requestContext
+	head    kit.Memory // for a large one
 
 	invited, uninvited bool // under continueMu: 100 Continue was sent; or now never will be
 }
@@ -61,31 +59,20 @@ const (
 	readFailed  = -3
 )
 
-func (s *session) acquire() *exchange {
-	x, ok := s.srv.exchanges.Get().(*exchange)
-	if !ok {
-		x = new(exchange)
-		x.req.x, x.res.x = x, x
-	}
-	x.session, x.conn, x.req.body.conn = s, s.conn, s.conn
+func (x *exchange) begin(s *session, w wire, d dialect) {
+	x.session, x.conn, x.wire, x.dialect = s, s.conn, w, d
+	x.req.x, x.res.x, x.req.body.x = x, x, x
 	x.res.clear()
-	return x
 }
 
-func (x *exchange) release() {
-	srv := x.session.srv
-	x.endDeadlines()
+func (x *exchange) reset() {
 	x.head.Set(x.conn, 0)
 	if x.unread.Load() != notBegun {
 		x.unread.Store(notBegun)
 	}
-	if x.unframed.Load() {
-		x.unframed.Store(false)
-	}
 	x.req.reset()
 	x.res.reset()
 	x.exchangeState = exchangeState{}
-	srv.exchanges.Put(x)
 }
 
 // reserveHead asks for what is made of a large head. That can be many times its size, and lasts as long as the handler.
@@ -98,9 +85,9 @@ func (x *exchange) reserveHead(size, fields int) error {
 }
 
 // run calls the handler. It leaves a panic to the caller.
-func (x *exchange) run() {
+func (x *exchange) run(began time.Time) {
 	if hooks := x.session.hooks; hooks != nil {
-		hooks.setDeadlines(x)
+		hooks.setDeadlines(x, began)
 	}
 	x.session.srv.handler.ServeHTTP1(&x.res, &x.req)
 }
@@ -132,7 +119,7 @@ func (x *exchange) bodyEnded(how int64, clientGone bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.unread.Swap(how) != how && x.ctx != nil {
-		x.ctx.bodyEnded(clientGone)
+		x.ctx.bodyEnded(clientGone && !x.dialect.sharesConn)
 	}
 }
 

@@ -77,7 +77,7 @@ func (w *Response) addCodings(list string) {
 			w.refusesChunks = true
 		case syntax.EqualFold(coding, "chunked"):
 			w.wantsChunks = true
-		case w.x.req.minor == 0:
+		case !w.x.dialect.codings:
 			w.header, w.hasType = appendField(w.header, "Content-Encoding", coding), true
 		default:
 			w.header, w.wantsChunks = appendField(w.header, "Transfer-Encoding", coding), true
@@ -129,7 +129,7 @@ func (w *Response) commit(more []byte, last bool) {
 
 	size := w.written() + int64(len(more))
 	hasBody, isHead := allowsBody(w.status), string(x.req.method) == http.MethodHead
-	ownFraming := x.stream == nil && (w.wantsChunks || w.refusesChunks)
+	ownFraming := !x.dialect.framesBody && (w.wantsChunks || w.refusesChunks)
 	switch {
 	case !hasBody || w.hasType || size == 0:
 	case x.std == nil:
@@ -150,7 +150,7 @@ func (w *Response) commit(more []byte, last bool) {
 // needsChunks reports whether an HTTP/1.1 response must be chunked even if its length is known.
 // For an http.Handler a declared length outranks trailers, as in net/http.
 func (w *Response) needsChunks() bool {
-	return w.x.req.minor > 0 && (w.wantsChunks || w.hasTrailer && (w.length < 0 || w.x.std == nil))
+	return w.x.dialect.codings && (w.wantsChunks || w.hasTrailer && (w.length < 0 || w.x.std == nil))
 }
 
 // sniffType makes the guess that an http.Handler expects.
@@ -163,10 +163,10 @@ func (w *Response) sniffType(more []byte) string {
 	return http.DetectContentType(w.body.B)
 }
 
-// sendInterim sends a 1xx head, to a client that would not take it for the final one.
+// sendInterim sends a 1xx head.
 func (w *Response) sendInterim(status int) {
 	x := w.x
-	if x.req.major == 1 && x.req.minor == 0 || status == http.StatusSwitchingProtocols || w.err != nil {
+	if status == http.StatusSwitchingProtocols || w.err != nil {
 		return
 	}
 	x.continueMu.Lock()
@@ -177,12 +177,7 @@ func (w *Response) sendInterim(status int) {
 		}
 		x.invited = true
 	}
-	if x.stream != nil {
-		w.sendInterimFrames(status)
-	} else {
-		w.out = append(append(w.appendStatusLine(w.out[:0], status), w.header...), "\r\n"...)
-		w.writeText(w.out)
-	}
+	x.wire.sendInterim(status)
 	w.limit = 0
 }
 
@@ -191,13 +186,9 @@ func (w *Response) sendContinue() {
 	x := w.x
 	x.continueMu.Lock()
 	defer x.continueMu.Unlock()
-	if x.invited || x.uninvited {
-		return
-	}
-	if x.invited = true; x.stream != nil {
-		x.stream.SendContinue()
-	} else {
-		_, _ = x.conn.WriteString("HTTP/1.1 100 Continue\r\n\r\n")
+	if !x.invited && !x.uninvited {
+		x.invited = true
+		x.wire.SendContinue()
 	}
 }
 

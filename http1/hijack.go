@@ -90,7 +90,7 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 			return nil, nil, err
 		}
 	}
-	x := res.x
+	x := res.x.wire.(*textExchange) // No other makes a connWriter.
 	x.withdrawContinue()
 	w.body.stop()
 	w.ctx.detached.Store(true)
@@ -106,7 +106,7 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.mu.Lock()
 	w.hijacked = conn
 	w.mu.Unlock()
-	res.release()
+	x.handOver()
 
 	early := slices.Concat(x.req.body.arrived, buffered)
 	reader := bufio.NewReaderSize(&hijackedInput{early, conn, w.ctx}, max(len(early), 4<<10))

@@ -172,19 +172,16 @@ func (h *connHooks) requestBegan() time.Time {
 }
 
 // setDeadlines applies ReadTimeout, which counts from a request's beginning, and WriteTimeout, from its header's end.
-func (h *connHooks) setDeadlines(x *exchange) {
-	var began time.Time
-	if x.stream == nil {
-		began, h.began = h.began, time.Time{}
-	}
+// A zero began means now.
+func (h *connHooks) setDeadlines(x *exchange, began time.Time) {
 	if d := h.host.ReadTimeout; d > 0 && !x.req.body.inline {
 		if began.IsZero() {
 			began = time.Now()
 		}
-		x.setReadDeadline(began.Add(d))
+		x.wire.SetReadDeadline(began.Add(d))
 	}
 	if d := h.host.WriteTimeout; d > 0 {
-		x.setWriteDeadline(time.Now().Add(d))
+		x.wire.setWriteDeadline(time.Now().Add(d))
 	}
 }
 

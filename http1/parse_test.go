@@ -58,7 +58,8 @@ func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) 
 		if scanned > 0 && !worthParsing(buf, scanned, &cfg) {
 			continue
 		}
-		r := &(&session{srv: new(server)}).acquire().req
+		text := (&session{srv: new(server)}).newText()
+		r := &text.req
 		n, err := r.parse(buf, &cfg)
 		if err != nil {
 			return parsed{}, nil, err
@@ -72,6 +73,7 @@ func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) 
 			r.body.lines.B = make([]byte, 0, len(input)+1) // There is no connection to borrow from.
 			var x stdRequest
 			x.fill(context.Background(), r)
+			text.adapt(nil, &x.request)
 			p, err := describe(&x.request, rest)
 			return p, r, err
 		}
@@ -158,7 +160,7 @@ func BenchmarkParse(b *testing.B) {
 		"browser": browserRequest,
 	} {
 		b.Run(name, func(b *testing.B) {
-			var r Request
+			r := &(&session{srv: new(server)}).newText().req
 			buf := []byte(request)
 			b.SetBytes(int64(len(buf)))
 			for b.Loop() {

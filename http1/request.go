@@ -110,7 +110,7 @@ func (r *Request) invite() {
 }
 
 // SetReadDeadline makes reads of the body fail from t on, in place of [Config.StallTimeout]. The zero time means never.
-func (r *Request) SetReadDeadline(t time.Time) { r.x.setReadDeadline(t) }
+func (r *Request) SetReadDeadline(t time.Time) { r.x.wire.SetReadDeadline(t) }
 
 // Context returns a context that ends when the client leaves or cancels the request, or the handler returns.
 // The first call allocates.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
-	"github.com/wharf/wharf/http1/internal/h2"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
@@ -20,9 +20,6 @@ const (
 	largeWrite = 32 << 10
 	// maxPiece bounds what the connection may have to copy from one write, however large the handler's slice.
 	maxPiece = 256 << 10
-	// An http.Handler's output is held back only as far as net/http holds it, in HTTP/1 and in HTTP/2. Handlers rely on
-	// that to reach the client without a Flush, and to add trailers late.
-	stdBufferSize, stdStreamBufferSize = 2 << 10, 4 << 10
 )
 
 // A Response answers one request. It is valid until the handler returns, and is for one goroutine at a time.
@@ -38,8 +35,6 @@ type Response struct {
 	body            kit.Buffer
 	out             []byte // one write's framing
 	names           []string
-	encoder         h2.Encoder
-	digits          [20]byte // for the encoder
 
 	x *exchange
 }
@@ -55,7 +50,6 @@ type responseState struct {
 	committed bool // the head has been sent
 	overrun   bool // the handler has tried to write more than it declared
 	silent    bool // the head is all that is sent
-	chunked   bool
 	close     bool // the HTTP/1 connection ends with this response
 	released  bool // upgraded or hijacked: the connection is no longer HTTP's
 }
@@ -89,7 +83,7 @@ func (w *Response) SetStatus(code int) {
 }
 
 func (w *Response) isInterim(code int) bool {
-	return code < 200 && (code != http.StatusSwitchingProtocols || w.x.stream != nil)
+	return code < 200 && (code != http.StatusSwitchingProtocols || w.x.dialect.sharesConn)
 }
 
 func allowsBody(status int) bool {
@@ -147,13 +141,10 @@ func (w *Response) write(p []byte) (int, error) {
 
 // capacity is how much body may be held back.
 func (w *Response) capacity() int {
-	switch {
-	case w.x.std == nil:
+	if w.x.std == nil {
 		return bufferSize
-	case w.x.stream == nil:
-		return stdBufferSize
 	}
-	return stdStreamBufferSize
+	return w.x.dialect.stdBuffer
 }
 
 // writeThrough sends what is held back, and then p, which has been admitted.
@@ -176,15 +167,27 @@ func (w *Response) AvailableBuffer() []byte {
 
 // Flush commits the response, and sends all that has been written. It waits while the client is behind.
 func (w *Response) Flush() error {
-	if w.send(nil, false) == nil && w.x.stream == nil {
-		w.awaitKernel()
+	if w.send(nil, false) == nil {
+		w.x.wire.flush()
 	}
 	return w.err
 }
 
 // SetWriteDeadline sets the time by which the response must have been sent, in place of [Config.WriteTimeout]. One that
 // misses it is broken off. The zero time means never. It may be called while another goroutine writes.
-func (w *Response) SetWriteDeadline(t time.Time) { w.x.setWriteDeadline(t) }
+func (w *Response) SetWriteDeadline(t time.Time) { w.x.wire.setWriteDeadline(t) }
+
+// Upgrade sends 101 Switching Protocols with the fields added so far, and gives up the connection. Before the handler
+// returns, the caller must call SetCodec and SetHandler on it, or pipe it; bytes already buffered go to the new codec.
+// The connection is left with no idle timeout, and [Config.StallTimeout] stays its frame timeout.
+//
+// If Upgrade fails, as it does in HTTP/1.0 and HTTP/2, the exchange is still HTTP's.
+func (w *Response) Upgrade() (*endpoint.Conn, error) {
+	if w.committed {
+		return nil, errCommitted
+	}
+	return w.x.wire.upgrade()
+}
 
 // send writes the head if it is still due, the buffered body and then more, all in one call.
 func (w *Response) send(more []byte, last bool) error {
@@ -199,11 +202,7 @@ func (w *Response) send(more []byte, last bool) error {
 	if w.passed += int64(len(body) + len(more)); w.silent {
 		body, more = nil, nil
 	}
-	if w.x.stream != nil {
-		w.sendFrames(first, body, more, last)
-	} else {
-		w.sendText(first, body, more, last)
-	}
+	w.x.wire.send(first, body, more, last)
 	w.limit = 0
 	w.body.Reset(w.x.conn)
 	return w.err
@@ -230,10 +229,8 @@ func (w *Response) abandon(fault *Error) {
 		return
 	case !w.committed && fault != nil:
 		w.answerWith(fault)
-	case w.x.stream != nil:
-		w.x.stream.Reset(h2.InternalError, http.ErrAbortHandler)
-	case w.x.unframed.Load():
-		w.x.breakOff(http.ErrAbortHandler)
+	default:
+		w.x.wire.abort()
 	}
 	w.committed, w.limit = true, 0
 	if w.err == nil {

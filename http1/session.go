@@ -36,7 +36,7 @@ type server struct {
 	date       dateCache
 	handshakes endpoint.Local[handshake]
 
-	exchanges sync.Pool
+	texts, streams sync.Pool // of exchanges
 }
 
 // handshake is what a connection's TLS handshake leaves for its Open.
@@ -54,7 +54,7 @@ type session struct {
 	h2    *h2.Conn   // nil in HTTP/1
 
 	// For the connection's callbacks only.
-	current *exchange       // from Decode to the callback that follows
+	current *textExchange   // from Decode to the callback that follows
 	timer   *endpoint.Timer // runs while a head is unfinished
 	remote  string          // the peer's address, once Std has needed it; from the start in HTTP/2
 
@@ -167,8 +167,7 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 	if scanned > 0 && !worthParsing(buf, scanned, &s.srv.Config) {
 		return nil, 0, nil
 	}
-	x := s.acquire()
-	x.req.body.src = s.conn
+	x := s.newText()
 	n, err := x.req.parse(buf, &s.srv.Config)
 	if n == 0 && err == nil {
 		x.release()
@@ -178,6 +177,9 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 	// net/http gives the preface to the handler, and middleware that speaks HTTP/2 by itself relies on that.
 	if x.req.major == 2 && (!isStd(s.srv.handler) || len(x.req.header.spans) > 0) {
 		n, err = 0, errVersion
+	}
+	if x.req.minor == 0 {
+		x.dialect = http10
 	}
 	s.current = x
 	return buf[:n], n, err
@@ -275,9 +277,9 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 	s.serving, returned = false, true
 	x.endContext()
 	if !x.res.released {
-		x.finishText()
+		x.finish()
 		if s.hooks != nil && s.srv.host.connState != nil {
-			x.res.awaitKernel() // Programs close the connections that ConnState calls idle.
+			x.flush() // Programs close the connections that ConnState calls idle.
 		}
 	}
 	x.release()
@@ -298,7 +300,7 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 	if fault, ok := errors.AsType[*Error](blame(err)); ok && !s.released {
 		s.setState(http.StateActive)
 		if x == nil {
-			x = s.acquire()
+			x = s.newText()
 		}
 		x.res.abandon(fault)
 		x.release()

@@ -38,13 +38,9 @@ func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
 	std.ctx.server = h.server
 	w := &std.writer
 	w.res, w.x, w.conn, w.ctx, w.body, x.std = res, x, x.conn, &std.ctx, std.fill(&std.ctx, req), w
-	if res.limit = 0; x.session.hooks != nil && x.stream == nil {
-		x.session.hooks.writer.Store(w)
-		defer x.session.hooks.writer.Store(nil)
-	}
+	res.limit = 0
 	std.request.RemoteAddr = x.session.remoteAddr()
-	// As in net/http, an HTTP/2 request is secure only if its scheme says so too.
-	if state, ok := x.session.tlsState(); ok && (x.stream == nil || x.stream.Scheme == "https") {
+	if state, ok := x.session.tlsState(); ok {
 		std.request.TLS = new(state)
 	}
 
@@ -64,10 +60,6 @@ func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
 		}
 	}()
 	handler := cmp.Or[http.Handler](h.server.Handler, http.DefaultServeMux)
-	if x.stream != nil {
-		handler.ServeHTTP(streamWriter{w}, &std.request)
-	} else {
-		handler.ServeHTTP(connWriter{w}, &std.request)
-	}
+	handler.ServeHTTP(x.wire.adapt(w, &std.request), &std.request)
 	returned = true
 }

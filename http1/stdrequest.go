@@ -58,7 +58,6 @@ func (x *stdRequest) fillURL(target string, r *Request) {
 func (x *stdRequest) fillHeader(head string, r *Request) {
 	req := &x.request
 	req.Header = make(http.Header, len(r.header.spans))
-	multiplexed := r.major == 2
 	var values []string // one array for the first value of every field
 	for i, s := range r.header.spans {
 		name, value := head[s.name:s.colon], head[s.value:s.end]
@@ -67,9 +66,9 @@ func (x *stdRequest) fillHeader(head string, r *Request) {
 			req.Host = value
 		case name == "Transfer-Encoding":
 			req.TransferEncoding = []string{"chunked"}
-		case name == "Trailer" && (r.length < 0 || multiplexed):
+		case name == "Trailer" && (r.length < 0 || r.x.dialect.strictTrailers):
 			x.declareTrailers(value)
-		case name == "Expect" && r.expects && multiplexed, name == "Content-Length" && req.Header[name] != nil:
+		case name == "Content-Length" && req.Header[name] != nil:
 		case req.Header[name] != nil:
 			req.Header[name] = append(req.Header[name], value)
 		default:
@@ -79,9 +78,6 @@ func (x *stdRequest) fillHeader(head string, r *Request) {
 			values[0] = value
 			req.Header[name], values = values[:1:1], values[1:]
 		}
-	}
-	if pragma := req.Header["Pragma"]; pragma != nil && pragma[0] == "no-cache" && req.Header["Cache-Control"] == nil && !multiplexed {
-		req.Header["Cache-Control"] = []string{"no-cache"}
 	}
 }
 
@@ -146,12 +142,11 @@ func (b *stdBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// copyTrailer does as net/http does, which in HTTP/2 passes on only the fields that were announced.
 func (b *stdBody) copyTrailer() {
 	req := b.request
 	for name, value := range b.native.body.trailer.all() {
 		key := http.CanonicalHeaderKey(string(name))
-		if _, announced := req.Trailer[key]; !announced && b.native.major == 2 {
+		if _, announced := req.Trailer[key]; !announced && b.native.x.dialect.strictTrailers {
 			continue
 		}
 		if req.Trailer == nil {
@@ -166,8 +161,8 @@ func (b *stdBody) Close() error {
 	b.closed.Store(true)
 	b.control.Lock()
 	defer b.control.Unlock()
-	if b.native != nil && b.native.x.stream != nil {
-		b.native.x.stream.CloseRead()
+	if b.native != nil {
+		b.native.x.wire.CloseRead()
 	}
 	return nil
 }
@@ -184,7 +179,7 @@ func (b *stdBody) stop() {
 		return
 	}
 	if !b.reading.TryLock() {
-		resume := b.native.x.interruptRead()
+		resume := b.native.x.wire.interruptRead()
 		b.reading.Lock()
 		resume()
 	}

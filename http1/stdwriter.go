@@ -131,17 +131,17 @@ func (w *stdWriter) copyHeader(res *Response) {
 	}
 }
 
-// exportTrailer adds the fields that were announced, and those whose keys have http.TrailerPrefix. net/http is stricter
-// in HTTP/2. There it sends a field once, from the key with the prefix if there is one, and never a forbidden field.
+// exportTrailer adds the fields that were announced, and those whose keys have http.TrailerPrefix.
+// Where a field is sent only once, the key with the prefix wins.
 func (w *stdWriter) exportTrailer(res *Response) {
-	multiplexed := res.x.stream != nil
-	var sent []string // in HTTP/2
+	strict := res.x.dialect.strictTrailers
+	var sent []string // if strict
 	for key, values := range w.header {
 		name, ok := strings.CutPrefix(key, http.TrailerPrefix)
-		if !ok || governsFraming(name) || multiplexed && !httpguts.ValidTrailerHeader(name) {
+		if !ok || governsFraming(name) || strict && !httpguts.ValidTrailerHeader(name) {
 			continue
 		}
-		if multiplexed {
+		if strict {
 			sent = append(sent, http.CanonicalHeaderKey(name))
 		}
 		for _, value := range values {
@@ -154,7 +154,7 @@ func (w *stdWriter) exportTrailer(res *Response) {
 			if slices.Contains(sent, name) {
 				continue
 			}
-			if multiplexed {
+			if strict {
 				sent = append(sent, name)
 			}
 			for _, value := range w.header[name] {
@@ -202,9 +202,8 @@ func (w *stdWriter) ReadFrom(src io.Reader) (int64, error) {
 			return 0, errHandlerEnded
 		}
 		defer w.writing.Unlock()
-		// net/http stops holding back once a copy has yielded enough to sniff its type.
 		const sniffed = 512
-		if copied = min(copied+len(piece), sniffed); res.committed || copied == sniffed && res.x.stream == nil {
+		if copied = min(copied+len(piece), sniffed); res.committed || copied == sniffed && res.x.dialect.eagerCopy {
 			return res.writeNow(piece)
 		}
 		return res.Write(piece)
@@ -217,10 +216,7 @@ func (w *stdWriter) sendFile(part filePart) (n int64, sent bool, err error) {
 		return 0, true, errHandlerEnded
 	}
 	defer w.writing.Unlock()
-	if sent = res.canSendFile(); sent {
-		n, err = res.sendFile(part)
-	}
-	return n, sent, err
+	return res.x.wire.sendFile(part)
 }
 
 func (w *stdWriter) Flush() { _ = w.FlushError() }
@@ -244,14 +240,14 @@ func (w *stdWriter) EnableFullDuplex() error {
 }
 
 func (w *stdWriter) SetReadDeadline(t time.Time) error {
-	return w.setDeadline((*exchange).setReadDeadline, net.Conn.SetReadDeadline, t)
+	return w.setDeadline(wire.SetReadDeadline, net.Conn.SetReadDeadline, t)
 }
 
 func (w *stdWriter) SetWriteDeadline(t time.Time) error {
-	return w.setDeadline((*exchange).setWriteDeadline, net.Conn.SetWriteDeadline, t)
+	return w.setDeadline(wire.setWriteDeadline, net.Conn.SetWriteDeadline, t)
 }
 
-func (w *stdWriter) setDeadline(onExchange func(*exchange, time.Time), onConn func(net.Conn, time.Time) error, t time.Time) error {
+func (w *stdWriter) setDeadline(onWire func(wire, time.Time), onConn func(net.Conn, time.Time) error, t time.Time) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -260,7 +256,7 @@ func (w *stdWriter) setDeadline(onExchange func(*exchange, time.Time), onConn fu
 	case w.x == nil:
 		return errHandlerEnded
 	}
-	onExchange(w.x, t)
+	onWire(w.x.wire, t)
 	return nil
 }
 
@@ -270,9 +266,9 @@ func (w *stdWriter) CloseNotify() <-chan bool {
 	defer w.mu.Unlock()
 	if w.notify == nil {
 		notify, ctx := make(chan bool, 1), w.ctx
-		multiplexed := w.x != nil && w.x.stream != nil // a stream closes with its handler
+		closesWithHandler := w.x != nil && w.x.dialect.sharesConn
 		context.AfterFunc(ctx, func() {
-			if ctx.gone.Load() || multiplexed {
+			if ctx.gone.Load() || closesWithHandler {
 				notify <- true
 			}
 		})
@@ -288,7 +284,7 @@ func (w *stdWriter) end() {
 	if res := w.res; !res.released {
 		w.answered = w.exported
 		w.exportHeader()
-		if res.committed || res.hasTrailer || res.x.stream != nil || len(w.header) != len(res.names) {
+		if res.committed || res.hasTrailer || res.x.dialect.framesBody || len(w.header) != len(res.names) {
 			w.exportTrailer(res)
 		}
 	}

@@ -5,15 +5,39 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
-// This file carries a Request and a Response on an HTTP/2 stream.
+// A streamExchange is the wire of HTTP/2. Its Stream supplies some of the methods.
+type streamExchange struct {
+	exchange
+	*h2.Stream
+	writeBy     kit.WriteDeadline
+	hasDeadline atomic.Bool // writeBy has been set
+
+	encoder h2.Encoder
+	digits  [20]byte // for the encoder
+}
+
+func (x *streamExchange) release() {
+	srv := x.session.srv
+	if x.hasDeadline.Load() {
+		x.hasDeadline.Store(false)
+		x.writeBy.Set(time.Time{}, nil)
+	}
+	x.Stream = nil
+	x.reset()
+	srv.streams.Put(x)
+}
 
 // multiplexed is a session as its HTTP/2 connection sees it.
 type multiplexed session
@@ -27,8 +51,12 @@ func (m *multiplexed) SetActive(active bool) {
 }
 
 func (m *multiplexed) ServeStream(stream *h2.Stream) {
-	x := (*session)(m).acquire()
-	x.stream = stream
+	x, ok := m.srv.streams.Get().(*streamExchange)
+	if !ok {
+		x = new(streamExchange)
+	}
+	x.begin((*session)(m), x, http2)
+	x.Stream = stream
 	if err := x.reserveHead(stream.Size, len(stream.Fields)); err != nil {
 		stream.Reset(h2.RefusedStream, err)
 		x.release()
@@ -52,10 +80,10 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 		x.res.abandon(errHandlerFailed)
 		x.release()
 	}()
-	x.run()
+	x.run(time.Time{})
 	returned = true
 	x.endContext()
-	x.finishStream()
+	x.finish()
 	x.release()
 }
 
@@ -73,7 +101,7 @@ func (r *Request) load(stream *h2.Stream, cfg *Config) error {
 	r.text = h.buf
 	r.method, r.target = h.buf[:start-1:start-1], h.buf[start:start+len(target):start+len(target)]
 
-	r.body.cfg, r.body.stream, r.body.remain, r.body.unsized = cfg, stream, max(r.length, 0), r.length < 0
+	r.body.cfg, r.body.remain, r.body.unsized = cfg, max(r.length, 0), r.length < 0
 	if !stream.HasBody {
 		r.body.inline, r.body.err, r.expects = true, io.EOF, false
 	}
@@ -128,8 +156,62 @@ func (r *Request) addFields(stream *h2.Stream) {
 	h.spans[len(h.spans)-1].end = int32(len(h.buf))
 }
 
-func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
-	x, out := w.x, w.out[:0]
+func (x *streamExchange) readBody(p []byte) (int, error) {
+	b := &x.req.body
+	n, err := x.Read(p)
+	b.remain, b.declared = max(b.remain-int64(n), 0), b.declared+int64(n)
+	switch {
+	case b.declared > b.cfg.MaxBodyBytes:
+		n, b.err = 0, bodyTooLarge(b.cfg.MaxBodyBytes)
+	case err == io.EOF: //nolint:errorlint // as in ended
+		b.err = err
+		for _, f := range x.Trailer() {
+			b.trailer.add(f.Name, f.Value)
+		}
+	case err != nil:
+		b.err = blame(err)
+	}
+	return n, b.err
+}
+
+func (x *streamExchange) interruptRead() (resume func()) {
+	x.CloseRead()
+	return func() {}
+}
+
+func (x *streamExchange) watch(c *requestContext, _ bool) {
+	c.watched = true
+	x.Watch(c.clientGone)
+}
+
+func (x *streamExchange) adapt(w *stdWriter, r *http.Request) http.ResponseWriter {
+	if x.req.expects {
+		delete(r.Header, "Expect")
+	}
+	if x.Scheme != "https" {
+		r.TLS = nil
+	}
+	return streamWriter{w}
+}
+
+// setWriteDeadline does as net/http does: no deadline outranks WriteByteTimeout, and one that passes resets the stream.
+func (x *streamExchange) setWriteDeadline(t time.Time) {
+	if !x.hasDeadline.Swap(true) {
+		x.AllowSlowClient()
+	}
+	if x.session.srv.HTTP2.WriteByteTimeout <= 0 {
+		x.session.h2.AllowStall(t)
+	}
+	x.writeBy.Set(t, func(bool) { x.Reset(h2.InternalError, os.ErrDeadlineExceeded) })
+}
+
+func (x *streamExchange) flush()                                 {} // Send holds nothing back.
+func (x *streamExchange) abort()                                 { x.Reset(h2.InternalError, http.ErrAbortHandler) }
+func (x *streamExchange) upgrade() (*endpoint.Conn, error)       { return nil, errNoUpgrade }
+func (x *streamExchange) sendFile(filePart) (int64, bool, error) { return 0, false, nil }
+
+func (x *streamExchange) send(first bool, body, more []byte, last bool) {
+	w, out := &x.res, x.res.out[:0]
 	// The answer to HEAD ends with its header. Its client would wait for the end, however long the handler streams.
 	headOnly := string(x.req.method) == http.MethodHead
 	if headOnly && !first {
@@ -139,12 +221,12 @@ func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
 		return
 	}
 	if first {
-		out = w.encodeHead(out, w.status)
+		out = x.encodeHead(out, w.status)
 		if w.length >= 0 && allowsBody(w.status) && (w.status >= 300 || string(x.req.method) != http.MethodConnect) {
-			out = w.encodeNumber(out, contentLengthName, w.length)
+			out = x.encodeNumber(out, contentLengthName, w.length)
 		}
 		if !last && x.req.length < 0 {
-			x.stream.AllowPauses() // with both sides open, this is a conversation
+			x.AllowPauses() // with both sides open, this is a conversation
 		}
 		if w.wantsClose || !x.session.keepsAlive() {
 			x.session.h2.Drain()
@@ -152,39 +234,39 @@ func (w *Response) sendFrames(first bool, body, more []byte, last bool) {
 	}
 	split := len(out)
 	if last && !w.silent {
-		out = w.encodeLines(out, w.trailer)
+		out = x.encodeLines(out, w.trailer)
 	}
 	w.out = out
-	w.err = x.stream.Send(h2.Part{Header: out[:split], Body: body, More: more, Trailer: out[split:],
+	w.err = x.Send(h2.Part{Header: out[:split], Body: body, More: more, Trailer: out[split:],
 		Last: last || headOnly, Early: headOnly && !last})
 }
 
-func (w *Response) sendInterimFrames(status int) {
-	w.out = w.encodeHead(w.out[:0], status)
-	w.err = w.x.stream.Send(h2.Part{Header: w.out})
+func (x *streamExchange) sendInterim(status int) {
+	x.res.out = x.encodeHead(x.res.out[:0], status)
+	x.res.err = x.Send(h2.Part{Header: x.res.out})
 }
 
 var statusName, contentLengthName = []byte(":status"), []byte("content-length")
 
-func (w *Response) encodeHead(block []byte, status int) []byte {
-	return w.encodeLines(w.encodeNumber(block, statusName, int64(status)), w.header)
+func (x *streamExchange) encodeHead(block []byte, status int) []byte {
+	return x.encodeLines(x.encodeNumber(block, statusName, int64(status)), x.res.header)
 }
 
-func (w *Response) encodeNumber(block, name []byte, n int64) []byte {
-	return w.encoder.Append(block, name, strconv.AppendInt(w.digits[:0], n, 10))
+func (x *streamExchange) encodeNumber(block, name []byte, n int64) []byte {
+	return x.encoder.Append(block, name, strconv.AppendInt(x.digits[:0], n, 10))
 }
 
 // encodeLines encodes the fields that appendField has written.
-func (w *Response) encodeLines(block, lines []byte) []byte {
+func (x *streamExchange) encodeLines(block, lines []byte) []byte {
 	for len(lines) > 0 {
 		colon, end := bytes.IndexByte(lines, ':'), bytes.IndexByte(lines, '\r')
-		block, lines = w.encoder.Append(block, lines[:colon], lines[colon+1:end]), lines[end+len("\r\n"):]
+		block, lines = x.encoder.Append(block, lines[:colon], lines[colon+1:end]), lines[end+len("\r\n"):]
 	}
 	return block
 }
 
-// finishStream completes the response after the handler has returned.
-func (x *exchange) finishStream() {
+// finish completes the response after the handler has returned.
+func (x *streamExchange) finish() {
 	w := &x.res
 	if seen := x.req.body.failure(); seen != nil {
 		if fault := x.verdict(seen); fault != nil {

@@ -8,12 +8,7 @@ import (
 // Waited returns how long the request waited for the server before its handler began, so that a
 // server under overload can refuse what it would answer too late. See [endpoint.Conn.Waited].
 // In HTTP/2 the first call on a server starts the measuring, and returns 0.
-func (r *Request) Waited() time.Duration {
-	if r.x.stream != nil {
-		return r.x.stream.Waited()
-	}
-	return r.x.conn.Waited()
-}
+func (r *Request) Waited() time.Duration { return r.x.wire.Waited() }
 
 // Waited is [Request.Waited] for an http.Handler, given the context of its request or one derived
 // from it. It returns 0 for any other context, and once the handler has returned.
@@ -24,13 +19,10 @@ func Waited(ctx context.Context) time.Duration {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.ended:
+	if c.wire == nil {
 		return 0
-	case c.stream != nil:
-		return c.stream.Waited()
 	}
-	return c.conn.Waited()
+	return c.wire.Waited()
 }
 
 type requestContextKey struct{}
