@@ -151,6 +151,30 @@ func TestCloseFrameEndsCarriedInputAfterTheReplies(t *testing.T) {
 	})
 }
 
+func TestPeerMayLeaveWithoutWaitingForOurCloseFrame(t *testing.T) {
+	eachCarried(t, lines, func(t *testing.T, c carried) {
+		c.write(frame(fin|bin, "one\n"))
+		c.expectStream("one\n")
+		c.write(frame(closeOp, status(1000, "")))
+		require.NoError(t, c.conn.Close())
+		assert.NoError(t, receive(t, c.cause))
+	})
+}
+
+func TestCarriedRepliesOfGoAndBroadcastsAreFramed(t *testing.T) {
+	p := endpoint.Protocol{Codec: lines.Codec, Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, msg []byte) error {
+		return c.Go(func() error { return c.Send(msg) })
+	})}
+	eachCarried(t, p, func(t *testing.T, c carried) {
+		var g endpoint.Group
+		require.NoError(t, g.Join(c.server))
+		require.NoError(t, g.Broadcast([]byte("news")))
+		c.write(frame(fin|bin, "asked\n"), frame(closeOp, status(1000, "")))
+		c.expectStream("news\nasked\n")
+		assert.NoError(t, c.expectEnding(websocket.NormalClosure))
+	})
+}
+
 func TestCarriedCloseSendsACloseFrameAfterTheOutput(t *testing.T) {
 	eachCarried(t, lines, func(t *testing.T, c carried) {
 		bulk := noise(1 << 20)

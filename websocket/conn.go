@@ -24,6 +24,11 @@ const (
 	oneWriter
 )
 
+// writeMode says what a write does when the output is full.
+type writeMode bool
+
+const waiting, refusing writeMode = false, true
+
 // Conn is one WebSocket connection. Any goroutine may call its methods.
 type Conn struct {
 	// Fixed by the handshake.
@@ -47,18 +52,24 @@ type Conn struct {
 // Like [endpoint.Conn.Write], it waits while the connection's pending output is
 // over its limit. Once closing has begun it returns an error that wraps
 // net.ErrClosed; a message that it accepted goes out before the close frame.
-func (c *Conn) Send(kind Kind, msg []byte) error {
+func (c *Conn) Send(kind Kind, msg []byte) error { return c.send(kind, msg, waiting) }
+
+// TrySend is Send, but returns [endpoint.ErrFull] where Send would wait, and then sends
+// nothing. A [WritableHandler] hears when to try again.
+func (c *Conn) TrySend(kind Kind, msg []byte) error { return c.send(kind, msg, refusing) }
+
+func (c *Conn) send(kind Kind, msg []byte, mode writeMode) error {
 	if err := checkMessage(kind, msg); err != nil {
 		return err
 	}
 	f := wholeFrame(ws.OpCode(kind), msg)
 	if !worthCompressing(msg, c.window) {
-		return c.sendMessage(f)
+		return c.sendMessage(f, mode)
 	}
 	var scratch kit.Buffer
 	defer scratch.Free(c.ep)
 	scratch.ForceGrow(c.ep, maxDeflated(len(msg)))
-	return c.sendMessage(c.settings.pools.compress(scratch.B, f, c.window))
+	return c.sendMessage(c.settings.pools.compress(scratch.B, f, c.window), mode)
 }
 
 // Ping sends a ping of at most 125 bytes. The answer goes to a [PongHandler].
@@ -87,14 +98,14 @@ func (c *Conn) Endpoint() *endpoint.Conn { return c.ep }
 func (c *Conn) is(flags uint32) bool { return c.state.Load()&flags != 0 }
 
 // sendMessage writes a whole message, or leaves it in the backlog of a stream.
-func (c *Conn) sendMessage(f frame) error {
+func (c *Conn) sendMessage(f frame, mode writeMode) error {
 	for !c.beginWrite(closeBegun | streaming) {
-		if queued, err := c.sendBehindStream(f); queued || err != nil {
+		if queued, err := c.sendBehindStream(f, mode); queued || err != nil {
 			return err
 		}
 	}
-	err := c.write(f)
-	c.endWrite()
+	err := c.writeAs(f, mode)
+	c.endWriteAs(mode)
 	return err
 }
 
@@ -121,8 +132,17 @@ func (c *Conn) beginWrite(unless uint32) bool {
 	}
 }
 
-func (c *Conn) endWrite() {
-	if s := c.state.Add(^(oneWriter - 1)); s != 0 && s < oneWriter {
+func (c *Conn) endWrite() { c.endWriteAs(waiting) }
+
+func (c *Conn) endWriteAs(mode writeMode) {
+	switch s := c.state.Add(^(oneWriter - 1)); {
+	case s == 0 || s >= oneWriter:
+	case mode == refusing && s&closeDue != 0: // The close frame may have to wait for room.
+		_ = kit.Go(c.ep, func() error { // It fails only if the endpoint is closing.
+			c.lastWriteEnded(s)
+			return nil
+		})
+	default:
 		c.lastWriteEnded(s)
 	}
 }
@@ -137,18 +157,27 @@ func (c *Conn) lastWriteEnded(flags uint32) {
 	}
 }
 
-// write hands a frame to the endpoint. A server's payload is not copied here.
-func (c *Conn) write(f frame) error {
+func (c *Conn) write(f frame) error { return c.writeAs(f, waiting) }
+
+// writeAs hands a frame to the endpoint. A server's payload is not copied here.
+func (c *Conn) writeAs(f frame, mode writeMode) error {
 	if c.settings.client {
-		return c.writeMasked(f)
+		return c.writeMasked(f, mode)
 	}
 	var header [ws.MaxHeaderSize]byte
-	return c.ep.Writev(f.appendHeader(header[:0]), f.payload)
+	return c.writePieces(mode, f.appendHeader(header[:0]), f.payload)
 }
 
-func (c *Conn) writeMasked(f frame) error {
+func (c *Conn) writeMasked(f frame, mode writeMode) error {
 	var masked kit.Buffer
 	defer masked.Free(c.ep)
 	masked.ForceGrow(c.ep, f.maxSize())
-	return c.ep.Writev(f.appendTo(masked.B, true))
+	return c.writePieces(mode, f.appendTo(masked.B, true))
+}
+
+func (c *Conn) writePieces(mode writeMode, pieces ...[]byte) error {
+	if mode == refusing {
+		return c.ep.TryWrite(pieces...)
+	}
+	return c.ep.Writev(pieces...)
 }

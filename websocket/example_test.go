@@ -1,6 +1,7 @@
 package websocket_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/reactor"
@@ -78,17 +80,49 @@ func ExampleConn_SendStream() {
 	// Output: 5000000 bytes, streamed
 }
 
+// A protocol of lines, written for TCP, served and dialed over WebSocket.
+func ExampleUpgrader_Switch() {
+	shout := endpoint.Protocol{
+		Codec:   codec.Lines(1024),
+		Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, line []byte) error { return c.Send(bytes.ToUpper(line)) }),
+	}
+	upgrader := websocket.Upgrader{Subprotocols: []string{"shout"}}
+	web := http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		_, _ = upgrader.Switch(w, r, shout) // after a refusal, the client has been told why
+	}))
+
+	r, err := reactor.New(reactor.Config{})
+	check(err)
+	defer r.Close()
+	connector, err := r.Listen("tcp", "127.0.0.1:0", web)
+	check(err)
+	ctx, url := context.Background(), "ws://"+connector.Addr().String()
+
+	replies := make(chan string, 1)
+	client := endpoint.Protocol{Codec: shout.Codec, Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, line []byte) error {
+		replies <- string(line)
+		return c.Close()
+	})}
+	dialer := websocket.Dialer{Subprotocols: []string{"shout"}}
+	c, _, err := dialer.DialProtocol(ctx, r, url, nil, client)
+	check(err)
+	check(c.Send([]byte("ahoy")))
+	fmt.Println(<-replies)
+	// Output: AHOY
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 // ask serves protocol, sends it one message as a client, and returns the first that comes back.
 func ask(protocol endpoint.Protocol, path, msg string) string {
 	return converse(protocol, path, func(c *websocket.Conn) error { return c.Send(websocket.Text, []byte(msg)) })
 }
 
 func converse(protocol endpoint.Protocol, path string, speak func(*websocket.Conn) error) string {
-	check := func(err error) {
-		if err != nil {
-			log.Fatal(err)
-		}
-	}
 	r, err := reactor.New(reactor.Config{})
 	check(err)
 	defer r.Close()

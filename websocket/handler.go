@@ -10,7 +10,7 @@ import (
 )
 
 // Handler receives a connection's messages. It may also be a [StreamHandler], a
-// [PongHandler], a [ShutdownHandler] and a [CloseHandler]. A method with one of
+// [PongHandler], a [WritableHandler], a [ShutdownHandler] and a [CloseHandler]. A method with one of
 // their names and another signature is an error from Upgrade or Dial.
 //
 // One connection's callbacks run one at a time, in order, and may block. An
@@ -43,6 +43,13 @@ type PongHandler interface {
 	OnPong(c *Conn, payload []byte) error
 }
 
+// WritableHandler is a [Handler] that hears when a full output has room again.
+type WritableHandler interface {
+	// OnWritable is called once there is room, after [Conn.TrySend] has returned endpoint.ErrFull.
+	// It also follows a ping or a pong of the connection's own that found no room.
+	OnWritable(c *Conn) error
+}
+
 // ShutdownHandler is a [Handler] that is told of a graceful shutdown. When
 // OnShutdown returns, a connection that is still open is closed with [GoingAway].
 type ShutdownHandler interface {
@@ -60,6 +67,7 @@ type CloseHandler interface {
 // so all connections share it.
 var signatures = signature.For(
 	reflect.TypeFor[StreamHandler](), reflect.TypeFor[PongHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[CloseHandler](),
+	reflect.TypeFor[WritableHandler](),
 )
 
 // checkHandler refuses a handler that has a callback which would never be called.

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
 )
 
@@ -20,6 +21,7 @@ type outputHold struct {
 	backlog  []byte   // the frames of the messages that follow
 	sending  int      // the size of those that releaseOutput has taken from it
 	complete bool     // the last fragment is on its way
+	refused  bool     // TrySend has found no room in the backlog
 
 	// A broadcast adds to the backlog under the endpoint's lock, so the counting comes afterwards.
 	memoryMu sync.Mutex // taken before the Conn's mu
@@ -88,18 +90,21 @@ func (c *Conn) beginFragment(h *outputHold, last bool) bool {
 
 // sendBehindStream leaves a message in the backlog. If there is no room it waits for the
 // stream's end, and the caller must try again.
-func (c *Conn) sendBehindStream(f frame) (queued bool, err error) {
+func (c *Conn) sendBehindStream(f frame, mode writeMode) (queued bool, err error) {
 	c.mu.Lock()
 	h := c.hold
 	switch {
 	case c.closing != nil:
 		err = errClosing
 	case h == nil:
-	case h.complete || len(h.backlog) >= backlogLimit: // One that is being sent takes no more, or SendStream might never return.
-		err = c.awaitRelease()
-	default:
+	case !h.complete && len(h.backlog) < backlogLimit: // One that is being sent takes no more, or SendStream might never return.
 		h.backlog = f.appendTo(h.backlog, c.settings.client)
 		queued = true
+	case mode == refusing:
+		h.refused = true
+		err = endpoint.ErrFull
+	default:
+		err = c.awaitRelease()
 	}
 	c.mu.Unlock()
 	if queued {
@@ -140,6 +145,9 @@ func (c *Conn) releaseOutput(h *outputHold, send bool) {
 	c.mu.Unlock()
 
 	c.countBacklog(h)
+	if r, ok := kit.Codec(c.ep).(*receiver); ok && h.refused {
+		_ = c.ep.Do(r.deliverWritable) // It fails only if the endpoint is closing.
+	}
 	if frameWaited {
 		c.endWrite()
 	}

@@ -162,10 +162,17 @@ func (r *receiver) sendPong(payload []byte) {
 	}
 }
 
-// OnWritable sends the pong that is owed.
+// OnWritable sends the pong that is owed, ahead of what the handler has.
 func (r *receiver) OnWritable(*endpoint.Conn) error {
 	if r.owedPong != nil {
 		r.sendPong(*r.owedPong)
+	}
+	return r.deliverWritable()
+}
+
+func (r *receiver) deliverWritable() error {
+	if h, ok := r.handler.(WritableHandler); ok && !r.conn.is(closeBegun) {
+		return r.call(func() error { return h.OnWritable(r.conn) })
 	}
 	return nil
 }

@@ -18,7 +18,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/interop/internal/harness"
+	"github.com/wharf/wharf/reactor"
+	"github.com/wharf/wharf/websocket"
 )
 
 const patience = 30 * time.Second
@@ -82,6 +86,31 @@ func TestBrokerOverWebSocket(t *testing.T) {
 	broker.Stop(t)
 }
 
+func TestDialedProtocolSpeaksToNATSServerOverWebSocket(t *testing.T) {
+	server := runNATSServer(t, "websocket { listen: \"127.0.0.1:-1\", no_tls: true }")
+	url := server.Await(t, `(?s)websocket clients on (\S+).*Server is ready`)[1]
+	r, err := reactor.New(reactor.Config{})
+	require.NoError(t, err)
+	defer r.Close()
+	payload, echoed := strings.Repeat("x", 200_000), make(chan bool, 1)
+	p := endpoint.Protocol{Codec: codec.Lines(1 << 20), Handler: endpoint.HandlerFunc(func(_ *endpoint.Conn, line []byte) error {
+		if line[0] == 'x' {
+			echoed <- string(line) == payload
+		}
+		return nil
+	})}
+	c, _, err := new(websocket.Dialer).DialProtocol(t.Context(), r, url, nil, p)
+	require.NoError(t, err)
+	_, err = fmt.Fprintf(c, "CONNECT {}\r\nSUB a 1\r\nPUB a %d\r\n%s\r\n", len(payload), payload)
+	require.NoError(t, err)
+	select {
+	case whole := <-echoed:
+		assert.True(t, whole)
+	case <-time.After(patience):
+		t.Fatal("the message did not come back")
+	}
+}
+
 func webSocketURL(t *testing.T, broker *harness.Process) string {
 	return "ws://" + broker.Await(t, `WebSocket"? addr=(\S+)\s`)[1]
 }
@@ -91,10 +120,13 @@ func TestNATSServerDoesTheSame(t *testing.T) {
 }
 
 func startNATSServer(t *testing.T, config string) (addr string) {
+	return runNATSServer(t, config).Await(t, `(?s)client connections on (\S+).*Server is ready`)[1]
+}
+
+func runNATSServer(t *testing.T, config string) *harness.Process {
 	path := filepath.Join(t.TempDir(), "nats.conf")
 	require.NoError(t, os.WriteFile(path, []byte("listen: \"127.0.0.1:-1\"\n"+config), 0o600))
-	server := harness.Start(t, exec.Command(harness.Program(t, "nats-server"), "-c", path))
-	return server.Await(t, `(?s)client connections on (\S+).*Server is ready`)[1]
+	return harness.Start(t, exec.Command(harness.Program(t, "nats-server"), "-c", path))
 }
 
 func testCore(t *testing.T, addr string) {
