@@ -94,8 +94,12 @@ func (c *Conn) affordHandshake(n int) bool {
 
 // protocolIsGrowing reports whether the protocol has a job that spans messages.
 func (c *Conn) protocolIsGrowing() bool {
-	x := c.extras()
-	return x.growing || x.charged > budget.Allowance
+	return c.extras().growing || c.isOvercharged()
+}
+
+// isOvercharged reports whether Charge is what has made memory short, and this connection has a part in that.
+func (c *Conn) isOvercharged() bool {
+	return c.extras().charged > budget.Allowance && c.budget().KeptTooMuch()
 }
 
 // wantsInputMemory reports whether the frame or handshake that the input last asked for is unfinished.
@@ -142,7 +146,7 @@ func (c *Conn) inputAwaitsPeer(claim *budget.Claim) bool {
 	if x.asked > budget.Allowance && x.peerWaits > 0 {
 		return int(x.peerWaits) >= c.parts().tasks.unfinished()
 	}
-	return !c.loadSignals().Has(state.Scheduled) && (s.InsideFrame() || claim.Favoured() && x.charged > budget.Allowance)
+	return !c.loadSignals().Has(state.Scheduled) && (s.InsideFrame() || claim.Favoured() && c.isOvercharged())
 }
 
 // Charge counts memory that a protocol keeps for this peer, such as its subscriptions, against the
@@ -156,11 +160,16 @@ func (c *Conn) Charge(bytes int) {
 	if c.state.Life.Phase() == state.Finished {
 		return
 	}
-	x := c.makeExtras()
-	x.charged = max(x.charged+int64(bytes), 0)
-	if x.charged > c.budget().Limit() {
+	c.setCharge(max(c.extras().charged+int64(bytes), 0))
+	if c.extras().charged > c.budget().Limit() {
 		c.evict()
 	}
+}
+
+func (c *Conn) setCharge(bytes int64) {
+	x := c.makeExtras()
+	c.budget().Keep(x.charged, bytes)
+	x.charged = bytes
 }
 
 // AwaitMemory waits until what has been charged is within the connection's part of MaxBuffered. It
@@ -182,7 +191,9 @@ func (c *Conn) dropCharges() {
 	if x := c.extras(); x != &noExtras {
 		c.buffers().Retire(x.message)
 		x.message = nil
-		x.charged, x.reserved, x.asked = 0, 0, 0
+		x.reserved = 0
+		x.asked = 0
+		c.setCharge(0)
 	}
 }
 

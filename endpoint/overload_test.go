@@ -473,6 +473,28 @@ func TestConnectionWithALastingChargeKeepsNothingOfAFrameThatIsDone(t *testing.T
 	}, queued)
 }
 
+func TestLastingChargesAreNotBlamedForMemoryThatOthersHold(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: frames, Message: func(c *Conn, msg []byte) error {
+			if len(msg) > miB {
+				time.Sleep(20 * time.Second)
+			}
+			return say(c, "ok")
+		}})
+		uploader, _ := s.Connect()
+		uploader.SendBytes(frameOf(bulk(9 * miB)))
+		time.Sleep(time.Second)
+		for range 3 {
+			subscriber, conn := s.Connect()
+			conn.Charge(64 * kiB)
+			subscriber.SendBytes(frameOf([]byte("ping")))
+			subscriber.Expect("ok")
+		}
+		time.Sleep(20 * time.Second)
+		assert.Equal(t, 4, s.Reactor.Stats().Open)
+	}, queued)
+}
+
 func TestStartTLSWaitsForAWriteThatIsSentFromTheCallersSlice(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		cert := testkit.NewCertificate(t)

@@ -61,7 +61,8 @@ type Budget struct {
 	shares      []Share
 
 	total       atomic.Int64
-	outputShort atomic.Bool // written under mu
+	lasting     atomic.Int64 // the part of it that no job will give back, from holders that keep much
+	outputShort atomic.Bool  // written under mu
 
 	mu       fault.SharedMutex // taken after a holder's lock, and never held while one is called
 	pools    [kinds]pool
@@ -112,6 +113,16 @@ func (b *Budget) Roomy() bool { return b.total.Load() <= b.limit/2 }
 // OutputIsShort reports whether output has more than its part, so that none should wait in
 // memory that could wait with its writer.
 func (b *Budget) OutputIsShort() bool { return b.outputShort.Load() }
+
+// Keep notes that a holder's lasting memory has changed from one size to another.
+func (b *Budget) Keep(from, to int64) {
+	if change := max(to-Allowance, 0) - max(from-Allowance, 0); change != 0 {
+		b.lasting.Add(change)
+	}
+}
+
+// KeptTooMuch reports whether lasting memory fills half the limit. Waiting cannot free that.
+func (b *Budget) KeptTooMuch() bool { return b.lasting.Load() > b.limit/2 }
 
 // Fits applies the first rule to a kind of holder that has held bytes, and wants n more.
 func (b *Budget) Fits(held, n int64) bool { return (held+n)/2 <= b.limit-b.total.Load()-n }
