@@ -105,7 +105,8 @@ func (c *Conn) startCall(f func() error, own bool) error {
 		t.messages += int64(message.Cap())
 	}
 	queue := &t.ready
-	if message != nil && t.limited() >= c.goLimit() && !c.state.Input.PausedBy(state.ByWork) {
+	places := c.goLimit() - t.limited()
+	if message != nil && places <= 0 && !c.state.Input.PausedBy(state.ByWork) {
 		queue = &t.deferred
 	}
 	call := queue.Add()
@@ -115,7 +116,9 @@ func (c *Conn) startCall(f func() error, own bool) error {
 	if awaited {
 		c.await(&call.awaited, nil)
 	}
-	c.measureTasks()
+	if places <= 1 || !c.state.Tasks.Has(state.WorkWaiting) { // One more in a burst changes nothing.
+		c.measureTasks()
+	}
 	return nil
 }
 
@@ -297,6 +300,10 @@ func (c *Conn) endCall(worker goroutine.Worker) {
 		}
 		t.after = nil
 	}
-	c.endAwaited(&awaited, worker)
-	c.measureTasks()
+	if awaited {
+		c.endAwaited(&awaited, worker)
+	}
+	if t.ready.Len() == 0 || t.limited()+1 >= c.goLimit() { // One fewer in a burst changes nothing.
+		c.measureTasks()
+	}
 }
