@@ -276,6 +276,8 @@ func (c *Conn) abortForClose(cause error, timeIsUp bool) (delivering, lost bool)
 		c.endIO(ReasonOrderly)
 	case c.state.Closing() && !timeIsUp:
 		return c.state.Life.Phase() < state.Closed, false
+	case c.transport.IsWriting() && !c.state.Output.Has(state.Blocked) && !timeIsUp:
+		return true, false // The peer may have those bytes already.
 	case lingers:
 		c.stopLingering(ReasonAborted, cause)
 	default:

@@ -159,6 +159,9 @@ func (t *Transport) Unsent(finSent bool) int {
 	return t.inTransit(socket.FD.Unsent, (*wrappedConn).unsent, finSent)
 }
 
+// IsWriting reports whether a stream's writer has yet to say what has become of some output.
+func (t *Transport) IsWriting() bool { return t.stream() != nil && t.stream().unwritten() > 0 }
+
 func (t *Transport) inTransit(ofSocket func(socket.FD) int, ofConn func(*wrappedConn) int, finSent bool) int {
 	var n, end int
 	switch s := t.stream(); {
