@@ -43,7 +43,8 @@ func (c *Conn) countTraffic(d direction, bytes int) {
 	if c.traffic[d] < uint32(bytes) {
 		c.makeExtras().traffic[d]++
 	}
-	if c.state.Transport.Has(state.Limited) {
+	// What a closing connection discards is not held back, so paying for it would only run up a debt for others.
+	if c.state.Transport.Has(state.Limited) && (d == outbound || !c.state.Closing()) {
 		c.payFor(d, bytes)
 	}
 }

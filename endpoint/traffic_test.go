@@ -102,6 +102,53 @@ func TestConnectionsShareALimiterAndHoldNoWorker(t *testing.T) {
 	})
 }
 
+func TestInputThatACloseDiscardsIsNotTakenFromASharedLimiter(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		shared := newLimiter()
+		peer, conn := k.Serve(t, Script{}).Connect()
+		endpoint.LimitInput(conn.Conn, shared)
+		jam(t, conn)
+		require.NoError(t, conn.Close())
+		peer.SendBytes(bulk(4 * miB))
+		assert.GreaterOrEqual(t, shared.Tokens(), 0.0, "the others would wait for this debt")
+	})
+}
+
+func TestRateLimitLosesNothingAtACloseOrAShutdown(t *testing.T) {
+	for name, end := range map[string]func(*testkit.Server, *Conn) error{
+		"Close":    func(_ *testkit.Server, c *Conn) error { return c.Close() },
+		"Shutdown": func(s *testkit.Server, _ *Conn) error { return s.Shutdown() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				const size, smallBurst = 2 * kiB, 7
+				s := k.Serve(t, Script{Message: testkit.Echo})
+				peer, conn := s.Connect()
+				endpoint.LimitInput(conn.Conn, rate.NewLimiter(perSecond, smallBurst))
+				endpoint.LimitOutput(conn.Conn, rate.NewLimiter(perSecond/4, smallBurst))
+				peer.SendBytes(bulk(size))
+				testkit.Until(t, "the input", func() bool { return conn.Received() == size })
+				ended := testkit.Async(func() error { return end(s, conn.Conn) })
+				peer.ExpectBytes(bulk(size))
+				peer.ExpectEOF()
+				peer.Finish()
+				require.NoError(t, errors.Join(outcome(t, ended), conn.Cause()))
+			})
+		})
+	}
+}
+
+func TestResetEndsAConnectionThatWaitsForItsRateLimit(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{}).Connect()
+		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(rate.Every(time.Hour), 100))
+		jam(t, conn)
+		require.NoError(t, conn.Close())
+		peer.Reset()
+		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
+	}, overIP, testkit.Resets)
+}
+
 func TestRateLimitCanBeLifted(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Message: testkit.Echo}).Connect()
