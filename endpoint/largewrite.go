@@ -110,7 +110,7 @@ func (c *Conn) stream(pieces ...[]byte) error {
 	c.flush()
 	for _, p := range pieces {
 		for len(p) > 0 {
-			if c.out.queue.Len() > 0 {
+			if !streamMayGoOn(c, nil) {
 				c.wait(context.Background(), forCaller, c.newWaiter(streamMayGoOn))
 			}
 			if place.emptyPlace() == nil {
