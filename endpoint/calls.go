@@ -45,6 +45,11 @@ func (k *calls) len() int { return k.deferred.Len() + k.ready.Len() + len(k.acti
 // limited returns how many count against GoLimit.
 func (k *calls) limited() int { return k.ready.Len() + len(k.active) - k.own }
 
+// pinsOtherThan reports whether any call keeps another buffer than b, which may be nil.
+func (k *calls) pinsOtherThan(b *buffer.Buffer) bool {
+	return k.messages > 0 && (!b.Pinned() || k.messages > int64(b.Cap()))
+}
+
 func (k *calls) allCalls() iter.Seq[*goCall] {
 	return func(yield func(*goCall) bool) {
 		for _, queue := range [...]*ring.Ring[goCall]{&k.deferred, &k.ready} {
@@ -74,8 +79,8 @@ func (k *calls) placeOf(worker goroutine.Worker) int {
 
 // Go runs f on a worker, beside the callbacks, for replies out of order. It never waits for a
 // place under the pool's Max. The peer's FIN, idleness and Shutdown wait for f. An error or a
-// panic in f closes the connection. If a callback starts f, that callback's message stays valid
-// until f has returned.
+// panic in f closes the connection. If one of c's callbacks starts f, itself or through other
+// calls of c.Go, that callback's message stays valid until f has returned.
 //
 // Reading pauses while GoLimit calls are in flight. If those may be waiting for the peer, it goes
 // on, and the calls that the next messages make wait for a place. While the Reactor is short of
@@ -101,13 +106,21 @@ func (c *Conn) startCall(f func() error, own bool) error {
 	} else if c.turn != nil {
 		message = c.turn.message.home
 	}
-	if message != nil && message.Pin() {
-		t.messages += int64(message.Cap())
-	}
 	queue := &t.ready
 	places := c.goLimit() - t.limited()
 	if message != nil && places <= 0 && !c.state.Input.PausedBy(state.ByWork) {
 		queue = &t.deferred
+	}
+	// A call that starts another passes on its own message, and may wait for it. Asking who the
+	// caller is takes time, so that is done only if the answer matters.
+	if !own && (queue == &t.deferred || t.pinsOtherThan(message)) {
+		if parent := c.callingCall(); parent != nil {
+			message = parent.message
+			queue = &t.ready
+		}
+	}
+	if message != nil && message.Pin() {
+		t.messages += int64(message.Cap())
 	}
 	call := queue.Add()
 	call.f = f
@@ -136,7 +149,7 @@ func (c *Conn) measureCalls() {
 	if !atLimit {
 		t.readAhead = 0
 	}
-	mustKeepReading := c.state.Output.Has(state.WritersWait) && c.lead >= 0
+	mustKeepReading := c.state.Output.Has(state.Blocked|state.WritersWait) && c.lead >= 0
 	c.pause(state.ByWork, atLimit && t.deferred.Len() >= t.readAhead && !mustKeepReading)
 	c.state.Tasks.Put(state.WorkWaiting, t.ready.Len() > 0)
 	c.state.Tasks.Put(state.Working, t.len() > 0)
@@ -149,6 +162,13 @@ type lead int16
 
 func (l *lead) add(messages int) {
 	*l = lead(max(min(int(*l)+messages, math.MaxInt16), -math.MaxInt16))
+}
+
+// noteDelivered forgets a debt that no unfinished call stands for. One write may hold many
+// messages, so the leads of both peers would otherwise sink for as long as they are connected.
+func (c *Conn) noteDelivered(messages int) {
+	c.lead.add(-min(messages, int(c.lead)+c.parts().tasks.unfinished()))
+	c.remeasureTasks()
 }
 
 // readPastCalls lets more messages in, after a time in which no call has returned.
@@ -205,14 +225,18 @@ func (c *Conn) affordCall() bool {
 	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)
 }
 
-// calledByGo reports whether the caller is one of this connection's calls of Go. It takes microseconds.
-func (c *Conn) calledByGo() bool {
+// callingCall returns the call of Go that the caller is, or nil if it is none of this connection's.
+// It takes microseconds if the caller is any connection's, and a tenth of that otherwise.
+func (c *Conn) callingCall() *goCall {
 	t := c.parts().tasks
-	if t == nil || len(t.active) == 0 {
-		return false
+	if t == nil || len(t.active) == 0 || !goroutine.MayBeMarked() {
+		return nil
 	}
 	caller := goroutine.Identity{ID: goroutine.Current()}
-	return slices.ContainsFunc(t.active, func(call goCall) bool { return call.worker.Identity() == caller })
+	if i := slices.IndexFunc(t.active, func(call goCall) bool { return call.worker.Identity() == caller }); i >= 0 {
+		return &t.active[i]
+	}
+	return nil
 }
 
 func (c *Conn) callWorker() {
@@ -250,7 +274,7 @@ func (b *besideTurn) RunOn(worker goroutine.Worker) {
 		f := c.beginCall(worker)
 		c.unlockIfChanged(&before)
 		inCall = true
-		err := f()
+		err := goroutine.Mark(f)
 		inCall = false
 		c.mu.Lock()
 		before = c.state

@@ -94,8 +94,7 @@ func (c *Conn) endDecoding(d *decoding) {
 	in.EndDecoding(c.in.buf.Len() > 0)
 	if d.delivered > 0 {
 		c.noteDelivery()
-		c.lead.add(-d.delivered)
-		c.remeasureTasks()
+		c.noteDelivered(d.delivered)
 		c.endInputJob()
 	}
 	switch {

@@ -20,30 +20,46 @@ import (
 )
 
 func TestPeersThatCallEachOtherNeverBothStopReading(t *testing.T) {
-	for name, c := range map[string]struct{ request, reply int }{
-		"large calls":                    {32 * kiB, 32 * kiB},
-		"small calls with large replies": {1, 32 * kiB},
+	for name, kind := range map[string]struct {
+		request, reply int
+		send           func(*Conn, []byte) error
+		notices        int // one-way messages that each sends first, in one write
+	}{
+		"large calls":                      {32 * kiB, 32 * kiB, (*Conn).Send, 0},
+		"small calls with large replies":   {1, 32 * kiB, (*Conn).Send, 0},
+		"bulk replies":                     {1, 32 * kiB, (*Conn).SendBulk, 0},
+		"after many messages in one write": {32 * kiB, 32 * kiB, (*Conn).Send, 5000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
 				const calls = 600
-				request, reply := bytes.Repeat([]byte("Q"), c.request), bytes.Repeat([]byte("R"), c.reply)
-				var replies atomic.Int64
+				request, reply := bytes.Repeat([]byte("Q"), kind.request), bytes.Repeat([]byte("R"), kind.reply)
+				var replies, notices atomic.Int64
+				gate := testkit.NewGate(t)
 				p := endpoint.Protocol{Codec: codec.LengthPrefix(4, 32*kiB), GoLimit: 16, Open: func(c *Conn) (endpoint.Handler, error) {
 					for range calls {
-						go func() { _ = c.Send(request) }()
+						go func() {
+							gate.Wait()
+							_ = c.Send(request)
+						}()
 					}
 					return endpoint.HandlerFunc(func(c *Conn, msg []byte) error {
-						if msg[0] == 'Q' {
-							return c.Go(func() error { return c.Send(reply) })
+						switch msg[0] {
+						case 'Q':
+							return c.Go(func() error { return kind.send(c, reply) })
+						case 'R':
+							replies.Add(1)
+						default:
+							notices.Add(1)
 						}
-						replies.Add(1)
 						return nil
-					}), nil
+					}), write(c, bytes.Repeat([]byte("\x00\x00\x00\x01N"), kind.notices))
 				}}
 				rig := k.Start(t, reactor.Config{}, p)
 				_, err := rig.Reactor.Dial(t.Context(), rig.Addr.Network(), rig.Addr.String(), p)
 				require.NoError(t, err)
+				testkit.Until(t, "all notices", func() bool { return notices.Load() == int64(2*kind.notices) })
+				gate.Open()
 				testkit.Until(t, "all replies", func() bool { return replies.Load() == 2*calls })
 			}, testkit.Accepted, plaintext)
 		})
@@ -106,6 +122,32 @@ func TestCallsAtGoLimitGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
 	})
 }
 
+func TestCallAtGoLimitCanWaitForOneThatItStarts(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		data, started := make(chan struct{}), make(chan struct{})
+		peer, _ := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "data" {
+				close(data)
+				<-started
+				return nil
+			}
+			return c.Go(func() error {
+				<-data
+				done := make(chan struct{})
+				err := c.Go(func() error { close(done); return nil })
+				close(started)
+				select {
+				case <-done:
+				case <-c.Context().Done():
+				}
+				return errors.Join(err, say(c, "."))
+			})
+		}}).Connect()
+		peer.Send("open\ndata\n")
+		peer.Expect(".")
+	})
+}
+
 func TestEveryOtherWritePassesBulk(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		const piece, pieces = 64 * kiB, 256
@@ -123,4 +165,22 @@ func TestEveryOtherWritePassesBulk(t *testing.T) {
 		assert.Len(t, got, piece*pieces+len("ping"))
 		assert.Less(t, bytes.Index(got, []byte("ping")), testkit.KernelHolds)
 	})
+}
+
+// The peer may be one that writes all its requests before it reads a reply.
+func TestKernelTakesAllItCanWhileReadingIsPaused(t *testing.T) {
+	for name, pause := range map[string]func(*Conn){
+		"PauseReading": (*Conn).PauseReading,
+		"Reserve":      func(c *Conn) { c.Reserve() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, k Case) {
+				_, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{GoLimit: 1}}).Connect()
+				require.NoError(t, conn.TryWrite(bulk(inKernel)))
+				pause(conn.Conn)
+				testkit.Until(t, "the kernel to take it", func() bool { return conn.Pending() == 0 })
+				conn.Abort(nil)
+			}, testkit.Over(testkit.TCP), testkit.Epoll)
+		})
+	}
 }

@@ -160,16 +160,16 @@ func (c *Conn) countOwnReply(size int) {
 // keepKernelShallow has the kernel refuse output as soon as the peer falls behind. It would otherwise
 // take megabytes, which nothing can pass and no writer can see.
 func (c *Conn) keepKernelShallow() {
-	if !c.state.Transport.Has(state.Shallow) && c.state.TakesWrites() && !c.state.Input.PausedBy(state.ByOutput|state.ByWork) {
+	if !c.state.Transport.Has(state.Shallow) && c.state.TakesWrites() && !c.state.Input.PausedBy(state.HoldsMessages) {
 		c.state.Transport.Add(state.Shallow)
 		c.transport.LimitUnsent(shallowKernel)
 	}
 }
 
-// deepenKernel gives the kernel its room back when replies have stopped the reading. The peer may
+// deepenKernel gives the kernel its room back when the reading has been stopped. The peer may
 // be one that writes all its requests before it reads.
 func (c *Conn) deepenKernel() {
-	if c.state.Input.PausedBy(state.ByOutput|state.ByWork) && c.state.Output.Has(state.Blocked) {
+	if c.state.Input.PausedBy(state.HoldsMessages) && c.state.Output.Has(state.Blocked) {
 		c.state.Transport.Remove(state.Shallow)
 		c.transport.LimitUnsent(0)
 	}
@@ -209,6 +209,7 @@ func (c *Conn) noteSent(s transport.Sent) int {
 	case s.Blocked && !c.lower(state.Writable):
 		// If the signal was set, its event may have come after this write, so the caller tries again.
 		c.state.Output.Block(true)
+		c.remeasureTasks()
 	}
 	return s.Wire
 }

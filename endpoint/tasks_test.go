@@ -232,3 +232,46 @@ func TestMessageIsUnchangedUntilItsCallsOfGoReturn(t *testing.T) {
 		})
 	}
 }
+
+func TestMessageIsUnchangedUntilTheCallsThatItsCallsStartReturn(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		gate := testkit.NewGate(t)
+		next, nested := make(chan struct{}), make(chan struct{})
+		nest := func() {
+			next <- struct{}{}
+			<-nested
+		}
+		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "nest" {
+				nest()
+				return nil
+			}
+			reply := c.Reserve()
+			return c.Go(func() error {
+				<-next
+				defer func() { nested <- struct{}{} }()
+				return c.Go(func() error { gate.Wait(); return reply.Send(msg) })
+			})
+		}})
+		peer, conn := s.Connect()
+		want := ""
+		for i := range 10 {
+			line := fmt.Sprint("secret ", i)
+			peer.Send(line + "\n")
+			conn.Await("message " + line)
+			settle(t, conn)
+			if i%2 == 0 {
+				nest()
+			} else { // during the callback of another message
+				received := conn.Received()
+				peer.Send("nest\n")
+				testkit.Until(t, "the message", func() bool { return conn.Received() > received })
+				settle(t, conn)
+			}
+			want += line + "\n"
+		}
+		gate.Open()
+		peer.Expect(want)
+		awaitBuffered(t, s, 0, 0)
+	})
+}

@@ -281,7 +281,7 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 		return false, ErrFull
 	}
 	w := c.newWaiter(isFirstWithRoom)
-	w.isReply = c.calledByGo()
+	w.isReply = c.callingCall() != nil
 	if !w.isReply && !c.calledByCallback() {
 		c.keepKernelShallow() // Replies and pings must pass what this writer streams.
 	}
