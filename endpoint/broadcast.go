@@ -31,7 +31,7 @@ type broadcast struct {
 // frame is the message as one codec frames it.
 type frame struct {
 	codec Codec
-	msg   []byte // differs between frames only in BroadcastFunc
+	msg   []byte // differs between frames only in kit.Broadcast
 	bytes []byte
 	err   error
 
@@ -41,7 +41,7 @@ type frame struct {
 
 // deliver writes the message to c, or else what bytesFor returns, if that is not nil. It is
 // Conn.write with the Group's limit in place of the connection's.
-func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
+func (b *broadcast) deliver(c *Conn, bytesFor memberBytes) (err error) {
 	c.mu.Lock()
 	joined := false
 	defer c.unlockAfterWrite(&joined)
@@ -50,9 +50,11 @@ func (b *broadcast) deliver(c *Conn, bytesFor func(Codec) []byte) (err error) {
 	}
 	codec := b.group.Codec
 	if bytesFor != nil {
-		if codec, b.msg = nil, bytesFor(c.receiver.codec()); len(b.msg) == 0 {
+		msg, backlog := bytesFor(c.receiver.codec())
+		if b.group.dropIfSlow(c, int64(backlog)) || len(msg) == 0 {
 			return nil
 		}
+		codec, b.msg = nil, msg
 	} else if codec == nil {
 		codec = c.receiver.codec()
 	}

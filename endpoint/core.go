@@ -125,3 +125,5 @@ func (k *asCore) Enclose(m Middleware) bool {
 	c.opened++
 	return true
 }
+
+func (k *asCore) LeaveGroups() { (*Conn)(k).leaveGroups() }

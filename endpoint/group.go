@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/core"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -202,17 +203,16 @@ func (g *Group) endBroadcast() {
 	}
 }
 
-// BroadcastFunc is a broadcast for a protocol whose members need different bytes, such as a
-// message that only some take compressed. bytesFor is given each member's codec, and returns
-// what to write, past any codec, or nothing to skip the member. Members that get the same
-// slice share one copy, so no slice may change until BroadcastFunc returns.
-//
-// bytesFor runs under the member's lock, so no other write comes between the call and its bytes.
-// It must be quick, and must not call the Conn or the Group. If the member has Middleware, it is
-// called once more when that has seen the bytes, and may then still skip the member.
-//
-// The error is a Middleware's.
-func (g *Group) BroadcastFunc(bytesFor func(member Codec) []byte) (err error) {
+// Core is how package kit reaches the Group. Use that package instead.
+func (g *Group) Core() core.Group[Codec] { return (*groupAsCore)(g) }
+
+type groupAsCore Group
+
+// memberBytes is the function that kit.Broadcast is given.
+type memberBytes = func(member Codec) (p []byte, backlog int)
+
+func (k *groupAsCore) Broadcast(bytesFor memberBytes) (err error) {
+	g := (*Group)(k)
 	g.mu.Lock()
 	defer g.endBroadcast()
 	b := broadcast{group: g}
@@ -227,48 +227,56 @@ func (g *Group) BroadcastFunc(bytesFor func(member Codec) []byte) (err error) {
 	return err
 }
 
-func (g *Group) interceptFunc(c *Conn, bytesFor func(Codec) []byte) error {
+func (g *Group) interceptFunc(c *Conn, bytesFor memberBytes) error {
 	var p []byte
 	b := broadcast{group: g, single: true}
-	if _ = b.deliver(c, func(codec Codec) []byte { p = bytesFor(codec); return nil }); len(p) == 0 {
+	_ = b.deliver(c, func(codec Codec) (_ []byte, backlog int) {
+		p, backlog = bytesFor(codec)
+		return nil, backlog
+	})
+	if len(p) == 0 {
 		return nil
 	}
 	return c.interceptWrite(0, nil, [][]byte{p}, route{group: g, bytesFor: bytesFor})
 }
 
 // sendTo makes a broadcast of its own for a member whose middleware may have changed the message.
-func (g *Group) sendTo(c *Conn, msg []byte, bytesFor func(Codec) []byte) error {
+func (g *Group) sendTo(c *Conn, msg []byte, bytesFor memberBytes) error {
 	b := broadcast{group: g, msg: msg, single: true}
 	defer b.release()
 	if bytesFor == nil {
 		return b.deliver(c, nil)
 	}
-	return b.deliver(c, func(codec Codec) []byte {
-		if len(bytesFor(codec)) == 0 {
-			return nil
+	return b.deliver(c, func(codec Codec) ([]byte, int) {
+		p, backlog := bytesFor(codec)
+		if len(p) == 0 {
+			return nil, backlog
 		}
-		return msg
+		return msg, backlog
 	})
 }
 
+func (g *Group) limit() int64 { return int64(cmp.Or(max(g.Limit, 0), defaultGroupLimit)) }
+
 // keepsUp reports whether c may be given another broadcast, and otherwise drops it.
 func (g *Group) keepsUp(c *Conn) bool {
-	limit := int64(cmp.Or(max(g.Limit, 0), defaultGroupLimit))
-	if c.pending() <= limit {
+	if c.pending() <= g.limit() {
 		return true
 	}
 	// A sender that outruns the chores flushes for them, or it would make a healthy member look slow.
-	if c.flush(); c.lag() > limit {
-		g.dropSlow(c, fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, c.lag(), limit))
-		return false
-	}
-	return c.state.TakesWrites()
+	c.flush()
+	return !g.dropIfSlow(c, c.lag()) && c.state.TakesWrites()
 }
 
-func (g *Group) dropSlow(c *Conn, cause error) {
+func (g *Group) dropIfSlow(c *Conn, behind int64) (dropped bool) {
+	if behind <= g.limit() {
+		return false
+	}
+	cause := fmt.Errorf("%w: %d bytes are pending, and the limit is %d", ErrSlowMember, behind, g.limit())
 	if onSlow := g.OnSlow; onSlow != nil && c.cause() == nil && c.state.Life.Phase() == state.Open {
 		c.reject(ReasonSlow, cause, func() error { onSlow(c); return nil })
 	} else {
 		c.abort(ReasonSlow, cause)
 	}
+	return true
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 func TestMembersSeeBroadcastsInOneOrder(t *testing.T) {
@@ -142,9 +143,9 @@ type dialect struct {
 	word []byte
 }
 
-func wordOf(member endpoint.Codec) []byte { return member.(dialect).word }
+func wordOf(member endpoint.Codec) ([]byte, int) { return member.(dialect).word, 0 }
 
-func TestBroadcastFuncGivesEachMemberItsOwnBytes(t *testing.T) {
+func TestKitBroadcastGivesEachMemberItsOwnBytes(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		group := endpoint.Group{Codec: codec.Lines(8)} // which is passed over
 		s := k.Serve(t, Script{Open: group.Join})
@@ -157,7 +158,7 @@ func TestBroadcastFuncGivesEachMemberItsOwnBytes(t *testing.T) {
 			conn.SetCodec(dialect{codec.Lines(8), word})
 			peers = append(peers, peer)
 		}
-		require.NoError(t, group.BroadcastFunc(wordOf))
+		require.NoError(t, kit.Broadcast(&group, wordOf))
 		require.NoError(t, group.Broadcast([]byte("end")))
 		for i, peer := range peers {
 			peer.Expect(string(words[i]) + "end\n")
@@ -165,7 +166,7 @@ func TestBroadcastFuncGivesEachMemberItsOwnBytes(t *testing.T) {
 	})
 }
 
-func TestMiddlewareSeesBroadcastFuncAsAWrite(t *testing.T) {
+func TestMiddlewareSeesKitBroadcastAsAWrite(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		var group endpoint.Group
 		upper := func(_ *Conn, e endpoint.Event) error {
@@ -176,9 +177,9 @@ func TestMiddlewareSeesBroadcastFuncAsAWrite(t *testing.T) {
 		}
 		peer, _ := k.Serve(t, Script{Protocol: endpoint.Protocol{Middleware: []endpoint.Middleware{upper}}, Open: group.Join}).Connect()
 		for _, answers := range [][]string{{""}, {"withdrawn", ""}, {"sent", "sent"}} {
-			require.NoError(t, group.BroadcastFunc(func(endpoint.Codec) []byte {
+			require.NoError(t, kit.Broadcast(&group, func(endpoint.Codec) ([]byte, int) {
 				defer func() { answers = answers[1:] }()
-				return []byte(answers[0])
+				return []byte(answers[0]), 0
 			}))
 		}
 		peer.Expect("SENT")

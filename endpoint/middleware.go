@@ -80,7 +80,7 @@ type Event struct {
 type route struct {
 	reply    Reply
 	group    *Group
-	bytesFor func(Codec) []byte // that group's BroadcastFunc
+	bytesFor memberBytes // if that group's broadcast came through kit.Broadcast
 }
 
 // Next passes the event to the next Middleware, or else to the handler or the connection.

@@ -73,13 +73,9 @@ func (c *Conn) beginClose(status closeStatus) {
 	if c.state.Or(closeBegun); c.hold == nil {
 		c.state.Or(closeDue)
 	}
-	groups := c.groups
-	c.groups = nil
 	c.mu.Unlock()
 
-	for g := range groups {
-		g.Leave(c)
-	}
+	kit.LeaveGroups(c.ep)
 	c.endWrite()
 }
 

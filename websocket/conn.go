@@ -41,7 +41,6 @@ type Conn struct {
 
 	// Under mu, which is never held across a call of the endpoint.
 	mu      sync.Mutex
-	groups  map[*Group]struct{}
 	hold    *outputHold // non-nil while streaming
 	closing *closing    // non-nil from closeBegun on
 }

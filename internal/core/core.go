@@ -42,6 +42,9 @@ type Conn[Codec, Middleware any] interface {
 
 	// Carry puts the rest of the connection into the frames of carrier.
 	Carry(carrier transport.Carrier) error
+	// LeaveGroups takes the connection out of every Group.
+	LeaveGroups()
+
 	// Codec returns the current codec, or nil.
 	Codec() Codec
 	// Untaken returns a figure for the output that has been sent and that the peer has not taken,
@@ -52,4 +55,9 @@ type Conn[Codec, Middleware any] interface {
 	// Enclose puts m between the wire and the middleware that an open connection has. If there is
 	// none, it does nothing and reports false.
 	Enclose(m Middleware) bool
+}
+
+// Group is an endpoint.Group as package kit sees it, which documents the method.
+type Group[Codec any] interface {
+	Broadcast(bytesFor func(member Codec) (p []byte, backlog int)) error
 }
