@@ -141,3 +141,20 @@ func TestReportedPanicIsCountedAndLeavesTheConnectionOpen(t *testing.T) {
 	assert.EqualValues(t, 1, r.Stats().Panics)
 	assert.NoError(t, c.Context().Err())
 }
+
+func TestClosingConnectionFreesAnUnfinishedMessage(t *testing.T) {
+	const size = 2 << 20 // The pool hands out arrays this large in a fixed order.
+	r, connect := serve(t)
+	c, next := connect(), connect()
+	var unfinished, reused kit.Buffer
+	require.NoError(t, c.Do(func() error {
+		unfinished.ForceGrow(c, size)
+		unfinished.UseAsMessage(c)
+		return nil
+	}))
+	testkit.Until(t, "it is counted", func() bool { return r.Stats().Buffered == size })
+	c.Abort(nil)
+	testkit.Until(t, "it is given back", func() bool { return r.Stats().Buffered == 0 })
+	reused.ForceGrow(next, size)
+	assert.Same(t, &unfinished.B[:1][0], &reused.B[:1][0], "the array is back in the pool")
+}
