@@ -188,7 +188,8 @@ type InputEndHandler interface {
 
 // An ErrorHandler can answer a bad frame or a timeout before it closes the connection.
 type ErrorHandler interface {
-	// OnError gets the codec's error, [ErrTruncated], [ErrBadMessage], [ErrFrameTimeout] or [ErrIdleTimeout].
+	// OnError gets the codec's error, one for a frame over the limit, [ErrTruncated], [ErrFrameTimeout],
+	// [ErrIdleTimeout] or [ErrSilenceTimeout], or a callback's error that wraps [ErrBadMessage].
 	OnError(c *Conn, err error)
 }
 

@@ -1,9 +1,9 @@
 // Package goroutine tells goroutines apart.
 //
-// Conn.Write is the same call from a handler and from anywhere else, yet the
-// two differ once the output is full: a handler pauses its own reading, and a
-// worker gives up its place in the pool while it waits. Only those slow paths
-// ask who is calling.
+// Conn.Write is the same call from a handler and from anywhere else, yet the two differ once the
+// output is full: a handler pauses its own reading, and a worker gives up its place in the pool
+// while it waits. A shutdown must know whose work starts more work, and a client must not wait
+// for itself. Asking is slow, so a worker asks once for its life, and a request not at all.
 package goroutine
 
 import "runtime"
