@@ -4,22 +4,16 @@ import (
 	"io"
 
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/h1"
 )
 
 // maxTrustedLength is the most room that is made for bytes that have only been announced.
 const maxTrustedLength = 4 << 20
 
-// A source yields the bytes that follow an HTTP/1 request's head.
-type source interface {
-	io.Reader
-	io.ByteReader
-}
-
 // body reads one request's body, and never a byte of the next request.
 type body struct {
 	bodyState
-	trailer fields
-	lines   kit.Buffer // the current chunk line, and in the end the trailer
+	trailer h1.Fields
 	whole   kit.Buffer // what readAll gathered
 
 	x *exchange
@@ -27,21 +21,15 @@ type body struct {
 
 // bodyState is the part of a body that is zeroed for the next.
 type bodyState struct {
-	cfg *Config
-	src source // in HTTP/1
-
-	arrived  []byte // the unread part of a body that came whole with its head
-	remain   int64  // still to come, of a body of known length or of the current chunk
-	declared int64  // the sum of the chunk sizes, or of a stream's reads
-	overhead int64
-	unsized  bool  // the length was not known at the start
-	inline   bool  // the body came whole with its head
-	err      error // lasting; io.EOF once there is no more of this body to come
+	arrived []byte // the unread part of a body that came whole with its head
+	remain  int64  // still to come, of a body of known length or of the current chunk
+	unsized bool   // the length was not known at the start
+	inline  bool   // the body came whole with its head
+	err     error  // lasting; io.EOF once there is no more of this body to come
 }
 
 // begin prepares for a body of that length, or a chunked one for -1. It returns how much of buffered it has taken.
-func (b *body) begin(length int64, buffered []byte, cfg *Config) int {
-	b.cfg = cfg
+func (b *body) begin(length int64, buffered []byte) int {
 	switch {
 	case length < 0:
 		b.unsized = true
@@ -80,32 +68,15 @@ func (b *body) Read(p []byte) (int, error) {
 	return b.x.wire.readBody(p)
 }
 
-func (x *textExchange) readBody(p []byte) (int, error) {
-	b := &x.req.body
-	if b.remain == 0 {
-		if b.err = b.nextChunk(); b.err != nil {
-			return 0, b.err
-		}
-	}
-	n, err := b.src.Read(p[:min(int64(len(p)), b.remain)])
-	b.remain -= int64(n)
-	if b.remain == 0 && !b.unsized {
-		b.err = io.EOF
-	} else if err != nil {
-		b.err = blame(err)
-	}
-	return n, b.err
-}
-
 // fitsInMemory reports whether readAll can succeed, as far as is known.
 func (b *body) fitsInMemory() bool {
-	return b.remain <= int64(b.cfg.MaxBufferedBody-len(b.whole.B)-len(b.arrived))
+	return b.remain <= int64(b.x.session.srv.MaxBufferedBody-len(b.whole.B)-len(b.arrived))
 }
 
 func (b *body) readAll() ([]byte, error) {
 	for b.err == nil && b.fitsInMemory() {
 		if held := len(b.whole.B); held == cap(b.whole.B) {
-			more := int64(max(min(3*held, b.cfg.MaxBufferedBody-held), smallBuffer))
+			more := int64(max(min(3*held, b.x.session.srv.MaxBufferedBody-held), smallBuffer))
 			// A declared length is believed once the body is under way. It then waits for memory once, holding little.
 			if !b.unsized && held >= smallBuffer {
 				more = max(more, maxTrustedLength)
@@ -124,7 +95,7 @@ func (b *body) readAll() ([]byte, error) {
 	}
 	switch {
 	case !b.fitsInMemory():
-		b.arrived, b.err = nil, bodyTooLarge(int64(b.cfg.MaxBufferedBody))
+		b.arrived, b.err = nil, blame(h1.BodyTooLarge(int64(b.x.session.srv.MaxBufferedBody)))
 		fallthrough
 	case !b.ended():
 		b.whole.Reset(b.x.conn)
@@ -147,8 +118,7 @@ func (b *body) discard(budget int64) {
 
 func (b *body) reset() {
 	if !b.inline {
-		b.trailer.reset()
-		b.lines.Reset(b.x.conn)
+		b.trailer.Reset()
 		b.whole.Reset(b.x.conn)
 	}
 	b.bodyState = bodyState{}

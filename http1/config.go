@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h1"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -75,7 +76,8 @@ func (cfg Config) Protocol(h Handler) endpoint.Protocol {
 
 func newServer(cfg Config, h Handler) *server {
 	cfg = cfg.withDefaults()
-	return &server{Config: cfg, handler: h, h2: &h2.Server{Config: cfg.streamLimits()}}
+	limits := h1.Limits{MaxRequestLine: cfg.MaxRequestLine, MaxHeaderBytes: cfg.MaxHeaderBytes, MaxHeaderFields: cfg.MaxHeaderFields, MaxBodyBytes: cfg.MaxBodyBytes}
+	return &server{Config: cfg, handler: h, limits: limits, h2: &h2.Server{Config: cfg.streamLimits()}}
 }
 
 // notTLS answers a client that speaks plain HTTP to a TLS port.

@@ -52,7 +52,7 @@ func (x *exchange) context() *requestContext {
 
 func (x *exchange) adoptContext(c *requestContext) {
 	c.parent, c.conn, c.wire = x.session.context(), x.conn, x.wire
-	c.unread = x.req.length != 0 && x.unread.Load() >= unknownRest
+	c.unread = x.req.head.Length != 0 && x.unread.Load() >= unknownRest
 	x.ctx = c
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h1"
 )
 
 // An Error is a fault in a request. The server answers with its Status and Reason, and in HTTP/1 closes the connection.
@@ -36,35 +37,21 @@ var (
 
 	errShutdownInHandler = errors.New("http1: Shutdown has begun, but cannot wait for the handler that called it")
 
-	errInvalidHost   = badRequest("invalid Host field")
-	errVersion       = &Error{Status: http.StatusHTTPVersionNotSupported, Reason: "that version is not served on this connection"}
+	errVersion       = blame(h1.ErrVersion)
 	errHandlerFailed = &Error{Status: http.StatusInternalServerError, Reason: "the handler failed"}
 )
-
-func badRequest(reason string) error {
-	return &Error{Status: http.StatusBadRequest, Reason: reason}
-}
-
-func overLimit(status int, what string, limit int) error {
-	return &Error{Status: status, Reason: fmt.Sprintf("%s: the limit is %d", what, limit)}
-}
-
-func bodyTooLarge(limit int64) error {
-	return &Error{
-		Status: http.StatusRequestEntityTooLarge,
-		Reason: fmt.Sprintf("too many bytes in the body: the limit is %d", limit),
-		cause:  &http.MaxBytesError{Limit: limit},
-	}
-}
 
 func tooSlow(reason string, cause error) *Error {
 	return &Error{Status: http.StatusRequestTimeout, Reason: reason, cause: cause}
 }
 
-// blame turns a failure to read the rest of a request into an Error, if it was the client's doing.
+// blame turns a failure to read a request into an Error, if it was the client's doing.
 func blame(err error) error {
-	if _, ok := errors.AsType[*Error](err); ok {
+	if _, ok := errors.AsType[*Error](err); ok || err == nil {
 		return err
+	}
+	if fault, ok := errors.AsType[*h1.Fault](err); ok {
+		return &Error{Status: fault.Status, Reason: fault.Reason, cause: fault.Cause}
 	}
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, endpoint.ErrTruncated), errors.Is(err, endpoint.ErrTLS):

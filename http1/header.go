@@ -120,7 +120,7 @@ func (w *Response) commit(more []byte, last bool) {
 		x.std.exportHeader()
 	}
 	w.committed = true
-	if x.req.expects && !x.withdrawContinue() {
+	if x.req.head.Expects && !x.withdrawContinue() {
 		w.close = true
 	}
 	if !w.hasDate {
@@ -128,7 +128,7 @@ func (w *Response) commit(more []byte, last bool) {
 	}
 
 	size := w.written() + int64(len(more))
-	hasBody, isHead := allowsBody(w.status), string(x.req.method) == http.MethodHead
+	hasBody, isHead := allowsBody(w.status), string(x.req.head.Method) == http.MethodHead
 	ownFraming := !x.dialect.framesBody && (w.wantsChunks || w.refusesChunks)
 	switch {
 	case !hasBody || w.hasType || size == 0:

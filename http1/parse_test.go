@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/wharf/wharf/http1/internal/h1"
 )
 
 const browserRequest = "GET /articles/2026/reactors?ref=home HTTP/1.1\r\nHost: www.example.com\r\nConnection: keep-alive\r\n" +
@@ -52,25 +54,25 @@ func describe(req *http.Request, rest io.Reader) (parsed, error) {
 var errUnfinished = errors.New("unfinished")
 
 // parseInSteps reads a request as a session does when the input arrives step bytes at a time.
-func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) {
+func parseInSteps(input string, step int, srv *server) (parsed, *Request, error) {
 	for scanned := 0; scanned < len(input); scanned += step {
 		buf := []byte(input[:min(scanned+step, len(input))])
-		if scanned > 0 && !worthParsing(buf, scanned, &cfg) {
+		if scanned > 0 && !h1.WorthParsing(buf, scanned, &srv.limits) {
 			continue
 		}
-		text := (&session{srv: new(server)}).newText()
+		text := (&session{srv: srv}).newText()
 		r := &text.req
-		n, err := r.parse(buf, &cfg)
+		n, err := text.parse(buf)
 		if err != nil {
 			return parsed{}, nil, err
 		}
-		if n > 0 && r.major == 2 {
+		if n > 0 && r.head.Major == 2 {
 			return parsed{}, nil, errVersion // the preface of HTTP/2, which is no request
 		}
 		if n > 0 {
 			rest := strings.NewReader(input[n:])
-			r.body.src, r.expects = rest, false
-			r.body.lines.B = make([]byte, 0, len(input)+1) // There is no connection to borrow from.
+			text.chunks.Source, r.head.Expects = rest, false
+			text.chunks.Lines.B = make([]byte, 0, len(input)+1) // There is no connection to borrow from.
 			var x stdRequest
 			x.fill(context.Background(), r)
 			text.adapt(nil, &x.request)
@@ -83,10 +85,10 @@ func parseInSteps(input string, step int, cfg Config) (parsed, *Request, error) 
 
 // agreesWithNetHTTP checks that net/http reads the input as we do if we accept it, and reports whether we do.
 func agreesWithNetHTTP(t require.TestingT, input string) bool {
-	cfg := Config{MaxRequestLine: 200, MaxHeaderBytes: 1000}.withDefaults()
-	ours, native, err := parseInSteps(input, len(input), cfg)
+	srv := newServer(Config{MaxRequestLine: 200, MaxHeaderBytes: 1000}, nil)
+	ours, native, err := parseInSteps(input, len(input), srv)
 	for _, step := range []int{1, 7} {
-		again, _, errAgain := parseInSteps(input, step, cfg)
+		again, _, errAgain := parseInSteps(input, step, srv)
 		require.Equal(t, err == nil, errAgain == nil, "whole: %v; in steps of %d: %v", err, step, errAgain)
 		if err == nil {
 			require.Equal(t, ours, again)
@@ -143,10 +145,10 @@ func FuzzAgreesWithNetHTTP(f *testing.F) {
 }
 
 func TestTrickledHeadIsParsedABoundedNumberOfTimes(t *testing.T) {
-	cfg, parses := Config{MaxRequestLine: 8 << 10, MaxHeaderBytes: 64 << 10}.withDefaults(), 0
+	cfg, parses := h1.Limits{MaxRequestLine: 8 << 10, MaxHeaderBytes: 64 << 10}, 0
 	head := append([]byte("GET / HTTP/1.1\r\n"), bytes.Repeat([]byte("X: a\r\n"), 20_000)...)
 	for n := 2; n <= cfg.MaxHeaderBytes; n++ {
-		if worthParsing(head[:n], n-1, &cfg) {
+		if h1.WorthParsing(head[:n], n-1, &cfg) {
 			parses++
 		}
 	}
@@ -154,20 +156,20 @@ func TestTrickledHeadIsParsedABoundedNumberOfTimes(t *testing.T) {
 }
 
 func BenchmarkParse(b *testing.B) {
-	cfg := Config{}.withDefaults()
+	cfg := newServer(Config{}, nil).limits
 	for name, request := range map[string]string{
 		"wrk":     "GET /plaintext HTTP/1.1\r\nHost: 127.0.0.1:8080\r\n\r\n",
 		"browser": browserRequest,
 	} {
 		b.Run(name, func(b *testing.B) {
-			r := &(&session{srv: new(server)}).newText().req
+			var r h1.Head
 			buf := []byte(request)
 			b.SetBytes(int64(len(buf)))
 			for b.Loop() {
-				if n, err := r.parse(buf, &cfg); n != len(buf) {
+				if n, err := r.Parse(buf, &cfg); n != len(buf) {
 					b.Fatal(n, err)
 				}
-				r.reset()
+				r.Reset()
 			}
 		})
 	}

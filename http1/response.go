@@ -210,7 +210,7 @@ func (w *Response) send(more []byte, last bool) error {
 
 // complete reports whether the body is as long as the head says.
 func (w *Response) complete() bool {
-	return w.length < 0 || w.written() >= w.length || !allowsBody(w.status) || string(w.x.req.method) == http.MethodHead
+	return w.length < 0 || w.written() >= w.length || !allowsBody(w.status) || string(w.x.req.head.Method) == http.MethodHead
 }
 
 // answerWith puts a fault in the place of the handler's response, which is not committed.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/h1"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -20,14 +21,13 @@ const (
 	shutdownGrace = time.Second
 	// maxBlankLines may come before a request. Without a bound they would hold a connection past every timeout.
 	maxBlankLines = 16
-	// prefaceLine is the part of HTTP/2's preface that HTTP/1 reads as a request line.
-	prefaceLine = "PRI * HTTP/2.0\r\n"
 )
 
 // server is what the connections of one Protocol share.
 type server struct {
 	Config
 	handler Handler
+	limits  h1.Limits
 	h2      *h2.Server
 	// These are set if it stands for an http.Server.
 	host             *Server
@@ -164,35 +164,32 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 	if buf[0] == '\r' || buf[0] == '\n' {
 		return s.skipBlankLine(buf)
 	}
-	if scanned > 0 && !worthParsing(buf, scanned, &s.srv.Config) {
+	if scanned > 0 && !h1.WorthParsing(buf, scanned, &s.srv.limits) {
 		return nil, 0, nil
 	}
 	x := s.newText()
-	n, err := x.req.parse(buf, &s.srv.Config)
+	n, err := x.parse(buf)
 	if n == 0 && err == nil {
 		x.release()
 		s.awaitHead()
 		return nil, 0, nil
 	}
 	// net/http gives the preface to the handler, and middleware that speaks HTTP/2 by itself relies on that.
-	if x.req.major == 2 && (!isStd(s.srv.handler) || len(x.req.header.spans) > 0) {
+	if x.req.head.Major == 2 && (!isStd(s.srv.handler) || len(x.req.head.Header.Spans) > 0) {
 		n, err = 0, errVersion
-	}
-	if x.req.minor == 0 {
-		x.dialect = http10
 	}
 	s.current = x
 	return buf[:n], n, err
 }
 
 func (s *session) skipBlankLine(buf []byte) ([]byte, int, error) {
-	n, err := lineEnd(buf, 0, "stray CR before the request line")
+	n, err := h1.LineEnd(buf, 0, "stray CR before the request line")
 	if n > 0 {
 		if s.blankLines++; s.blankLines > maxBlankLines {
-			return nil, 0, overLimit(http.StatusBadRequest, "too many blank lines before the request", maxBlankLines)
+			return nil, 0, blame(h1.OverLimit(http.StatusBadRequest, "too many blank lines before the request", maxBlankLines))
 		}
 	}
-	return nil, n, err
+	return nil, n, blame(err)
 }
 
 // awaitHead starts the clock on a head that arrives in pieces. Most arrive whole, and never pay for a timer.
@@ -250,7 +247,7 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 			c.SetIdleTimeout(s.srv.IdleTimeout)
 		}
 	}
-	if err := x.reserveHead(len(x.req.header.buf), len(x.req.header.spans)); err != nil {
+	if err := x.reserveHead(len(x.req.head.Header.Buf), len(x.req.head.Header.Spans)); err != nil {
 		x.release()
 		return err
 	}

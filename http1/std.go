@@ -29,7 +29,7 @@ type stdExchange struct {
 }
 
 func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
-	if string(req.target) == "*" && string(req.method) == http.MethodOptions && !h.server.DisableGeneralOptionsHandler {
+	if string(req.head.Target) == "*" && string(req.head.Method) == http.MethodOptions && !h.server.DisableGeneralOptionsHandler {
 		return // OPTIONS * asks about the server, and net/http keeps it from handlers too
 	}
 	x, std := req.x, new(stdExchange)

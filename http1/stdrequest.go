@@ -21,19 +21,19 @@ type stdRequest struct {
 // fill makes x.request what net/http would have made of r, and returns its body if it has one.
 // All of its strings are cut from a single copy of the head.
 func (x *stdRequest) fill(ctx context.Context, r *Request) *stdBody {
-	head := r.header.canonicalText()
-	afterMethod := head[len(r.method)+1:]
-	target := afterMethod[:len(r.target)]
+	head := r.head.Header.CanonicalText()
+	afterMethod := head[len(r.head.Method)+1:]
+	target := afterMethod[:len(r.head.Target)]
 
 	// WithContext is the only way to set the context. It is inlined, so its copy stays on the stack.
 	req := &x.request
 	*req = *req.WithContext(ctx)
-	req.Method, req.RequestURI = head[:len(r.method)], target
-	req.Proto, req.ProtoMajor, req.ProtoMinor = afterMethod[len(target)+1:][:len("HTTP/1.1")], int(r.major), int(r.minor)
-	req.ContentLength, req.Close, req.Body = r.length, r.close, http.NoBody
+	req.Method, req.RequestURI = head[:len(r.head.Method)], target
+	req.Proto, req.ProtoMajor, req.ProtoMinor = afterMethod[len(target)+1:][:len("HTTP/1.1")], int(r.head.Major), int(r.head.Minor)
+	req.ContentLength, req.Close, req.Body = r.head.Length, r.head.Close, http.NoBody
 	x.fillHeader(head, r)
 	x.fillURL(target, r)
-	if r.length == 0 && r.body.ended() {
+	if r.head.Length == 0 && r.body.ended() {
 		return nil
 	}
 	body := &stdBody{native: r, request: req}
@@ -44,12 +44,12 @@ func (x *stdRequest) fill(ctx context.Context, r *Request) *stdBody {
 func (x *stdRequest) fillURL(target string, r *Request) {
 	req := &x.request
 	switch {
-	case r.plainPath:
-		x.url.Path, x.url.RawQuery = target[:len(r.path)], target[len(target)-len(r.query):]
-		x.url.ForceQuery = len(target) == len(r.path)+1
+	case r.head.PlainPath:
+		x.url.Path, x.url.RawQuery = target[:len(r.head.Path)], target[len(target)-len(r.head.Query):]
+		x.url.ForceQuery = len(target) == len(r.head.Path)+1
 		req.URL = &x.url
-	case r.url != nil:
-		req.URL, req.Host = r.url, string(r.host)
+	case r.head.URL != nil:
+		req.URL, req.Host = r.head.URL, string(r.head.Host)
 	default:
 		req.URL, _ = url.ParseRequestURI(target) // parseTarget has refused all that this would
 	}
@@ -57,23 +57,23 @@ func (x *stdRequest) fillURL(target string, r *Request) {
 
 func (x *stdRequest) fillHeader(head string, r *Request) {
 	req := &x.request
-	req.Header = make(http.Header, len(r.header.spans))
+	req.Header = make(http.Header, len(r.head.Header.Spans))
 	var values []string // one array for the first value of every field
-	for i, s := range r.header.spans {
-		name, value := head[s.name:s.colon], head[s.value:s.end]
+	for i, s := range r.head.Header.Spans {
+		name, value := head[s.Name:s.Colon], head[s.Value:s.End]
 		switch {
 		case name == "Host":
 			req.Host = value
 		case name == "Transfer-Encoding":
 			req.TransferEncoding = []string{"chunked"}
-		case name == "Trailer" && (r.length < 0 || r.x.dialect.strictTrailers):
+		case name == "Trailer" && (r.head.Length < 0 || r.x.dialect.strictTrailers):
 			x.declareTrailers(value)
 		case name == "Content-Length" && req.Header[name] != nil:
 		case req.Header[name] != nil:
 			req.Header[name] = append(req.Header[name], value)
 		default:
 			if values == nil {
-				values = make([]string, len(r.header.spans)-i)
+				values = make([]string, len(r.head.Header.Spans)-i)
 			}
 			values[0] = value
 			req.Header[name], values = values[:1:1], values[1:]
@@ -88,21 +88,6 @@ func (x *stdRequest) declareTrailers(list string) {
 		}
 		x.request.Trailer[http.CanonicalHeaderKey(name)] = nil
 	}
-}
-
-// canonicalText spells each name, in place, as the keys of an http.Header are spelt, and returns a copy of the text.
-func (f *fields) canonicalText() string {
-	for _, s := range f.spans {
-		startsWord := true
-		name := f.name(s)
-		for i, c := range name {
-			if startsWord && c-'a' <= 'z'-'a' || !startsWord && c-'A' <= 'Z'-'A' {
-				name[i] = c ^ 0x20
-			}
-			startsWord = c == '-'
-		}
-	}
-	return string(f.buf)
 }
 
 // stdBody is a request's body for an http.Handler, which may hand it to a goroutine that outlives the handler.
@@ -144,7 +129,7 @@ func (b *stdBody) Read(p []byte) (int, error) {
 
 func (b *stdBody) copyTrailer() {
 	req := b.request
-	for name, value := range b.native.body.trailer.all() {
+	for name, value := range b.native.body.trailer.All() {
 		key := http.CanonicalHeaderKey(string(name))
 		if _, announced := req.Trailer[key]; !announced && b.native.x.dialect.strictTrailers {
 			continue

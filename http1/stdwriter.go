@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h1"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
@@ -138,7 +139,7 @@ func (w *stdWriter) exportTrailer(res *Response) {
 	var sent []string // if strict
 	for key, values := range w.header {
 		name, ok := strings.CutPrefix(key, http.TrailerPrefix)
-		if !ok || governsFraming(name) || strict && !httpguts.ValidTrailerHeader(name) {
+		if !ok || h1.GovernsFraming(name) || strict && !httpguts.ValidTrailerHeader(name) {
 			continue
 		}
 		if strict {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/h1"
 	"github.com/wharf/wharf/http1/internal/h2"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
@@ -24,8 +25,10 @@ type streamExchange struct {
 	writeBy     kit.WriteDeadline
 	hasDeadline atomic.Bool // writeBy has been set
 
-	encoder h2.Encoder
-	digits  [20]byte // for the encoder
+	text     []byte // the request's head
+	received int64  // of its body
+	encoder  h2.Encoder
+	digits   [20]byte // for the encoder
 }
 
 func (x *streamExchange) release() {
@@ -34,7 +37,7 @@ func (x *streamExchange) release() {
 		x.hasDeadline.Store(false)
 		x.writeBy.Set(time.Time{}, nil)
 	}
-	x.Stream = nil
+	x.Stream, x.text, x.received = nil, recycle(x.text), 0
 	x.reset()
 	srv.streams.Put(x)
 }
@@ -62,7 +65,7 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 		x.release()
 		return
 	}
-	if fault, ok := errors.AsType[*Error](x.req.load(stream, &m.srv.Config)); ok {
+	if fault, ok := errors.AsType[*Error](blame(x.load())); ok {
 		x.res.abandon(fault)
 		x.release()
 		return
@@ -87,44 +90,45 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 	x.release()
 }
 
-// load fills r from a stream's header, which it lays out as the text of a head. Both faces then read it as they do
-// an HTTP/1 request.
-func (r *Request) load(stream *h2.Stream, cfg *Config) error {
+// load fills the request from the stream's header, which it lays out as the text of a head. Both faces then read it
+// as they do an HTTP/1 request.
+func (x *streamExchange) load() error {
+	r, stream, cfg := &x.req, x.Stream, &x.session.srv.limits
 	target := stream.Path
 	if stream.Method == http.MethodConnect {
 		target = stream.Authority
 	}
-	h, start := &r.header, len(stream.Method)+1
-	h.buf = append(append(append(append(r.text[:0], stream.Method...), ' '), target...), " HTTP/2.0"...)
-	r.major, r.length = 2, stream.Length
+	h, start := &r.head.Header, len(stream.Method)+1
+	h.Buf = append(append(append(append(x.text[:0], stream.Method...), ' '), target...), " HTTP/2.0"...)
+	r.head.Major, r.head.Length = 2, stream.Length
 	r.addFields(stream)
-	r.text = h.buf
-	r.method, r.target = h.buf[:start-1:start-1], h.buf[start:start+len(target):start+len(target)]
+	x.text = h.Buf
+	r.head.Method, r.head.Target = h.Buf[:start-1:start-1], h.Buf[start:start+len(target):start+len(target)]
 
-	r.body.cfg, r.body.remain, r.body.unsized = cfg, max(r.length, 0), r.length < 0
+	r.body.remain, r.body.unsized = max(r.head.Length, 0), r.head.Length < 0
 	if !stream.HasBody {
-		r.body.inline, r.body.err, r.expects = true, io.EOF, false
+		r.body.inline, r.body.err, r.head.Expects = true, io.EOF, false
 	}
 	switch {
 	case stream.TooLarge:
-		return overLimit(http.StatusRequestHeaderFieldsTooLarge, "too many bytes or fields in the header", cfg.MaxHeaderBytes)
+		return h1.OverLimit(http.StatusRequestHeaderFieldsTooLarge, "too many bytes or fields in the header", cfg.MaxHeaderBytes)
 	case len(target) > cfg.MaxRequestLine:
-		return overLimit(http.StatusRequestURITooLong, "too many bytes in the path", cfg.MaxRequestLine)
-	case r.length > cfg.MaxBodyBytes:
-		return bodyTooLarge(cfg.MaxBodyBytes)
+		return h1.OverLimit(http.StatusRequestURITooLong, "too many bytes in the path", cfg.MaxRequestLine)
+	case r.head.Length > cfg.MaxBodyBytes:
+		return h1.BodyTooLarge(cfg.MaxBodyBytes)
 	case strings.IndexByte(target, '\t') >= 0 || target[0] != '/' && target != "*" && stream.Path != "":
-		return badRequest("invalid request target")
+		return h1.BadRequest("invalid request target")
 	}
-	err := r.parseTarget(syntax.Skip(target, 0, syntax.Plain))
-	r.host = r.Header("host") // It need not be a host's name: gRPC clients send a Unix socket's path.
+	err := r.head.ParseTarget(syntax.Skip(target, 0, syntax.Plain))
+	r.head.Host = r.Header("host") // It need not be a host's name: gRPC clients send a Unix socket's path.
 	return err
 }
 
 // addFields puts the authority in a Host field, and the cookies in one field, as HTTP/1 has them.
 func (r *Request) addFields(stream *h2.Stream) {
-	h, cookies := &r.header, false
+	h, cookies := &r.head.Header, false
 	if stream.Authority != "" {
-		h.add("host", stream.Authority)
+		h.Add("host", stream.Authority)
 	}
 	for _, f := range stream.Fields {
 		switch f.Name {
@@ -134,39 +138,40 @@ func (r *Request) addFields(stream *h2.Stream) {
 		case "host":
 			continue
 		case "expect":
-			r.expects = r.expects || syntax.HasItem(f.Value, "100-continue")
+			r.head.Expects = r.head.Expects || syntax.HasItem(f.Value, "100-continue")
 		case "content-type":
 			// The silence between the messages of a streaming call is no stall.
 			if strings.HasPrefix(f.Value, "application/grpc") || strings.HasPrefix(f.Value, "application/connect+") {
 				stream.AllowPauses()
 			}
 		}
-		h.add(f.Name, f.Value)
+		h.Add(f.Name, f.Value)
 	}
 	if !cookies {
 		return
 	}
-	h.add("cookie", "")
+	h.Add("cookie", "")
 	separator := ""
 	for _, f := range stream.Fields {
 		if f.Name == "cookie" {
-			h.buf, separator = append(append(h.buf, separator...), f.Value...), "; "
+			h.Buf, separator = append(append(h.Buf, separator...), f.Value...), "; "
 		}
 	}
-	h.spans[len(h.spans)-1].end = int32(len(h.buf))
+	h.Spans[len(h.Spans)-1].End = int32(len(h.Buf))
 }
 
 func (x *streamExchange) readBody(p []byte) (int, error) {
 	b := &x.req.body
 	n, err := x.Read(p)
-	b.remain, b.declared = max(b.remain-int64(n), 0), b.declared+int64(n)
+	b.remain = max(b.remain-int64(n), 0)
+	x.received += int64(n)
 	switch {
-	case b.declared > b.cfg.MaxBodyBytes:
-		n, b.err = 0, bodyTooLarge(b.cfg.MaxBodyBytes)
+	case x.received > x.session.srv.MaxBodyBytes:
+		n, b.err = 0, blame(h1.BodyTooLarge(x.session.srv.MaxBodyBytes))
 	case err == io.EOF: //nolint:errorlint // as in ended
 		b.err = err
 		for _, f := range x.Trailer() {
-			b.trailer.add(f.Name, f.Value)
+			b.trailer.Add(f.Name, f.Value)
 		}
 	case err != nil:
 		b.err = blame(err)
@@ -185,7 +190,7 @@ func (x *streamExchange) watch(c *requestContext, _ bool) {
 }
 
 func (x *streamExchange) adapt(w *stdWriter, r *http.Request) http.ResponseWriter {
-	if x.req.expects {
+	if x.req.head.Expects {
 		delete(r.Header, "Expect")
 	}
 	if x.Scheme != "https" {
@@ -213,7 +218,7 @@ func (x *streamExchange) sendFile(filePart) (int64, bool, error) { return 0, fal
 func (x *streamExchange) send(first bool, body, more []byte, last bool) {
 	w, out := &x.res, x.res.out[:0]
 	// The answer to HEAD ends with its header. Its client would wait for the end, however long the handler streams.
-	headOnly := string(x.req.method) == http.MethodHead
+	headOnly := string(x.req.head.Method) == http.MethodHead
 	if headOnly && !first {
 		if !last {
 			w.err = errHeadAnswered // Otherwise a handler that writes until it fails would never stop.
@@ -222,10 +227,10 @@ func (x *streamExchange) send(first bool, body, more []byte, last bool) {
 	}
 	if first {
 		out = x.encodeHead(out, w.status)
-		if w.length >= 0 && allowsBody(w.status) && (w.status >= 300 || string(x.req.method) != http.MethodConnect) {
+		if w.length >= 0 && allowsBody(w.status) && (w.status >= 300 || string(x.req.head.Method) != http.MethodConnect) {
 			out = x.encodeNumber(out, contentLengthName, w.length)
 		}
-		if !last && x.req.length < 0 {
+		if !last && x.req.head.Length < 0 {
 			x.AllowPauses() // with both sides open, this is a conversation
 		}
 		if w.wantsClose || !x.session.keepsAlive() {

@@ -1,6 +1,7 @@
 package http1
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/h1"
 )
 
 const (
@@ -25,9 +27,10 @@ const (
 // A textExchange is the wire of HTTP/1. It has the connection to itself.
 type textExchange struct {
 	exchange
+	chunks      h1.Chunks // of the request
 	deadlines   deadlines
 	unframed    atomic.Bool // the response's body ends where the connection does
-	chunked     bool        // the response is
+	chunked     bool        // the response's body is in chunks
 	interrupted bool        // a read of the body outlived its handler, and was called off
 }
 
@@ -37,13 +40,15 @@ func (s *session) newText() *textExchange {
 		x = new(textExchange)
 	}
 	x.begin(s, x, http11)
-	x.req.body.src = s.conn
 	return x
 }
 
 func (x *textExchange) release() {
 	srv := x.session.srv
 	x.endDeadlines()
+	if !x.req.body.inline {
+		x.chunks.Reset()
+	}
 	if x.unframed.Load() {
 		x.unframed.Store(false)
 	}
@@ -75,9 +80,47 @@ func (x *textExchange) Waited() time.Duration { return x.conn.Waited() }
 func (x *textExchange) SendContinue()         { _, _ = x.conn.WriteString("HTTP/1.1 100 Continue\r\n\r\n") }
 func (x *textExchange) CloseRead()            {} // The rest of the body must still be skipped.
 
+// parse fills the request from the start of buf. It returns the length of the head, together with the body if all of
+// that is there, or 0 if the head is unfinished.
+func (x *textExchange) parse(buf []byte) (int, error) {
+	head, limits := &x.req.head, &x.session.srv.limits
+	n, err := head.Parse(buf, limits)
+	if n == 0 {
+		return 0, blame(err)
+	}
+	if head.Minor == 0 {
+		x.dialect = http10
+	}
+	n += x.req.body.begin(head.Length, buf[n:])
+	if !x.req.body.inline {
+		x.chunks.Source, x.chunks.Conn, x.chunks.Limits = x.conn, x.conn, limits
+	}
+	return n, nil
+}
+
+func (x *textExchange) readBody(p []byte) (int, error) {
+	b := &x.req.body
+	if b.remain == 0 {
+		size, err := x.chunks.Next(&b.trailer)
+		if size == 0 {
+			b.err = cmp.Or(blame(err), io.EOF)
+			return 0, b.err
+		}
+		b.remain = size
+	}
+	n, err := x.chunks.Source.Read(p[:min(int64(len(p)), b.remain)])
+	b.remain -= int64(n)
+	if b.remain == 0 && !b.unsized {
+		b.err = io.EOF
+	} else if err != nil {
+		b.err = blame(err)
+	}
+	return n, b.err
+}
+
 // sendInterim spares a client of HTTP/1.0, which would take the head for the final one.
 func (x *textExchange) sendInterim(status int) {
-	if w := &x.res; x.req.major != 1 || x.req.minor > 0 {
+	if w := &x.res; x.req.head.Major != 1 || x.req.head.Minor > 0 {
 		w.out = append(append(x.appendStatusLine(w.out[:0], status), w.header...), "\r\n"...)
 		x.write(w.out)
 	}
@@ -151,14 +194,14 @@ func (x *textExchange) appendHead(out []byte, last bool) []byte {
 	out = append(x.appendStatusLine(out, w.status), w.header...)
 	switch {
 	case !allowsBody(w.status):
-	case w.status < 300 && string(req.method) == http.MethodConnect:
+	case w.status < 300 && string(req.head.Method) == http.MethodConnect:
 		w.close = true // what follows is a tunnel, which has no framing and no further request
 		x.unframed.Store(true)
 		return append(out, "\r\n"...)
 	case w.length >= 0 && !w.needsChunks():
 		out = append(strconv.AppendInt(append(out, "Content-Length: "...), w.length, 10), "\r\n"...)
 	case w.silent:
-	case req.minor > 0 && (w.wantsChunks || !w.refusesChunks):
+	case req.head.Minor > 0 && (w.wantsChunks || !w.refusesChunks):
 		x.chunked = true
 		out = append(out, "Transfer-Encoding: chunked\r\n"...)
 	default:
@@ -173,10 +216,10 @@ func (x *textExchange) appendHead(out []byte, last bool) []byte {
 		if !w.hasConnection {
 			out = append(out, "Connection: Upgrade\r\n"...)
 		}
-	case w.close && req.minor == 0 && x.std != nil && !w.wantsClose: // Closing is the default there, and net/http does not say it.
+	case w.close && req.head.Minor == 0 && x.std != nil && !w.wantsClose: // Closing is the default there, and net/http does not say it.
 	case w.close:
 		out = append(out, "Connection: close\r\n"...)
-	case req.minor == 0 || w.wantsKeepAlive:
+	case req.head.Minor == 0 || w.wantsKeepAlive:
 		out = append(out, "Connection: keep-alive\r\n"...)
 	}
 	return append(out, "\r\n"...)
@@ -184,7 +227,7 @@ func (x *textExchange) appendHead(out []byte, last bool) []byte {
 
 // closes reports whether something other than the request's body makes this response the connection's last.
 func (x *textExchange) closes() bool {
-	return x.res.close || x.res.wantsClose || x.req.close || x.session.takesNoMore()
+	return x.res.close || x.res.wantsClose || x.req.head.Close || x.session.takesNoMore()
 }
 
 // leavesBodyInTheWay reports whether a head that leaves while the handler runs must announce a close, because more of
@@ -202,14 +245,14 @@ func (x *textExchange) leavesBodyInTheWay() bool {
 		// This is how http.MaxBytesReader leaves a body that is over its limit, and its rest may never end.
 		return x.std.body.stoppedShort.Load()
 	case unread == notBegun:
-		unread = x.req.length
+		unread = x.req.head.Length
 	}
 	return unread > maxDiscard
 }
 
 func (x *textExchange) appendStatusLine(out []byte, status int) []byte {
 	version := "HTTP/1.1 "
-	if x.req.minor == 0 && x.std != nil {
+	if x.req.head.Minor == 0 && x.std != nil {
 		version = "HTTP/1.0 " // as net/http answers
 	} else if status == http.StatusOK {
 		return append(out, "HTTP/1.1 200 OK\r\n"...)
@@ -225,7 +268,7 @@ func (x *textExchange) appendStatusLine(out []byte, status int) []byte {
 
 // discardBody skips what the handler has left of the request's body, if that is quick, and reports whether it did.
 func (x *textExchange) discardBody() bool {
-	if body := &x.req.body; body.err == nil && (!x.req.expects || x.withdrawContinue()) {
+	if body := &x.req.body; body.err == nil && (!x.req.head.Expects || x.withdrawContinue()) {
 		x.conn.SetReadDeadline(time.Now().Add(discardTimeout))
 		body.discard(maxDiscard)
 		x.conn.SetReadDeadline(time.Time{})
@@ -294,7 +337,7 @@ func (x *textExchange) abort() {
 }
 
 func (x *textExchange) upgrade() (*endpoint.Conn, error) {
-	if x.req.minor == 0 {
+	if x.req.head.Minor == 0 {
 		return nil, errNoUpgrade
 	}
 	if x.std != nil {
