@@ -7,7 +7,7 @@ FUZZTIME ?= 2m
 SOAKTIME ?= 10m
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-race test-long test-interop test-wine test-arm64 lint cross fuzz soak bench bench-wrk bench-tcpkali
+.PHONY: help run test test-race test-long test-interop test-wine test-arm64 lint cross fuzz soak bench bench-docs bench-wrk bench-tcpkali
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -68,6 +68,9 @@ soak: ## Put a real server under mixed, byte-checked traffic for SOAKTIME (10m)
 
 bench: ## Compare wharf with its peers (ARGS=-help for the options)
 	go -C bench run . $(ARGS)
+
+bench-docs: ## Measure every scenario, save the figures, and redraw the docs' tables
+	go -C bench run . -json results.json $(ARGS) ../docs/performance.md ../README.md
 
 bench-wrk: ## Run wrk against the HTTP example and its peers
 	go -C bench run . -run wrk $(ARGS)

@@ -30,7 +30,6 @@ func example() result {
 		{Name: "quick", Role: peer, samples: []sample{{rate: 100, cpu: 12}}},
 		{Name: "frugal", Role: peer, samples: []sample{{rate: 80, cpu: 8}}},
 		{Name: "broken", Role: peer, samples: []sample{{rate: 999, cpu: 1}}},
-		{Name: "in C", Role: outside, samples: []sample{{rate: 500, cpu: 2}}},
 		{Name: "floor", Role: limit, samples: []sample{{rate: 150, cpu: 4}}},
 	}}
 	r.Rows[3].fail(errors.New("wrong bytes"))
@@ -38,10 +37,12 @@ func example() result {
 	return r
 }
 
-func TestRatiosAreToTheBestGoPeerThatDidNotFail(t *testing.T) {
+func TestRatiosAreToTheBestPeerThatDidNotFail(t *testing.T) {
 	assert.Equal(t, []ratio{
-		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, Low: 1.2, High: 1.2, Ahead: 1, Rounds: 1, ToFloor: 0.8},
-		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, Low: 0.8, High: 0.8, Rounds: 1, ToFloor: 0.4, Overhead: 1.5},
+		{Server: "wharf", Metric: rate, Peer: "quick", ToPeer: 1.2, Low: 1.2, High: 1.2, Ahead: 1, Rounds: 1, ToFloor: 0.8,
+			ToRivals: map[string]float64{"frugal": 1.5}},
+		{Server: "wharf", Metric: cpu, Peer: "frugal", ToPeer: 0.8, Low: 0.8, High: 0.8, Rounds: 1, ToFloor: 0.4,
+			ToRivals: map[string]float64{"quick": 1.2}},
 	}, example().Ratios)
 }
 
@@ -54,17 +55,6 @@ func TestAMachineThatChangesSpeedFavoursNobody(t *testing.T) {
 	r.conclude()
 	assert.Equal(t, []ratio{{Server: "wharf", Metric: rate, Peer: "peer", ToPeer: 0.9, Low: 0.9, High: 1.8, Ahead: 1, Rounds: 3}}, r.Ratios)
 	assert.Equal(t, "**0.90× behind** (0.90 to 1.80)", r.Ratios[0].verdict())
-}
-
-func TestEveryScalingPairExists(t *testing.T) {
-	units := map[string]string{}
-	for _, sc := range scenarios() {
-		require.NotContains(t, units, sc.name)
-		if units[sc.name] = sc.unit; sc.tenTimes != "" {
-			require.Contains(t, units, sc.tenTimes)
-			assert.Equal(t, units[sc.tenTimes], sc.unit)
-		}
-	}
 }
 
 func TestEveryScenarioHasATitleOfItsOwn(t *testing.T) {
@@ -81,31 +71,32 @@ func TestReportRewritesOnlyWhatIsBetweenMarkers(t *testing.T) {
 	page := filepath.Join(dir, "page.md")
 	render := func(text string) (string, error) {
 		require.NoError(t, os.WriteFile(page, []byte(text), 0o600))
-		failed := all.report(page, filepath.Join(dir, "charts"))
+		failed := all.report(page)
 		got, err := os.ReadFile(page)
 		require.NoError(t, err)
 		return string(got), failed
 	}
-	got, err := render("A\n<!-- bench summary -->\nstale\n<!-- /bench -->\nB\n<!-- bench chart echo/.* -->\n<!-- /bench -->\nC\n")
+	got, err := render("A\n<!-- bench summary -->\nstale\n<!-- /bench -->\nB\n<!-- bench brief echo/.* overload -->\n<!-- /bench -->\nC\n")
 	require.NoError(t, err)
 	assert.Equal(t, `A
 <!-- bench summary -->
 | work | scenario | measure | wharf | best peer | ratio | against others |
 |---|---|---|---|---|---|---|
-| echo | echo/256 | req/s | 120 | 100 quick † | 1.20× | 0.80× the floor |
-|  |  | CPU µs/req | 10.0 | 8.00 frugal † | **0.80× behind** | 0.40× the floor, 1.50 of frugal's overhead |
+| echo | echo/256 | req/s | 120 | 100 quick † | 1.20× | 1.50× frugal, 0.80× the floor |
+|  |  | CPU µs/req | 10.0 | 8.00 frugal † | **0.80× behind** | 1.20× quick, 0.40× the floor |
 <!-- /bench -->
 B
-<!-- bench chart echo/.* -->
-![echo: req/s](charts/echo-256-rate.svg)
+<!-- bench brief echo/.* overload -->
+| work | measure | wharf | best peer | ratio |
+|---|---|---|---|---|
+| echo | req/s | 120 | 100 quick † | 1.20× |
 <!-- /bench -->
 C
 `, got)
-	assert.FileExists(t, filepath.Join(dir, "charts/echo-256-rate.svg"))
 
 	for text, want := range map[string]string{
 		"<!-- bench summary -->\nprose\n<!-- bench summary --><!-- /bench -->": "closes it",
-		"<!-- bench summary udp --><!-- /bench -->":                            "no saved scenario",
+		"<!-- bench summary udp --><!-- /bench -->":                            "no scenario matches",
 		"<!-- bench pie --><!-- /bench -->":                                    "unknown kind",
 	} {
 		got, err = render(text)
@@ -114,12 +105,34 @@ C
 	}
 }
 
-func TestEveryServiceAnswersOnEveryTransport(t *testing.T) {
-	const services = `^((rpc|mux|relay)/(1|16-tls|200-ws)|workers/16|do/16|broker/.*|udp/workers)$`
-	var out strings.Builder
-	require.NoError(t, execute([]string{"-rounds", "1", "-time", "1ms", "-run", services}, &out))
-	assert.Equal(t, 14, strings.Count(out.String(), "Target: "))
-	assert.NotContains(t, out.String(), "failed")
+func TestTheWorstLossComesLastAndOnlyOnce(t *testing.T) {
+	behind := func(name string, by float64) result {
+		return result{Name: name, Title: name, Ratios: []ratio{{ToPeer: by, Rounds: 1}}}
+	}
+	all := results{Scenarios: []result{behind("unix", 0.9), behind("churn", 0.5), behind("proxy/stalled", 0), example()}}
+	set, err := all.pick([]string{"churn", "echo/256", "worst"})
+	require.NoError(t, err)
+	require.Len(t, set, 2)
+	assert.Equal(t, "the worst loss: churn", set[1].Title)
+}
+
+func TestASavedErrorNamesNoFolderOfTheMachine(t *testing.T) {
+	var r row
+	r.fail(errors.New("net/http: dial unix /tmp/bench-1/socket: refused"))
+	assert.Equal(t, "net/http: dial unix …/socket: refused", r.Error)
+}
+
+func TestEveryScenarioGivesAFigureForEveryServer(t *testing.T) {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
+	file := filepath.Join(t.TempDir(), "results.json")
+	require.NoError(t, execute([]string{"-rounds", "1", "-time", "1ms", "-json", file}, io.Discard))
+	var saved results
+	require.NoError(t, saved.read(file))
+	for _, r := range saved.Scenarios {
+		for _, row := range r.Rows {
+			assert.Contains(t, row.Stats, r.Judged[0], "%s in %s: %s", row.Name, r.Name, row.Error)
+		}
+	}
 }
 
 func TestTheRateAtEachGOMAXPROCSIsOneTable(t *testing.T) {
@@ -132,19 +145,19 @@ func TestTheRateAtEachGOMAXPROCSIsOneTable(t *testing.T) {
 func TestAgainstBuildsOnTheOtherCheckoutsLibrary(t *testing.T) {
 	run := func(other string) string {
 		var out strings.Builder
-		args := strings.Fields("-rounds 1 -time 1ms -servers ^wharf$ -run ^(rpc/1|echo/256)$ -sets 2 -against")
+		args := strings.Fields("-rounds 1 -time 1ms -servers ^wharf$ -run ^(rpc/32|echo/256)$ -sets 2 -against")
 		require.NoError(t, execute(append(args, other), &out))
 		return out.String()
 	}
 	out := run(root)
-	assert.Contains(t, out, "× the other checkout")
+	assert.Contains(t, out, "× before")
 	assert.Contains(t, out, "echo/256 (wharf-sets-2)")
 	assert.NotContains(t, out, "failed")
 
 	empty := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(empty, "go.mod"), []byte("module github.com/wharf/wharf\n"), 0o600))
 	t.Setenv("GOPROXY", "off")
-	assert.Equal(t, 2, strings.Count(run(empty), "wharf@other failed"))
+	assert.Equal(t, 2, strings.Count(run(empty), "wharf@other is left out"))
 }
 
 func TestRunsMergeIntoOneFileAndOutliveAFailedServer(t *testing.T) {

@@ -2,6 +2,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/wharf/wharf/bench/load"
@@ -53,7 +57,7 @@ func (t *trial) measure(run run) error {
 			t.sample[slowRate] = r.Slow.Rate()
 		}
 		if h := &r.Main.Latency; h.Count > 0 {
-			t.sample[p50], t.sample[p99], t.sample[p999] = micros(h.Quantile(.5)), micros(h.Quantile(.99)), micros(h.Quantile(.999))
+			t.sample[p50], t.sample[p99] = micros(h.Quantile(.5)), micros(h.Quantile(.99))
 		}
 		return r.Main.Units + r.Slow.Units, nil
 	})
@@ -97,9 +101,35 @@ func mixed(n int, s load.Shape, others int, other load.Shape) driver {
 	}
 }
 
-func paced(n int, s load.Shape, perSecond float64) driver {
+func paced(n int, s load.Shape, perSecond float64, space func(time.Duration, float64) load.Schedule) driver {
 	return func(t *trial) error {
-		return t.warmed(n, s, func(d time.Duration) (*load.Result, error) { return t.clients.Paced(d, perSecond) })
+		return t.warmed(n, s, func(d time.Duration) (*load.Result, error) { return t.clients.Paced(space(d, perSecond)) })
+	}
+}
+
+// overload lasts a second whatever -time says. A server that refuses nothing is in time only at the
+// start, so the length of the run decides its figure.
+func overload(n int, s load.Shape, perSecond float64) driver {
+	return func(t *trial) error {
+		if err := t.clients.Open(n, s); err != nil {
+			return err
+		}
+		r, err := t.clients.Paced(load.Randomly(time.Second, perSecond))
+		if err != nil {
+			return err
+		}
+		t.sample[inTime] = float64(r.InTime)
+		return nil
+	}
+}
+
+// ordered is for a server that makes its own load, a batch for each order.
+func ordered(order load.Shape) driver {
+	return func(t *trial) error {
+		err := pingPong(1, order)(t)
+		delete(t.sample, p50) // These are of whole orders.
+		delete(t.sample, p99)
+		return err
 	}
 }
 
@@ -115,7 +145,8 @@ func flood(n int) driver {
 		if err := t.clients.Open(n, echo(16)); err != nil {
 			return err
 		}
-		return t.measure(t.clients.Flood)
+		const firstEcho = 100 * time.Millisecond // A shorter run could end with the sockets still filling.
+		return t.measure(func(d time.Duration) (*load.Result, error) { return t.clients.Flood(max(d, firstEcho)) })
 	}
 }
 
@@ -133,65 +164,31 @@ func fanout(n int, join, message load.Shape, burst int) driver {
 	}
 }
 
-// publish gives each of n topics its members, and a publisher that is not one of them.
-func publish(n, members int, join, burst func(topic int) load.Shape) driver {
-	return func(t *trial) error {
-		topics := make([]load.Topic, n)
-		for i := range topics {
-			publisher := i * (1 + members)
-			topics[i] = load.Topic{Shape: burst(i), Publisher: publisher, First: publisher + 1, Members: members}
-			if err := errors.Join(t.clients.Open(1, load.Shape{}), t.clients.Open(members, join(i))); err != nil {
-				return err
-			}
-		}
-		return t.topics(topics)
-	}
-}
-
-// topics measures the traffic among connections that are open already.
-func (t *trial) topics(topics []load.Topic) error {
-	return t.warmed(0, load.Shape{}, func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, topics...) })
-}
-
 // resident opens n more connections, lets the server settle, and returns its resident bytes.
-func (t *trial) resident(n int, open func(n int) error) (float64, error) {
-	if err := open(n); err != nil {
+func (t *trial) resident(n int, s load.Shape) (float64, error) {
+	if err := t.clients.Open(n, s); err != nil {
 		return 0, err
 	}
 	time.Sleep(30 * time.Millisecond)
 	return t.server.memory("VmRSS")
 }
 
-func (t *trial) opener(s load.Shape) func(n int) error {
-	return func(n int) error { return t.clients.Open(n, s) }
-}
-
+// idle reports what n connections add to a server that has 256 already. No garbage collection is forced.
 func idle(n int, s load.Shape) driver {
-	return func(t *trial) error { return t.idle(n, t.opener(s)) }
-}
-
-// idle reports what n connections add to a server that has 256 already, then what it does while
-// they are silent. No garbage collection is forced.
-func (t *trial) idle(n int, open func(n int) error) error {
-	before, err := t.resident(256, open)
-	if err != nil {
+	return func(t *trial) error {
+		before, err := t.resident(256, s)
+		if err != nil {
+			return err
+		}
+		after, err := t.resident(n, s)
+		t.sample[perConn] = (after - before) / float64(n)
 		return err
 	}
-	after, err := t.resident(n, open)
-	if err != nil {
-		return err
-	}
-	used, woken, silence := t.server.cpu(), t.server.wakeUps(), 2*t.duration
-	time.Sleep(silence)
-	t.sample[perConn] = (after - before) / float64(n)
-	t.sample[idleCPU] = 100 * (t.server.cpu() - used).Seconds() / silence.Seconds()
-	t.sample[wakeUps] = (t.server.wakeUps() - woken) / silence.Seconds()
-	return nil
 }
 
 // stalled reports how a proxy grows when its backend takes nothing.
 func stalled(t *trial) error {
-	before, err := t.resident(1, t.opener(load.Shape{Request: []byte("x")}))
+	before, err := t.resident(1, load.Shape{Request: []byte("x")})
 	if err != nil {
 		return err
 	}
@@ -201,4 +198,95 @@ func stalled(t *trial) error {
 	after, err := t.server.memory("VmRSS")
 	t.sample[growth] = (after - before) / 1024
 	return err
+}
+
+// pingPongOnThreads is pingPong with several threads, each with n connections. It records no latency.
+func pingPongOnThreads(threads, n int, s load.Shape) driver {
+	return func(t *trial) error {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(threads + 1))
+		var all []*load.Clients
+		for range threads {
+			clients, err := load.New(t.target)
+			if err != nil {
+				return err
+			}
+			defer clients.Close()
+			if err := clients.Open(n, s); err != nil {
+				return err
+			}
+			all = append(all, clients)
+		}
+		return t.warmed(0, s, func(d time.Duration) (*load.Result, error) { return pingPongTogether(all, d) })
+	}
+}
+
+func pingPongTogether(all []*load.Clients, d time.Duration) (*load.Result, error) {
+	results := make([]*load.Result, len(all))
+	failures := make([]error, len(all))
+	var running sync.WaitGroup
+	began := time.Now()
+	for i, clients := range all {
+		running.Go(func() { results[i], failures[i] = clients.PingPong(d) })
+	}
+	running.Wait()
+	sum := &load.Result{Main: load.Tally{Elapsed: time.Since(began)}}
+	if err := errors.Join(failures...); err != nil {
+		return nil, err
+	}
+	for _, r := range results {
+		sum.Main.Units += r.Main.Units
+	}
+	return sum, nil
+}
+
+// orderCalls has the calls last as long as a transfer of bulk bytes, or else for the trial's time.
+func orderCalls(callers, size, bulk int) driver {
+	return func(t *trial) error {
+		conn, err := net.Dial("tcp", t.target.Addr)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		order := func(d time.Duration, bulk int) (calls float64, err error) {
+			var perSecond, median, tail float64
+			_ = conn.SetDeadline(time.Now().Add(d + time.Minute))
+			fmt.Fprintln(conn, callers, size, bulk, int64(d))
+			_, err = fmt.Fscanln(conn, &calls, &perSecond, &median, &tail)
+			t.sample[rate] = perSecond
+			t.sample[p50], t.sample[p99] = median, tail
+			return calls, err
+		}
+		if _, err = order(t.warmUp(), 0); err != nil {
+			return err
+		}
+		return t.metered(func() (float64, error) { return order(t.duration, bulk) })
+	}
+}
+
+// natsClient connects, sends ops, and waits until the server has taken them.
+func natsClient(ops string) load.Shape {
+	return load.Shape{
+		Hello:   load.Greeting{Send: `CONNECT {"verbose":false}` + "\r\n" + ops + "PING\r\n", Prefix: "INFO ", Suffix: "PONG\r\n"},
+		Unasked: []byte("PING\r\n"),
+	}
+}
+
+// natsPairs gives each of n publishers a subject and a subscriber of its own.
+func natsPairs(n, burst, size int) driver {
+	return func(t *trial) error {
+		topics := make([]load.Topic, n)
+		for i := range topics {
+			message := load.Shape{
+				Request: fmt.Appendf(nil, "PUB bench.%d %d\r\n%s\r\n", i, size, load.Text(size)),
+				Reply:   fmt.Appendf(nil, "MSG bench.%d 1 %d\r\n%s\r\n", i, size, load.Text(size)),
+				Units:   1,
+			}
+			topics[i] = load.Topic{Shape: message.Pipelined(burst), Publisher: 2 * i, First: 2*i + 1, Members: 1}
+			subscriber := natsClient(fmt.Sprintf("SUB bench.%d 1\r\n", i))
+			if err := errors.Join(t.clients.Open(1, natsClient("")), t.clients.Open(1, subscriber)); err != nil {
+				return err
+			}
+		}
+		return t.warmed(0, load.Shape{}, func(d time.Duration) (*load.Result, error) { return t.clients.Fanout(d, topics...) })
+	}
 }

@@ -1,28 +1,28 @@
 // Command bench measures wharf beside its peers, on loopback. Run it in its own folder:
 //
-//	go run .                                a short set, in a few minutes
-//	go run . -list                          every scenario, its servers and its target
+//	go run .                                every scenario, in under ten minutes
+//	go run . -list                          each scenario's sizes and servers
 //	go run . -run '^echo/256$' -profile .   one scenario, with CPU and mutex profiles of wharf
 //	go run . -run ^rpc/ -against ../../old  beside the same servers on another checkout's library
-//	go run . -run ^mux/16 -sets 1,2         with other numbers of SelectSets too
+//	go run . -run ^mux/   -sets 1,2         with other numbers of SelectSets too
 //	go run . -run ^cores/                   the rate at each GOMAXPROCS, beside net and gnet
-//	go run . -full -json results.json       everything, merged into a file scenario by scenario
-//	go run . -report -json results.json     redraw the tables and charts of docs/performance.md
+//	go run . -json results.json PAGES       save each scenario as it ends, and then redraw the pages
+//	go run . -json results.json -report PAGES   only redraw them
 //
 // Each trial starts a fresh server on one core, and the load on another. Servers take turns round
 // by round, and are compared within a round only. CPU is the server process's own clock;
 // peak memory is its highest resident size. Where wharf has an example, that is what runs.
 //
-// With -report, the pages named as arguments (by default docs/performance.md) are rewritten between
-// each <!-- bench KIND [SCENARIOS] --> and the next <!-- /bench -->. SCENARIOS is regular expressions
-// for whole names, with spaces between them, in the order to show. KIND is one of:
+// A run of every scenario starts the -json file afresh, and one with -run is merged into it.
+//
+// A page is rewritten between each <!-- bench KIND [SCENARIOS] --> and the next <!-- /bench -->.
+// SCENARIOS is regular expressions for whole names, with spaces between them, in the order to show.
+// The word worst stands for the scenario in which wharf is furthest behind. KIND is one of:
 //
 //	machine   the machine, the versions and the legend
 //	summary   a line a scenario: its title, wharf, the best peer, and the ratios, with losses marked
 //	brief     the same, with only the title and the main ratio
 //	matrix    a line a scenario and a column a server
-//	scaling   how CPU per unit grows at ten times the scale
-//	chart     a bar chart a scenario, drawn in docs/charts
 package main
 
 import (
@@ -44,14 +44,14 @@ import (
 )
 
 type options struct {
-	scenarios, servers         *regexp.Regexp
-	full, list, pinned, report bool
-	rounds, procs              int
-	duration                   time.Duration
-	memory                     uint64
-	json, floor, profile       string
-	against                    string
-	sets                       []int
+	scenarios, servers   *regexp.Regexp
+	list, pinned, report bool
+	rounds, procs        int
+	duration             time.Duration
+	memory               uint64
+	json, floor, profile string
+	against              string
+	sets                 []int
 }
 
 func main() {
@@ -68,15 +68,14 @@ func parse(args []string) (o options, pages []string, err error) {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.Func("run", "run the scenarios that match this `regexp`", func(s string) (err error) { o.scenarios, err = regexp.Compile(s); return })
 	flags.Func("servers", "run the servers that match this `regexp`", func(s string) (err error) { o.servers, err = regexp.Compile(s); return })
-	flags.BoolVar(&o.full, "full", false, "run every scenario, not the short set")
-	flags.BoolVar(&o.list, "list", false, "list the scenarios; * marks the short set")
+	flags.BoolVar(&o.list, "list", false, "list the scenarios")
 	flags.BoolVar(&o.pinned, "pin", true, "give the server one core and the load another")
-	flags.BoolVar(&o.report, "report", false, "render the -json file into the pages given (default ../docs/performance.md)")
+	flags.BoolVar(&o.report, "report", false, "measure nothing, and draw the pages given from the -json file")
 	flags.IntVar(&o.rounds, "rounds", 5, "trials of each server")
 	flags.IntVar(&o.procs, "procs", 0, "the servers' GOMAXPROCS (default: their cores)")
-	flags.DurationVar(&o.duration, "time", 250*time.Millisecond, "measured time of a trial")
+	flags.DurationVar(&o.duration, "time", 300*time.Millisecond, "measured time of a trial")
 	flags.Uint64Var(&o.memory, "memory", 4096, "cap on a server's memory, in `MiB`")
-	flags.StringVar(&o.json, "json", "", "merge the results into this `file`")
+	flags.StringVar(&o.json, "json", "", "save the results in this `file`")
 	flags.StringVar(&o.floor, "floor", "", "also measure this bare epoll `program`, run as: program 127.0.0.1:PORT [http]")
 	flags.StringVar(&o.profile, "profile", "", "write wharf's CPU and mutex profiles to this `folder`; they slow it")
 	flags.Func("against", "also measure wharf's servers on the library in this other `checkout`", func(s string) (err error) {
@@ -95,24 +94,22 @@ func parse(args []string) (o options, pages []string, err error) {
 		}
 		return nil
 	})
-	switch err = flags.Parse(args); {
+	err = flags.Parse(args)
+	switch {
 	case o.rounds < 1 || o.duration <= 0 || o.memory == 0 || o.procs < 0:
 		err = errors.New("-rounds, -time and -memory must be positive, and -procs not negative")
-	case o.report && o.json == "":
-		err = errors.New("-report needs -json")
+	case o.report && (o.json == "" || flags.NArg() == 0):
+		err = errors.New("-report needs -json, and the pages to draw")
 	case o.profile != "" && o.json != "":
 		err = errors.New("-profile slows wharf, so its figures cannot be saved with -json")
-	case (o.against != "" || o.sets != nil) && o.json != "":
-		err = errors.New("-against and -sets are for experiments, so their figures cannot be saved with -json")
-	case !o.report && flags.NArg() > 0:
+	case o.sets != nil && o.json != "":
+		err = errors.New("-sets is for experiments, so its figures cannot be saved with -json")
+	case o.json == "" && flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q; pick scenarios with -run", flags.Arg(0))
 	case o.profile != "":
 		err = os.MkdirAll(o.profile, 0o755)
 	}
-	if pages = flags.Args(); len(pages) == 0 {
-		pages = []string{root + "/docs/performance.md"}
-	}
-	return o, pages, err
+	return o, flags.Args(), err
 }
 
 func execute(args []string, out io.Writer) error {
@@ -121,35 +118,32 @@ func execute(args []string, out io.Writer) error {
 		return err
 	}
 	all := &results{Machine: machine(), Versions: map[string]string{}}
-	if o.json != "" {
+	if o.report || o.json != "" && o.scenarios != nil {
 		if err = all.read(o.json); err != nil && (o.report || !errors.Is(err, fs.ErrNotExist)) {
 			return err
 		}
 	}
-	if o.report {
-		for _, page := range pages {
-			err = errors.Join(err, all.report(page, root+"/docs/charts"))
-		}
-		return err
-	}
-	if all.Machine != machine() {
-		return fmt.Errorf("%s is from another machine (%s); save to a new file", o.json, all.Machine)
-	}
-	all.Versions["Go"] = strings.TrimPrefix(runtime.Version(), "go")
-	chosen := slices.DeleteFunc(scenarios(), func(sc scenario) bool {
-		if o.scenarios != nil {
-			return !o.scenarios.MatchString(sc.name)
-		}
-		return !sc.short && !o.full && !o.list
-	})
-	if len(chosen) == 0 {
+	chosen := slices.DeleteFunc(scenarios(), func(sc scenario) bool { return o.scenarios != nil && !o.scenarios.MatchString(sc.name) })
+	switch {
+	case len(chosen) == 0:
 		return errors.New("no scenario matches -run; see -list")
-	}
-	if o.list {
+	case o.list:
 		printList(out, chosen)
 		return nil
+	case o.report:
+	case all.Machine != machine():
+		return fmt.Errorf("%s is from another machine (%s); save to a new file", o.json, all.Machine)
+	default:
+		all.Versions["Go"] = strings.TrimPrefix(runtime.Version(), "go")
+		err = measure(o, chosen, all, out)
 	}
-	return measure(o, chosen, all, out)
+	if len(all.Scenarios) == 0 {
+		return err
+	}
+	for _, page := range pages {
+		err = errors.Join(err, all.report(page))
+	}
+	return err
 }
 
 func printList(out io.Writer, set []scenario) {
@@ -158,14 +152,7 @@ func printList(out io.Writer, set []scenario) {
 		for _, sv := range sc.servers {
 			names = append(names, row{Name: sv.name, Role: sv.role, MayBlock: sv.blocks}.title())
 		}
-		if sc.short {
-			sc.name += " *"
-		}
-		fmt.Fprintf(out, "%-22s %s: %s", sc.name, sc.title, sc.about)
-		if sc.target != "" {
-			fmt.Fprintf(out, " (target: %s)", sc.target)
-		}
-		fmt.Fprintf(out, "\n%-22s %s\n", "", strings.Join(names, ", "))
+		fmt.Fprintf(out, "%-18s %s: %s\n%-18s %s\n", sc.name, sc.title, sc.about, "", strings.Join(names, ", "))
 	}
 }
 
@@ -184,21 +171,22 @@ func measure(o options, chosen []scenario, all *results, out io.Writer) error {
 	var done []result
 	var failures error
 	for position = range chosen {
-		set, err := s.run(chosen[position])
+		r, err := s.run(chosen[position])
 		erase()
 		if errors.Is(err, errMissing) {
 			fmt.Fprintf(out, "`%s` is skipped: %v.\n\n", chosen[position].name, err)
 		} else if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", chosen[position].name, err))
 		}
-		for _, r := range set {
-			r.conclude()
-			fmt.Fprintln(out, r.detail())
-			done = append(done, r)
-			all.merge(r)
-			if slices.ContainsFunc(r.Rows, func(row row) bool { return row.Role == subject && row.Error != "" }) {
-				failures = errors.Join(failures, fmt.Errorf("wharf failed in %s", r.Name))
-			}
+		if err != nil || len(r.Rows) == 0 {
+			continue
+		}
+		r.conclude()
+		fmt.Fprintln(out, r.detail())
+		done = append(done, r)
+		all.merge(r)
+		if slices.ContainsFunc(r.Rows, func(row row) bool { return row.Role == subject && row.Error != "" }) {
+			failures = errors.Join(failures, fmt.Errorf("wharf failed in %s", r.Name))
 		}
 		if o.json != "" {
 			if err = all.save(o.json); err != nil {
@@ -210,7 +198,7 @@ func measure(o options, chosen []scenario, all *results, out io.Writer) error {
 		return errors.Join(failures, errors.New("nothing was measured"))
 	}
 	byCores := slices.DeleteFunc(slices.Clone(done), func(r result) bool { return !strings.HasPrefix(r.Name, coresPrefix) })
-	for _, t := range []table{summary(done), scaling(done), matrix(byCores)} {
+	for _, t := range []table{summary(done), matrix(byCores)} {
 		if len(t) > 1 && len(done) > 1 {
 			fmt.Fprintln(out, t.markdown(true))
 		}

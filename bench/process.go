@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"strconv"
@@ -147,16 +146,6 @@ func (p *process) cpu() time.Duration {
 func (p *process) memory(field string) (float64, error) {
 	kib, err := procField(fmt.Sprintf("/proc/%d/status", p.pid), field)
 	return kib * 1024, err
-}
-
-// wakeUps counts the times that the server's threads have gone to sleep.
-func (p *process) wakeUps() (total float64) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.pid))
-	for _, thread := range threads {
-		n, _ := procField(thread, "voluntary_ctxt_switches") // a thread may end meanwhile
-		total += n
-	}
-	return total
 }
 
 func procField(path, field string) (float64, error) {

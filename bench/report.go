@@ -1,29 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"image/color"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/text"
-	"gonum.org/v1/plot/vg"
 )
 
 // report rewrites what stands between each <!-- bench KIND [SCENARIOS] --> in a page and
-// the next <!-- /bench -->. Charts go in the folder charts.
-func (all *results) report(page, charts string) error {
+// the next <!-- /bench -->.
+func (all *results) report(page string) error {
 	old, err := os.ReadFile(page)
-	if err != nil {
-		return err
-	}
-	link, err := filepath.Rel(filepath.Dir(page), charts)
 	if err != nil {
 		return err
 	}
@@ -33,7 +23,7 @@ func (all *results) report(page, charts string) error {
 	}
 	fresh := block.ReplaceAllStringFunc(string(old), func(whole string) string {
 		m := block.FindStringSubmatch(whole)
-		body, failed := all.render(strings.Fields(m[2]), charts, link)
+		body, failed := all.render(strings.Fields(m[2]))
 		if m[3] == "" || strings.Count(whole, "<!-- bench ") > 1 {
 			failed = errors.New("no <!-- /bench --> closes it")
 		}
@@ -48,7 +38,7 @@ func (all *results) report(page, charts string) error {
 	return os.WriteFile(page, []byte(fresh), 0o644)
 }
 
-func (all *results) render(words []string, charts, link string) (string, error) {
+func (all *results) render(words []string) (string, error) {
 	set, err := all.pick(words[1:])
 	if err != nil {
 		return "", err
@@ -62,83 +52,47 @@ func (all *results) render(words []string, charts, link string) (string, error) 
 		return brief(set).markdown(false), nil
 	case "matrix":
 		return matrix(set).markdown(false), nil
-	case "scaling":
-		return scaling(set).markdown(false), nil
-	case "chart":
-		var images []string
-		for _, r := range set {
-			name := fileName(r.Name+"-"+r.Judged[0]) + ".svg"
-			err = errors.Join(err, r.chart(r.Judged[0], filepath.Join(charts, name)))
-			images = append(images, fmt.Sprintf("![%s: %s](%s/%s)", r.Title, r.label(r.Judged[0]), link, name))
-		}
-		return strings.Join(images, "\n"), err
 	default:
-		return "", fmt.Errorf("unknown kind %q: want machine, summary, brief, matrix, scaling or chart", kind)
+		return "", fmt.Errorf("unknown kind %q: want machine, summary, brief or matrix", kind)
 	}
 }
 
-// pick returns the scenarios that each pattern matches in turn, or all if there is no pattern.
+// pick returns the saved scenarios that each pattern matches in turn, or all if there is no pattern.
+// One that was not measured is left out, but a pattern that fits none of the suite's is a mistake.
 func (all *results) pick(patterns []string) (set []result, err error) {
 	if len(patterns) == 0 {
 		return all.Scenarios, nil
 	}
 	for _, text := range patterns {
+		if text == "worst" {
+			set = all.withWorst(set)
+			continue
+		}
 		pattern, err := regexp.Compile("^(" + text + ")$")
 		if err != nil {
 			return nil, err
 		}
-		matches := slices.DeleteFunc(slices.Clone(all.Scenarios), func(r result) bool { return !pattern.MatchString(r.Name) })
-		if len(matches) == 0 {
-			return nil, fmt.Errorf("no saved scenario matches %s", text)
+		if !slices.ContainsFunc(scenarios(), func(sc scenario) bool { return pattern.MatchString(sc.name) }) {
+			return nil, fmt.Errorf("no scenario matches %s", text)
 		}
-		set = append(set, matches...)
+		for _, r := range all.Scenarios {
+			if pattern.MatchString(r.Name) {
+				set = append(set, r)
+			}
+		}
 	}
 	return set, nil
 }
 
-// chart draws a bar for each server's median.
-func (r *result) chart(metric, path string) error {
-	colors := map[role]color.Color{subject: color.RGBA{0x1f, 0x6f, 0xb2, 0xff}, peer: color.Gray{0x99},
-		limit: color.Gray{0xd5}, outside: color.Gray{0xd5}}
-	p, better := plot.New(), "lower"
-	if higherIsBetter(metric) {
-		better = "higher"
+// withWorst ends set with the scenario that is furthest behind in its headline.
+func (all *results) withWorst(set []result) []result {
+	losses := slices.DeleteFunc(slices.Clone(all.Scenarios), func(r result) bool {
+		return len(r.Ratios) == 0 || !r.Ratios[0].lost() || r.Ratios[0].ToPeer == 0
+	})
+	if len(losses) == 0 {
+		return set
 	}
-	p.Title.Text = fmt.Sprintf("%s\n%s, %s is better", r.About, r.label(metric), better)
-	var names []string
-	var values plotter.XYLabels
-	for _, row := range slices.Backward(r.Rows) {
-		s, ok := row.Stats[metric]
-		if !ok {
-			continue
-		}
-		bar, err := plotter.NewBarChart(plotter.Values{s.Median}, 14)
-		if err != nil {
-			return err
-		}
-		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, float64(len(names)), colors[row.Role], 0
-		p.Add(bar)
-		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: s.Median, Y: bar.XMin}), append(values.Labels, row.cell(metric, true))
-		names = append(names, row.title())
-	}
-	if names == nil {
-		return fmt.Errorf("%s has no figures for %s", r.Name, metric)
-	}
-	labels, err := plotter.NewLabels(values)
-	if err != nil {
-		return err
-	}
-	labels.Offset.X = 4
-	for i := range labels.TextStyle {
-		labels.TextStyle[i].YAlign = text.YCenter
-	}
-	p.Add(labels)
-	p.NominalY(names...)
-	p.HideX()
-	p.X.Max *= 1.05
-	p.Y.Min, p.Y.Max = -0.6, float64(len(names))-0.4
-	if err = os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return p.Save(440, vg.Length(50+20*len(names)), path)
+	worst := slices.MinFunc(losses, func(a, b result) int { return cmp.Compare(a.Ratios[0].ToPeer, b.Ratios[0].ToPeer) })
+	worst.Title = "the worst loss: " + worst.Title
+	return append(slices.DeleteFunc(set, func(r result) bool { return r.Name == worst.Name }), worst)
 }

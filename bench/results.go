@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,24 +18,20 @@ import (
 const (
 	rate     = "rate"
 	slowRate = "slow_rate"
+	inTime   = "in_time"
 	cpu      = "cpu_us"
 	p50      = "p50_us"
 	p99      = "p99_us"
-	p999     = "p999_us"
 	allocs   = "allocs"
-	syscalls = "syscalls"
 	perConn  = "bytes_per_conn"
-	idleCPU  = "idle_cpu_percent"
-	wakeUps  = "idle_wakeups"
 	growth   = "growth_kib"
 	peak     = "peak_mib"
 )
 
 // metrics is in the order of a table's columns. In a label, # stands for the scenario's unit.
 var metrics = []struct{ key, label string }{
-	{rate, "#/s"}, {slowRate, "slow #/s"}, {cpu, "CPU µs/#"}, {p50, "p50 µs"}, {p99, "p99 µs"}, {p999, "p99.9 µs"},
-	{allocs, "allocs/#"}, {syscalls, "syscalls/#"}, {perConn, "B/connection"}, {idleCPU, "idle CPU %"},
-	{wakeUps, "wake-ups/s"}, {growth, "growth KiB"}, {peak, "peak MiB"},
+	{rate, "#/s"}, {slowRate, "slow #/s"}, {inTime, "replies/s in time"}, {cpu, "CPU µs/#"}, {p50, "p50 µs"}, {p99, "p99 µs"},
+	{allocs, "allocs/#"}, {perConn, "B/connection"}, {growth, "growth KiB"}, {peak, "peak MiB"},
 }
 
 // sample is one trial's figures, by metric.
@@ -48,21 +46,19 @@ type results struct {
 
 // result is a scenario's figures, all from one run.
 type result struct {
-	Name     string   `json:"name"`
-	Title    string   `json:"title"`
-	About    string   `json:"about"`
-	Target   string   `json:"target"`
-	Unit     string   `json:"unit"`
-	Judged   []string `json:"judged"`
-	Rivals   []string `json:"rivals,omitempty"`
-	TenTimes string   `json:"ten_times,omitempty"`
-	Rounds   int      `json:"rounds"`
-	Seconds  float64  `json:"seconds"`
-	Pinned   bool     `json:"pinned"`
-	Procs    int      `json:"procs,omitempty"`
-	Commit   string   `json:"commit,omitempty"`
-	Rows     []row    `json:"servers"`
-	Ratios   []ratio  `json:"ratios,omitempty"`
+	Name    string   `json:"scenario"`
+	Title   string   `json:"title"`
+	Unit    string   `json:"unit"`
+	Judged  []string `json:"judged"`
+	Rounds  int      `json:"rounds"`
+	Seconds float64  `json:"seconds"`
+	Pinned  bool     `json:"pinned"`
+	Procs   int      `json:"procs,omitempty"`
+	Commit  string   `json:"commit,omitempty"`
+	Before  string   `json:"before,omitempty"` // the other checkout's commit
+	Rows    []row    `json:"servers"`
+	Ratios  []ratio  `json:"ratios,omitempty"`
+	notes   []string
 }
 
 // row is one server's figures, or why it has none.
@@ -77,9 +73,13 @@ type row struct {
 
 func (r *row) fail(err error) {
 	if err != nil {
-		r.Error, r.samples = err.Error(), nil
+		r.Error = absolutePath.ReplaceAllString(err.Error(), "${1}…/")
+		r.samples = nil
 	}
 }
+
+// absolutePath matches the folders of a path, which mean nothing to the reader of a saved file.
+var absolutePath = regexp.MustCompile(`(^|[\s"'=(])/(?:[^\s/]+/)+`)
 
 type stat struct {
 	Median float64 `json:"median"`
@@ -89,7 +89,13 @@ type stat struct {
 
 func summarize(values []float64) stat {
 	v := slices.Sorted(slices.Values(values))
-	return stat{(v[(len(v)-1)/2] + v[len(v)/2]) / 2, v[0], v[len(v)-1]}
+	return stat{rounded((v[(len(v)-1)/2] + v[len(v)/2]) / 2), rounded(v[0]), rounded(v[len(v)-1])}
+}
+
+// rounded keeps four digits. The rest are noise, and would fill a saved file.
+func rounded(v float64) float64 {
+	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', 4, 64), 64) // it reads all that FormatFloat writes
+	return v
 }
 
 // ratio compares wharf with others by one metric. Above 1, wharf is the better. Each figure is
@@ -103,13 +109,14 @@ type ratio struct {
 	High     float64            `json:"high,omitempty"`
 	Ahead    int                `json:"rounds_ahead"` // of the best peer, or level with it
 	Rounds   int                `json:"rounds"`
-	ToRivals map[string]float64 `json:"to_rivals,omitempty"`
-	ToOther  float64            `json:"-"` // to the same server in another checkout
+	ToRivals map[string]float64 `json:"to_rivals,omitempty"` // to the other peers
+	ToOther  float64            `json:"to_before,omitempty"` // to the same server in another checkout
 	ToFloor  float64            `json:"to_floor,omitempty"`
-	Overhead float64            `json:"overhead,omitempty"` // wharf's CPU above the floor's, as a share of the best peer's
 }
 
-func higherIsBetter(metric string) bool { return metric == rate || metric == slowRate }
+func higherIsBetter(metric string) bool {
+	return metric == rate || metric == slowRate || metric == inTime
+}
 
 // advantage is how many times better a is than b, or 0 where that means nothing.
 func advantage(metric string, a, b float64) float64 {
@@ -151,9 +158,6 @@ func (r *result) compare(own row, metric string) ratio {
 	if other := r.row(own.Name + otherSuffix); len(other.samples) > 0 {
 		q.ToOther = own.against(other, metric)
 	}
-	if len(peers) == 0 { // Some work has no peer in Go, and its target names a server in another language.
-		peers = slices.DeleteFunc(r.measured(outside, metric), func(row row) bool { return !slices.Contains(r.Rivals, row.Name) })
-	}
 	if len(peers) == 0 {
 		return q
 	}
@@ -165,17 +169,13 @@ func (r *result) compare(own row, metric string) ratio {
 			q.Ahead++
 		}
 	}
-	for _, rival := range append(peers, r.measured(outside, metric)...) {
-		if slices.Contains(r.Rivals, rival.Name) && rival.Name != q.Peer {
+	for _, rival := range peers {
+		if rival.Name != q.Peer {
 			if q.ToRivals == nil {
 				q.ToRivals = map[string]float64{}
 			}
 			q.ToRivals[rival.Name] = own.against(rival, metric)
 		}
-	}
-	if metric == cpu && len(floors) > 0 && best.against(floors[0], cpu) < 1 {
-		// In units of the floor, since one round's two differences may both be near zero.
-		q.Overhead = (1/q.ToFloor - 1) / (1/best.against(floors[0], cpu) - 1)
 	}
 	return q
 }
@@ -228,11 +228,13 @@ func (all *results) read(path string) error {
 	return nil
 }
 
+// save gives each scenario a line, and replaces the file in one step.
 func (all *results) save(path string) error {
-	text, err := json.MarshalIndent(all, "", " ")
+	text, err := json.Marshal(all)
 	if err != nil {
 		return err
 	}
+	text = bytes.ReplaceAll(text, []byte(`{"scenario":`), []byte("\n"+`{"scenario":`))
 	if err = os.WriteFile(path+".new", append(text, '\n'), 0o644); err != nil {
 		return err
 	}

@@ -11,10 +11,9 @@ type role string
 
 const (
 	subject  role = "wharf"
-	baseline role = "baseline"  // wharf as another checkout has it
-	peer     role = "peer"      // another Go server
-	limit    role = "floor"     // the least that an epoll server can do
-	outside  role = "reference" // a well-known server in another language
+	baseline role = "baseline" // wharf as another checkout has it
+	peer     role = "peer"     // another server
+	limit    role = "floor"    // the least that an epoll server can do
 )
 
 // server is one contender. In its arguments {addr}, {port}, {to} and {dir} stand for its address,
@@ -23,7 +22,6 @@ type server struct {
 	name    string
 	role    role
 	blocks  bool   // its handlers may block
-	once    bool   // one trial takes it many seconds, so it gets one round
 	pkg     string // a Go program's folder, from the repository's root; or
 	program string // an installed program
 	args    []string
@@ -40,7 +38,10 @@ func (s server) as(name string, args ...string) server {
 
 func (s server) blocking() server { s.blocks = true; return s }
 
-func (s server) slow() server { s.once = true; return s }
+func (s server) recent() server {
+	s.noBaseline = true
+	return s
+}
 
 func ours(pkg string) server {
 	return server{name: "wharf", role: subject, blocks: true, pkg: pkg, args: []string{"-addr", "{addr}"}}
@@ -62,13 +63,14 @@ func with(servers []server, args ...string) []server {
 }
 
 // contenders returns the servers that the flags pick from a scenario's, and those that they add.
+// Only the first, which is wharf as it comes, gets a baseline.
 func (o options) contenders(listed []server) (servers []server) {
-	for _, sv := range listed {
+	for i, sv := range listed {
 		if !o.servers.MatchString(sv.name) || sv.role == limit && o.floor == "" {
 			continue
 		}
 		servers = append(servers, sv)
-		if sv.role == subject && o.against != "" && !sv.noBaseline {
+		if i == 0 && o.against != "" && !sv.noBaseline {
 			other := sv.as(sv.name + otherSuffix)
 			other.role, other.library = baseline, o.against
 			servers = append(servers, other)
@@ -103,17 +105,16 @@ var (
 	gnet     = theirs("gnet")
 	gnetAnts = gnet.as("gnet-ants", "-variant", "ants").blocking()
 	nbio     = theirs("nbio")
-	nbioPool = nbio.as("nbio-pool", "-variant", "pool").blocking()
 	netpoll  = theirs("netpoll").blocking()
 	netHTTP  = theirs("http").as("net/http").blocking()
 	fasthttp = netHTTP.as("fasthttp", "-variant", "fasthttp")
-	gws      = theirs("websocket").as("gws", "-variant", "gws").blocking()
-	gorilla  = theirs("websocket").as("gorilla", "-variant", "gorilla").blocking()
-	coder    = theirs("websocket").as("coder", "-variant", "coder").blocking()
-	redcon   = theirs("redcon").blocking()
+	gws      = theirs("gws").blocking()
 
-	floor   = server{name: "floor", role: limit, args: []string{"{addr}"}} // its program comes from -floor
-	haproxy = server{name: "haproxy", role: outside, program: "haproxy", args: []string{"-db", "-f", "{dir}/haproxy.cfg"}}
-	redis   = server{name: "redis-server", role: outside, program: "redis-server",
+	floor = server{name: "floor", role: limit, args: []string{"{addr}"}} // its program comes from -floor
+	redis = server{name: "redis-server", program: "redis-server",
 		args: []string{"--bind", "127.0.0.1", "--port", "{port}", "--save", "", "--dir", "{dir}"}}
+	natsServer = server{name: "nats-server", role: peer, blocks: true, program: "nats-server", args: []string{"-a", "127.0.0.1", "-p", "{port}"}}
+	twemproxy  = server{name: "twemproxy (C)", role: peer, blocks: true, program: "nutcracker",
+		args:   []string{"-c", "{dir}/config", "--stats-addr", "127.0.0.2", "--stats-port", "{port}"},
+		config: "pool:\n  listen: {addr}\n  redis: true\n  preconnect: true\n  servers:\n    - {to}:1\n"}
 )

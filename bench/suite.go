@@ -35,20 +35,6 @@ const root = ".."
 //go:embed probe/probe.go
 var probeSource []byte
 
-const haproxyConfig = `
-global
-  maxconn 1000
-defaults
-  mode tcp
-  option splice-auto
-  timeout connect 5s
-  timeout client 1m
-  timeout server 1m
-listen proxy
-  bind "${BENCH_ADDR}"
-  server backend "${BENCH_TO}"
-`
-
 // suite runs scenarios.
 type suite struct {
 	options
@@ -59,6 +45,7 @@ type suite struct {
 	cores    unix.CPUSet      // all that the suite was given
 	tls      *tls.Config
 	commit   string
+	before   string // the commit of -against
 }
 
 func newSuite(o options, into *results, progress func(string, ...any)) (*suite, error) {
@@ -66,8 +53,10 @@ func newSuite(o options, into *results, progress func(string, ...any)) (*suite, 
 	if _, err := os.Stat("servers/work"); err != nil {
 		return nil, errors.New("run the suite in the repository's bench folder")
 	}
-	commit, _ := exec.Command("git", "describe", "--always", "--dirty").Output() // empty outside a checkout
-	s.commit = strings.TrimSpace(string(commit))
+	s.commit = commitOf(root)
+	if o.against != "" {
+		s.before = commitOf(o.against)
+	}
 	keyPair, err := s.certify()
 	if err != nil {
 		return nil, err
@@ -80,12 +69,18 @@ func newSuite(o options, into *results, progress func(string, ...any)) (*suite, 
 	}
 	err = unix.SchedGetaffinity(0, &s.cores)
 	for name, content := range map[string][]byte{
-		"tls.pem": keyPair, "file": fileContent(), "wrk.lua": []byte(wrkScript), "haproxy.cfg": []byte(haproxyConfig),
+		"tls.pem": keyPair, "file": fileContent(), "wrk.lua": []byte(wrkScript),
 		"probe.go": bytes.Replace(probeSource, []byte("\npackage probe"), []byte("\npackage main"), 1),
 	} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(s.dir, name), content, 0o600))
 	}
 	return s, err
+}
+
+// commitOf returns "" outside a checkout.
+func commitOf(dir string) string {
+	commit, _ := exec.Command("git", "-C", dir, "describe", "--always", "--dirty").Output()
+	return strings.TrimSpace(string(commit))
 }
 
 // certify makes the servers' certificate and key, and a client configuration that trusts them.
@@ -152,7 +147,7 @@ func (s *suite) build(sv server) error {
 	if err != nil {
 		return err
 	}
-	compared := regexp.MustCompile(`/(ants|gnet|nbio|netpoll|fasthttp|gws|websocket|redcon|rueidis|go-redis)(/v\d)?$`)
+	compared := regexp.MustCompile(`/(ants|gnet|nbio|netpoll|fasthttp|gws|grpc|rueidis|go-redis)(/v\d)?$`)
 	for _, dep := range info.Deps {
 		if compared.MatchString(dep.Path) && sv.role != baseline {
 			s.results.Versions[strings.TrimPrefix(dep.Path, "github.com/")] = dep.Version
@@ -174,62 +169,57 @@ func (s *suite) prepare(sv server) error {
 }
 
 func (s *suite) newResult(sc scenario) result {
-	r := result{Name: sc.name, Title: sc.title, About: sc.about,
-		Target: cmp.Or(sc.target, "no Go peer ahead"), Unit: cmp.Or(sc.unit, "request"),
-		Judged: sc.judged, Rivals: sc.rivals, TenTimes: sc.tenTimes, Rounds: s.rounds, Seconds: s.duration.Seconds(), Commit: s.commit,
+	r := result{Name: sc.name, Title: sc.title, Unit: cmp.Or(sc.unit, "request"), Judged: sc.judged,
+		Rounds: s.rounds, Seconds: s.duration.Seconds(), Commit: s.commit, Before: s.before,
 		Pinned: s.pinned && !sc.unpinned && s.cores.Count() > 1, Procs: cmp.Or(s.procs, sc.procs)}
 	if r.Judged == nil {
 		r.Judged = []string{rate, cpu}
 	}
-	if sc.once {
-		r.Rounds = 1
-	}
 	// Figures taken another way get another name, so that they replace no others in a saved file.
 	if !s.pinned && !sc.unpinned {
-		r.Name, r.TenTimes = r.Name+"@unpinned", ""
+		r.Name += "@unpinned"
 	}
 	if s.procs > 0 {
-		r.Name, r.TenTimes = fmt.Sprint(r.Name, "@procs-", s.procs), ""
+		r.Name += fmt.Sprint("@procs-", s.procs)
 	}
 	return r
 }
 
-// run measures a scenario. A server that fails is reported, and left out of later rounds.
-func (s *suite) run(sc scenario) (_ []result, err error) {
-	if sc.drive == nil {
-		return s.pool(sc)
-	}
+// run measures a scenario. A server that fails is reported, and left out of later rounds. One that is
+// not installed, or that the other checkout cannot build, is passed over with a note.
+func (s *suite) run(sc scenario) (r result, err error) {
 	if sc.tool != "" {
 		if err = s.need(sc.tool); err != nil {
-			return nil, err
+			return r, err
 		}
 	}
-	if sc.backend.name != "" {
-		if err = s.prepare(sc.backend); err != nil {
-			return nil, err
+	if err = s.prepare(sc.backend); err != nil {
+		return r, err
+	}
+	r = s.newResult(sc)
+	var servers []server
+	for _, sv := range s.contenders(sc.servers) {
+		err := s.prepare(sv)
+		if errors.Is(err, errMissing) || err != nil && sv.role == baseline {
+			r.notes = append(r.notes, fmt.Sprintf("%s is left out: %v", sv.name, err))
+			continue
 		}
-	}
-	r := s.newResult(sc)
-	servers := s.contenders(sc.servers)
-	if len(servers) == 0 {
-		return nil, nil
-	}
-	for _, sv := range servers {
+		servers = append(servers, sv)
 		r.Rows = append(r.Rows, row{Name: sv.name, Role: sv.role, MayBlock: sv.blocks})
-		r.Rows[len(r.Rows)-1].fail(s.prepare(sv))
+		r.Rows[len(r.Rows)-1].fail(err)
 	}
 	serverCores, loadCores := s.cores, s.cores
 	if r.Pinned {
 		serverCores, loadCores = s.splitCores(cmp.Or(sc.cores, 1))
 	}
 	if err = pin(loadCores); err != nil {
-		return nil, err
+		return r, err
 	}
 	defer func() { err = errors.Join(err, pin(s.cores)) }()
 	for round := range r.Rounds {
 		for turn := range servers {
 			i := (turn + round) % len(servers) // nobody always goes first
-			if row := &r.Rows[i]; row.Error == "" && (round == 0 || !servers[i].once) {
+			if row := &r.Rows[i]; row.Error == "" {
 				s.progress("%s: round %d of %d, %s", r.Name, round+1, r.Rounds, row.Name)
 				sample, err := s.trial(sc, servers[i], &r, serverCores, loadCores)
 				row.samples = append(row.samples, sample)
@@ -237,7 +227,7 @@ func (s *suite) run(sc scenario) (_ []result, err error) {
 			}
 		}
 	}
-	return []result{r}, nil
+	return r, nil
 }
 
 // splitCores returns the first n and the last n of the suite's cores.
@@ -332,7 +322,7 @@ func (s *suite) launch(sv server, network, to string, cores unix.CPUSet, env ...
 			return nil, target, err
 		}
 	}
-	cmd.Env = slices.Concat(os.Environ(), env, []string{"BENCH_ADDR=" + addr, "BENCH_TO=" + to})
+	cmd.Env = append(os.Environ(), env...)
 	p, err := start(cmd, sv.pkg != "", cores, s.memory<<20)
 	if err != nil {
 		return nil, target, err

@@ -72,6 +72,9 @@ func (r *result) label(metric string) string {
 
 // title marks with † a peer whose handlers must not block.
 func (r row) title() string {
+	if r.Role == baseline {
+		return "before"
+	}
 	if r.Role == peer && !r.MayBlock {
 		return r.Name + " †"
 	}
@@ -106,7 +109,7 @@ func (r *result) detail() string {
 			}
 		}
 	}
-	text := fmt.Sprintf("`%s`: %s. Target: %s.\n\n%s\n", r.Name, r.About, r.Target, t.markdown(true))
+	text := fmt.Sprintf("`%s`: %s.\n\n%s\n", r.Name, r.Title, t.markdown(true))
 	for _, q := range r.Ratios {
 		parts := q.others()
 		if q.ToPeer > 0 {
@@ -121,6 +124,9 @@ func (r *result) detail() string {
 			text += fmt.Sprintf("- %s failed: `%s`\n", row.Name, strings.ReplaceAll(row.Error, "`", "'"))
 		}
 	}
+	for _, note := range r.notes {
+		text += "- " + note + "\n"
+	}
 	return text
 }
 
@@ -132,13 +138,10 @@ func (q ratio) others() (parts []string) {
 		}
 	}
 	if q.ToOther > 0 {
-		parts = append(parts, times(q.ToOther)+" the other checkout")
+		parts = append(parts, times(q.ToOther)+" before")
 	}
 	if q.ToFloor > 0 {
 		parts = append(parts, times(q.ToFloor)+" the floor")
-	}
-	if q.Overhead != 0 {
-		parts = append(parts, fmt.Sprintf("%.2f of %s's overhead", q.Overhead, q.Peer))
 	}
 	return parts
 }
@@ -198,8 +201,6 @@ func brief(set []result) table {
 	return t
 }
 
-func (r *result) median(server, metric string) float64 { return r.row(server).Stats[metric].Median }
-
 func (r *result) row(name string) row {
 	if i := slices.IndexFunc(r.Rows, func(row row) bool { return row.Name == name }); i >= 0 {
 		return r.Rows[i]
@@ -207,56 +208,23 @@ func (r *result) row(name string) row {
 	return row{}
 }
 
-// across adds a column for each server in set, and a line of its cells for each scenario.
-func across(set []result, heading []string, lead func(result) []string, cell func(result, row) string) table {
+// matrix shows each scenario's headline for every server.
+func matrix(set []result) table {
 	var servers []row
+	t := table{{"scenario", "measure"}}
 	for _, r := range set {
+		t = append(t, []string{r.Name, r.label(r.Judged[0])})
 		for _, sv := range r.Rows {
 			findOrAdd(&servers, sv, func(seen row) bool { return seen.Name == sv.Name })
 		}
 	}
-	t := table{heading}
-	for _, r := range set {
-		t = append(t, lead(r))
-	}
 	for _, sv := range servers {
 		t[0] = append(t[0], sv.title())
 		for i, r := range set {
-			t[i+1] = append(t[i+1], cell(r, r.row(sv.Name)))
+			t[i+1] = append(t[i+1], r.row(sv.Name).cell(r.Judged[0], false))
 		}
 	}
 	return t
-}
-
-// matrix shows each scenario's headline for every server.
-func matrix(set []result) table {
-	t := across(set, []string{"scenario", "measure"},
-		func(r result) []string { return []string{r.Name, r.label(r.Judged[0])} },
-		func(r result, sv row) string { return sv.cell(r.Judged[0], false) })
-	t[0] = append(t[0], "ratio")
-	for i, r := range set {
-		var first ratio
-		if len(r.Ratios) > 0 {
-			first = r.Ratios[0]
-		}
-		t[i+1] = append(t[i+1], first.verdict())
-	}
-	return t
-}
-
-// scaling shows how CPU per unit grows from a scenario to the one ten times its size.
-func scaling(set []result) table {
-	byName := map[string]result{}
-	for _, r := range set {
-		byName[r.Name] = r
-	}
-	large := slices.DeleteFunc(slices.Clone(set), func(r result) bool { return byName[r.TenTimes].Name == "" })
-	return across(large, []string{"growth of CPU per unit"},
-		func(r result) []string { return []string{r.TenTimes + " → " + r.Name} },
-		func(r result, sv row) string {
-			small := byName[r.TenTimes]
-			return times(advantage(cpu, small.median(sv.Name, cpu), sv.Stats[cpu].Median))
-		})
 }
 
 func (all *results) setting() string {
@@ -264,7 +232,16 @@ func (all *results) setting() string {
 	for _, name := range slices.Sorted(maps.Keys(all.Versions)) {
 		versions = append(versions, name+" "+all.Versions[name])
 	}
-	return fmt.Sprintf("Machine: %s.\nVersions: %s.\n", all.Machine, strings.Join(versions, ", "))
+	runs := map[string]bool{}
+	for _, r := range all.Scenarios {
+		run := fmt.Sprintf("commit %s, in %d rounds of %g s", r.Commit, r.Rounds, r.Seconds)
+		if r.Before != "" {
+			run += `, where "before" is commit ` + r.Before
+		}
+		runs[run] = true
+	}
+	return fmt.Sprintf("- Measured: %s.\n- Machine: %s.\n- Versions: %s.\n",
+		strings.Join(slices.Sorted(maps.Keys(runs)), "; "), all.Machine, strings.Join(versions, ", "))
 }
 
-const legend = "Figures are medians. A ratio is the median of the rounds' own, followed by their range, and above 1× wharf is the better. † Handlers must not block.\n"
+const legend = "- Figures are medians. A ratio is the median of the rounds' own, followed by their range, and above 1× wharf is the better. † Handlers must not block.\n"

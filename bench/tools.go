@@ -21,14 +21,11 @@ import (
 var tools = map[string]struct{ versionFlag, source string }{
 	"wrk":             {"--version", "apt install wrk"},
 	"h2load":          {"--version", "apt install nghttp2-client"},
-	"nghttpd":         {"--version", "apt install nghttp2-server, which puts it in /usr/sbin"},
 	"tcpkali":         {"--version", "build it from https://github.com/satori-com/tcpkali"},
 	"redis-benchmark": {"--version", "apt install redis-tools"},
 	"redis-server":    {"--version", "apt install redis-server"},
 	"nats-server":     {"-v", "apt install nats-server, which puts it in /usr/sbin"},
 	"nutcracker":      {"-V", "apt install nutcracker, which puts it in /usr/sbin"},
-	"haproxy":         {"-v", "apt install haproxy"},
-	"strace":          {"-V", "apt install strace"},
 }
 
 var errMissing = errors.New("is not on the PATH")
@@ -87,20 +84,16 @@ func numbers(out, pattern string) ([]float64, error) {
 }
 
 const wrkScript = `
-function init(args)
-  local batch = string.rep(wrk.format(), tonumber(args[1]))
-  if args[1] ~= "1" then request = function() return batch end end
-end
 function done(summary, latency)
   local e = summary.errors
   print("result", summary.requests, summary.duration, e.connect + e.read + e.write + e.status + e.timeout,
-    latency:percentile(50), latency:percentile(99), latency:percentile(99.9))
+    latency:percentile(50), latency:percentile(99))
 end
 `
 
 // wrk checks statuses only, so the suite first checks the reply itself. It takes whole seconds
 // only, so the suite interrupts it.
-func wrk(hello load.Shape, depth int) driver {
+func wrk(hello load.Shape) driver {
 	return func(t *trial) error {
 		if _, err := t.clients.Churn(0, hello); err != nil {
 			return err
@@ -108,11 +101,11 @@ func wrk(hello load.Shape, depth int) driver {
 		return t.metered(func() (float64, error) {
 			out, err := t.output(func() { time.Sleep(t.duration + 20*time.Millisecond) }, "wrk", "-t1", "-c128",
 				fmt.Sprintf("-d%.0fs", t.duration.Seconds()+2), "-s", filepath.Join(t.dir, "wrk.lua"),
-				"http://"+t.target.Addr+"/plaintext", "--", strconv.Itoa(depth))
+				"http://"+t.target.Addr+"/plaintext")
 			if err != nil {
 				return 0, err
 			}
-			v, err := numbers(out, `result`+strings.Repeat(`\s+(\S+)`, 6))
+			v, err := numbers(out, `result`+strings.Repeat(`\s+(\S+)`, 5))
 			if err != nil {
 				return 0, err
 			}
@@ -120,9 +113,7 @@ func wrk(hello load.Shape, depth int) driver {
 				return 0, fmt.Errorf("wrk counted %.0f errors", v[2])
 			}
 			t.sample[rate] = v[0] / v[1] * 1e6
-			if depth == 1 { // wrk's latencies mean nothing when it pipelines
-				t.sample[p50], t.sample[p99], t.sample[p999] = v[3], v[4], v[5]
-			}
+			t.sample[p50], t.sample[p99] = v[3], v[4]
 			return v[0], nil
 		})
 	}
@@ -171,72 +162,4 @@ func tcpkali(conns int) driver {
 			return v[0] / (1 << 20), nil
 		})
 	}
-}
-
-// traced counts the server's system calls. Tracing slows it, so its batches are at their largest.
-func traced(n int, s load.Shape) driver {
-	return func(t *trial) error {
-		if err := t.clients.Open(n, s); err != nil {
-			return err
-		}
-		var r *load.Result
-		var failed error
-		out, err := t.output(func() {
-			time.Sleep(100 * time.Millisecond) // to attach
-			r, failed = t.clients.PingPong(t.duration)
-		}, "strace", "-c", "-f", "-U", "calls,name", "-p", strconv.Itoa(t.server.pid))
-		if err = errors.Join(err, failed); err != nil {
-			return err
-		}
-		v, err := numbers(out, `(\d+) total`)
-		if err == nil {
-			t.sample[syscalls] = v[0] / r.Main.Units
-		}
-		return err
-	}
-}
-
-// pool runs poolbench. BenchmarkNAME/KEY=VALUE/CONTENDER becomes a row of pool/NAME/KEY=VALUE; a
-// benchmark that names no contender is wharf's.
-func (s *suite) pool(sc scenario) ([]result, error) {
-	binary := filepath.Join(s.bin, "poolbench")
-	if err := goTool("poolbench", nil, "test", "-c", "-o", binary); err != nil {
-		return nil, err
-	}
-	line := regexp.MustCompile(`(?m)^Benchmark(\w+(?:/\w+=\w+)*)(?:/(\w+))?(?:-\d+)?\s+\d+\s+([\d.]+) ns/op.*\s(\d+) allocs/op`)
-	args := []string{"-test.run=^$", "-test.bench=.", "-test.benchmem", fmt.Sprint("-test.benchtime=", s.duration/3)}
-	if s.procs > 0 {
-		args = append(args, fmt.Sprint("-test.cpu=", s.procs))
-	}
-	var results []result
-	for round := range s.rounds {
-		s.progress("pool: round %d of %d", round+1, s.rounds)
-		out, err := s.output(nil, binary, args...)
-		if err != nil {
-			return nil, err
-		}
-		for _, m := range line.FindAllStringSubmatch(out, -1) {
-			v, err := numbers(m[3]+" "+m[4], `(\S+) (\S+)`)
-			if err != nil {
-				return nil, err
-			}
-			sc := sc
-			if sc.name, sc.about = "pool/"+m[1], "short jobs, from submission until the last has run"; m[2] == "" {
-				m[2], sc.about, sc.unit, sc.target = "wharf", "whole batches of jobs", "batch", "none"
-			}
-			sc.title += ", " + strings.ReplaceAll(m[1], "/", " ")
-			fresh := s.newResult(sc)
-			r := findOrAdd(&results, fresh, func(r result) bool { return r.Name == fresh.Name })
-			contender := row{Name: m[2], Role: peer, MayBlock: true}
-			if m[2] == "wharf" {
-				contender.Role = subject
-			}
-			row := findOrAdd(&r.Rows, contender, func(r row) bool { return r.Name == m[2] })
-			row.samples = append(row.samples, sample{rate: 1e9 / v[0], allocs: v[1]})
-		}
-	}
-	if results == nil {
-		return nil, errors.New("poolbench printed no result")
-	}
-	return results, nil
 }

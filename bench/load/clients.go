@@ -65,11 +65,7 @@ func (cs *Clients) Open(n int, s Shape) error {
 		}
 		c := &conn{fd: fd, shape: &s, datagrams: cs.target.Network == "udp", answered: make([]bool, len(s.places))}
 		cs.conns = append(cs.conns, c)
-		if c.datagrams && s.parts > 1 { // the kernel cuts one send into the batch's datagrams
-			err = unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, len(s.Request)/s.parts)
-		} else {
-			err = c.greet(cs.target.TLS, cs.buf[:])
-		}
+		err = c.greet(cs.target.TLS, cs.buf[:])
 		if err == nil {
 			err = cs.watch(unix.EPOLL_CTL_ADD, len(cs.conns)-1, unix.EPOLLIN|unix.EPOLLET)
 		}
@@ -109,6 +105,7 @@ func (cs *Clients) watch(op, i int, events uint32) error {
 func (cs *Clients) begin(i int, request, reply []byte, since time.Duration) error {
 	c := cs.conns[i]
 	c.unsent, c.want, c.since = request, reply, since
+	c.refused = false
 	c.turns++
 	clear(c.answered)
 	if len(reply) > 0 {

@@ -24,6 +24,7 @@ type conn struct {
 	turns        int  // requests begun in this run
 	watchesOut   bool // EPOLLOUT is asked for only after a short write
 	datagrams    bool
+	refused      bool // the reply was the shape's Refusal
 
 	// For replies in any order. Only the length of want counts then.
 	answered []bool // by place in the batch
@@ -144,6 +145,10 @@ func (c *conn) receive(buf []byte) error {
 // check accepts got if it is the next of what is due or, where the order is free, if each reply in
 // it answers a request that is still open.
 func (c *conn) check(got []byte) error {
+	if len(got) > 0 && len(got) == len(c.want) && bytes.Equal(got, c.shape.Refusal) {
+		c.refused = true
+		return nil
+	}
 	places := c.shape.places
 	if places == nil || len(got) > len(c.want) {
 		if !bytes.HasPrefix(c.want, got) {
@@ -152,9 +157,6 @@ func (c *conn) check(got []byte) error {
 		return nil
 	}
 	size := len(c.shape.Reply) / len(places)
-	if c.datagrams && len(got) != 0 && len(got) != size {
-		return fmt.Errorf("%w: a datagram of %d bytes, not %d", ErrWrongBytes, len(got), size)
-	}
 	for len(c.partial)+len(got) >= size {
 		n := size - len(c.partial)
 		reply := got[:n]

@@ -51,7 +51,7 @@ func TestEveryRunDetectsWrongBytes(t *testing.T) {
 	shape := Echo(Text(512))
 	for name, run := range map[string]func(*Clients) (*Result, error){
 		"ping-pong": func(cs *Clients) (*Result, error) { return cs.PingPong(time.Minute) },
-		"paced":     func(cs *Clients) (*Result, error) { return cs.Paced(time.Minute, 100) },
+		"paced":     func(cs *Clients) (*Result, error) { return cs.Paced(Evenly(time.Minute, 100)) },
 		"fanout":    func(cs *Clients) (*Result, error) { return cs.Fanout(time.Minute, Topic{Shape: shape, Members: 1}) },
 		"churn":     func(cs *Clients) (*Result, error) { return cs.Churn(time.Minute, shape) },
 		"flood":     func(cs *Clients) (*Result, error) { return cs.Flood(time.Minute) },
@@ -132,10 +132,25 @@ func TestPacedChargesAStallToTheRequestsThatItHeldUp(t *testing.T) {
 		return p
 	})
 	require.NoError(t, cs.Open(1, Echo(Text(16))))
-	r, err := cs.Paced(20*time.Millisecond, 1000)
+	r, err := cs.Paced(Evenly(20*time.Millisecond, 1000))
 	require.NoError(t, err)
 	assert.InDelta(t, 20, r.Main.Units, 1)
 	assert.Greater(t, r.Main.Latency.Quantile(0.1), 70*time.Millisecond)
+}
+
+func TestARefusalIsAnAnswerButIsNotInTime(t *testing.T) {
+	shape := Echo([]byte("work"))
+	shape.Refusal = []byte("busy")
+	cs := connect(t, func([]byte) []byte { return shape.Refusal })
+	require.NoError(t, cs.Open(2, shape))
+	r, err := cs.Paced(Schedule{0, 0, 0, time.Millisecond})
+	require.NoError(t, err)
+	assert.Equal(t, 4.0, r.Main.Units)
+	assert.Zero(t, r.InTime)
+}
+
+func TestRandomArrivalsKeepToTheirRate(t *testing.T) {
+	assert.InEpsilon(t, 10000, len(Randomly(time.Second, 10000)), 0.05)
 }
 
 func TestQuantilesAreWithinOnePercent(t *testing.T) {

@@ -3,6 +3,7 @@ package load
 import (
 	"bytes"
 	"math/bits"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,11 @@ import (
 // Result is what a run saw. Connections with a Slow shape are tallied apart.
 type Result struct {
 	Main, Slow Tally
+	InTime     int // replies to a Paced run that came within Deadline, and were no refusal
 }
+
+// Deadline is how long a reply is of use.
+const Deadline = 50 * time.Millisecond
 
 // Tally counts finished exchanges.
 type Tally struct {
@@ -50,12 +55,32 @@ func (cs *Clients) PingPong(d time.Duration) (*Result, error) {
 	})
 }
 
-// Paced offers rate requests a second for d, to the connections in turn. Latency counts from when
+// A Schedule is when each request of a run is due.
+type Schedule []time.Duration
+
+// Evenly spaces rate requests a second over d.
+func Evenly(d time.Duration, rate float64) Schedule {
+	return schedule(d, rate, func() float64 { return 1 })
+}
+
+// Randomly spaces them as independent clients do, in the same way each time.
+func Randomly(d time.Duration, rate float64) Schedule {
+	return schedule(d, rate, rand.New(rand.NewPCG(1, 1)).ExpFloat64)
+}
+
+func schedule(d time.Duration, rate float64, gap func() float64) (s Schedule) {
+	for at := time.Duration(0); at < d; at += time.Duration(gap() / rate * float64(time.Second)) {
+		s = append(s, at)
+	}
+	return s
+}
+
+// Paced offers the schedule's requests to the connections in turn. Latency counts from when
 // a request was due, so a server that falls behind is charged for the requests that it held up.
 // The loop spins, since no sleep is fine enough.
-func (cs *Clients) Paced(d time.Duration, rate float64) (*Result, error) {
+func (cs *Clients) Paced(s Schedule) (*Result, error) {
 	r, start, n := new(Result), cs.now(), len(cs.conns)
-	due := func(k int) time.Duration { return start + time.Duration(float64(k)/rate*float64(time.Second)) }
+	due := func(k int) time.Duration { return start + s[k] }
 	offered := 0
 	catchUp := func(i int) error {
 		c := cs.conns[i]
@@ -65,14 +90,18 @@ func (cs *Clients) Paced(d time.Duration, rate float64) (*Result, error) {
 		return nil
 	}
 	done := func(i int, now time.Duration) error {
-		r.add(cs.conns[i].shape, now-cs.conns[i].since, now-start)
+		c := cs.conns[i]
+		r.add(c.shape, now-c.since, now-start)
+		if !c.refused && now-c.since <= Deadline {
+			r.InTime++
+		}
 		return catchUp(i)
 	}
 	for _, c := range cs.conns {
 		c.turns = 0
 	}
-	for cs.heard = start; due(offered) < start+d; {
-		for now := min(cs.now(), start+d); due(offered) <= now; {
+	for cs.heard = start; offered < len(s); {
+		for now := cs.now(); offered < len(s) && due(offered) <= now; {
 			offered++
 			if err := catchUp((offered - 1) % n); err != nil {
 				return nil, err

@@ -14,6 +14,7 @@ type Shape struct {
 	Units          float64 // what one exchange counts for: requests, or MiB
 	Slow           bool
 	Unasked        []byte // what the server may send between replies, such as a ping
+	Refusal        []byte // what may come in place of Reply: as long as it, and small enough to come whole
 
 	parts  int            // how many requests Batch joined
 	places map[string]int // each reply's place in the batch, if they may come in any order
@@ -44,10 +45,9 @@ func (s Shape) Pipelined(depth int) Shape {
 	return s
 }
 
-// Batch sends the requests of several shapes in one write, after the first one's greeting. They must
-// be of one size, and so must their replies.
+// Batch sends the requests of several shapes in one write. Their replies must be of one size.
 func Batch(parts []Shape) Shape {
-	s := Shape{Hello: parts[0].Hello, parts: len(parts)}
+	s := Shape{parts: len(parts)}
 	for _, part := range parts {
 		s.Request, s.Reply = append(s.Request, part.Request...), append(s.Reply, part.Reply...)
 		s.Units += part.Units

@@ -1,6 +1,5 @@
 // Burst answers each datagram with several of one size. The request's first byte says how many, and
-// the next two how large. The -variant chooses the server: wharf, net with a call for each
-// datagram, or net with UDP_SEGMENT set by hand.
+// the next two how large. It runs on wharf, or with -variant net on net, with a call for each datagram.
 package main
 
 import (
@@ -9,9 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/wharf/wharf/bench/load"
 	"github.com/wharf/wharf/bench/servers/work"
@@ -25,7 +21,7 @@ func main() {
 		if o.Variant == "" {
 			return onWharf(o.Addr, text)
 		}
-		return onNet(o.Addr, text, o.Variant == "segment")
+		return onNet(o.Addr, text)
 	})
 }
 
@@ -55,7 +51,7 @@ func onWharf(addr string, text []byte) error {
 	return r.Serve(context.Background())
 }
 
-func onNet(addr string, text []byte, segment bool) error {
+func onNet(addr string, text []byte) error {
 	c, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(addr)))
 	if err != nil {
 		return err
@@ -65,33 +61,22 @@ func onNet(addr string, text []byte, segment bool) error {
 	}
 	failed := make(chan error)
 	for range runtime.GOMAXPROCS(0) {
-		go func() { failed <- serve(c, text, segment) }()
+		go func() { failed <- serve(c, text) }()
 	}
 	return <-failed
 }
 
-func serve(c *net.UDPConn, text []byte, segment bool) error {
+func serve(c *net.UDPConn, text []byte) error {
 	request := make([]byte, 64<<10)
-	control := make([]byte, unix.CmsgSpace(2))
-	header := (*unix.Cmsghdr)(unsafe.Pointer(&control[0]))
-	header.Level, header.Type = unix.IPPROTO_UDP, unix.UDP_SEGMENT
-	header.SetLen(unix.CmsgLen(2))
 	for {
 		n, from, err := c.ReadFromUDPAddrPort(request)
 		if err != nil {
 			return err
 		}
-		reply, size := answer(request[:n], text)
-		if segment {
-			binary.NativeEndian.PutUint16(control[unix.CmsgLen(0):], uint16(size))
-			_, _, err = c.WriteMsgUDPAddrPort(reply, control, from)
-		} else {
-			for ; len(reply) > 0 && err == nil; reply = reply[size:] {
-				_, err = c.WriteToUDPAddrPort(reply[:size], from)
+		for reply, size := answer(request[:n], text); len(reply) > 0; reply = reply[size:] {
+			if _, err = c.WriteToUDPAddrPort(reply[:size], from); err != nil {
+				return err
 			}
-		}
-		if err != nil {
-			return err
 		}
 	}
 }

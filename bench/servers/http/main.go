@@ -1,10 +1,9 @@
-// Command http serves the same routes on net/http, or with -variant on fasthttp, on wharf, or on wharf-std.
-// All but fasthttp speak HTTP/2 as well.
+// Command http serves an http.Handler on net/http, or with -variant wharf-std on wharf, in HTTP/1 and HTTP/2:
 //
 //	/plaintext    the greeting of the httpserver example
-//	/bytes/N      N bytes in one write
-//	/pieces/N     600 writes of N bytes
 //	/upload       reads the body, and answers with the greeting
+//
+// With -variant fasthttp or wharf it has that library's own kind of handler, and /bytes/N is N bytes in one write.
 package main
 
 import (
@@ -20,10 +19,7 @@ import (
 	"github.com/wharf/wharf/http1"
 )
 
-const (
-	hello  = "Hello, World!"
-	pieces = 600
-)
+const hello = "Hello, World!"
 
 var content = []byte(strings.Repeat("0123456789abcdef", 1<<16))
 
@@ -43,8 +39,9 @@ func main() {
 	})
 }
 
-// sized returns as much content as the path's last element asks for, if the path starts with prefix.
-func sized[T string | []byte](path T, prefix string) ([]byte, bool) {
+// sized returns as much content as a path of the form /bytes/N asks for.
+func sized[T string | []byte](path T) ([]byte, bool) {
+	const prefix = "/bytes/"
 	if len(path) <= len(prefix) || string(path[:len(prefix)]) != prefix {
 		return nil, false
 	}
@@ -64,30 +61,12 @@ func routes() http.Handler {
 			greet(w, r)
 		}
 	})
-	mux.HandleFunc("GET /bytes/", func(w http.ResponseWriter, r *http.Request) {
-		body, _ := sized(r.URL.Path, "/bytes/")
-		w.Header().Set("Content-Type", "text/plain")
-		_, _ = w.Write(body)
-	})
-	mux.HandleFunc("GET /pieces/", func(w http.ResponseWriter, r *http.Request) {
-		piece, _ := sized(r.URL.Path, "/pieces/")
-		w.Header().Set("Content-Type", "text/plain")
-		for range pieces {
-			_, _ = w.Write(piece)
-		}
-	})
 	return mux
 }
 
 func native(w *http1.Response, r *http1.Request) {
-	if body, ok := sized(r.Path(), "/bytes/"); ok {
+	if body, ok := sized(r.Path()); ok {
 		_, _ = w.Write(body)
-	} else if piece, ok := sized(r.Path(), "/pieces/"); ok {
-		for range pieces {
-			_, _ = w.Write(piece)
-		}
-	} else if _, err := io.Copy(io.Discard, r); err == nil {
-		_, _ = w.WriteString(hello)
 	}
 }
 
@@ -95,12 +74,8 @@ func fast(ctx *fasthttp.RequestCtx) {
 	ctx.SetContentType("text/plain")
 	if path := ctx.Path(); string(path) == "/plaintext" {
 		ctx.SetBodyString(hello)
-	} else if body, ok := sized(path, "/bytes/"); ok {
+	} else if body, ok := sized(path); ok {
 		ctx.Response.SetBodyRaw(body) // with no copy
-	} else if piece, ok := sized(path, "/pieces/"); ok {
-		for range pieces {
-			_, _ = ctx.Write(piece)
-		}
 	} else {
 		ctx.NotFound()
 	}

@@ -1,14 +1,11 @@
-// Command nbio runs the suite's servers on nbio: in its pollers, or with -variant pool on its task
-// pool through Conn.Execute, as its own HTTP server does.
+// Command nbio runs the suite's servers on nbio, in its pollers.
 package main
 
 import (
-	"bytes"
 	"os"
 	"runtime"
 
 	"github.com/lesismal/nbio"
-	"github.com/lesismal/nbio/taskpool"
 
 	"github.com/wharf/wharf/bench/servers/work"
 )
@@ -20,20 +17,12 @@ func run(o work.Options) error {
 	if app := work.NewApp(o); app != nil {
 		engine.OnOpen(func(c *nbio.Conn) { c.SetSession(app.Open(conn{c})) })
 	}
-	handle := func(c *nbio.Conn, data []byte) {
+	engine.OnData(func(c *nbio.Conn, data []byte) {
 		session, _ := c.Session().(*work.Session)
 		if out := session.Feed(data); len(out) > 0 {
 			conn{c}.Push(out) // nbio copies what it cannot send
 		}
-	}
-	engine.OnData(handle)
-	if o.Variant == "pool" {
-		engine.Execute = taskpool.New(4096, 64<<10).Go
-		engine.OnData(func(c *nbio.Conn, data []byte) {
-			kept := bytes.Clone(data)
-			c.Execute(func() { handle(c, kept) })
-		})
-	}
+	})
 	if err := engine.Start(); err != nil {
 		return err
 	}

@@ -5,14 +5,11 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"io"
 	"net"
-	"net/netip"
 	"os"
-	"runtime"
 
 	"github.com/wharf/wharf/bench/servers/work"
 )
@@ -20,9 +17,6 @@ import (
 func main() { work.Main(run) }
 
 func run(o work.Options) error {
-	if o.Network == "udp" {
-		return datagrams(o)
-	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // it costs time at every accept
 	l, err := config.Listen(context.Background(), o.Network, o.Addr)
@@ -43,7 +37,7 @@ func run(o work.Options) error {
 		if err != nil {
 			return err
 		}
-		handle = func(c net.Conn) { s.serve(c, o.WebSocket) }
+		handle = s.serve
 	} else if o.To != "" {
 		handle = func(c net.Conn) { proxy(c, o.To) }
 	}
@@ -136,41 +130,4 @@ func proxy(client net.Conn, to string) {
 	go func() { pass(client, backend); close(done) }()
 	pass(backend, client)
 	<-done
-}
-
-func datagrams(o work.Options) error {
-	pc, err := net.ListenPacket("udp", o.Addr)
-	if err != nil {
-		return err
-	}
-	c, failed := pc.(*net.UDPConn), make(chan error)
-	if err = c.SetReadBuffer(4 << 20); err != nil {
-		return err
-	}
-	reply := func(data []byte, to netip.AddrPort) {
-		if _, err := c.WriteToUDPAddrPort(data, to); err != nil {
-			failed <- err
-		}
-	}
-	handle := reply
-	if o.Service == work.Workers {
-		writers := work.Writers()
-		handle = func(data []byte, from netip.AddrPort) {
-			kept := bytes.Clone(data)
-			writers <- func() { reply(kept, from) }
-		}
-	}
-	for range runtime.GOMAXPROCS(0) {
-		go func() {
-			for buf := make([]byte, 64<<10); ; {
-				n, from, err := c.ReadFromUDPAddrPort(buf)
-				if err != nil {
-					failed <- err
-					return
-				}
-				handle(buf[:n], from)
-			}
-		}()
-	}
-	return <-failed
 }

@@ -40,19 +40,11 @@ func main() {
 		if err != nil {
 			return err
 		}
-		listener, err := net.Listen("tcp", o.Addr)
-		for err == nil {
-			var suite net.Conn
-			if suite, err = listener.Accept(); err == nil {
-				err = obey(suite, ends)
-			}
-		}
-		return err
+		return work.Obey(o.Addr, func(suite net.Conn) error { return obey(suite, ends) })
 	})
 }
 
 func obey(suite net.Conn, ends [2]end) error {
-	defer suite.Close()
 	for {
 		var (
 			callers, size, bulk int

@@ -45,31 +45,27 @@ func withWharf(addr string) (getter, error) {
 	}, err
 }
 
-func withGoRedis(addr string, poolSize int) (getter, error) {
-	c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: poolSize})
+func withGoRedis(addr string) (getter, error) {
+	c := redis.NewClient(&redis.Options{Addr: addr})
 	return func(ctx context.Context, key string) ([]byte, error) { return c.Get(ctx, key).Bytes() }, nil
 }
 
-func withRueidis(addr string, flushDelay time.Duration) (getter, error) {
+func withRueidis(addr string) (getter, error) {
 	c, err := rueidis.NewClient(rueidis.ClientOption{
-		InitAddress: []string{addr}, ForceSingleClient: true, DisableCache: true, PipelineMultiplex: -1, MaxFlushDelay: flushDelay,
+		InitAddress: []string{addr}, ForceSingleClient: true, DisableCache: true, PipelineMultiplex: -1,
+		MaxFlushDelay: 20 * time.Microsecond, // as its docs advise for many callers
 	})
 	return func(ctx context.Context, key string) ([]byte, error) {
 		return c.Do(ctx, c.B().Get().Key(key).Build()).AsBytes()
 	}, err
 }
 
-// connect knows each peer with its defaults, and with the setting that its docs give for many callers.
 func connect(variant, addr string) (getter, error) {
 	switch variant {
 	case "go-redis":
-		return withGoRedis(addr, 0)
-	case "go-redis-256":
-		return withGoRedis(addr, 256)
+		return withGoRedis(addr)
 	case "rueidis":
-		return withRueidis(addr, 0)
-	case "rueidis-delay":
-		return withRueidis(addr, 20*time.Microsecond)
+		return withRueidis(addr)
 	}
 	return withWharf(addr)
 }
@@ -81,19 +77,11 @@ func main() {
 			return err
 		}
 		setter := redis.NewClient(&redis.Options{Addr: o.To})
-		listener, err := net.Listen("tcp", o.Addr)
-		for err == nil {
-			var suite net.Conn
-			if suite, err = listener.Accept(); err == nil {
-				err = obey(suite, setter, get)
-			}
-		}
-		return err
+		return work.Obey(o.Addr, func(suite net.Conn) error { return obey(suite, setter, get) })
 	})
 }
 
 func obey(suite net.Conn, setter *redis.Client, get getter) error {
-	defer suite.Close()
 	ctx := context.Background()
 	for {
 		var goroutines, calls, size int

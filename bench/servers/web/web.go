@@ -1,9 +1,8 @@
-// Package web runs the suite's HTTP handlers, in HTTP/1 and HTTP/2, with TLS if the options have a certificate.
+// Package web runs the suite's HTTP handlers, in HTTP/1 and HTTP/2.
 package web
 
 import (
 	"context"
-	"crypto/tls"
 	"net/http"
 
 	"github.com/wharf/wharf/bench/servers/work"
@@ -13,25 +12,13 @@ import (
 
 // OnWharf serves h with wharf's defaults.
 func OnWharf(o work.Options, h http1.Handler) error {
-	var config http1.Config
-	if o.Cert != "" {
-		cert, err := tls.LoadX509KeyPair(o.Cert, o.Key)
-		if err != nil {
-			return err
-		}
-		config.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
-	}
-	return reactor.Run(context.Background(), o.Addr, config.Protocol(h))
+	return reactor.Run(context.Background(), o.Addr, http1.Protocol(h))
 }
 
 // OnNetHTTP serves h with net/http's defaults.
 func OnNetHTTP(o work.Options, h http.Handler) error {
 	s := &http.Server{Addr: o.Addr, Handler: h, Protocols: new(http.Protocols)}
 	s.Protocols.SetHTTP1(true)
-	s.Protocols.SetHTTP2(true)
 	s.Protocols.SetUnencryptedHTTP2(true)
-	if o.Cert != "" {
-		return s.ListenAndServeTLS(o.Cert, o.Key)
-	}
 	return s.ListenAndServe()
 }

@@ -1,23 +1,16 @@
 // Command wharf runs those of the suite's wharf servers for which there is no example. With
-// -variant leader it uses leader/follower dispatch. With -variant read or parts its echo loops on
-// Read, or writes each reply in two parts. -sets gives the number of SelectSets.
+// -variant leader it uses leader/follower dispatch, and with -variant refuse it refuses late work.
+// -sets gives the number of SelectSets.
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"crypto/tls"
-	"errors"
 	"flag"
-	"io"
-	"log/slog"
 	"os"
 	"time"
 
 	"github.com/wharf/wharf/bench/servers/work"
 	"github.com/wharf/wharf/codec"
-	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/reactor"
 )
@@ -36,94 +29,35 @@ func run(config reactor.Config, o work.Options) error {
 	if err != nil {
 		return err
 	}
-	if o.Network == "udp" {
-		_, err = r.ListenPacket(o.Network, o.Addr, datagram.Protocol{Handler: packets(o)})
-	} else {
-		err = listen(r, o)
-	}
+	p, err := protocol(r, o)
 	if err != nil {
+		return err
+	}
+	if _, err = r.Listen(o.Network, o.Addr, p); err != nil {
 		return err
 	}
 	return r.Serve(context.Background())
 }
 
-func listen(r *reactor.Reactor, o work.Options) error {
-	var p endpoint.Protocol
-	if o.Service == "" {
-		p = protocol(o)
-	} else if s, err := newService(r, o); err != nil {
-		return err
-	} else if o.WebSocket {
-		p = s.overWebSocket()
-	} else {
-		p = s.overLines()
+func protocol(r *reactor.Reactor, o work.Options) (endpoint.Protocol, error) {
+	lines := codec.Lines(work.MaxMessage)
+	switch {
+	case o.Service != "":
+		s, err := newService(r, o)
+		return endpoint.Protocol{Codec: lines, Open: s}, err
+	case o.Lines:
+		return endpoint.Protocol{Codec: lines, Handler: &app{file: o.File, refuses: o.Variant == "refuse", group: endpoint.Group{Codec: lines}}}, nil
 	}
-	if o.Cert != "" {
-		cert, err := tls.LoadX509KeyPair(o.Cert, o.Key)
-		if err != nil {
-			return err
-		}
-		p.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
-	}
-	_, err := r.Listen(o.Network, o.Addr, p)
-	return err
+	return endpoint.Protocol{Handler: endpoint.HandlerFunc((*endpoint.Conn).Send)}, nil
 }
 
-func packets(o work.Options) datagram.HandlerFunc {
-	if o.Service != work.Workers {
-		return func(p *datagram.Packet) error { return p.Reply(p.Data) }
-	}
-	writers := work.Writers()
-	return func(p *datagram.Packet) error {
-		kept, from := bytes.Clone(p.Data), p.Peer()
-		writers <- func() {
-			if err := from.Send(kept); err != nil {
-				slog.Error("replying", "err", err)
-			}
-		}
-		return nil
-	}
-}
-
-func protocol(o work.Options) endpoint.Protocol {
-	if o.Codec == "json" {
-		return endpoint.Protocol{Codec: codec.Lines(work.MaxMessage), Handler: endpoint.JSON(endpoint.SendJSON[work.Record])}
-	}
-	framing := map[string]endpoint.Codec{
-		"lines":     codec.Lines(work.MaxMessage),
-		"crlf":      codec.CRLFLines(work.MaxMessage),
-		"delimiter": codec.Delimited("\x00", work.MaxMessage),
-		"fixed":     codec.Fixed(work.FixedSize),
-		"length":    codec.LengthPrefix(4, work.MaxMessage),
-		"varint":    codec.Varint(work.MaxMessage),
-		"mqtt":      codec.MQTT(work.MaxMessage),
-		"split":     codec.Split(bufio.ScanLines, "\n", work.MaxMessage),
-	}[o.Codec]
-	if framing == nil {
-		return endpoint.Protocol{Handler: echo(o.Variant)}
-	}
-	return endpoint.Protocol{Codec: framing, Handler: &app{o.File, work.Writers(), endpoint.Group{Codec: framing}}}
-}
-
-func echo(variant string) endpoint.HandlerFunc {
-	switch variant {
-	case "read":
-		return func(c *endpoint.Conn, first []byte) error {
-			_, err := io.Copy(c, io.MultiReader(bytes.NewReader(first), c))
-			return err
-		}
-	case "parts":
-		return func(c *endpoint.Conn, data []byte) error {
-			return errors.Join(c.Send(data[:len(data)/2]), c.Send(data[len(data)/2:]))
-		}
-	}
-	return (*endpoint.Conn).Send
-}
+// patience is how long a Spin message may have waited before it is refused.
+const patience = 10 * time.Millisecond
 
 // app is the counterpart of the peers' work.App.
 type app struct {
 	file    string
-	writers chan<- func()
+	refuses bool
 	group   endpoint.Group
 }
 
@@ -133,18 +67,17 @@ func (a *app) OnMessage(c *endpoint.Conn, msg []byte) error {
 		time.Sleep(work.SleepTime)
 	case work.Compute:
 		work.Burn(msg)
-	case work.Async:
-		kept := bytes.Clone(msg)
-		a.writers <- func() {
-			if err := c.Send(kept); err != nil {
-				c.Abort(err)
-			}
+	case work.Go:
+		kept := keptForGo(msg)
+		return c.Go(func() error {
+			work.Burn(kept)
+			return c.Send(kept)
+		})
+	case work.Spin:
+		if a.refuses && waited(c) > patience {
+			return c.Send(append([]byte{work.Refused}, msg[1:]...))
 		}
-		return nil
-	case work.Timer:
-		kept := bytes.Clone(msg)
-		c.AfterFunc(work.TimerDelay, func() error { return c.Send(kept) })
-		return nil
+		work.KeepBusy()
 	case work.Join:
 		if err := a.group.Join(c); err != nil {
 			return err

@@ -5,19 +5,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 )
 
 // The services that -service names. In each, a line is written by someone other than the handler
 // that read it.
 const (
-	RPC     = "rpc"     // a goroutine for each request sends a copy of it back
-	Workers = "workers" // one of a few workers does, having got it through a channel
-	Do      = "do"      // as Workers, in turn with the connection's handler
-	Mux     = "mux"     // all clients share one connection to the backend
-	Relay   = "relay"   // each client has a connection to the backend
-	Broker  = "broker"  // Join and Broadcast lines, each for the topic that it names
+	RPC = "rpc" // a goroutine for each request sends a copy of it back
+	Do  = "do"  // one of a few workers does, in turn with the connection's handler
+	Mux = "mux" // all clients share one connection to the backend
 )
 
 // A Sender is a connection to which any goroutine may send. The caller keeps line.
@@ -27,6 +23,19 @@ type Sender interface {
 
 // A Handler gets a connection's lines, each valid until it returns.
 type Handler = func(line []byte) error
+
+// Writers starts the workers of the Do service, and returns their queue.
+func Writers() chan<- func() {
+	jobs := make(chan func(), 1024)
+	for range 4 {
+		go func() {
+			for job := range jobs {
+				job()
+			}
+		}()
+	}
+	return jobs
+}
 
 // Offload has one of the writers pass a copy of line to send.
 func Offload(writers chan<- func(), line []byte, send func([]byte) error) {
@@ -67,33 +76,4 @@ func (r *Router) Add(client Sender) (Handler, error) {
 func (r *Router) Route(line []byte) error {
 	id := int(line[0]&0x7f)<<7 | int(line[1]&0x7f)
 	return (*r.clients[id].Load()).Send(line[tagSize:])
-}
-
-// TopicSize is how many bytes name the topic, after a line's first.
-const TopicSize = 4
-
-// Topics is the state of the Broker service: a group of type G for each topic.
-type Topics[G any] struct {
-	mu     sync.RWMutex
-	groups map[string]*G
-}
-
-// Of returns the group of the topic that line names, making it at first use.
-func (t *Topics[G]) Of(line []byte) *G {
-	name := line[1:][:TopicSize]
-	t.mu.RLock()
-	group := t.groups[string(name)]
-	t.mu.RUnlock()
-	if group != nil {
-		return group
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.groups == nil {
-		t.groups = map[string]*G{}
-	}
-	if t.groups[string(name)] == nil {
-		t.groups[string(name)] = new(G)
-	}
-	return t.groups[string(name)]
 }

@@ -2,7 +2,6 @@ package work
 
 import (
 	"bytes"
-	"encoding/json"
 	"log/slog"
 	"os"
 	"sync"
@@ -18,8 +17,6 @@ type Conn interface {
 // App is the framed server that wharf's peers run.
 type App struct {
 	Options
-	framing Framing
-	writers chan<- func()
 
 	mu    sync.Mutex
 	group []Conn // no member leaves during a run
@@ -27,10 +24,10 @@ type App struct {
 
 // NewApp returns nil if o asks for a plain echo.
 func NewApp(o Options) *App {
-	if o.Codec == "" {
+	if !o.Lines {
 		return nil
 	}
-	return &App{Options: o, framing: FramingOf(o.Codec), writers: Writers()}
+	return &App{Options: o}
 }
 
 // Session is one connection's state. A nil Session echoes.
@@ -60,11 +57,12 @@ func (s *Session) Feed(data []byte) []byte {
 		data = s.rest
 	}
 	for s.out = s.out[:0]; len(data) > 0; scanned = 0 {
-		msg, n := s.app.framing.cut(data, scanned)
-		if n == 0 {
+		end := bytes.IndexByte(data[scanned:], '\n')
+		if end < 0 {
 			break
 		}
-		reply, err := s.handle(msg, data[:n])
+		n := scanned + end + 1
+		reply, err := s.handle(data[:n-1], data[:n])
 		if err != nil {
 			slog.Error("handling a message", "err", err)
 		}
@@ -88,14 +86,15 @@ func (s *Session) handle(msg, frame []byte) (reply []byte, err error) {
 		time.Sleep(SleepTime)
 	case Compute:
 		Burn(msg)
-	case Async:
+	case Go:
 		kept := bytes.Clone(frame)
-		a.writers <- func() { s.conn.Push(kept) }
+		go func() {
+			Burn(kept)
+			s.conn.Push(kept)
+		}()
 		return nil, nil
-	case Timer:
-		kept := bytes.Clone(frame)
-		time.AfterFunc(TimerDelay, func() { s.conn.Push(kept) })
-		return nil, nil
+	case Spin:
+		KeepBusy()
 	case Join:
 		if c, ok := s.conn.(interface{ Join() }); ok {
 			c.Join()
@@ -108,14 +107,6 @@ func (s *Session) handle(msg, frame []byte) (reply []byte, err error) {
 		return nil, nil
 	case File:
 		return nil, s.sendFile()
-	case '{':
-		var r Record
-		if err := json.Unmarshal(msg, &r); err != nil {
-			return nil, err
-		}
-		line, err := json.Marshal(r)
-		s.out = append(append(s.out, line...), '\n')
-		return nil, err
 	}
 	return frame, nil
 }

@@ -23,28 +23,6 @@ import (
 // learn a compressor's branches by heart.
 const documents = 16
 
-func compressionScenarios() []scenario {
-	ownRelay := ours("bench/servers/websocket").as("wharf", "-variant", "wharf", "-compress")
-	echoes := append(list(ours("examples/wsecho")), with(list(gws, gorilla, coder), "-compress")...)
-	relays := with(append(list(ownRelay), with(list(gws, gorilla, coder.slow()), "-compress")...), "-broadcast")
-	var set []scenario
-	for _, kB := range []int{1, 10, 100} {
-		set = append(set, scenario{name: fmt.Sprintf("deflate/echo-%dkB", kB), title: fmt.Sprintf("compressed WebSocket echo, %d kB", kB),
-			about: fmt.Sprintf("64 connections × %d kB of JSON", kB), servers: echoes, drive: compressedEcho(64, kB*1000),
-			target: "1.2× the best peer"})
-	}
-	return append(set,
-		scenario{name: "deflate/broadcast", title: "compressed WebSocket broadcast, in bursts",
-			about: "bursts of 16 × 1 kB of JSON to 10,000 members, one call a message", servers: relays,
-			drive: compressedFanout(10000, 1000, documents), unit: "delivery", target: "2× the best peer"},
-		scenario{name: "deflate/broadcast-1", title: "compressed WebSocket broadcast, one at a time",
-			about: "1 kB of JSON to 10,000 members, the next when all have it", servers: relays,
-			drive: compressedFanout(10000, 1000, 1), unit: "delivery", target: "2× the best peer"},
-		scenario{name: "deflate/idle", title: "idle compressed WebSockets",
-			about: "10,000 idle WebSockets, after 1 kB of compressed JSON each way", once: true, servers: echoes,
-			drive: compressedIdle(10000, 1000), judged: []string{perConn}, target: "under 1 kB"})
-}
-
 func compressedEcho(n, size int) driver {
 	return func(t *trial) error {
 		shapes, err := compressedShapes(t.target, size, documents)
@@ -55,32 +33,6 @@ func compressedEcho(n, size int) driver {
 			return err
 		}
 		return t.warmed(0, load.Shape{}, t.clients.PingPong)
-	}
-}
-
-// compressedFanout has the members greet with a ping, since a message would go to all.
-func compressedFanout(n, size, burst int) driver {
-	return func(t *trial) error {
-		shapes, err := compressedShapes(t.target, size, burst)
-		if err != nil {
-			return err
-		}
-		all := load.Shape{Units: float64(burst)}
-		for _, s := range shapes {
-			all.Request, all.Reply = append(all.Request, s.Request...), append(all.Reply, s.Reply...)
-		}
-		join := load.Shape{Hello: shapes[0].Hello, Request: ws.MustCompileFrame(ws.MaskFrame(ws.NewPingFrame(nil))), Reply: ws.CompiledPong}
-		return fanout(n, join, all, 1)(t)
-	}
-}
-
-func compressedIdle(n, size int) driver {
-	return func(t *trial) error {
-		shapes, err := compressedShapes(t.target, size, 1)
-		if err != nil {
-			return err
-		}
-		return idle(n, shapes[0])(t)
 	}
 }
 
