@@ -128,11 +128,20 @@ func TestEveryScenarioGivesAFigureForEveryServer(t *testing.T) {
 	require.NoError(t, execute([]string{"-rounds", "1", "-time", "1ms", "-json", file}, io.Discard))
 	var saved results
 	require.NoError(t, saved.read(file))
+	assert.GreaterOrEqual(t, len(saved.Scenarios), len(scenarios())-1, "only tcpkali may be missing")
 	for _, r := range saved.Scenarios {
 		for _, row := range r.Rows {
 			assert.Contains(t, row.Stats, r.Judged[0], "%s in %s: %s", row.Name, r.Name, row.Error)
 		}
 	}
+}
+
+// nats-server pings a client two seconds after it connects.
+func TestPingsDoNotSpoilALongTrial(t *testing.T) {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
+	var out strings.Builder
+	require.NoError(t, execute(strings.Fields("-rounds 1 -time 3s -servers nats-server -run ^nats/"), &out))
+	assert.NotContains(t, out.String(), "failed")
 }
 
 func TestTheRateAtEachGOMAXPROCSIsOneTable(t *testing.T) {

@@ -83,5 +83,6 @@ func Burn(msg []byte) {
 // KeepBusy works for a time and not for a count, so that a core's capacity is the same on any machine.
 func KeepBusy() {
 	for began := time.Now(); time.Since(began) < SpinTime; {
+		continue
 	}
 }
