@@ -236,7 +236,8 @@ func TestLargeCallsStartedFromDoneDoNotDeadlock(t *testing.T) {
 	var chain func(left int)
 	chain = func(left int) {
 		assert.NoError(t, c.Start(request, func(reply []byte, err error) {
-			if assert.Len(t, reply, len(request)); left == 0 || err != nil {
+			assert.Len(t, reply, len(request))
+			if left == 0 || err != nil {
 				finished <- err
 			} else {
 				chain(left - 1)

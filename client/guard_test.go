@@ -128,7 +128,8 @@ func TestLastLineWithNoEndIsNeverAReply(t *testing.T) {
 			server.Send("A\nBALANCE 10")
 			server.HalfClose()
 			a.gets("A")
-			if err := b.fails(endpoint.ErrTruncated); name == "strict" {
+			err := b.fails(endpoint.ErrTruncated)
+			if name == "strict" {
 				assert.ErrorContains(t, err, "line end")
 			}
 		})

@@ -28,7 +28,8 @@ func (l *link) watch() {
 		return
 	}
 	w.running = true
-	if period := max(l.cfg.Timeout/ticksPerTimeout, time.Microsecond); w.timer == nil {
+	period := max(l.cfg.Timeout/ticksPerTimeout, time.Microsecond)
+	if w.timer == nil {
 		w.timer = time.AfterFunc(period, l.tick)
 	} else {
 		w.timer.Reset(period)

@@ -208,7 +208,8 @@ func FuzzBinary(f *testing.F) {
 		exercise(t, codec.Varint(limit), limit, data)
 		exercise(t, codec.MQTT(limit), limit, data)
 
-		if field.KeepLength = true; field.Validate() == nil && len(data) <= 200 {
+		field.KeepLength = true
+		if field.Validate() == nil && len(data) <= 200 {
 			frames, _ := endpointtest.Decode(t, always(field), data)
 			assert.True(t, strings.HasPrefix(data, strings.Join(frames, "")), "whole frames add up to the input")
 			assert.Empty(t, endpointtest.VerifyRoundTrip(t, always(field), frames...))

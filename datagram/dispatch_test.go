@@ -93,7 +93,8 @@ func TestALongBacklogGoesToTheBack(t *testing.T) {
 		cfg.Pool = oneWorker
 		s := serve(t, cfg, handling(func(p *datagram.Packet) error {
 			gate.Wait()
-			if n := handled.Add(1); string(p.Data) == "modest" {
+			n := handled.Add(1)
+			if string(p.Data) == "modest" {
 				before.Store(n)
 			}
 			return nil

@@ -131,14 +131,16 @@ func (c *Conn) leaveLimits() {
 func (c *Conn) discharge() {
 	conns := c.loop().conns
 	c.engine().Descriptors.Return()
-	if c.leaveLimits(); c.admission.Has(inRefusals) {
+	c.leaveLimits()
+	if c.admission.Has(inRefusals) {
 		conns.refusing.Return()
 	}
 	if c.admission.Has(inSource) {
 		source := c.RemoteAddrPort().Addr()
 		conns.mu.Lock()
 		defer conns.mu.Unlock()
-		if conns.sources[source]--; conns.sources[source] == 0 {
+		conns.sources[source]--
+		if conns.sources[source] == 0 {
 			delete(conns.sources, source)
 		}
 	}

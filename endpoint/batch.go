@@ -94,7 +94,8 @@ type gathering struct {
 func (g *gathering) isKnown(t *turn) bool { return g.writes > 1 || t.pipelined.Load() }
 
 func (g *gathering) hold(c *Conn) {
-	if g.holding = true; !c.turn.pipelined.Load() {
+	g.holding = true
+	if !c.turn.pipelined.Load() {
 		g.since = c.now()
 	}
 	g.conn.Store(c)
@@ -129,7 +130,8 @@ func (c *Conn) stopGathering(t *turn) {
 		}
 		c.flush()
 	}
-	if g.writes, g.holding, g.overdue = 0, false, false; t.pipelined.Load() {
+	g.writes, g.holding, g.overdue = 0, false, false
+	if t.pipelined.Load() {
 		t.pipelined.Store(false)
 	}
 }

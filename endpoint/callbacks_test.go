@@ -98,7 +98,8 @@ func TestMessagesTimersAndTasksNeverOverlap(t *testing.T) {
 		calls := 0 // Unguarded, so that the race detector judges too.
 		count := func(c *Conn) error {
 			runtime.Gosched()
-			if calls++; calls == 3*rounds {
+			calls++
+			if calls == 3*rounds {
 				return say(c, "done")
 			}
 			return nil

@@ -23,7 +23,8 @@ func (c *Conn) setCause(reason Reason, cause error) {
 	if c.parts().ending != nil || c.state.Life.Phase() == state.Finished {
 		return
 	}
-	if c.makeParts().ending = (&ending{reason: reason, cause: cause}); reason != ReasonOrderly {
+	c.makeParts().ending = (&ending{reason: reason, cause: cause})
+	if reason != ReasonOrderly {
 		c.markCut()
 	}
 }

@@ -125,7 +125,8 @@ func TestCloseToAPeerThatNeverReadsEndsAtTheWriteTimeout(t *testing.T) {
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrWriteTimeout)
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrUndelivered)
 		assert.GreaterOrEqual(t, time.Since(start), brief)
-		if _, err := peer.Rest(); k.Transport != testkit.Unix {
+		_, err := peer.Rest()
+		if k.Transport != testkit.Unix {
 			require.Error(t, err, "a cut stream must not pass for a whole one")
 		}
 	}, testkit.Resets)

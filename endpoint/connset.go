@@ -250,7 +250,8 @@ func (s *connSet) seal(f func(*Conn)) {
 	first := !s.sealed
 	s.sealed = true
 	s.gate.Unlock()
-	if s.each(f); first {
+	s.each(f)
+	if first {
 		s.leave()
 	}
 }

@@ -88,7 +88,8 @@ func (c *Conn) handOver() (take func() (net.Conn, []byte, error), err error) {
 		return nil, errNoCallback
 	}
 	for more := true; more; more = !c.state.Ending() && c.transport.AwaitWritten() {
-		if c.flush(); !detachIsDecided(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(detachIsDecided)) {
+		c.flush()
+		if !detachIsDecided(c, nil) && !c.wait(context.Background(), forCaller, c.newWaiter(detachIsDecided)) {
 			return nil, errNoCallback
 		}
 		if c.state.Output.Has(state.Reserved) {

@@ -152,7 +152,8 @@ func TestDetachIsRefusedForAReplyThatIsReservedWhileItWaits(t *testing.T) {
 		s := k.Serve(t, Script{Message: func(c *Conn, _ []byte) error {
 			_ = write(c, bulk(backlog))
 			conn, err := c.Detach()
-			if detached <- err; err == nil {
+			detached <- err
+			if err == nil {
 				return conn.Close()
 			}
 			return nil

@@ -87,7 +87,8 @@ type late struct {
 }
 
 func (l *late) Write(p []byte) (int, error) {
-	if l.writes++; l.writes == 2 {
+	l.writes++
+	if l.writes == 2 {
 		close(l.waiting)
 		l.gate.Wait()
 	}

@@ -44,7 +44,8 @@ func TestCallbackWithTheWrongSignatureIsAnErrorWhereverItsHandlerIsGiven(t *test
 		require.ErrorContains(t, conn.Cause(), wrongOnClose)
 
 		rig := k.Start(t, reactor.Config{}, endpoint.Protocol{Open: func(*Conn) (endpoint.Handler, error) { return wrong, nil }})
-		if rig.Peer().ExpectEOF(); k.Dialed {
+		rig.Peer().ExpectEOF()
+		if k.Dialed {
 			require.ErrorContains(t, rig.DialError(), wrongOnClose)
 		} else {
 			countedAs(t, rig.Reactor, endpoint.ReasonHandler)

@@ -150,7 +150,8 @@ func TestPausingLeavesNothingInTheSocketOnceResumed(t *testing.T) {
 		const size = 256 * kiB
 		calls := 0
 		peer, conn := k.Serve(t, Script{Message: func(c *Conn, _ []byte) error {
-			if c.PauseReading(); calls > 0 {
+			c.PauseReading()
+			if calls > 0 {
 				c.ResumeReading()
 			}
 			calls++

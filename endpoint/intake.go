@@ -31,7 +31,8 @@ func (c *Conn) affordRead(size int) int {
 
 	whole := c.frameSize()
 	need := c.in.buf.CapAfterRoom(size)
-	if records, _ := c.transport.Footprint(); c.transport.HasTLS() {
+	records, _ := c.transport.Footprint()
+	if c.transport.HasTLS() {
 		need = c.in.buf.CapAfter(buffer.SizeFor(size + int(records))) // Records are decrypted whole, whatever room there is.
 	}
 	if whole > buffered {

@@ -247,7 +247,8 @@ func (c *Conn) retire() {
 	c.dropReceiver()
 	c.dropCharges()
 	c.countMemory()
-	if c.loop().retired(c); c.state.Life.Has(state.Disowned) {
+	c.loop().retired(c)
+	if c.state.Life.Has(state.Disowned) {
 		c.engine().Disowned.Add(-1)
 	}
 }

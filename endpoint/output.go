@@ -186,7 +186,8 @@ func (c *Conn) flush() {
 		}
 		budget -= c.noteSent(c.transport.Write(c.out.front(), c.allowed(outbound, math.MaxInt)))
 	}
-	if c.measureOutput(); c.state.EndIsDue() && c.state.CanSend() {
+	c.measureOutput()
+	if c.state.EndIsDue() && c.state.CanSend() {
 		c.sendEnd()
 	}
 }

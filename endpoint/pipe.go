@@ -22,7 +22,8 @@ func Pipe(a, b *Conn) error {
 	if a != b {
 		ends := &[2]pipeEnd{{conn: a}, {conn: b}}
 		ends[0].other, ends[1].other = &ends[1], &ends[0]
-		if err = errPiped; !a.isPiped() && !b.isPiped() {
+		err = errPiped
+		if !a.isPiped() && !b.isPiped() {
 			err = errors.Join(ends[0].attach(), ends[1].attach())
 		}
 	}

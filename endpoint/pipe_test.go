@@ -130,7 +130,8 @@ func TestFailedPipeClosesBothEnds(t *testing.T) {
 		peer, open := s.Connect()
 		closed.Abort(nil)
 		require.ErrorIs(t, endpoint.Pipe(open.Conn, closed.Conn), net.ErrClosed)
-		if _, err := peer.Rest(); k.Transport != testkit.Unix {
+		_, err := peer.Rest()
+		if k.Transport != testkit.Unix {
 			require.ErrorIs(t, err, syscall.ECONNRESET, "the stream was cut before the Pipe")
 		}
 		peer, open = s.Connect()

@@ -21,7 +21,8 @@ func (c *Conn) parsePreamble() error {
 	var err error
 	if len(buf) > 0 {
 		remote, local, size, refusal := set.loop.conns.preamble.Parse(buf)
-		if n, err = size, refusal; remote != nil {
+		n, err = size, refusal
+		if remote != nil {
 			set.remote = remote
 		}
 		if local != nil {

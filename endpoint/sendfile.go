@@ -57,7 +57,8 @@ func (c *Conn) sendRange(f *os.File, file *transport.File, offset, n int64) erro
 	}
 	for sent := 0; sent < flushBudget; {
 		size, more := c.sendFilePart(file, queued, false)
-		if sent += size; !more {
+		sent += size
+		if !more {
 			break
 		}
 	}
@@ -90,7 +91,8 @@ func (c *Conn) queueRange(queued *buffer.File) error {
 			return err
 		}
 	}
-	if c.tail().AppendFile(queued); c.state.Output.Has(state.Reserved) {
+	c.tail().AppendFile(queued)
+	if c.state.Output.Has(state.Reserved) {
 		c.out.replies.Wrote(queued.Size)
 	}
 	c.flush()
@@ -141,7 +143,8 @@ func (c *Conn) sendFilePart(file *transport.File, queued *buffer.File, wait bool
 	c.mu.Lock()
 	defer c.unlock()
 	c.markReadingFile(false)
-	switch size = part.Wire + part.Copy.Len(); {
+	size = part.Wire + part.Copy.Len()
+	switch {
 	case queued.Gone:
 		c.buffers().Put(part.Copy)
 	case part.ReadErr != nil:

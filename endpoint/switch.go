@@ -59,7 +59,8 @@ func (c *Conn) Switch(p Protocol) error {
 	c.setGoLimit(0)
 	c.receiverChanged()
 	c.state.Input.RetellEnd()
-	if c.reopen(); p.TLS != nil {
+	c.reopen()
+	if p.TLS != nil {
 		c.startTLS(resolved.TLS)
 	}
 	return nil

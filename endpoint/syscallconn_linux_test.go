@@ -39,7 +39,8 @@ func TestSyscallConnReachesTheSocketUnderEveryTransport(t *testing.T) {
 				peer.Exchange("the connection is served meanwhile")
 			}))
 			require.NoError(t, control(conn.Conn, func(fd int) {
-				if count, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT); k.Transport != testkit.Unix {
+				count, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT)
+				if k.Transport != testkit.Unix {
 					assert.Equal(t, 3, count, "%v", err)
 				}
 			}))

@@ -77,7 +77,8 @@ func TestUntrustedCertificateFailsTheHandshake(t *testing.T) {
 	versions(t, func(t *testing.T, k Case, version uint16) {
 		cert, stranger := testkit.NewCertificate(t), testkit.NewCertificate(t)
 		server, client := cert.Server(), cert.Client()
-		if client.MaxVersion = version; k.Dialed {
+		client.MaxVersion = version
+		if k.Dialed {
 			client.RootCAs = stranger.Roots
 		} else {
 			server.ClientAuth = tls.RequireAnyClientCert

@@ -24,7 +24,8 @@ func (c *Conn) markSocketEnded() { c.state.Transport.Add(state.SocketEnded) }
 func (c *Conn) markFINSent()     { c.state.Transport.Add(state.FINSent) }
 
 func (c *Conn) markReadingFile(on bool) {
-	if c.state.Transport.Put(state.ReadingFile, on); !on && c.loadSignals().Has(state.ReadToEnd) {
+	c.state.Transport.Put(state.ReadingFile, on)
+	if !on && c.loadSignals().Has(state.ReadToEnd) {
 		c.raise(state.Readable) // An end that was read meanwhile has been ignored.
 	}
 }

@@ -123,7 +123,8 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 }
 
 func (c *Conn) callbackReturned(t *turn) {
-	if t.inCallback = false; t.disowned {
+	t.inCallback = false
+	if t.disowned {
 		t.disowned = false
 		t.comeBack()
 	}
@@ -174,13 +175,15 @@ func (c *Conn) reportPanic(value any) error {
 
 // standAside frees the worker's place in the pool while a goroutine waits for its callback.
 func (t *turn) standAside() {
-	if t.waiting++; t.waiting == 1 && t.worker != nil {
+	t.waiting++
+	if t.waiting == 1 && t.worker != nil {
 		t.worker.StandAside()
 	}
 }
 
 func (t *turn) comeBack() {
-	if t.waiting--; t.waiting == 0 && t.worker != nil {
+	t.waiting--
+	if t.waiting == 0 && t.worker != nil {
 		t.worker.ComeBack()
 	}
 }

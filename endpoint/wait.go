@@ -68,7 +68,8 @@ func (c *Conn) wait(ctx context.Context, kind waitKind, w *waiter) (sameCallback
 		list = &r.waiters.writers
 	}
 	*list = slices.Insert(*list, w.placeIn(*list), w)
-	if w.kind = kind; kind != forWharf {
+	w.kind = kind
+	if kind != forWharf {
 		w.joinCallback(c.turn)
 	}
 
@@ -85,7 +86,8 @@ func (c *Conn) wait(ctx context.Context, kind waitKind, w *waiter) (sameCallback
 	sameCallback = w.during != nil
 	w.leaveCallback()
 	i := slices.Index(*list, w)
-	if *list = slices.Delete(*list, i, i+1); len(r.waiters.writers)+len(r.waiters.others) == 0 {
+	*list = slices.Delete(*list, i, i+1)
+	if len(r.waiters.writers)+len(r.waiters.others) == 0 {
 		c.loop().conns.spareLines.Put(r.waiters)
 		r.waiters = nil
 	}

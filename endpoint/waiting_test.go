@@ -68,7 +68,8 @@ func TestHandlerLeavesItsPlaceWhileItsHelperWaitsToWrite(t *testing.T) {
 					}})
 					stalled, conn := s.Connect()
 					other, _ := s.Connect()
-					if jam(t, conn); early {
+					jam(t, conn)
+					if early {
 						help(conn.Conn)
 						time.Sleep(moment)
 					}
@@ -213,7 +214,8 @@ func TestOnWritableIsCalledWhileTasksKeepComing(t *testing.T) {
 			}
 			var again func() error
 			again = func() error {
-				if time.Sleep(time.Millisecond); testkit.Ready(called) {
+				time.Sleep(time.Millisecond)
+				if testkit.Ready(called) {
 					return nil
 				}
 				return c.Do(again)

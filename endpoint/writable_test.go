@@ -141,7 +141,8 @@ func TestSlowMemberGetsWhatWasPendingAndALastWord(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
 				s, peer, conn := lagBehind(t, k, Script{Error: answerError}, func(c *Conn) { assert.NoError(t, say(c, "too slow")) })
-				switch peer.Send("ignored"); name {
+				peer.Send("ignored")
+				switch name {
 				case "it half-closes":
 					peer.HalfClose()
 				case "Shutdown":

@@ -256,7 +256,8 @@ func (c *Conn) clearAhead() bool {
 // leave. own says that the write is known to be the connection's own reply.
 func (c *Conn) wrote(size int, now, own bool) error {
 	c.noteTail(size)
-	if c.sendQueued(now); c.state.Output.Has(state.Full) && (own || c.calledByCallback()) {
+	c.sendQueued(now)
+	if c.state.Output.Has(state.Full) && (own || c.calledByCallback()) {
 		c.countOwnReply(size)
 	}
 	if !c.state.TakesWrites() {

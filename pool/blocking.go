@@ -42,7 +42,8 @@ func (w *worker) block(wait func()) {
 	w.releasePermit()
 	w.StandAside()
 	defer func() {
-		if w.hasPermit = hasPermit; hasPermit {
+		w.hasPermit = hasPermit
+		if hasPermit {
 			w.pool.permits.acquireOverLimit()
 		}
 		w.ComeBack()
@@ -67,7 +68,8 @@ func (w *worker) StandAside() {
 func (w *worker) ComeBack() {
 	p := w.pool
 	p.mu.Lock()
-	if w.waitDepth--; w.waitDepth == 0 {
+	w.waitDepth--
+	if w.waitDepth == 0 {
 		w.setCounter(&p.active)
 	}
 	p.rebalanceAndUnlock()

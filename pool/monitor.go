@@ -55,7 +55,8 @@ func (p *Pool) checkForStall() {
 	if report {
 		m.nextLog = now + logInterval
 	}
-	if m.armed = false; stats.Saturated && !p.finished {
+	m.armed = false
+	if stats.Saturated && !p.finished {
 		p.scheduleCheck(now)
 	} else {
 		p.trimQueues()

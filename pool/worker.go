@@ -103,7 +103,8 @@ func (w *worker) setCounter(count *int) {
 	if w.counter != nil {
 		*w.counter--
 	}
-	if w.counter = count; count != nil {
+	w.counter = count
+	if count != nil {
 		*count++
 	}
 }

@@ -213,7 +213,8 @@ func (a *netAcceptor) interrupt() { _ = a.listener.SetDeadline(time.Unix(1, 0)) 
 func (a *netAcceptor) takeBacklog() {
 	// The deadline can pass on a busy machine before Accept has looked, so one miss proves nothing.
 	for misses, last := 0, time.Now().Add(maxBacklogTime); misses < 2 && time.Now().Before(last); {
-		if misses++; a.listener.SetDeadline(time.Now().Add(backlogTime)) == nil && a.accept() == nil {
+		misses++
+		if a.listener.SetDeadline(time.Now().Add(backlogTime)) == nil && a.accept() == nil {
 			misses = 0
 		}
 	}

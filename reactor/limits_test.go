@@ -39,7 +39,8 @@ func TestEachLimitTurnsAwayOnlyWhatItCoversAndFreesItsPlaces(t *testing.T) {
 				addr, other := s.listenWith(p, c.connector).Addr(), s.listenWith(p, c.connector).Addr()
 				var admitted, refused uint64
 				try := func(source byte, to net.Addr, wantServed bool) {
-					if peer := dialFrom(t, source, to); wantServed {
+					peer := dialFrom(t, source, to)
+					if wantServed {
 						served(peer).Finish()
 						admitted++
 					} else {

@@ -67,7 +67,8 @@ func (a *wrappedAcceptor) interrupt() {
 func (*wrappedAcceptor) takeBacklog() {}
 
 func (a *wrappedAcceptor) close() {
-	if a.cancel(); a.grace != nil {
+	a.cancel()
+	if a.grace != nil {
 		a.grace.Stop()
 	}
 }

@@ -235,8 +235,10 @@ func (s *SelectSet) cycle() (found, more bool) {
 	}
 	s.deferred = s.deferred[:0]
 	s.cycleCount.Add(1)
-	if s.mayRunHere = false; handled > 0 {
-		if s.eventCount.Add(uint64(handled)); s.standby != nil {
+	s.mayRunHere = false
+	if handled > 0 {
+		s.eventCount.Add(uint64(handled))
+		if s.standby != nil {
 			s.standby.startTicking()
 		}
 	}

@@ -163,7 +163,8 @@ func TestTimersFireOnceInOrderAndNeverEarly(t *testing.T) {
 				})
 			}
 			for range 3 * len(timers) {
-				if i := random.IntN(len(timers)); random.IntN(4) == 0 {
+				i := random.IntN(len(timers))
+				if random.IntN(4) == 0 {
 					delete(due, i)
 					l.Cancel(&timers[i])
 				} else {
@@ -184,7 +185,8 @@ func TestAnEarlierTimerShortensTheSleep(t *testing.T) {
 		ticks, done := 0, make(chan struct{})
 		timer := new(selector.Timer)
 		timer.Change = selector.ChangeFunc(func() {
-			if ticks++; ticks < 3 {
+			ticks++
+			if ticks < 3 {
 				l.Schedule(timer, l.Now()+time.Millisecond)
 			} else {
 				close(done)

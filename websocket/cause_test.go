@@ -85,7 +85,8 @@ func TestEveryEndIsCountedAndLoggedAsWhatItIs(t *testing.T) {
 
 			s := endpointtest.Server{Addr: connector.Addr().String()}
 			c := newClient(t, s.Dial(t)).upgrade(deflate)
-			if c.write(tc.sent); tc.fin {
+			c.write(tc.sent)
+			if tc.fin {
 				require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
 			}
 			_, err = io.ReadAll(c.in)

@@ -70,7 +70,8 @@ func (c *Conn) beginClose(status closeStatus) {
 	}
 	c.closing = &closing{payload: status.payload()}
 	c.state.Add(oneWriter) // holds the frame back until no broadcast can reach us
-	if c.state.Or(closeBegun); c.hold == nil {
+	c.state.Or(closeBegun)
+	if c.hold == nil {
 		c.state.Or(closeDue)
 	}
 	c.mu.Unlock()

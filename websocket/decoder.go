@@ -142,7 +142,8 @@ func (d *decoder) begin(h header) error {
 	if first {
 		d.kind, d.compressed, d.streamed = op, reserved != 0, false
 	}
-	if d.op = op; op == ws.OpContinuation {
+	d.op = op
+	if op == ws.OpContinuation {
 		d.op = d.kind
 	}
 	return nil

@@ -58,9 +58,11 @@ func decodeInPieces(t *testing.T, mem *Conn, d decoder, stream []byte, size int)
 			if n == 0 {
 				break
 			}
-			if buf = buf[n:]; msg != nil {
+			buf = buf[n:]
+			if msg != nil {
 				require.LessOrEqual(t, len(msg), fuzzLimit)
-				if o.add(byte(d.op), msg); d.op.IsData() {
+				o.add(byte(d.op), msg)
+				if d.op.IsData() {
 					d.release(mem)
 				}
 			}
@@ -200,7 +202,8 @@ func FuzzOffers(f *testing.F) {
 	f.Add([]byte(deflateOffer))
 	f.Fuzz(func(t *testing.T, header []byte) {
 		size, answer := acceptDeflate(header)
-		if p, ok := parseDeflate([]byte(answer)); size != noCompression || answer != "" {
+		p, ok := parseDeflate([]byte(answer))
+		if size != noCompression || answer != "" {
 			require.True(t, ok && p.serverNoTakeover && p.clientNoTakeover && p.clientWindow == 0, answer)
 			require.Equal(t, size, cmp.Or(p.serverWindow, maxWindow))
 			require.Contains(t, strings.ToLower(string(header)), deflateName)

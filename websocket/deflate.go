@@ -35,7 +35,8 @@ func (p *pools) deflate(dst, data []byte, size window) []byte {
 	pool := &p.deflaters[size-minWindow]
 	d, ok := pool.Get().(*deflater)
 	if !ok {
-		if d = new(deflater); size == maxWindow {
+		d = new(deflater)
+		if size == maxWindow {
 			d.flate, _ = flate.NewWriter(d, flate.BestSpeed)
 		} else {
 			d.flate, _ = flate.NewWriterWindow(d, 1<<size)

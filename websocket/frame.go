@@ -83,7 +83,8 @@ func (f frame) maxSize() int { return ws.MaxHeaderSize + len(f.payload) }
 // appendTo appends the whole frame. A client's is masked.
 func (f frame) appendTo(dst []byte, client bool) []byte {
 	start := len(dst)
-	if dst = f.appendHeader(dst); !client {
+	dst = f.appendHeader(dst)
+	if !client {
 		return append(dst, f.payload...)
 	}
 	// The mask must be unpredictable. This generator is ChaCha8, seeded by the system.
@@ -125,7 +126,8 @@ func parseHeader(buf []byte) (h header, size int, err error) {
 	case length64:
 		lengthEnd += 8
 	}
-	if size = lengthEnd; h.masked {
+	size = lengthEnd
+	if h.masked {
 		size += maskSize
 	}
 	if len(buf) < size {

@@ -127,7 +127,8 @@ func (s *payloadReader) Read(p []byte) (n int, err error) {
 			err = s.nextFrame()
 		default:
 			n, err = s.readPinging(p[:min(int64(len(p)), d.unread)])
-			if d.unread -= int64(n); !d.client {
+			d.unread -= int64(n)
+			if !d.client {
 				applyMask(p[:n], d.mask, s.maskAt)
 				s.maskAt = (s.maskAt + n) % maskSize
 			}

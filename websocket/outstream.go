@@ -115,7 +115,8 @@ func (w *fragmentWriter) send(payload []byte, last bool) (err error) {
 		if w.hold, err = c.holdOutput(w.owner); err != nil {
 			return err
 		}
-		if f.flags = byte(w.kind); c.Compressed() {
+		f.flags = byte(w.kind)
+		if c.Compressed() {
 			f.flags |= compressedBit
 		}
 	}

@@ -110,7 +110,8 @@ func TestPingsDoNotStopTheReadingWhileTheOutputIsFull(t *testing.T) {
 	payload := func(i int) string { return fmt.Sprintf("%0125d", i) }
 	const pings = 2000
 	for i := range pings {
-		if c.write(frame(ping, payload(i))); i%500 == 0 {
+		c.write(frame(ping, payload(i)))
+		if i%500 == 0 {
 			c.write(frame(fin|text, "heard"))
 			require.Equal(t, "heard", receive(t, delivered))
 		}

@@ -121,7 +121,8 @@ func TestBadStreamNeverLooksWhole(t *testing.T) {
 			if errors.Is(tc.cause, endpoint.ErrFrameTimeout) {
 				c.server.Endpoint().SetFrameTimeout(100 * time.Millisecond)
 			}
-			if c.write(tc.sent); tc.fin {
+			c.write(tc.sent)
+			if tc.fin {
 				require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
 			}
 			assert.ErrorIs(t, receive(t, streams).err, tc.cause)
@@ -365,9 +366,11 @@ func TestStreamsSendsAndBroadcastsNeverMix(t *testing.T) {
 			senders.Go(func() {
 				for i := 0; i < 60; i++ {
 					var err error
-					switch msg := []byte(message(sender, i)); i % 3 {
+					msg := []byte(message(sender, i))
+					switch i % 3 {
 					case 0:
-						if err = g.Broadcast(websocket.Text, msg); g.Len() == 0 {
+						err = g.Broadcast(websocket.Text, msg)
+						if g.Len() == 0 {
 							return // c may have left before this one, or after it
 						}
 					case 1:

@@ -43,7 +43,8 @@ func splits(n int) iter.Seq[[]int] {
 		for i := 1; i < min(n, singleCuts+1); i++ {
 			at := i
 			if n > singleCuts && i > singleCuts/4 { // headers are at the front, terminators at the back
-				if at = n - (i - singleCuts/4); i > singleCuts/2 {
+				at = n - (i - singleCuts/4)
+				if i > singleCuts/2 {
 					at = 1 + random.IntN(n-1)
 				}
 			}

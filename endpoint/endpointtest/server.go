@@ -46,7 +46,8 @@ func Start(t testing.TB, p endpoint.Protocol) *Server {
 	r, err := reactor.New(reactor.Config{Portable: fake})
 	check(t, err)
 	t.Cleanup(func() {
-		if _ = r.Close(); fake {
+		_ = r.Close()
+		if fake {
 			// The clock stops with the test, so callbacks that are asleep must finish now.
 			ctx, cancel := context.WithTimeout(context.Background(), fakePatience)
 			defer cancel()

@@ -104,7 +104,8 @@ func TestAResetIsTheCause(t *testing.T) {
 		endpointtest.Reset(t, conn)
 		assert.ErrorIs(t, <-cause, syscall.ECONNRESET)
 	}
-	if overMemory(t, test); testkit.ShowsResets {
+	overMemory(t, test)
+	if testkit.ShowsResets {
 		overSockets(t, test)
 	}
 }

@@ -114,7 +114,8 @@ func TestDecodeTriesEverySplitOfAShortInput(t *testing.T) {
 	_, err := endpointtest.Decode(t, func() endpoint.Codec {
 		var sizes []int
 		return fake{CRLFCodec: codec.CRLFLines(10), decode: func(buf []byte, _ int, _ bool) ([]byte, int, error) {
-			if sizes = append(sizes, len(buf)); len(buf) == 10 {
+			sizes = append(sizes, len(buf))
+			if len(buf) == 10 {
 				seen[fmt.Sprint(sizes)] = true
 			}
 			return cutCRLF(buf, 0)

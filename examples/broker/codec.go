@@ -71,7 +71,8 @@ func (o *op) parse(buf []byte, at int, eof bool) (end int, err error) {
 	if err := o.split(buf[:at+len(line)], at); err != nil {
 		return 0, err
 	}
-	if end = at + n; o.count == 0 || !isOp(o.words[0].of(buf), "pub") {
+	end = at + n
+	if o.count == 0 || !isOp(o.words[0].of(buf), "pub") {
 		return end, nil
 	}
 	size, ok := number(o.words[min(o.count, maxWords)-1].of(buf))

@@ -104,7 +104,8 @@ func (s *session) answerEach(line string) error {
 
 // OnSilence finds a client that has gone, even one that is being sent messages.
 func (s *session) OnSilence(c *endpoint.Conn) error {
-	if s.pings++; s.pings > maxPings {
+	s.pings++
+	if s.pings > maxPings {
 		return endpoint.ErrSilenceTimeout
 	}
 	return c.Send([]byte("PING"))

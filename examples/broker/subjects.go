@@ -63,7 +63,8 @@ func (n *node) remove(sub *subscription, pattern string) {
 	}
 	token, rest, _ := strings.Cut(pattern, ".")
 	child := n.children[token]
-	if child.remove(sub, rest); len(child.subs) == 0 && len(child.children) == 0 {
+	child.remove(sub, rest)
+	if len(child.subs) == 0 && len(child.children) == 0 {
 		delete(n.children, token)
 	}
 }

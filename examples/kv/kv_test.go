@@ -126,7 +126,8 @@ func FuzzCommands(f *testing.F) {
 			if n == 0 {
 				return
 			}
-			if buf = buf[n:]; command == nil {
+			buf = buf[n:]
+			if command == nil {
 				continue
 			}
 			if reply, _ := s.execute(nil, command); len(reply) > 0 { // A large value is sent apart.

@@ -49,7 +49,8 @@ func (n *node) onCall(ctx context.Context, from *client.Peer, request []byte) ([
 	default:
 		return nil, errors.New("this node is still catching up")
 	}
-	switch key, value, _ := strings.Cut(arg, " "); {
+	key, value, _ := strings.Cut(arg, " ")
+	switch {
 	case op == "merge":
 		return []byte(n.merge(arg)), nil
 	case len(arg) > pieceSize || strings.Contains(arg, "\t"):

@@ -39,7 +39,8 @@ func (r *Commands) Name(buf, command []byte) []byte {
 	name := r.Arg(command, 0)
 	buf = buf[:min(len(buf), len(name))]
 	for i := range buf {
-		if buf[i] = name[i]; name[i]-'A' < 26 {
+		buf[i] = name[i]
+		if name[i]-'A' < 26 {
 			buf[i] += 'a' - 'A'
 		}
 	}

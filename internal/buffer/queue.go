@@ -145,10 +145,13 @@ func (q *Queue) grow(n int) {
 	if q.size == 0 {
 		size = max(n, minChunk, q.lastUsed)
 		q.free(q.open)
-	} else if q.used += q.open.Cap() - len(q.room); q.last().spent == nil {
-		q.last().spent = q.open
 	} else {
-		q.push(segment{spent: q.open})
+		q.used += q.open.Cap() - len(q.room)
+		if q.last().spent == nil {
+			q.last().spent = q.open
+		} else {
+			q.push(segment{spent: q.open})
+		}
 	}
 	q.open, q.joins = q.Pool.Get(size), false
 	q.room = q.open.Spare()
@@ -265,13 +268,15 @@ func (q *Queue) Discard(n int64) {
 		if f := s.file; f != nil {
 			taken := min(n, f.Size)
 			f.Offset, f.Size, n = f.Offset+taken, f.Size-taken, n-taken
-			if q.size, q.fileBytes = q.size-taken, q.fileBytes-taken; f.Size > 0 {
+			q.size, q.fileBytes = q.size-taken, q.fileBytes-taken
+			if f.Size > 0 {
 				return
 			}
 			f.Gone = true
 		} else {
 			taken := min(n, int64(len(s.data)))
-			if q.size, n = q.size-taken, n-taken; taken < int64(len(s.data)) {
+			q.size, n = q.size-taken, n-taken
+			if taken < int64(len(s.data)) {
 				s.data = s.data[taken:]
 				return
 			}
@@ -330,13 +335,15 @@ func (q *Queue) pop() {
 	if s.file != nil {
 		q.files--
 	} else if b := s.block; b != nil {
-		if q.pinned -= b.size; b.users.Add(-1) == 0 {
+		q.pinned -= b.size
+		if b.users.Add(-1) == 0 {
 			b.meter.AddBroadcast(-b.size)
 		}
 		q.Pool.LetGo(b)
 	}
 	*s = segment{}
-	if q.head++; q.head == len(q.segments) {
+	q.head++
+	if q.head == len(q.segments) {
 		q.rewind()
 	}
 }

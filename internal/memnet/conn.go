@@ -182,7 +182,8 @@ func (d *deadline) set(at time.Time, l *link) {
 	if d.timer != nil {
 		d.timer.Stop()
 	}
-	if d.at, d.timer = at, nil; !at.IsZero() && !d.passed() {
+	d.at, d.timer = at, nil
+	if !at.IsZero() && !d.passed() {
 		d.timer = time.AfterFunc(time.Until(at), func() {
 			l.mu.Lock()
 			defer l.unlock()

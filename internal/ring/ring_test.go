@@ -24,7 +24,8 @@ func TestRingKeepsItsOrderAsItWrapsAndGrows(t *testing.T) {
 			model = model[1:]
 		}
 		require.Equal(t, len(model), ring.Len())
-		if most = max(most, len(model)); len(model) > 0 {
+		most = max(most, len(model))
+		if len(model) > 0 {
 			i := random.IntN(len(model))
 			require.Equal(t, model[i], *ring.At(i))
 		}

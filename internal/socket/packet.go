@@ -92,7 +92,8 @@ func Destination(controls []byte) (local Addr) {
 		case header.Level == syscall.IPPROTO_IPV6 && header.Type == info6 && len(body) >= info6Size:
 			info := (*packetInfo6)(unsafe.Pointer(&body[0]))
 			ip := netip.AddrFrom16(info.ip).Unmap()
-			if local = sourceFrom(ip); ip.Is6() && ip.IsLinkLocalUnicast() {
+			local = sourceFrom(ip)
+			if ip.Is6() && ip.IsLinkLocalUnicast() {
 				local.zone = info.link
 			}
 		}

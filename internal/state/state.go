@@ -36,7 +36,8 @@ func (s *Set[F]) Remove(flags F) { s.bits &^= flags }
 
 // Put adds the flags if on is true, and otherwise removes them.
 func (s *Set[F]) Put(flags F, on bool) {
-	if s.bits &^= flags; on {
+	s.bits &^= flags
+	if on {
 		s.bits |= flags
 	}
 }

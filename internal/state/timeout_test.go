@@ -27,7 +27,8 @@ func expiry(t *testing.T, s *State, running Timeout, untaken func(now time.Durat
 	for range 1000 {
 		now := clock.NextAlarm(s, 0, running, &limits)
 		require.NotZero(t, now)
-		if clock.Sample(s, untaken(now), now); clock.Expired(s, &limits, now) == running {
+		clock.Sample(s, untaken(now), now)
+		if clock.Expired(s, &limits, now) == running {
 			return now - second
 		}
 	}

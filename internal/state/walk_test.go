@@ -191,7 +191,8 @@ func (p *point) passing() bool {
 func walk(p point, axes [][]choice, names []string, visit func(*point, []string)) {
 	for _, c := range axes[0] {
 		next := p
-		if c.set(&next); next.impossible() {
+		c.set(&next)
+		if next.impossible() {
 			continue
 		}
 		if len(axes) > 1 {
@@ -387,8 +388,10 @@ func TestEveryStateKeepsEveryRule(t *testing.T) {
 			if !rule.applies(&a) {
 				continue
 			}
-			if applied[i]++; !rule.holds(&a) {
-				if broken[i]++; broken[i] <= 5 {
+			applied[i]++
+			if !rule.holds(&a) {
+				broken[i]++
+				if broken[i] <= 5 {
 					t.Errorf("%s\n\tbut not at: %s", rule.name, strings.Join(slices.DeleteFunc(slices.Clone(names), func(s string) bool { return s == "" }), "; "))
 				}
 			}

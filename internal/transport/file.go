@@ -47,10 +47,12 @@ func (t *Transport) FileSender(buffers *buffer.Pool, f *File, offset, size int64
 		}
 		b := buffers.Get(int(min(size, copySize)))
 		n, err := f.readAt(b.Spare()[:min(size, copySize)], offset)
-		if b.Extend(n); n > 0 {
+		b.Extend(n)
+		if n > 0 {
 			return FilePart{Copy: b}
 		}
-		if buffers.Put(b); err == nil || err == io.EOF { //nolint:errorlint // ReadAt returns it bare
+		buffers.Put(b)
+		if err == nil || err == io.EOF { //nolint:errorlint // ReadAt returns it bare
 			err = io.ErrUnexpectedEOF
 		}
 		return FilePart{ReadErr: err}

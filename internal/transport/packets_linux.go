@@ -60,7 +60,8 @@ func (p *epollPackets) Start() (err error) {
 	if p.fd, err = socket.Dup(p.conn); err != nil {
 		return err
 	}
-	if p.maxBatched = maxBatched; !p.fd.MayFragment() {
+	p.maxBatched = maxBatched
+	if !p.fd.MayFragment() {
 		p.maxBatched = maxUnfragmented
 	}
 	p.sendsTrains = p.fd.SendsTrains()
@@ -71,12 +72,14 @@ func (p *epollPackets) Start() (err error) {
 	local := p.fd.LocalAddr()
 	p.reachesV4, p.reachesV6 = local.Is4() || v6Only == 0 && local.IP == [16]byte{}, !local.Is4()
 	p.resume.Change = selector.ChangeFunc(func() {
-		if p.resuming = false; p.key != 0 {
+		p.resuming = false
+		if p.key != 0 {
 			p.read()
 		}
 	})
 	err = net.ErrClosed
-	if p.onLoop(func() { p.key, err = p.Set.Register(int(p.fd), p) }); err != nil {
+	p.onLoop(func() { p.key, err = p.Set.Register(int(p.fd), p) })
+	if err != nil {
 		p.fd.Close()
 	} else if !p.Adopted {
 		_ = p.conn.Close() // Left open, it would wake Go's poller for every datagram.

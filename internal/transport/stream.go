@@ -113,7 +113,8 @@ func (s *stream) start(set *selector.SelectSet, h selector.Handler) {
 	defer s.mu.Unlock()
 	s.set, s.handler = set, h
 	s.startReader()
-	if s.report(selector.Writable); s.err != nil {
+	s.report(selector.Writable)
+	if s.err != nil {
 		s.report(selector.Failed)
 	}
 }

@@ -85,7 +85,8 @@ func (s *stream) readAll() {
 		}
 		s.mu.Lock()
 		if n > 0 {
-			if scratch.Extend(n); in.buf == nil && n > scratch.Cap()/2 {
+			scratch.Extend(n)
+			if in.buf == nil && n > scratch.Cap()/2 {
 				in.buf, scratch = scratch, nil
 			} else {
 				in.buf = buffers.Append(in.buf, scratch.Bytes())
@@ -95,12 +96,15 @@ func (s *stream) readAll() {
 			in.frugal = frugal
 			s.report(selector.Readable)
 		}
-		if in.err = err; err != nil || in.full() {
+		in.err = err
+		if err != nil || in.full() {
 			s.changed.Broadcast()
 		}
 	}
-	if buffers.Put(scratch); !s.closed && !s.detached {
-		if s.endInput(); s.conn.socket != nil {
+	buffers.Put(scratch)
+	if !s.closed && !s.detached {
+		s.endInput()
+		if s.conn.socket != nil {
 			s.watchUntil(func() bool { return s.err != nil })
 		}
 	}
@@ -155,7 +159,8 @@ func (s *stream) read(p []byte) Received {
 			s.changed.Broadcast()
 		}
 		n := copy(p, in.buf.Bytes())
-		if in.buf.Off += n; in.buf.Len() == 0 {
+		in.buf.Off += n
+		if in.buf.Len() == 0 {
 			in.buf = s.shared.Buffers.Shrink(in.buf)
 		}
 		return gotBytes(n, len(p), in.buf != nil || in.ended)
@@ -212,7 +217,8 @@ func (s *stream) checkBehind() {
 		time.AfterFunc(catchUpTime, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.checkBehind(); !in.behind {
+			s.checkBehind()
+			if !in.behind {
 				s.report(selector.Readable)
 			}
 		})

@@ -111,7 +111,8 @@ func (s *stream) writeAll() {
 	if out.err != nil {
 		s.writeFailed()
 	}
-	if out.running = false; s.closed || s.detached {
+	out.running = false
+	if s.closed || s.detached {
 		s.changed.Broadcast()
 	}
 }
@@ -127,7 +128,8 @@ func (s *stream) writeBuffer(b *buffer.Buffer) {
 		n, err := s.conn.Write(b.Bytes()[:min(b.Len(), most)])
 		s.mu.Lock()
 		b.Off, out.inFlight = b.Off+n, out.inFlight-n
-		if s.callReturned(err); out.refused && err == nil {
+		s.callReturned(err)
+		if out.refused && err == nil {
 			out.refused = false
 			s.report(selector.Writable)
 		}
@@ -135,7 +137,8 @@ func (s *stream) writeBuffer(b *buffer.Buffer) {
 }
 
 func (s *stream) callReturned(err error) {
-	if s.out.inCall, s.out.err = false, err; s.in.err != nil {
+	s.out.inCall, s.out.err = false, err
+	if s.in.err != nil {
 		s.changed.Broadcast()
 	}
 }

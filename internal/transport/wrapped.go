@@ -43,7 +43,8 @@ func unwrap(conn net.Conn) wrappedConn {
 	w, layered := wrappedConn{Conn: conn}, true
 	for range maxWrappers {
 		if upper, ok := conn.(layer); ok {
-			if conn = upper.NetConn(); layered {
+			conn = upper.NetConn()
+			if layered {
 				w.base = conn
 			}
 			continue

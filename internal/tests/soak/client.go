@@ -150,7 +150,8 @@ func (c *client) flood(stop func() bool, sending func([]head)) error {
 
 // floodUnheard is flood for a client that never reads. The server must keep it until stop says so.
 func (c *client) floodUnheard(stop func() bool) error {
-	if err := c.flood(stop, func([]head) {}); !stop() {
+	err := c.flood(stop, func([]head) {})
+	if !stop() {
 		return fmt.Errorf("%+v: a stalled client was dropped: %w", c.door, err)
 	}
 	return nil

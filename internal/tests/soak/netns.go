@@ -111,7 +111,8 @@ func (s *soak) drop(percent int) (end func() int) {
 			s.server.observed(err)
 			dropped += n
 		}
-		if nft("", "delete", "table", "ip", "soak"); dropped == 0 {
+		nft("", "delete", "table", "ip", "soak")
+		if dropped == 0 {
 			s.server.observed(errors.New("the firewall dropped nothing"))
 		}
 		return dropped

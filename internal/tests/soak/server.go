@@ -125,7 +125,8 @@ func listen(r *reactor.Reactor, o options, books *ledger) (hello greeting, err e
 			Codec: codec.LengthPrefix(prefixSize, messageLimit), Open: serve, TLS: config,
 			FrameTimeout: o.patience, WriteTimeout: o.patience,
 		}, reactor.ConnectorConfig{Control: setOptions(options)})
-		if err = errors.Join(err, failure); failure != nil {
+		err = errors.Join(err, failure)
+		if failure != nil {
 			return door{}
 		}
 		return door{network, c.Addr().String(), config != nil}

@@ -62,7 +62,8 @@ func (s *soak) local(ctx context.Context) error {
 				state()
 			}
 			resident := s.server.resident()
-			if first = cmp.Or(first, resident); round > 1 {
+			first = cmp.Or(first, resident)
+			if round > 1 {
 				s.atMost("resident memory at rest, over the first round's", resident-first, memoryDrift, "MiB")
 			}
 			slog.Info("round finished", "round", int(round), "of", int(rounds), "at", time.Since(began).Round(time.Second),
@@ -196,7 +197,8 @@ func (s *soak) terminate() {
 			err = c.send(first, second)
 		}
 		asked.Done()
-		if <-signalled; err == nil {
+		<-signalled
+		if err == nil {
 			err = c.receive(first, second)
 		}
 		if err != nil {

@@ -138,7 +138,8 @@ func (p *play) run(t testing.TB) (sessions []*session) {
 	checkMemory()
 
 	for _, s := range sessions {
-		if s.judge(); len(s.violations) > 0 {
+		s.judge()
+		if len(s.violations) > 0 {
 			t.Fatalf("%s", s.story())
 		}
 	}
@@ -159,7 +160,8 @@ func (p *play) interrupt(rig *testkit.Rig) error {
 		return nil
 	}
 	wait(p.stopDelay)
-	if p.stopBegan = p.now(); p.stop == "Close" {
+	p.stopBegan = p.now()
+	if p.stop == "Close" {
 		return rig.Reactor.Close()
 	}
 	return rig.Shutdown()

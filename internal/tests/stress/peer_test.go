@@ -137,7 +137,8 @@ func (s *session) listen() {
 			s.violated("write #%d arrived with wrong bytes", id)
 			return
 		}
-		if s.readErr = err; err != nil {
+		s.readErr = err
+		if err != nil {
 			return
 		}
 		s.frames = append(s.frames, id)

@@ -96,7 +96,8 @@ func (p *proxy) run(t testing.TB) {
 	p.backend = side{sidePlan: &p.back, preamble: streams[2<<10:][:p.back.ahead], sends: streams[3<<10:][:p.back.size()]}
 	listener := p.listenAsBackend(t)
 	protocol := p.protocol()
-	if protocol.Codec, protocol.Open = codec.Fixed(1), p.open; p.front.transport == testkit.TLS {
+	protocol.Codec, protocol.Open = codec.Fixed(1), p.open
+	if p.front.transport == testkit.TLS {
 		protocol.TLS = p.cert.Server()
 	}
 	rig := p.Start(t, reactor.Config{SelectSets: p.sets, Pool: pool.Config{Max: p.workers}, MaxBuffered: p.maxBuffered, Logger: slog.New(slog.DiscardHandler)}, protocol)
@@ -163,14 +164,16 @@ func (p *proxy) causeUpset() error {
 	}
 	wait(p.upsetDelay)
 	patience := testkit.Patience
-	switch r := p.reactor.Load(); p.upset {
+	r := p.reactor.Load()
+	switch p.upset {
 	case hastyShutdown:
 		patience = p.jointDelay
 		fallthrough
 	case shutdown:
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		if err := r.Shutdown(ctx); p.upset == shutdown {
+		err := r.Shutdown(ctx)
+		if p.upset == shutdown {
 			return err
 		}
 	case closeReactor:
@@ -304,12 +307,14 @@ func (p *proxy) actAsPeer(s *side, socket net.Conn, isBackend bool) {
 	}
 	unsent := s.sends
 	for _, c := range s.chunks {
-		if wait(c.gap); s.writeErr == nil {
+		wait(c.gap)
+		if s.writeErr == nil {
 			_, s.writeErr = conn.Write(unsent[:c.size])
 			unsent = unsent[c.size:]
 		}
 	}
-	if wait(s.delay); s.drops() {
+	wait(s.delay)
+	if s.drops() {
 		return
 	} else if s.parting == finishLast {
 		<-heard

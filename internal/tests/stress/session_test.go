@@ -189,7 +189,8 @@ func (h hooked) wrapUp(calls int, actions []*action) error {
 func (s *session) perform(actions []*action) error {
 	for _, a := range actions {
 		r := &s.acted[a.id]
-		if s.act(a, r); a.verb != reserve {
+		s.act(a, r)
+		if a.verb != reserve {
 			close(r.done)
 		}
 		switch {

@@ -83,7 +83,8 @@ func listenWithTimeouts(r *reactor.Reactor) (addrs map[string]string, err error)
 	addrs = map[string]string{}
 	listen := func(name string, p endpoint.Protocol, cfg reactor.ConnectorConfig) {
 		c, failed := r.ListenWith("tcp", "127.0.0.1:0", p, cfg)
-		if err = errors.Join(err, failed); failed == nil {
+		err = errors.Join(err, failed)
+		if failed == nil {
 			addrs[name] = c.Addr().String()
 		}
 	}

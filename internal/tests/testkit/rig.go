@@ -66,12 +66,14 @@ func (k Case) Start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) *Rig 
 		if k.Dialed {
 			ours, theirs = theirs, ours
 		}
-		if r.PeerTLS = theirs; p.TLS == nil {
+		r.PeerTLS = theirs
+		if p.TLS == nil {
 			p.TLS = ours
 		}
 	}
 	r.protocol = p
-	if cfg.Dispatch, cfg.Portable = k.Dispatch, k.Portable; cfg.Logger == nil {
+	cfg.Dispatch, cfg.Portable = k.Dispatch, k.Portable
+	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(r.Log, nil))
 	}
 	var err error

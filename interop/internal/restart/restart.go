@@ -126,7 +126,8 @@ func (l *Load) Verify(servers []*harness.Process) (notBegun int) {
 		}
 	}
 	for _, id := range l.answered {
-		if balance[id]--; balance[id] == 0 {
+		balance[id]--
+		if balance[id] == 0 {
 			delete(balance, id)
 		}
 	}
