@@ -59,9 +59,14 @@ const (
 	readFailed  = -3
 )
 
-func (x *exchange) begin(s *session, w wire, d dialect) {
-	x.session, x.conn, x.wire, x.dialect = s, s.conn, w, d
+// attach ties a new exchange's parts together.
+func (x *exchange) attach(w wire) {
+	x.wire = w
 	x.req.x, x.res.x, x.req.body.x = x, x, x
+}
+
+func (x *exchange) begin(s *session, d dialect) {
+	x.session, x.conn, x.dialect = s, s.conn, d
 	x.res.clear()
 }
 

@@ -57,8 +57,9 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 	x, ok := m.srv.streams.Get().(*streamExchange)
 	if !ok {
 		x = new(streamExchange)
+		x.attach(x)
 	}
-	x.begin((*session)(m), x, http2)
+	x.begin((*session)(m), http2)
 	x.Stream = stream
 	if err := x.reserveHead(stream.Size, len(stream.Fields)); err != nil {
 		stream.Reset(h2.RefusedStream, err)

@@ -38,8 +38,9 @@ func (s *session) newText() *textExchange {
 	x, ok := s.srv.texts.Get().(*textExchange)
 	if !ok {
 		x = new(textExchange)
+		x.attach(x)
 	}
-	x.begin(s, x, http11)
+	x.begin(s, http11)
 	return x
 }
 
