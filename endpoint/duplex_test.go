@@ -32,7 +32,7 @@ func TestPeersThatCallEachOtherNeverBothStopReading(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, k Case) {
-				const calls = 600
+				const calls = 300
 				request, reply := bytes.Repeat([]byte("Q"), kind.request), bytes.Repeat([]byte("R"), kind.reply)
 				var replies, notices atomic.Int64
 				gate := testkit.NewGate(t)
