@@ -70,7 +70,7 @@ func (d *duplex) begin() {
 	if d == nil {
 		return
 	}
-	d.conn.SetGoLimit(noLimit)
+	kit.SetGoLimit(d.conn, noLimit)
 	if silence := d.cfg.Protocol.SilenceTimeout; silence > 0 {
 		d.conn.SetSilenceTimeout(silence)
 		// The timer is not the connection's, since a callback may be holding that up.
@@ -111,7 +111,7 @@ func (d *duplex) callOnUp() {
 	go func() { // Not the connection's Go, which a shutdown would wait for.
 		defer func() {
 			if value := recover(); value != nil {
-				d.end(endpoint.ReasonPanic, kit.ReportPanic(d.conn, value))
+				d.end(endpoint.ReasonPanic, d.conn.ReportPanic(value))
 			}
 		}()
 		// The end of the connection, or of the calls on it, is no failure of OnUp's.

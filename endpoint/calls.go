@@ -195,9 +195,8 @@ func (c *Conn) AfterGo(f func() error) error {
 // It is for a protocol that waits for its peer by other means than Read and Write.
 func (c *Conn) Blocking(wait func()) { c.engine().Blocking(wait) }
 
-// SetGoLimit changes this connection's GoLimit, for a protocol that learns only later how much
-// it will run side by side. Here 0 means the Protocol's.
-func (c *Conn) SetGoLimit(n int) {
+func (k *asCore) SetGoLimit(n int) {
+	c := (*Conn)(k)
 	c.mu.Lock()
 	defer c.unlock()
 	c.setGoLimit(max(n, 0))
@@ -260,7 +259,7 @@ func (b *besideTurn) RunOn(worker goroutine.Worker) {
 	inCall := false
 	defer func() {
 		if inCall {
-			cause := c.reportPanic(recover())
+			cause := c.ReportPanic(recover())
 			c.mu.Lock()
 			defer c.unlock()
 			c.close(ReasonPanic, cause)

@@ -14,7 +14,7 @@ import (
 )
 
 // Conn is one stream connection. Any goroutine may call any method, except that Read,
-// ReadByte, Peek, Available, StartTLS, Switch and Detach work only while one of its
+// ReadByte, Peek, StartTLS, Switch and Detach work only while one of its
 // callbacks runs. A Conn is never reused, so a stale one reaches nobody.
 type Conn struct {
 	// An idle connection is this struct alone, so a test holds its size.

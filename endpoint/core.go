@@ -82,8 +82,6 @@ func (k *asCore) Await(forPeer bool, wait func()) {
 	c.engine().Blocking(wait)
 }
 
-func (k *asCore) ReportPanic(value any) error { return (*Conn)(k).reportPanic(value) }
-
 func (c *Conn) countPeerWait(delta int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

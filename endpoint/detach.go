@@ -27,18 +27,13 @@ func (c *Conn) Detach() (net.Conn, error) {
 	return transport.Prefixed(conn, buffered, c.LocalAddr(), c.RemoteAddr()), nil
 }
 
-// DetachBuffered is Detach for a caller that needs the connection's own type, such as
-// *net.TCPConn or *tls.Conn. It returns the buffered input beside it, and that comes before
-// whatever the connection gives. The addresses of a plain socket are its own, not a Preamble's.
-func (c *Conn) DetachBuffered() (net.Conn, []byte, error) {
-	conn, buffered, _, err := c.detach()
+func (k *asCore) DetachBuffered() (net.Conn, []byte, error) {
+	conn, buffered, _, err := (*Conn)(k).detach()
 	return conn, buffered, err
 }
 
-// Disown is for a callback that has detached its connection, and goes on to serve that itself for
-// a long time. The callback no longer counts against the pool's Max, and Shutdown waits neither
-// for it nor for the OnClose that follows it.
-func (c *Conn) Disown() error {
+func (k *asCore) Disown() error {
+	c := (*Conn)(k)
 	c.mu.Lock()
 	defer c.unlock()
 	switch t := c.turn; {

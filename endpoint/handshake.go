@@ -55,7 +55,7 @@ func (h *inHandshake) Run() {
 	reason := ReasonPanic // unless the user's callbacks in the tls.Config return
 	defer func() {
 		if reason == ReasonPanic {
-			err = c.reportPanic(recover())
+			err = c.ReportPanic(recover())
 		}
 		c.mu.Lock()
 		defer c.unlock()

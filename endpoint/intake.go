@@ -173,20 +173,6 @@ func (c *Conn) setCharge(bytes int64) {
 	x.charged = bytes
 }
 
-// AwaitMemory waits until what has been charged is within the connection's part of MaxBuffered. It
-// fails if the connection closes.
-func (c *Conn) AwaitMemory() error {
-	c.mu.Lock()
-	defer c.unlock()
-	if err := c.reserve(context.Background(), 0, false); err != nil {
-		return err
-	}
-	if c.state.Closing() {
-		return c.closedError()
-	}
-	return nil
-}
-
 // dropCharges also frees an unfinished message, since its codec may get no callback at the end.
 func (c *Conn) dropCharges() {
 	if x := c.extras(); x != &noExtras {

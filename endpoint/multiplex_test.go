@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
@@ -58,7 +59,7 @@ func TestReportedPanicIsLoggedAndCountedButClosesNothing(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
 			defer func() {
-				c.ReportPanic(recover())
+				_ = c.ReportPanic(recover())
 				_ = c.Send(msg)
 			}()
 			panic("as asked")
@@ -76,9 +77,9 @@ func TestReportedPanicIsLoggedAndCountedButClosesNothing(t *testing.T) {
 func TestDisownedCallbackHoldsUpNeitherThePoolNorShutdown(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Config: reactor.Config{Pool: pool.Fixed(1)}, Protocol: lines, Message: func(c *Conn, _ []byte) error {
-			assert.Error(t, c.Disown())
+			assert.Error(t, kit.Disown(c))
 			conn, err := c.Detach()
-			if assert.NoError(t, err) && assert.NoError(t, c.Disown()) {
+			if assert.NoError(t, err) && assert.NoError(t, kit.Disown(c)) {
 				defer conn.Close()
 				_, _ = io.Copy(struct{ net.Conn }{conn}, conn)
 			}

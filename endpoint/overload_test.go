@@ -380,18 +380,17 @@ func TestPeersThatDoNotReadRepliesWhichCannotWaitAreDroppedAtTheLimit(t *testing
 func TestChargesHoldBackTheNextInputAndEndAtTheLimit(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Config: eightMiB, Protocol: lines, Message: testkit.Echo})
-		_, other := s.Connect()
+		favoured, other := s.Connect()
 		peer, conn := s.Connect()
 		other.Charge(7 * miB)
-		require.NoError(t, other.AwaitMemory())
+		favoured.Send("first\n")
+		favoured.Expect("first\n")
 		time.Sleep(time.Second)
 		conn.Charge(miB)
 		peer.Send("held\n")
-		waiting := testkit.Async(conn.AwaitMemory)
 		peer.ExpectSilence(time.Second)
 		other.Charge(-7 * miB)
 		peer.Expect("held\n")
-		require.NoError(t, outcome(t, waiting))
 
 		conn.Charge(8 * miB)
 		require.ErrorIs(t, conn.Cause(), endpoint.ErrMemoryLimit)

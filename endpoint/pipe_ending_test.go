@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -137,7 +138,7 @@ func leaveUnread(t *testing.T, from *Peer, conn *Session) {
 	from.Send("the rest")
 	testkit.Until(t, "the input", func() bool {
 		arrived := make(chan int, 1)
-		require.NoError(t, conn.Do(func() error { arrived <- conn.Available(); return nil }))
+		require.NoError(t, conn.Do(func() error { arrived <- kit.Available(conn.Conn); return nil }))
 		return testkit.Receive(t, arrived, "the task") > 0
 	})
 }

@@ -77,10 +77,8 @@ func (c *Conn) peekAtLeast(n int) ([]byte, error) {
 	}
 }
 
-// Available returns how many bytes have arrived behind the current message, buffered or
-// still in the kernel. Under TLS, those not yet decrypted count at their size on the
-// wire. It works while a callback runs, and costs a system call.
-func (c *Conn) Available() int {
+func (k *asCore) Available() int {
+	c := (*Conn)(k)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.inCallback() || c.state.Closing() {

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
@@ -154,10 +155,10 @@ func TestReadStartTLSAndDetachAreRefusedOutsideCallbacks(t *testing.T) {
 func TestUnreadCountsInputBehindTheMessage(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
-			for string(msg) == "block" && c.Available() == 0 && t.Context().Err() == nil {
+			for string(msg) == "block" && kit.Available(c) == 0 && t.Context().Err() == nil {
 				time.Sleep(time.Millisecond)
 			}
-			return say(c, fmt.Sprintln(c.Available() > 0))
+			return say(c, fmt.Sprintln(kit.Available(c) > 0))
 		}}).Connect()
 		peer.Send("first\nlast\n")
 		peer.Expect("true\nfalse\n")

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/tests/testkit"
 )
 
@@ -149,7 +150,7 @@ func TestGoLimitPausesReading(t *testing.T) {
 		testkit.Until(t, "the limit", func() bool { return conn.Received() >= limit*len("block") })
 		time.Sleep(moment)
 		assert.Equal(t, limit*len("block"), conn.Received())
-		conn.SetGoLimit(2 * limit)
+		kit.SetGoLimit(conn.Conn, 2*limit)
 		time.Sleep(moment)
 		assert.Equal(t, 2*limit*len("block"), conn.Received())
 		gate.Open()

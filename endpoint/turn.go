@@ -150,7 +150,7 @@ func (c *Conn) crashed(t *turn, value any) {
 	if !t.inCallback {
 		panic(value) // The fault is wharf's, and the lock is held.
 	}
-	cause := c.reportPanic(value)
+	cause := c.ReportPanic(value)
 	c.mu.Lock()
 	defer c.unlock()
 	c.callbackReturned(t)
@@ -164,11 +164,8 @@ func (c *Conn) crashed(t *turn, value any) {
 
 // ReportPanic logs and counts a value that a protocol has recovered, as if a callback had
 // panicked with it, but leaves the connection open. Call it from the deferred function, so that
-// the log has the stack.
-func (c *Conn) ReportPanic(value any) { _ = c.reportPanic(value) }
-
-// reportPanic logs a recovered value, and returns it as a cause. It must be called without the lock.
-func (c *Conn) reportPanic(value any) error {
+// the log has the stack. The result wraps [ErrPanic].
+func (c *Conn) ReportPanic(value any) error {
 	c.loop().panics.Add(1)
 	return fmt.Errorf("%w: %s", ErrPanic, c.engine().ReportPanic("wharf: panic in a callback", c.RemoteAddr(), value))
 }

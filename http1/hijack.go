@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"slices"
+
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // Native returns the other face of a ResponseWriter that comes from [Std]. It looks through middleware that has an
@@ -94,7 +96,7 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	x.withdrawContinue()
 	w.body.stop()
 	w.ctx.detached.Store(true)
-	conn, buffered, err := x.conn.DetachBuffered()
+	conn, buffered, err := kit.DetachBuffered(x.conn)
 	if err != nil {
 		w.ctx.end()
 		return nil, nil, err
@@ -102,7 +104,7 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if _, secure := conn.(*tls.Conn); !secure && x.conn.Preamble() != nil {
 		conn = proxiedConn{conn, x.conn.LocalAddr(), x.conn.RemoteAddr()}
 	}
-	_ = x.conn.Disown() // It fails only outside a callback, where there is none to wait for.
+	_ = kit.Disown(x.conn) // It fails only outside a callback, where there is none to wait for.
 	w.mu.Lock()
 	w.hijacked = conn
 	w.mu.Unlock()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 // connHooks is what a [Server] keeps for a connection. It is also the stand-in for that as a net.Conn: it has the
@@ -189,7 +190,7 @@ func (h *connHooks) setDeadlines(x *exchange, began time.Time) {
 func (s *session) endKeepAlive() error {
 	if s.h2 != nil {
 		s.h2.Drain()
-	} else if s.used && !s.released && s.conn.Available() == 0 {
+	} else if s.used && !s.released && kit.Available(s.conn) == 0 {
 		_ = s.conn.Close()
 	}
 	return nil
@@ -197,7 +198,7 @@ func (s *session) endKeepAlive() error {
 
 // closeSocket closes as net/http does, which leaves the rest of the output to the kernel.
 func (s *session) closeSocket() error {
-	if conn, _, err := s.conn.DetachBuffered(); err == nil { // Otherwise the reactor still has it, and aborts it.
+	if conn, _, err := kit.DetachBuffered(s.conn); err == nil { // Otherwise the reactor still has it, and aborts it.
 		_ = conn.Close()
 	}
 	return nil

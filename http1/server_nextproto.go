@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1/internal/h2"
 )
 
@@ -69,7 +70,7 @@ func (srv *server) handOverAccepted(opening context.Context, h *connHooks) (serv
 
 func (s *session) handOverTLS(take nextProtoFunc) error {
 	defer s.lend()()
-	conn, early, err := s.conn.DetachBuffered()
+	conn, early, err := kit.DetachBuffered(s.conn)
 	if err != nil {
 		return err
 	}
@@ -79,7 +80,7 @@ func (s *session) handOverTLS(take nextProtoFunc) error {
 		s.srv.host.logf("%v", errReadAhead)
 		return errReadAhead
 	}
-	_ = s.conn.Disown() // It fails only outside a callback.
+	_ = kit.Disown(s.conn) // It fails only outside a callback.
 	s.hooks.serveWith(take, secure, conn)
 	return nil
 }
@@ -108,7 +109,7 @@ func (s *session) handOverClear() error {
 		return err
 	}
 	defer conn.Close()
-	_ = s.conn.Disown() // It fails only outside a callback.
+	_ = kit.Disown(s.conn) // It fails only outside a callback.
 	s.hooks.serveWith(s.srv.host.takerOf(clearHTTP2), tls.Client(clearConn{plain: lentConn{conn, s.hooks.shown()}}, nil), conn)
 	return nil
 }

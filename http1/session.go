@@ -261,7 +261,7 @@ func (s *session) OnMessage(c *endpoint.Conn, _ []byte) error {
 		// The connection would log the panic and close by itself, but ErrorLog must have it before StateClosed.
 		if s.hooks != nil {
 			if cause := recover(); cause != nil {
-				defer c.CloseWithCause(endpoint.ReasonPanic, kit.ReportPanic(c, cause))
+				defer c.CloseWithCause(endpoint.ReasonPanic, c.ReportPanic(cause))
 			}
 		}
 		x.endContext()
@@ -318,7 +318,7 @@ func (s *session) OnDrain(c *endpoint.Conn) error {
 func (s *session) endIfIdle() error {
 	switch {
 	case s.released, s.serving:
-	case s.conn.Available() == 0:
+	case kit.Available(s.conn) == 0:
 		_ = s.conn.Close()
 	default:
 		s.conn.AfterFunc(shutdownGrace, s.endIfIdle)
@@ -333,5 +333,5 @@ func (s *session) keepsAlive() bool { return s.hooks == nil || !s.srv.host.noKee
 func (s *session) takesNoMore() bool {
 	// The functions given to RegisterOnShutdown may release a handler before the reactor has heard of the shutdown.
 	stopping := s.conn.ShuttingDown() || s.hooks != nil && s.srv.host.announced.Load()
-	return !s.keepsAlive() || stopping && (s.draining || s.conn.Available() == 0)
+	return !s.keepsAlive() || stopping && (s.draining || kit.Available(s.conn) == 0)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1"
 )
 
@@ -85,7 +86,7 @@ func TestRequestPipelinedDuringShutdownIsTheLast(t *testing.T) {
 	s := serve(t, func(w *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/slow" {
 			close(entered)
-			assert.Eventually(t, func() bool { return r.Conn().Available() > 0 }, 10*time.Second, time.Millisecond)
+			assert.Eventually(t, func() bool { return kit.Available(r.Conn()) > 0 }, 10*time.Second, time.Millisecond)
 		}
 		echo(w, r)
 	})

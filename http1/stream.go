@@ -78,7 +78,7 @@ func (m *multiplexed) ServeStream(stream *h2.Stream) {
 		}
 		// The other streams go on, so the panic stops here.
 		if cause := recover(); cause != nil {
-			_ = kit.ReportPanic(x.conn, cause)
+			_ = x.conn.ReportPanic(cause)
 		}
 		x.endContext()
 		x.res.abandon(errHandlerFailed)

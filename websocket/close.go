@@ -105,7 +105,7 @@ func (c *Conn) awaitAnswer(wasAhead int64, extended bool) {
 	c.ep.AfterFunc(c.settings.closeTimeout, func() error {
 		pending := c.ep.Pending()
 		ahead := pending + int64(kit.Untaken(c.ep))
-		if pending > 0 || ahead != wasAhead || !extended && c.ep.Available() > 0 {
+		if pending > 0 || ahead != wasAhead || !extended && kit.Available(c.ep) > 0 {
 			c.awaitAnswer(ahead, true)
 		} else {
 			c.endInput(ending{reason: endpoint.ReasonTimeout, cause: ErrCloseTimeout})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/websocket"
 )
@@ -50,7 +51,7 @@ func TestCloseTimeoutCountsOnlyWaitingForThePeer(t *testing.T) {
 	s := serve(t, &websocket.Upgrader{CloseTimeout: timeout}, func(c *websocket.Conn, _ websocket.Kind, _ []byte) error {
 		assert.NoError(t, c.Close(websocket.NormalClosure, ""))
 		assert.NoError(t, c.Endpoint().Flush(t.Context()))
-		assert.Eventually(t, func() bool { return c.Endpoint().Available() > 0 }, patience, time.Millisecond)
+		assert.Eventually(t, func() bool { return kit.Available(c.Endpoint()) > 0 }, patience, time.Millisecond)
 		time.Sleep(2 * timeout) // while the answer lies unread
 		return nil
 	})

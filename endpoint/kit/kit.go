@@ -7,13 +7,15 @@
 // before they take: while memory is short, the caller waits its turn, and the peer is held back.
 //
 // Start a stream's work with [Go], let it wait on a [Cond], bound its writes with a
-// [WriteDeadline], and pass its panics to [ReportPanic].
+// [WriteDeadline], and pass its panics to [endpoint.Conn.ReportPanic].
 //
 // The zero value of each type is ready. None stores its connection, so that it can be pooled and
 // costs an idle connection little. Pass the same one to each call until the value is empty again.
 package kit
 
 import (
+	"net"
+
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/goroutine"
 )
@@ -22,10 +24,24 @@ import (
 // against GoLimit, so it never pauses the reading, and it does not keep the current message valid.
 func Go(c *endpoint.Conn, f func() error) error { return c.Core().Go(f) }
 
-// ReportPanic logs and counts a recovered value as if a callback had panicked, but leaves the
-// connection open. Call it from the deferred function, so that the log has the stack. The result
-// wraps [endpoint.ErrPanic].
-func ReportPanic(c *endpoint.Conn, value any) error { return c.Core().ReportPanic(value) }
+// SetGoLimit changes c's GoLimit, for a protocol that learns only later how much it will run side
+// by side. As in a Protocol, 0 means the default, which here is that Protocol's.
+func SetGoLimit(c *endpoint.Conn, n int) { c.Core().SetGoLimit(n) }
+
+// Available returns how many bytes have arrived behind the current message, buffered or still in the
+// kernel. Under TLS, those not yet decrypted count at their size on the wire. It works while a
+// callback runs, and costs a system call.
+func Available(c *endpoint.Conn) int { return c.Core().Available() }
+
+// DetachBuffered is [endpoint.Conn.Detach] for a caller that needs the connection's own type, such as
+// *net.TCPConn or *tls.Conn. It returns the buffered input beside it, and that comes before
+// whatever the connection gives. The addresses of a plain socket are its own, not a Preamble's.
+func DetachBuffered(c *endpoint.Conn) (net.Conn, []byte, error) { return c.Core().DetachBuffered() }
+
+// Disown is for a callback that has detached its connection, and goes on to serve that itself for
+// a long time. The callback no longer counts against the pool's Max, and Shutdown waits neither
+// for it nor for the OnClose that follows it.
+func Disown(c *endpoint.Conn) error { return c.Core().Disown() }
 
 // AwaitsMemory reports whether c is not being read because it waits its turn for memory. A timer
 // of the protocol's must not blame the peer then.

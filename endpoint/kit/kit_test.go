@@ -137,7 +137,7 @@ func TestWriteDeadlineFailsWritesUntilItIsMoved(t *testing.T) {
 func TestReportedPanicIsCountedAndLeavesTheConnectionOpen(t *testing.T) {
 	r, connect := serve(t)
 	c := connect()
-	require.ErrorIs(t, kit.ReportPanic(c, "oops"), endpoint.ErrPanic)
+	require.ErrorIs(t, c.ReportPanic("oops"), endpoint.ErrPanic)
 	assert.EqualValues(t, 1, r.Stats().Panics)
 	assert.NoError(t, c.Context().Err())
 }

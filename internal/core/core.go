@@ -3,6 +3,7 @@ package core
 
 import (
 	"context"
+	"net"
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/transport"
@@ -37,8 +38,12 @@ type Conn[Codec, Middleware any] interface {
 	// Await runs wait, and meanwhile the caller takes no place under a pool's Max. With forPeer,
 	// the peer is to blame for the memory that Reserve has counted.
 	Await(forPeer bool, wait func())
-	// ReportPanic logs and counts a recovered value, and returns it as a cause.
-	ReportPanic(value any) error
+
+	// Package kit documents these four.
+	SetGoLimit(n int)
+	Available() int
+	DetachBuffered() (net.Conn, []byte, error)
+	Disown() error
 
 	// Carry puts the rest of the connection into the frames of carrier.
 	Carry(carrier transport.Carrier) error

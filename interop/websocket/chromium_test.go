@@ -108,9 +108,9 @@ func TestChatPageInChromium(t *testing.T) {
 	assert.Equal(t, `"wharf chat"`, page.eval("document.title"))
 
 	page.types("ahoy \x1b[2J🚢")
-	page.shows("Zoë: ahoy [2J🚢")
+	page.shows("Zoë: ahoy 🚢")
 	lines := bufio.NewScanner(terminal)
-	for _, want := range []string{greeting, "* Ann has joined (2 here)", "Zoë: ahoy [2J🚢"} {
+	for _, want := range []string{greeting, "* Ann has joined (2 here)", "Zoë: ahoy 🚢"} {
 		require.True(t, lines.Scan(), lines.Err())
 		assert.Equal(t, want, lines.Text())
 	}

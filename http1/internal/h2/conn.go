@@ -152,7 +152,7 @@ func (c *Conn) setActive(active bool) {
 // survivePanic is deferred around the user's code that runs under the lock, which a panic would leave held.
 func (c *Conn) survivePanic() {
 	if value := recover(); value != nil {
-		c.abandon(endpoint.ReasonPanic, kit.ReportPanic(c.conn, value))
+		c.abandon(endpoint.ReasonPanic, c.conn.ReportPanic(value))
 	}
 }
 
