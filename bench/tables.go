@@ -28,7 +28,8 @@ func (t table) markdown(padded bool) string {
 		for i, cell := range cells {
 			fmt.Fprintf(&b, "| %-*s ", widths[i], cell)
 		}
-		if b.WriteString("|\n"); n == 0 {
+		b.WriteString("|\n")
+		if n == 0 {
 			for _, width := range widths {
 				b.WriteString("|" + strings.Repeat("-", max(width+2, 3)))
 			}
@@ -179,10 +180,13 @@ func summary(set []result) table {
 			if q.Server != "wharf" {
 				lead[1] += " (" + q.Server + ")"
 			}
-			if q.Metric == r.Judged[0] {
+			switch {
+			case q.Metric == r.Judged[0]:
 				behind = q.lost()
-			} else if lead = []string{"", ""}; !q.lost() || behind && (q.Metric == rate || q.Metric == cpu) {
+			case !q.lost() || behind && (q.Metric == rate || q.Metric == cpu):
 				continue // Rate and CPU tell the same loss twice.
+			default:
+				lead = []string{"", ""}
 			}
 			t = append(t, slices.Concat(lead, r.figures(q), []string{strings.Join(q.others(), ", ")}))
 		}

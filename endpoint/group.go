@@ -69,7 +69,8 @@ func (g *Group) Join(c *Conn) error {
 	}
 	r := c.makeParts()
 	link := &membership{group: g, next: r.groups, place: len(g.members)}
-	if r.groups = link; link.next != nil {
+	r.groups = link
+	if link.next != nil {
 		link.next.prev = link
 	}
 	if len(g.members) == cap(g.members) {

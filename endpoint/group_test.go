@@ -54,7 +54,8 @@ func TestBroadcastsKeepOrderWithAMembersOwnWrites(t *testing.T) {
 		at := 0
 		for i := range 60 {
 			piece := pattern()[at:][:[]int{1, 100, 3 * kiB, 9 * kiB, 40 * kiB}[i%5]]
-			if at += len(piece); i%3 == 0 {
+			at += len(piece)
+			if i%3 == 0 {
 				require.NoError(t, write(conn.Conn, piece))
 			} else {
 				require.NoError(t, group.Broadcast(piece))

@@ -114,7 +114,8 @@ func (c *requestContext) clientGone() {
 // bodyEnded follows the last read of the body. clientGone says that it failed because the client left or fell silent.
 func (c *requestContext) bodyEnded(clientGone bool) {
 	c.mu.Lock()
-	if c.unread = false; c.bodyRead != nil {
+	c.unread = false
+	if c.bodyRead != nil {
 		close(c.bodyRead)
 		c.bodyRead = nil
 	}

@@ -57,7 +57,8 @@ func copyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more b
 		var n int
 		if n, err = src.Read(room); n > 0 {
 			written, writeErr := write(room[:n], err == nil && (limited == nil || limited.N > 0))
-			if total += int64(written); writeErr != nil {
+			total += int64(written)
+			if writeErr != nil {
 				return total, writeErr
 			}
 		}

@@ -169,7 +169,8 @@ func (f *framer) body(id uint32) string {
 	for {
 		frame := next[*http2.DataFrame](f)
 		require.Equal(f.t, id, frame.StreamID)
-		if body = append(body, frame.Data()...); frame.StreamEnded() {
+		body = append(body, frame.Data()...)
+		if frame.StreamEnded() {
 			return string(body)
 		}
 	}

@@ -60,7 +60,8 @@ func probe(w http.ResponseWriter, hijacker http.Hijacker) *stdWriter {
 	}
 	header[probeKey] = answer
 	defer delete(header, probeKey)
-	if w.Header(); answer[0] != probeAnswer {
+	w.Header()
+	if answer[0] != probeAnswer {
 		return nil
 	}
 	_, _, err := hijacker.Hijack()

@@ -220,7 +220,8 @@ func TestMiddlewareThatFailsEndsAnHTTP2Connection(t *testing.T) {
 			}))
 			f := dialFrames(t, s).request(1, false, "POST", "/").sync()
 			armed.Store(true)
-			if f.request(3, true, "GET", "/"); c.kind == endpoint.EventMessage {
+			f.request(3, true, "GET", "/")
+			if c.kind == endpoint.EventMessage {
 				eventually(t, func() bool { return !armed.Load() })
 				f.request(5, true, "GET", "/")
 			}

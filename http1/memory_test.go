@@ -176,7 +176,8 @@ func TestHeaderThatWaitsForMemoryDoesNotTimeOut(t *testing.T) {
 	eachVersion(t, func(t *testing.T, client *http.Client) {
 		holding := make(chan struct{})
 		s, _ := start(t, reactor.Config{MaxBuffered: 1 << 20}, http1.Config{HeaderTimeout: timeout}.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-			if countBody(w, r); r.ContentLength() > 0 {
+			countBody(w, r)
+			if r.ContentLength() > 0 {
 				close(holding)
 				time.Sleep(2 * timeout)
 			}

@@ -217,7 +217,8 @@ func (m *model) call(client *http.Client, c *call) error {
 		want = m.body(c, c.up)
 	}
 	got, err := io.ReadAll(res.Body)
-	if m.compare(c, "response", want, got, err); err == nil {
+	m.compare(c, "response", want, got, err)
+	if err == nil {
 		assert.Equal(m.t, strconv.Itoa(c.number), res.Trailer.Get("Call"))
 	}
 	return err
@@ -272,7 +273,8 @@ func (m *model) answer(ctx context.Context, query string, w io.Writer, body io.R
 		return err == nil
 	case "/whole", "/wait":
 		got, err := readAll()
-		if m.compare(c, "request", m.body(c, c.up), got, err); err != nil {
+		m.compare(c, "request", m.body(c, c.up), got, err)
+		if err != nil {
 			return false
 		}
 	}

@@ -190,7 +190,8 @@ func TestHalfCloseEndsTheContextOnlyOnceTheBodyIsRead(t *testing.T) {
 func TestHandlersDeadlinesOutrankTheTimeoutsForOneRequest(t *testing.T) {
 	const short, size = 50 * time.Millisecond, 32 << 20
 	s := endpointtest.Start(t, http1.Config{StallTimeout: short, WriteTimeout: short}.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if control := http.NewResponseController(w); r.URL.Path == "/patient" {
+		control := http.NewResponseController(w)
+		if r.URL.Path == "/patient" {
 			assert.NoError(t, control.SetReadDeadline(time.Now().Add(time.Hour)))
 			assert.NoError(t, control.SetWriteDeadline(time.Time{}))
 		}

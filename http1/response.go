@@ -133,7 +133,8 @@ func (w *Response) write(p []byte) (int, error) {
 		return w.writeThrough(p)
 	}
 	w.body.B = append(w.body.B, p...)
-	if w.limit = min(capacity, cap(w.body.B), held+largeWrite); w.length >= 0 {
+	w.limit = min(capacity, cap(w.body.B), held+largeWrite)
+	if w.length >= 0 {
 		w.limit = int(min(int64(w.limit), w.length-w.passed))
 	}
 	return len(p), nil
@@ -199,7 +200,8 @@ func (w *Response) send(more []byte, last bool) error {
 		w.commit(more, last)
 	}
 	body := w.body.B
-	if w.passed += int64(len(body) + len(more)); w.silent {
+	w.passed += int64(len(body) + len(more))
+	if w.silent {
 		body, more = nil, nil
 	}
 	w.x.wire.send(first, body, more, last)

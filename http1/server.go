@@ -229,7 +229,8 @@ func (s *Server) startReactor(l net.Listener) (err error) {
 func (s *Server) dropUser() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.users--; s.users > 0 || isClosed(s.stopping) {
+	s.users--
+	if s.users > 0 || isClosed(s.stopping) {
 		return
 	}
 	r := s.reactor

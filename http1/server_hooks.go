@@ -48,7 +48,8 @@ func (h *connHooks) shown() net.Conn {
 }
 
 func (h *connHooks) begin(base context.Context) {
-	if h.ctx = base; h.host.ConnContext != nil {
+	h.ctx = base
+	if h.host.ConnContext != nil {
 		if h.ctx = h.host.ConnContext(base, h.shown()); h.ctx == nil {
 			panic("http1: ConnContext returned nil")
 		}

@@ -93,7 +93,8 @@ func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
 	if first = !isClosed(s.stopping); first {
 		close(s.stopping)
 	}
-	if reactors = slices.Clone(s.finishing); s.reactor != nil {
+	reactors = slices.Clone(s.finishing)
+	if s.reactor != nil {
 		reactors = append(reactors, s.reactor)
 	}
 	listeners := s.listeners

@@ -96,7 +96,8 @@ func (srv *server) openWith(c *endpoint.Conn, hooks *connHooks) (endpoint.Handle
 }
 
 func (s *session) startHTTP2(sawPreface bool) endpoint.Handler {
-	if s.remoteAddr(); s.hooks != nil {
+	s.remoteAddr()
+	if s.hooks != nil {
 		s.hooks.multiplexed.Store(true)
 	}
 	if s.srv.h2.WriteTimeout != s.srv.WriteTimeout {
@@ -185,7 +186,8 @@ func (s *session) Decode(buf []byte, scanned int, _ bool) ([]byte, int, error) {
 func (s *session) skipBlankLine(buf []byte) ([]byte, int, error) {
 	n, err := h1.LineEnd(buf, 0, "stray CR before the request line")
 	if n > 0 {
-		if s.blankLines++; s.blankLines > maxBlankLines {
+		s.blankLines++
+		if s.blankLines > maxBlankLines {
 			return nil, 0, blame(h1.OverLimit(http.StatusBadRequest, "too many blank lines before the request", maxBlankLines))
 		}
 	}
@@ -307,7 +309,8 @@ func (s *session) OnError(_ *endpoint.Conn, err error) {
 
 // OnDrain closes the connection unless a request is on its way, in which case its response does.
 func (s *session) OnDrain(c *endpoint.Conn) error {
-	if s.draining = true; s.used {
+	s.draining = true
+	if s.used {
 		return s.endIfIdle()
 	}
 	c.AfterFunc(shutdownGrace, s.endIfIdle)

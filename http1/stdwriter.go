@@ -92,7 +92,8 @@ func (w *stdWriter) sortedNames(res *Response) []string {
 	for name := range w.header {
 		names = append(names, name)
 	}
-	if res.names = names; len(names) > 1 {
+	res.names = names
+	if len(names) > 1 {
 		slices.Sort(names)
 	}
 	return names
@@ -167,7 +168,8 @@ func (w *stdWriter) exportTrailer(res *Response) {
 
 // lock takes w.writing for a call that fixes the header. It returns nil, unlocked, if the handler has returned.
 func (w *stdWriter) lock() *Response {
-	if w.writing.Lock(); w.res == nil {
+	w.writing.Lock()
+	if w.res == nil {
 		w.writing.Unlock()
 		return nil
 	}

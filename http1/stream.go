@@ -46,7 +46,8 @@ func (x *streamExchange) release() {
 type multiplexed session
 
 func (m *multiplexed) SetActive(active bool) {
-	if s := (*session)(m); active {
+	s := (*session)(m)
+	if active {
 		s.setState(http.StateActive)
 	} else {
 		s.setState(http.StateIdle)

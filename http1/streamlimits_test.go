@@ -310,7 +310,8 @@ func TestClientThatDoesNotReadIsNotReadEither(t *testing.T) {
 	f, before := dialFrames(t, s), liveHeap()
 	const requests = 2000 // so few that refusing them all would be no flood
 	for id := uint32(1); id < 2*requests; id += 2 {
-		if f.request(id, true, "GET", "/"); id%100 == 1 {
+		f.request(id, true, "GET", "/")
+		if id%100 == 1 {
 			time.Sleep(2 * time.Millisecond)
 		}
 	}
@@ -338,7 +339,8 @@ func TestConnectionBufferBoundsUnreadBodies(t *testing.T) {
 func TestDeadlinesOfAStream(t *testing.T) {
 	failed := make(chan error, 1)
 	f := dialFrames(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		if soon := time.Now().Add(20 * time.Millisecond); r.ContentLength() != 0 {
+		soon := time.Now().Add(20 * time.Millisecond)
+		if r.ContentLength() != 0 {
 			r.SetReadDeadline(soon)
 			_, err := io.ReadAll(r)
 			failed <- err

@@ -121,7 +121,8 @@ func (x *textExchange) readBody(p []byte) (int, error) {
 
 // sendInterim spares a client of HTTP/1.0, which would take the head for the final one.
 func (x *textExchange) sendInterim(status int) {
-	if w := &x.res; x.req.head.Major != 1 || x.req.head.Minor > 0 {
+	w := &x.res
+	if x.req.head.Major != 1 || x.req.head.Minor > 0 {
 		w.out = append(append(x.appendStatusLine(w.out[:0], status), w.header...), "\r\n"...)
 		x.write(w.out)
 	}
@@ -284,7 +285,8 @@ func (x *textExchange) finish() {
 	unread := !body.ended()
 	if unread {
 		// The body is settled first, so that a fault in it can still be answered and a close can still be announced.
-		if seen = body.err; !w.committed && (x.closes() || !x.discardBody()) {
+		seen = body.err
+		if !w.committed && (x.closes() || !x.discardBody()) {
 			w.close = true
 		}
 		if fault := x.verdict(seen); fault != nil {

@@ -68,7 +68,8 @@ func (b *Backend) serve(epoll, fd int, buf []byte) error {
 		delete(b.unsent, fd)
 		return unix.Close(fd)
 	case wasFull:
-		if b.unsent[fd] = out; len(out) == 0 {
+		b.unsent[fd] = out
+		if len(out) == 0 {
 			return watchBackend(epoll, unix.EPOLL_CTL_MOD, fd, unix.EPOLLIN)
 		}
 	case len(out) > 0:

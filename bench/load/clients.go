@@ -156,7 +156,8 @@ func (cs *Clients) step(millis int, done func(i int, now time.Duration) error) e
 	if err != nil {
 		return err
 	}
-	if now := cs.now(); len(events) > 0 || cs.busy == 0 {
+	now := cs.now()
+	if len(events) > 0 || cs.busy == 0 {
 		cs.heard = now
 	} else if now-cs.heard > patience {
 		return fmt.Errorf("%w: %d wait for a reply", ErrStalled, cs.busy)

@@ -48,7 +48,8 @@ func (cs *Clients) PingPong(d time.Duration) (*Result, error) {
 	}
 	return r, cs.drain(func(i int, now time.Duration) error {
 		c := cs.conns[i]
-		if r.add(c.shape, now-c.since, now-start); now-start >= d {
+		r.add(c.shape, now-c.since, now-start)
+		if now-start >= d {
 			return nil
 		}
 		return cs.begin(i, c.shape.Request, c.shape.Reply, now)
@@ -145,7 +146,8 @@ func (cs *Clients) Fanout(d time.Duration, topics ...Topic) (*Result, error) {
 	return r, cs.drain(func(i int, now time.Duration) error {
 		k := topicOf[i]
 		r.add(&topics[k].Shape, now-cs.conns[i].since, now-start)
-		if awaited[k]--; awaited[k] > 0 || now-start >= d {
+		awaited[k]--
+		if awaited[k] > 0 || now-start >= d {
 			return nil
 		}
 		return publish(k, now)

@@ -224,7 +224,8 @@ func (r *Head) interpret() error {
 				}
 			}
 		case len("Trailer"):
-			if list := h.Value(s); syntax.EqualFold(name, "Trailer") {
+			list := h.Value(s)
+			if syntax.EqualFold(name, "Trailer") {
 				framingTrailer = framingTrailer || syntax.HasItem(list, "Content-Length") ||
 					syntax.HasItem(list, "Transfer-Encoding") || syntax.HasItem(list, "Trailer")
 			}

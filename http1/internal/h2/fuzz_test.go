@@ -53,7 +53,8 @@ func (s *script) step() {
 		if b&6 == 6 {
 			block = encoder.Append(block, []byte("content-length"), []byte("200"))
 		}
-		if cut := a % len(block); op%16 == 3 {
+		cut := a % len(block)
+		if op%16 == 3 {
 			s.add(frameHeaders, end, s.lastID, block[:cut])
 			s.add(frameContinuation, flagEndHeaders, s.lastID, block[cut:])
 		} else {

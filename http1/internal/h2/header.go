@@ -101,7 +101,8 @@ func (c *Conn) handleHeaders(f *frame) error {
 
 func (c *Conn) handleContinuation(f *frame) error {
 	p := c.partial
-	switch p.frames++; {
+	p.frames++
+	switch {
 	case p.frames > c.srv.maxContinuations():
 		return &Error{EnhanceYourCalm, "too many CONTINUATION frames"}
 	case len(p.encoded) > c.srv.maxHeaderList():
@@ -191,12 +192,14 @@ func (c *Conn) openStream(o opening, encoded []byte) error {
 		fault = s.check(o.endStream)
 	}
 	if err != nil || fault != nil {
-		if s.recycle(); err != nil {
+		s.recycle()
+		if err != nil {
 			return err
 		}
 		return c.refuse(o.stream, fault)
 	}
-	if s.headerBytes, s.requestEnded = c.block.size, o.endStream; o.endStream {
+	s.headerBytes, s.requestEnded = c.block.size, o.endStream
+	if o.endStream {
 		s.Length = 0
 	}
 	s.Size = c.block.size

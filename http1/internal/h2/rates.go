@@ -44,7 +44,8 @@ func (c *Conn) count(kind frameKind) error {
 	r, now := &c.rates, time.Now()
 	const interval = time.Second / ratePerSecond
 	leaked := now.Sub(r.since) / interval
-	if r.since = r.since.Add(leaked * interval); leaked >= rateBurst {
+	r.since = r.since.Add(leaked * interval)
+	if leaked >= rateBurst {
 		leaked, r.since = rateBurst, now
 	}
 	fall := int32(leaked) + int32(min(c.progress-r.progress, rateBurst))
@@ -52,7 +53,8 @@ func (c *Conn) count(kind frameKind) error {
 	for i := range r.levels {
 		r.levels[i] = max(r.levels[i]-fall, 0)
 	}
-	if r.levels[kind]++; r.levels[kind] > rateBurst {
+	r.levels[kind]++
+	if r.levels[kind] > rateBurst {
 		return &Error{EnhanceYourCalm, "too many " + kindNames[kind] + " in a short time"}
 	}
 	return nil

@@ -69,7 +69,8 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 	}
 	s.leaveQueue()
 	if done = p.size() == 0; done && p.Last && s.err == nil {
-		if s.responseEnded, s.endedEarly = true, p.Early; p.Early {
+		s.responseEnded, s.endedEarly = true, p.Early
+		if p.Early {
 			s.tellGone()
 		}
 		s.freePlaceIfDone()

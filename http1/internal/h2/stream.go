@@ -86,7 +86,8 @@ func (c *Conn) newStream(id uint32) *Stream {
 
 func (s *Stream) recycle() {
 	srv, fields := s.conn.srv, s.Fields
-	if clear(fields); cap(fields) > keptFields {
+	clear(fields)
+	if cap(fields) > keptFields {
 		fields = nil
 	}
 	if cap(s.frames) > keptBytes {
@@ -103,7 +104,8 @@ func (s *Stream) serve() error {
 	c, exited := s.conn, true
 	defer func() {
 		// The endpoint closes the connection once runtime.Goexit reaches it, so let the other streams finish first.
-		if s.handlerReturned(); exited {
+		s.handlerReturned()
+		if exited {
 			c.Drain()
 			<-c.conn.Context().Done()
 		}
@@ -205,7 +207,8 @@ func (s *Stream) Watch(gone func()) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
 	s.conn.watchConn()
-	if s.onGone = gone; s.err != nil || s.endedEarly || s.conn.inputEnded {
+	s.onGone = gone
+	if s.err != nil || s.endedEarly || s.conn.inputEnded {
 		s.tellGone()
 	}
 }
