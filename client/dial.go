@@ -81,6 +81,9 @@ func (k keeper) serve(ctx context.Context) (healthy bool, cause error) {
 	}
 	began := time.Now()
 	k.sendWaiting()
+	if s.duplex != nil {
+		s.conn.ResumeReading()
+	}
 	<-s.over.Done()
 	served, cause := s.failCalls()
 	return served || time.Since(began) >= maxBackoff, cause
@@ -95,6 +98,9 @@ func (k keeper) connect(ctx context.Context) (*session, error) {
 	var s *session
 	_, err := k.reactor.Dial(ctx, k.network, k.addr, k.cfg.protocol(func(c *endpoint.Conn) (endpoint.Handler, error) {
 		s = newSession(k.link, c)
+		if s.duplex != nil && k.cfg.Login == nil {
+			c.PauseReading() // Until it takes calls, or else the first notices could not be answered.
+		}
 		return s.open()
 	}))
 	switch {

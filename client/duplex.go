@@ -52,7 +52,7 @@ type duplex struct {
 	serving      []*incoming      // the first served.calls are in use
 	contexts     []handlerContext // not yet given out
 	served       load
-	paused       bool
+	place        kit.Cond // where the reading waits with a call that is over the limits
 	heardStop    bool
 	saidGoodbye  bool
 	heardGoodbye bool
@@ -127,15 +127,10 @@ func (d *duplex) takes(class class) bool {
 	return d == nil || !d.heardStop || class == nested && d.served.calls > 0
 }
 
-// settle paces the reading, and moves a drain on. It reports whether nothing is left that the close must wait for.
+// settle keeps replies being read, and moves a drain on. It reports whether nothing is left that the close must wait for.
 func (d *duplex) settle() (idle bool) {
-	if pause := !d.cfg.fits(d.served, nested) && d.calls.awaited == 0; pause != d.paused {
-		d.paused = pause
-		if pause {
-			d.conn.PauseReading()
-		} else {
-			d.conn.ResumeReading()
-		}
+	if d.calls.awaited > 0 {
+		d.place.Wake()
 	}
 	if !d.ending.Load() || d.writers.Load() > 0 {
 		return false
@@ -243,12 +238,15 @@ func (d *duplex) notify(ctx context.Context, msg []byte, bulk bool) error {
 	}
 	send := d.conn.Send
 	if bulk {
-		send = d.conn.SendBulk
+		send = func(msg []byte) error { return d.conn.Core().SendBulk(ctx, msg) }
 		defer runtime.Gosched() // A sender that never waits would keep its processor from the calls for 10 ms.
 	}
 	known, err := d.send(send, KindNotice, 0, msg)
-	if !known {
+	switch {
+	case !known:
 		return notSent(errNoNotices)
+	case err != nil && errors.Is(err, ctx.Err()):
+		return notSent(err)
 	}
 	return err
 }

@@ -45,6 +45,12 @@ func (d *duplex) admit(id uint32, request []byte, size int) error {
 func (d *duplex) enter(id uint32, request []byte, size int) (_ *incoming, refusal error) {
 	d.link.mu.Lock()
 	defer d.link.unlock()
+	// Only a call too many stops the reading. A peer that has just filled the limits may still cancel or notify.
+	for !d.cfg.fits(d.served, nested) && d.calls.awaited == 0 {
+		if err := d.place.Wait(d.conn, &d.link.mu, time.Time{}); err != nil {
+			return nil, err
+		}
+	}
 	switch {
 	case d.cfg.peer.OnCall == nil:
 		return nil, errNoOnCall
@@ -95,6 +101,7 @@ func (d *duplex) leave(in *incoming, reply []byte, small bool) (sent bool) {
 	d.link.mu.Lock()
 	defer d.link.unlock()
 	d.served.remove(in.size)
+	d.place.Wake()
 	last := d.serving[d.served.calls]
 	in.index, last.index = last.index, in.index
 	d.serving[in.index], d.serving[last.index] = in, last

@@ -541,3 +541,63 @@ func TestShutdownLetsOtherConnectionsFinishCallingAPeer(t *testing.T) {
 		assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 	})
 }
+
+func TestPeerThatHasFilledTheLimitIsStillHeard(t *testing.T) {
+	const calls = 16 // of 1 MiB, which is all of the default limit
+	began, ended := make(chan struct{}, calls), make(chan struct{}, calls)
+	_, b := pair(t, client.PeerConfig{OnCall: func(ctx context.Context, from *client.Peer, _ []byte) ([]byte, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		for range calls {
+			end{Peer: from}.ask(ctx, string(make([]byte, 1<<20)))
+		}
+		for range calls {
+			<-began
+		}
+		return nil, nil
+	}}, client.PeerConfig{OnCall: func(ctx context.Context, _ *client.Peer, _ []byte) ([]byte, error) {
+		began <- struct{}{}
+		<-ctx.Done()
+		ended <- struct{}{}
+		return nil, nil
+	}})
+	require.NoError(t, testkit.Receive(t, b.ask(t.Context(), "fan out"), "a reply").err)
+	for range calls {
+		testkit.Receive(t, ended, "a handler to hear that its caller has given up")
+	}
+}
+
+func TestDialerCanAnswerTheFirstNoticeOfAConnection(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	r, results := newReactor(t), make(chan error, 1)
+	for range 200 {
+		p := dialPeer(t, r, listener.Addr(), client.PeerConfig{OnNotice: func(from *client.Peer, msg []byte) error {
+			results <- from.Notify(context.Background(), msg)
+			return nil
+		}})
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		other := testkit.NewPeer(t, conn)
+		other.Send("\x00\x00\x00\x04N0 a")
+		require.NoError(t, testkit.Receive(t, results, "OnNotice"))
+		require.NoError(t, p.Close())
+		other.Close()
+	}
+}
+
+func TestNotifyBulkEndsWithItsContext(t *testing.T) {
+	p, _ := played(t, client.PeerConfig{})
+	ctx, cancel := context.WithTimeout(t.Context(), roomy/2)
+	defer cancel()
+	result := testkit.Async(func() (err error) {
+		for piece := make([]byte, 64<<10); err == nil; {
+			err = p.NotifyBulk(ctx, piece)
+		}
+		return err
+	})
+	err := testkit.Receive(t, result, "NotifyBulk")
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorIs(t, err, client.ErrNotSent)
+}

@@ -73,6 +73,10 @@ func (k *asCore) Free(b *buffer.Buffer) {
 
 func (k *asCore) Go(f func() error) error { return (*Conn)(k).startCall(f, true) }
 
+func (k *asCore) SendBulk(ctx context.Context, msg []byte) error {
+	return (*Conn)(k).sendBulk(ctx, msg)
+}
+
 func (k *asCore) Await(forPeer bool, wait func()) {
 	c := (*Conn)(k)
 	if forPeer {

@@ -60,14 +60,19 @@ func (c *Conn) TrySend(msg []byte) error { return c.write(framed|noWait, msg, ni
 // SendBulk is Send for one piece of a large transfer that must not hold up other messages. It waits
 // until nearly all output has left, whatever OutputLimit says, and every other write passes it
 // meanwhile. So a ping or a reply is behind one piece at most. Pieces of 64 KiB or so are best.
-func (c *Conn) SendBulk(msg []byte) error {
+func (c *Conn) SendBulk(msg []byte) error { return c.sendBulk(context.Background(), msg) }
+
+func (c *Conn) sendBulk(ctx context.Context, msg []byte) error {
 	c.mu.Lock()
 	c.keepKernelShallow()
 	if !bulkMayGo(c, nil) {
 		c.flush()
-		c.wait(context.Background(), forCaller, c.newWaiter(bulkMayGo))
+		c.wait(ctx, forCaller, c.newWaiter(bulkMayGo))
 	}
 	c.unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	return c.Send(msg)
 }
 

@@ -38,6 +38,8 @@ type Conn[Codec, Middleware any] interface {
 	// Await runs wait, and meanwhile the caller takes no place under a pool's Max. With forPeer,
 	// the peer is to blame for the memory that Reserve has counted.
 	Await(forPeer bool, wait func())
+	// SendBulk is the Conn's, but sends nothing and returns ctx's error if that ends first.
+	SendBulk(ctx context.Context, msg []byte) error
 
 	// Package kit documents these four.
 	SetGoLimit(n int)
