@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -360,6 +361,7 @@ func TestStreamsSendsAndBroadcastsNeverMix(t *testing.T) {
 
 		// Each sender numbers its messages, and goes round the three ways to send one.
 		var accepted, received [4]int
+		var closing atomic.Bool
 		message := func(sender, i int) string { return fmt.Sprint(sender, " ", i, " ", filler(i%3*40_000)) }
 		var senders sync.WaitGroup
 		for sender := range accepted {
@@ -370,7 +372,7 @@ func TestStreamsSendsAndBroadcastsNeverMix(t *testing.T) {
 					switch i % 3 {
 					case 0:
 						err = g.Broadcast(websocket.Text, msg)
-						if g.Len() == 0 {
+						if closing.Load() {
 							return // c may have left before this one, or after it
 						}
 					case 1:
@@ -388,6 +390,7 @@ func TestStreamsSendsAndBroadcastsNeverMix(t *testing.T) {
 		}
 		for n := 0; ; n++ {
 			if n == 15*round {
+				closing.Store(true)
 				senders.Go(func() { assert.NoError(t, c.server.Close(websocket.NormalClosure, "")) })
 			}
 			op, msg := c.readMessage()
