@@ -189,7 +189,8 @@ func (c *Conn) noteOwedRead(r transport.Received, added int) {
 	case s.Drain.Has(state.OwesUnread):
 		c.oweUnread(c.extras().owed.unread - r.Wire)
 	case s.Drain.Has(state.OwesNext):
-		if r.Added || s.Input.End() != state.NotEnded {
+		heldNoInput := r.Wire > 0 && !s.Transport.Has(state.PartialRecord) // as a ping does
+		if r.Added || heldNoInput || s.Input.End() != state.NotEnded {
 			s.Drain.Remove(state.OwesNext)
 		}
 	case s.Life.Phase() == state.Open:

@@ -216,6 +216,30 @@ func TestShutdownLetsACarriedFrameFinishAndSaysGoingAway(t *testing.T) {
 	})
 }
 
+func TestShutdownGoesOnOnceAFrameWithNoInputIsWhole(t *testing.T) {
+	for name, frames := range map[string][]byte{
+		"control frame":  slices.Concat(frame(fin|bin, "one\n"), frame(pong, "unasked")),
+		"empty message":  slices.Concat(frame(fin|bin, "one\n"), frame(fin|bin, "")),
+		"empty fragment": slices.Concat(frame(bin, "one\n"), frame(fin|continuation, "")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.InFakeTime(t, func(t *testing.T, k testkit.Case) {
+				c := connectCarried(t, k, new(websocket.Upgrader), lines)
+				c.write(frames[:len(frames)-2])
+				c.expectStream("one\n")
+				done := testkit.Async(c.rig.Shutdown)
+				time.Sleep(100 * time.Millisecond) // The shutdown has reached the connection by then.
+				began := time.Now()
+				c.write(frames[len(frames)-2:])
+				c.expectClose(websocket.GoingAway)
+				assert.Less(t, time.Since(began), 100*time.Millisecond)
+				c.expectEnd()
+				assert.NoError(t, receive(t, done))
+			}, testkit.Accepted)
+		})
+	}
+}
+
 func TestCarriedStreamThatEndsWithoutACloseFrame(t *testing.T) {
 	for name, tc := range map[string]struct {
 		tail  []byte

@@ -16,7 +16,7 @@ const (
 
 	OwesInput  // input that had begun to arrive is still to be delivered
 	OwesUnread // some of that is in the transport
-	OwesNext   // so is what comes next: a new peer's first message, or the rest of a TLS record
+	OwesNext   // so is what comes next: a new peer's first message, or the rest of a TLS record or a carrier's frame
 	OwesWork   // a callback, task, call of Go or reserved reply that the shutdown waits for is unfinished
 	Holding    // it is in its set's count of such connections: see HoldsOthers
 )
