@@ -147,6 +147,7 @@ const restingIDs = 256
 type table struct {
 	load
 	awaited int // the calls that have not been given up
+	nested  int // those of them that handlers have made
 
 	slots   []slot // the first is for ID 1
 	free    ring.Ring[uint32]
@@ -176,6 +177,9 @@ func (t *table) put(c *call, size int) {
 	t.slots[c.id-1] = slot{c, size, true}
 	t.add(size)
 	t.awaited++
+	if c.class == nested {
+		t.nested++
+	}
 }
 
 // take frees the oldest call's place if replies come in order, or else this ID's.
@@ -199,6 +203,9 @@ func (t *table) release(s *slot) *call {
 		s.call = nil
 		c.sentOn = nil
 		t.awaited--
+		if c.class == nested {
+			t.nested--
+		}
 	}
 	return c
 }

@@ -53,6 +53,7 @@ type duplex struct {
 	contexts     []handlerContext // not yet given out
 	served       load
 	place        kit.Cond // where the reading waits with a call that is over the limits
+	needsInput   bool     // as the connection has been told
 	heardStop    bool
 	saidGoodbye  bool
 	heardGoodbye bool
@@ -131,6 +132,10 @@ func (d *duplex) takes(class class) bool {
 func (d *duplex) settle() (idle bool) {
 	if d.calls.awaited > 0 {
 		d.place.Wake()
+	}
+	if needed := d.calls.nested > 0; needed != d.needsInput {
+		d.needsInput = needed
+		d.conn.Core().NeedInput(needed)
 	}
 	if !d.ending.Load() || d.writers.Load() > 0 {
 		return false

@@ -601,3 +601,26 @@ func TestNotifyBulkEndsWithItsContext(t *testing.T) {
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorIs(t, err, client.ErrNotSent)
 }
+
+func TestNestedCallsAreAnsweredWhileMemoryIsShort(t *testing.T) {
+	for name, tc := range map[string]struct{ callers, size int }{"many handlers": {500, 16}, "many bytes": {200, 16 << 10}, "large calls": {100, 64 << 10}} {
+		t.Run(name, func(t *testing.T) {
+			cfg := client.PeerConfig{OnCall: callBack, Timeout: testkit.Patience / 3}
+			r, err := reactor.New(reactor.Config{MaxBuffered: 4 << 20})
+			require.NoError(t, err)
+			defer r.Close()
+			p, err := client.AcceptPeers(cfg)
+			require.NoError(t, err)
+			connector, err := r.Listen("tcp", "127.0.0.1:0", p)
+			require.NoError(t, err)
+			dialed := end{Peer: dialPeer(t, newReactor(t), connector.Addr(), cfg)}
+			var results []<-chan outcome
+			for range tc.callers {
+				results = append(results, dialed.ask(t.Context(), strings.Repeat("\x02", tc.size)))
+			}
+			for _, result := range results {
+				require.NoError(t, (<-result).err)
+			}
+		})
+	}
+}

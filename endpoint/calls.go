@@ -218,7 +218,7 @@ func (c *Conn) goLimit() int { return cmp.Or(c.extras().goLimit, c.settings().Go
 // affordCall reports whether one more call may start. If not, unlock calls a worker when it may.
 func (c *Conn) affordCall() bool {
 	t := c.rare.tasks
-	if t.running() < freeCalls || c.isCalm(workerMemory) {
+	if t.running() < freeCalls || c.isCalm(workerMemory) || c.extras().needsInput {
 		return true
 	}
 	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)

@@ -73,6 +73,13 @@ func (k *asCore) Free(b *buffer.Buffer) {
 
 func (k *asCore) Go(f func() error) error { return (*Conn)(k).startCall(f, true) }
 
+func (k *asCore) NeedInput(needed bool) {
+	c := (*Conn)(k)
+	c.mu.Lock()
+	defer c.unlock()
+	c.makeExtras().needsInput = needed
+}
+
 func (k *asCore) SendBulk(ctx context.Context, msg []byte) error {
 	return (*Conn)(k).sendBulk(ctx, msg)
 }

@@ -25,7 +25,7 @@ func (c *Conn) affordRead(size int) int {
 		size = min(size, max(buffered, frugalRead))
 	}
 	unasked := c.extras().charged + c.parts().tasks.pinned()
-	if buffered < frugalRead && unasked <= budget.Allowance {
+	if buffered < frugalRead && unasked <= budget.Allowance || c.extras().needsInput {
 		return size
 	}
 

@@ -117,10 +117,11 @@ func (c *Conn) countAs(now memoryUnits) {
 // updateAccount ends the claims that are no longer needed, and closes an account that has none.
 func (c *Conn) updateAccount(u usage) {
 	s, a := &c.state, c.rare.extras.account
-	if !c.wantsInputMemory() {
+	needsInput := c.extras().needsInput
+	if needsInput || !c.wantsInputMemory() {
 		c.endInputJob()
 	}
-	if !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
+	if needsInput || !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
 		a.work.Spend()
 	}
 	if a.writers == 0 && !a.retrying && !c.willRetryWrite() || !s.TakesWrites() {

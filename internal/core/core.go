@@ -21,6 +21,9 @@ type Conn[Codec, Middleware any] interface {
 	// Release gives back what Reserve has counted. The connection keeps its place in line until
 	// all of that is back, so a buffer that grows reserves only the difference.
 	Release(n int)
+	// NeedInput says whether work that holds memory waits for later messages. Meanwhile neither the
+	// reading nor calls of Go wait for memory, which might never come back. The protocol must bound both.
+	NeedInput(needed bool)
 	// AwaitsMemory reports whether the reading is paused for memory.
 	AwaitsMemory() bool
 
