@@ -15,8 +15,8 @@ import (
 type Config struct {
 	// Protocol gives the codec, TLS, middleware and timeouts. It has no Handler. Its Open, if any,
 	// prepares a connection, for instance with SetCodec. It must not give it a Handler either.
-	// Its OutputLimit bounds the bytes of the requests in flight, and here 0 means 16 MiB. If Open
-	// switches protocols, as ByALPN's does, a call that finds the new one's OutputLimit pending fails.
+	// Its OutputLimit bounds the bytes of the requests in flight, and here 0 means 16 MiB. With Middleware,
+	// a call fails if it finds the output full: for lack of memory, or by the limit of a protocol that Open switched to.
 	Protocol endpoint.Protocol
 
 	// AddID and CutID are for a protocol whose replies may come in any order. AddID appends to dst

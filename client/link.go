@@ -103,9 +103,12 @@ func (l *link) submit(c *call) error {
 		c.finish(nil)
 		return nil
 	case s != nil && (l.waiting.calls == 0 || c.class == nested) && s.hasRoom(c.class) && !s.holdsCalls():
-		err = s.send(c)
-		c.request = nil
-		return err
+		if err = s.send(c); !s.willRetry(err) {
+			c.request = nil
+			return err
+		}
+	}
+	switch {
 	case c.done == nil:
 	case !l.cfg.canWait(l.waiting.load):
 		return errFull
@@ -156,7 +159,11 @@ func (l *link) takeWaiting() (over []*call) {
 				break
 			}
 			if class != notice {
-				c.err = s.send(c) // If a Middleware panics, the call is still in the line.
+				err := s.send(c) // If a Middleware panics, the call is still in the line.
+				if s.willRetry(err) {
+					return over
+				}
+				c.err = err
 			}
 			l.waiting.pull(c)
 			c.request = nil

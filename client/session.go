@@ -197,6 +197,10 @@ func (s *session) send(c *call) error {
 	return notSent(err)
 }
 
+// willRetry reports whether a call that send has refused is to wait for OnWritable, as while memory
+// is short. A Middleware would see it twice.
+func (s *session) willRetry(err error) bool { return !s.guarded && errors.Is(err, endpoint.ErrFull) }
+
 func (s *session) write(msg []byte) (left bool, err error) {
 	if s.guarded {
 		return s.sendGuarded(msg)
@@ -333,6 +337,11 @@ func (s *session) endLocked(reason endpoint.Reason, cause error) {
 	if s.duplex == nil && s.calls.calls > 0 || reason == endpoint.ReasonIdle {
 		s.conn.Abort(cause)
 	}
+}
+
+func (s *session) OnWritable(*endpoint.Conn) error {
+	s.link.sendWaiting()
+	return nil
 }
 
 func (s *session) OnEOF(*endpoint.Conn) error {
