@@ -243,7 +243,7 @@ func (d *duplex) notify(ctx context.Context, msg []byte, bulk bool) error {
 	}
 	send := d.conn.Send
 	if bulk {
-		send = func(msg []byte) error { return d.conn.Core().SendBulk(ctx, msg) }
+		send = func(msg []byte) error { return kit.SendBulk(ctx, d.conn, msg) }
 		defer runtime.Gosched() // A sender that never waits would keep its processor from the calls for 10 ms.
 	}
 	known, err := d.send(send, KindNotice, 0, msg)

@@ -386,8 +386,12 @@ func TestPeerThatNeverReadsStaysBounded(t *testing.T) {
 func TestNotifyWaitsForAPeerThatDoesNotReadButNeverInACallback(t *testing.T) {
 	inside := make(chan error, 2)
 	p, other := played(t, client.PeerConfig{OnNotice: func(from *client.Peer, _ []byte) error {
-		inside <- from.Notify(context.Background(), nil)
-		_, err := from.Call(context.Background(), nil)
+		var err error
+		for i := 0; err == nil && i < 128; i++ { // The system may have made more room meanwhile.
+			err = from.Notify(context.Background(), bytes.Repeat([]byte("x"), 512<<10))
+		}
+		inside <- err
+		_, err = from.Call(context.Background(), nil)
 		inside <- err
 		return nil
 	}})

@@ -14,6 +14,7 @@
 package kit
 
 import (
+	"context"
 	"net"
 
 	"github.com/wharf/wharf/endpoint"
@@ -23,6 +24,11 @@ import (
 // Go is [endpoint.Conn.Go] for work whose amount the protocol bounds itself. It does not count
 // against GoLimit, so it never pauses the reading, and it does not keep the current message valid.
 func Go(c *endpoint.Conn, f func() error) error { return c.Core().Go(f) }
+
+// SendBulk is [endpoint.Conn.SendBulk], but sends nothing and returns ctx's error if that ends first.
+func SendBulk(ctx context.Context, c *endpoint.Conn, msg []byte) error {
+	return c.Core().SendBulk(ctx, msg)
+}
 
 // SetGoLimit changes c's GoLimit, for a protocol that learns only later how much it will run side
 // by side. As in a Protocol, 0 means the default, which here is that Protocol's.
