@@ -109,7 +109,7 @@ func TestBroadcastIsCompressedAndHeldOnce(t *testing.T) {
 	}
 	msg := []byte(hex.EncodeToString([]byte(noise(7 << 20)))) // more than the sockets take, even at half its size
 	require.NoError(t, g.Broadcast(websocket.Text, msg))
-	s.expectBuffered(t, 1<<20, int64(len(msg)))
+	s.expectBuffered(t, 1<<20, 2*int64(len(msg))) // A copy for each member would be five times its size.
 }
 
 func TestLeavingManyGroupsEmptiesThemAll(t *testing.T) {

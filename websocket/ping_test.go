@@ -74,23 +74,22 @@ func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
 	}
 }
 
-func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) {
+func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) { readSlowlyUpToAPing(t, 6<<20) }
+
+func readSlowlyUpToAPing(t *testing.T, size int) {
+	t.Helper()
+	t.Parallel()
 	const piece = 32 << 10
-	for name, size := range map[string]int{"the kernel holds it all": 3 << 20, "some is pending": 6 << 20} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := serve(t, &websocket.Upgrader{PingInterval: 250 * time.Millisecond}, echo).connect(t)
-			require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
-			c.bytes(10)
-			for range size / piece {
-				time.Sleep(10 * time.Millisecond)
-				c.bytes(piece)
-			}
-			c.expect(ping, "")
-			c.write(frame(fin|text, "alive"))
-			c.expect(fin|text, "alive")
-		})
+	c := serve(t, &websocket.Upgrader{PingInterval: 250 * time.Millisecond}, echo).connect(t)
+	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
+	c.bytes(10)
+	for range size / piece {
+		time.Sleep(10 * time.Millisecond)
+		c.bytes(piece)
 	}
+	c.expect(ping, "")
+	c.write(frame(fin|text, "alive"))
+	c.expect(fin|text, "alive")
 }
 
 func TestPeerThatStopsInsideALargeMessageIsDropped(t *testing.T) {

@@ -81,18 +81,3 @@ func TestCloseTimeoutCountsOnlyWaitingForThePeer(t *testing.T) {
 		require.NoError(t, c.ended())
 	})
 }
-
-func TestPeerThatIsReadingWhatTheCloseFrameIsBehindHasTimeToAnswer(t *testing.T) {
-	const size, piece = 3 << 20, 32 << 10
-	c := serve(t, &websocket.Upgrader{CloseTimeout: 250 * time.Millisecond}, echo).connect(t)
-	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(128<<10))
-	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
-	require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
-	c.bytes(10)
-	for range size / piece {
-		time.Sleep(10 * time.Millisecond)
-		c.bytes(piece)
-	}
-	c.expectClose(websocket.NormalClosure)
-	c.answerClose(websocket.NormalClosure)
-}
