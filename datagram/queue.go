@@ -67,7 +67,7 @@ func (s *server) enqueue(d *socket.Datagram, overLimit bool) {
 	// A dialed socket is read all through a shutdown, which a steady stream must not prolong.
 	p.awaited = s.dialed == nil || !s.draining
 	if p.awaited {
-		s.awaited++
+		s.work[begun]++
 	}
 
 	if q.first == nil {
@@ -115,7 +115,7 @@ func (q *senderQueue) release(p *Packet) {
 		q.session.lastHeard = s.set.Now()
 	}
 	if p.awaited {
-		s.awaited--
+		s.work[begun]--
 	}
 	q.countBacklog(-memoryCost(len(p.buffer.B)))
 	s.engine.Buffers.Put(p.buffer)

@@ -44,9 +44,9 @@ type server struct {
 	senders  map[socket.Addr]*senderQueue // the backlog, and the Sessions
 	calls    calls
 	counts   Stats
-	awaited  int  // the datagrams and tasks that a shutdown waits for
-	draining bool // a shutdown has begun
-	released bool // the socket is to be closed once no sender is left
+	work     [originCount]int // the datagrams and tasks that a shutdown waits for
+	draining bool             // a shutdown has begun
+	released bool             // the socket is to be closed once no sender is left
 
 	// The kernel's count has a lock of its own, since the loop takes mu and must wait for no system call.
 	kernelMu      sync.Mutex
@@ -201,7 +201,7 @@ func (s *server) Drain() {
 func (s *server) Busy() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.awaited > 0
+	return s.work[begun]+s.work[followUp] > 0
 }
 
 // Release has each Session closed once its work is done, and then the socket.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/schedule"
 	"github.com/wharf/wharf/selector"
@@ -37,8 +38,8 @@ type Session struct {
 
 	// Turn only.
 	handler  Handler
-	awaited  bool // a shutdown waits for the task that is running
-	finished bool // OnClose has been called
+	running  origin // of the task that is running
+	finished bool   // OnClose has been called
 
 	closing atomic.Bool // written under the server's lock
 
@@ -56,10 +57,20 @@ type Session struct {
 
 // A task is a callback other than a datagram's.
 type task struct {
-	f       func() error
-	after   uint64 // the value of popped once the datagrams that were ahead of it have been handled
-	awaited bool   // by a shutdown
+	f      func() error
+	after  uint64 // the value of popped once the datagrams that were ahead of it have been handled
+	origin origin
 }
+
+// origin says whether a shutdown waits for a piece of work, and why.
+type origin uint8
+
+const (
+	unawaited origin = iota
+	begun            // it, or its datagram, came before the shutdown
+	followUp         // work that the shutdown waits for may have posted it
+	originCount
+)
 
 // RemoteAddr returns the peer's address.
 func (s *Session) RemoteAddr() netip.AddrPort { return s.peer.Addr() }
@@ -87,7 +98,7 @@ func (s *Session) Do(f func() error) error {
 	if s.tasks.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", endpoint.ErrFull, taskLimit)
 	}
-	s.post(f, s.server().awaitsNewWork())
+	s.post(f, s.server().originOfNewWork())
 	return nil
 }
 
@@ -122,7 +133,7 @@ func (s *Session) reportError(err error) {
 			server.warnAboutPeer("wharf: reading datagrams failed", s.peer.path.Remote, err)
 		}
 		return nil
-	}, false)
+	}, unawaited)
 }
 
 // sessionStep is step for a server that has Sessions.
@@ -142,20 +153,30 @@ func (q *senderQueue) sessionStep() error {
 	var next task
 	if step == stepTask {
 		next = s.tasks.Pop()
-		s.awaited = next.awaited
+		s.running = next.origin
 		server.countMemory(-taskMemory)
 	}
 	server.mu.Unlock()
 
 	switch step {
 	case stepTask:
-		return next.f()
+		return server.runTask(next)
 	case stepDatagram:
 		return q.handleFirst(s.handler)
 	case stepShutdown:
 		return s.shutDown()
 	}
 	return nil
+}
+
+// runTask lets originOfNewWork recognize a follow-up. That takes too long to do for all work.
+func (s *server) runTask(t task) error {
+	if t.origin == followUp {
+		worker := goroutine.Plain()
+		s.engine.Awaited.Add(worker)
+		defer s.engine.Awaited.Remove(worker)
+	}
+	return t.f()
 }
 
 // open is a Session's first task.
@@ -234,7 +255,7 @@ func (s *Session) begin() {
 	s.queue.session = s
 	server.counts.Sessions++
 	server.countMemory(sessionMemory)
-	s.post(s.open, true)
+	s.post(s.open, begun)
 	s.tasks.At(0).after = 0 // ahead of the datagram that caused it
 	s.startTimers()
 }
@@ -271,9 +292,9 @@ func (s *Session) endStep(err error) {
 	if err != nil {
 		s.close(err)
 	}
-	if s.awaited {
-		s.awaited = false
-		server.awaited--
+	if s.running != unawaited {
+		server.work[s.running]--
+		s.running = unawaited
 	}
 	if !s.finished {
 		return
@@ -292,16 +313,24 @@ func (s *Session) takesTasks() bool {
 	return !s.closing.Load() && (!s.server().released || s.queue.backlog > 0)
 }
 
-// awaitsNewWork reports whether a shutdown waits for a task that is posted now. Once one has begun,
-// that is only if the work that it waits for can have posted the task.
-func (s *server) awaitsNewWork() bool { return !s.draining || s.awaited > 0 }
+// originOfNewWork is for a task that is posted now. Work that had begun cannot be recognized, so any
+// caller counts as that until it is done. After that, calls from outside cannot prolong a shutdown.
+func (s *server) originOfNewWork() origin {
+	switch {
+	case !s.draining:
+		return begun
+	case s.work[begun] > 0 || s.engine.Awaited.HasCaller():
+		return followUp
+	}
+	return unawaited
+}
 
-func (s *Session) post(f func() error, awaited bool) {
+func (s *Session) post(f func() error, origin origin) {
 	q := s.queue
-	s.tasks.Push(task{f: f, after: s.popped + uint64(q.length), awaited: awaited})
+	s.tasks.Push(task{f: f, after: s.popped + uint64(q.length), origin: origin})
 	q.server.countMemory(taskMemory)
-	if awaited {
-		q.server.awaited++
+	if origin != unawaited {
+		q.server.work[origin]++
 	}
 	q.wake()
 }
@@ -314,12 +343,12 @@ func (s *Session) close(cause error) {
 	server := s.server()
 	s.cause = cause
 	s.stopTimers()
-	awaited := server.awaitsNewWork()
+	origin := server.originOfNewWork()
 	for s.tasks.Len() > 0 {
 		server.countMemory(-taskMemory)
-		if s.tasks.Pop().awaited {
-			server.awaited--
+		if dropped := s.tasks.Pop(); dropped.origin != unawaited {
+			server.work[dropped.origin]--
 		}
 	}
-	s.post(s.finish, awaited)
+	s.post(s.finish, origin)
 }

@@ -289,6 +289,56 @@ func TestShutdownDoesNotWaitForTimersThatKeepFiring(t *testing.T) {
 	assert.NoError(t, all.cause())
 }
 
+func TestShutdownDoesNotWaitForCallsOfDoThatKeepComingFromOutside(t *testing.T) {
+	all := newSessions(t)
+	s := serve(t, reactor.Config{}, all.protocol())
+	s.client().send("a")
+	session := all.next()
+	running, next := make(chan struct{}), make(chan struct{})
+	untilNext := func() error {
+		running <- struct{}{}
+		<-next
+		return nil
+	}
+	require.NoError(t, session.Do(untilNext))
+	<-running
+	go func() { // Each call is queued before the one ahead of it returns.
+		defer close(next)
+		for t.Context().Err() == nil && session.Do(untilNext) == nil {
+			next <- struct{}{}
+			<-running
+		}
+	}()
+	require.NoError(t, testkit.Receive(t, testkit.Async(func() error { return s.Shutdown(t.Context()) }), "Shutdown"))
+	assert.NoError(t, all.cause())
+}
+
+func TestShutdownWaitsForTheCallsOfDoThatItsWorkMakes(t *testing.T) {
+	all := newSessions(t)
+	s := serve(t, reactor.Config{}, all.protocol())
+	c := s.client()
+	c.send("a")
+	c.expect("1")
+	session := all.next()
+	steps := make(chan struct{})
+	var step func() error
+	step = func() error {
+		if _, more := <-steps; more {
+			return session.Do(step)
+		}
+		return session.Send([]byte("last"))
+	}
+	require.NoError(t, session.Do(step))
+	stopped := s.beginShutdown()
+	for range 3 {
+		expectWaiting(t, stopped)
+		steps <- struct{}{}
+	}
+	close(steps)
+	require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+	c.expect("last", "bye")
+}
+
 func TestOnCloseFollowsAnAbort(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		all := newSessions(t)

@@ -114,9 +114,12 @@ func (s *Session) setAlarm() {
 	case next == 0 || s.rung || !s.takesTasks():
 	case next > server.set.Now():
 		server.set.Schedule(&s.alarm, next)
+	case server.draining:
+		s.rung = true
+		s.post(s.runTimer, unawaited)
 	default:
 		s.rung = true
-		s.post(s.runTimer, !server.draining)
+		s.post(s.runTimer, begun)
 	}
 }
 
