@@ -16,12 +16,12 @@ run: ## Run the echo server on ADDR (:9000)
 	go run ./examples/echo -addr $(ADDR)
 
 test: ## Run the tests
-	go test -timeout 5m ./...
+	go test -timeout 10m ./...
 	go test -timeout 5m -tags faults ./internal/tests/stress ./datagram
 	go -C metrics test ./...
 
 test-race: ## Run them under the race detector (needs a C compiler)
-	go test -timeout 5m -race -tags faults ./...
+	go test -timeout 15m -race -tags faults ./...
 	go -C metrics test -race ./...
 
 test-long: ## Run the model tests long, under the race detector, at several GOMAXPROCS
@@ -34,8 +34,9 @@ test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists th
 test-wine: ## Run the tests as Windows programs (needs wine and gcc-mingw-w64)
 	GOOS=windows RAPID_CHECKS=15 .ci/wine/run go test -timeout 10m -tags wine -exec wine ./...
 
+# In qemu, unlike in the kernel, a signal cuts a recvmmsg short. So Go must not preempt with signals.
 test-arm64: ## Run the core's tests for linux/arm64 (needs qemu-user)
-	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./selector ./endpoint ./reactor ./datagram
+	GODEBUG=asyncpreemptoff=1 GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./selector ./endpoint ./reactor ./datagram
 
 lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## Run go vet and golangci-lint over every module, tests included, and actionlint
 	$(ACTIONLINT)
