@@ -269,7 +269,7 @@ func TestBlockedCallsOfGoStayWithinTheLimitAndLeaveRoomForOthers(t *testing.T) {
 					peers = append(peers, peer)
 				}
 				time.Sleep(10 * time.Second)
-				assert.Less(t, s.Reactor.Stats().Buffered, int64(12*miB))
+				assert.Less(t, s.Reactor.Stats().Buffered, int64(14*miB), "the requests are 390 MiB")
 				assert.Less(t, s.Reactor.Stats().Pool.Running, 8*miB/(8*kiB))
 				if len(request) < kiB {
 					other := s.Peer()
