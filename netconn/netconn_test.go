@@ -334,7 +334,11 @@ func TestAnIdleConnectionHoldsNoMemoryAfterABurst(t *testing.T) {
 				}
 			}()
 			testkit.Until(t, "the burst", func() bool { return read.Load() == int64(len(content)) })
-			testkit.Until(t, "its memory to go back", func() bool { return r.Reactor.Stats().Buffered <= 16<<10 })
+			most := int64(16 << 10)
+			if k.Portable {
+				most = 512 << 10 // The stream's reader has a buffer of its own.
+			}
+			testkit.Until(t, "its memory to go back", func() bool { return r.Reactor.Stats().Buffered <= most })
 		}
 	}, testkit.Accepted, queued)
 }
