@@ -19,3 +19,12 @@ func CountAsSent(c *Conn, bytes int) {
 	defer c.mu.Unlock()
 	c.countTraffic(outbound, bytes)
 }
+
+// StallLargeWrite leaves c as it is while the goroutine of a write from the caller's slice waits for a CPU.
+func StallLargeWrite(c *Conn) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.outbox().streaming = true
+	c.reservePlace()
+	c.flush()
+}

@@ -126,6 +126,7 @@ func (c *Conn) stream(pieces ...[]byte) error {
 		}
 	}
 	c.out.streaming = false
+	c.restartTimeout() // Only now do the places behind it hold anything up.
 	c.out.replies.Fill(place.number, nil, &c.out.queue)
 	c.measureReplies()
 	c.flush()

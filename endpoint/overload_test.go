@@ -181,6 +181,18 @@ func TestWriteThatIsSentFromTheCallersSliceFailsWhenThePeerGoes(t *testing.T) {
 	})
 }
 
+func TestPeerIsNotBlamedForALargeWriteThatWaitsForACPU(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		_, conn := k.Serve(t, Script{}).Connect()
+		endpoint.StallLargeWrite(conn.Conn)
+		behind := testkit.Async(func() error { return say(conn.Conn, "behind") })
+		time.Sleep(time.Hour)
+		assert.False(t, conn.Closed())
+		conn.Abort(errBoom)
+		require.ErrorIs(t, outcome(t, behind), errBoom)
+	})
+}
+
 // retrying sends one message with TrySend, whenever it is told to.
 type retrying struct{ msg []byte }
 

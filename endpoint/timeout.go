@@ -244,7 +244,9 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	case state.ForHandshake:
 		c.handshakeTimedOut(signals, now)
 	case state.ForReplies:
-		if s.Life.Has(state.Rejected) && !s.Closing() && !s.Output.Has(state.WritersWait) {
+		if c.out.isStreaming() {
+			clock.Restart(now) // The first place is a large write's, and the socket has room, so the delay is ours.
+		} else if s.Life.Has(state.Rejected) && !s.Closing() && !s.Output.Has(state.WritersWait) {
 			s.Timeouts.Add(state.WaitExpired)
 		} else {
 			c.abort(ReasonTimeout, errReplyTimeout)
