@@ -62,8 +62,8 @@ func TestPipeEndsWhenBothPeersLeaveDuringAStall(t *testing.T) {
 func TestResetPassesThroughAPipeThatIsFullBothWays(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		_, client, backend, ends := piped(t, k)
-		ends[0].SetWriteTimeout(0)
-		ends[1].SetWriteTimeout(0)
+		ends[0].SetWriteTimeout(-1)
+		ends[1].SetWriteTimeout(-1)
 		up, down := fillTowards(t, client, ends[1]), fillTowards(t, backend, ends[0])
 		client.Reset()
 		require.ErrorIs(t, ends[0].Cause(), endpoint.ErrUndelivered)

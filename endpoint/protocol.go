@@ -93,11 +93,11 @@ func resolve(p Protocol, dialed bool) (*protocol, error) {
 	p.GoLimit = cmp.Or(p.GoLimit, defaultGoLimit)
 	p.Middleware = slices.Clone(p.Middleware)
 	return &protocol{Protocol: p, gatherLimit: int64(min(gatherLimit, p.OutputLimit)), limits: state.Limits{
-		Idle:      max(p.IdleTimeout, 0),
-		Silence:   max(p.SilenceTimeout, 0),
-		Frame:     max(cmp.Or(p.FrameTimeout, defaultFrameTimeout), 0),
-		Write:     max(cmp.Or(p.WriteTimeout, state.DefaultWriteTimeout), 0),
-		Handshake: max(cmp.Or(p.HandshakeTimeout, engine.DefaultHandshakeTimeout), 0),
+		Idle:      limitOf(p.IdleTimeout, 0),
+		Silence:   limitOf(p.SilenceTimeout, 0),
+		Frame:     limitOf(p.FrameTimeout, defaultFrameTimeout),
+		Write:     limitOf(p.WriteTimeout, state.DefaultWriteTimeout),
+		Handshake: limitOf(p.HandshakeTimeout, engine.DefaultHandshakeTimeout),
 	}}, nil
 }
 

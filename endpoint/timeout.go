@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -46,28 +47,32 @@ func (c *Conn) limits() *state.Limits {
 	return &c.settings().limits
 }
 
-// SetIdleTimeout changes this connection's IdleTimeout, counted from now. Here 0 means none.
+// SetIdleTimeout changes this connection's IdleTimeout, counted from now. This method and the next
+// three read d as [Protocol] reads its field: 0 means the default, here none, and a negative value none.
 func (c *Conn) SetIdleTimeout(d time.Duration) {
-	c.setLimit(func(l *state.Limits) { l.Idle = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Idle = limitOf(d, 0) })
 }
 
-// SetSilenceTimeout changes this connection's SilenceTimeout, counted from now. Here 0 means none.
+// SetSilenceTimeout changes this connection's SilenceTimeout, counted from now. The default is none.
 func (c *Conn) SetSilenceTimeout(d time.Duration) {
 	c.setLimit(func(l *state.Limits) {
-		l.Silence = max(d, 0)
+		l.Silence = limitOf(d, 0)
 		c.state.Timeouts.Add(state.Heard)
 	})
 }
 
-// SetFrameTimeout changes this connection's FrameTimeout, counted from now. Here 0 means none.
+// SetFrameTimeout changes this connection's FrameTimeout, counted from now. 0 means 30 s, and a negative value none.
 func (c *Conn) SetFrameTimeout(d time.Duration) {
-	c.setLimit(func(l *state.Limits) { l.Frame = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Frame = limitOf(d, defaultFrameTimeout) })
 }
 
-// SetWriteTimeout changes this connection's WriteTimeout, counted from now. Here 0 means none.
+// SetWriteTimeout changes this connection's WriteTimeout, counted from now. 0 means 30 s, and a negative value none.
 func (c *Conn) SetWriteTimeout(d time.Duration) {
-	c.setLimit(func(l *state.Limits) { l.Write = max(d, 0) })
+	c.setLimit(func(l *state.Limits) { l.Write = limitOf(d, state.DefaultWriteTimeout) })
 }
+
+// limitOf turns a timeout as users write it into one of state.Limits.
+func limitOf(d, byDefault time.Duration) time.Duration { return max(cmp.Or(d, byDefault), 0) }
 
 func (c *Conn) setLimit(change func(*state.Limits)) {
 	c.mu.Lock()

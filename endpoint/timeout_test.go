@@ -140,6 +140,22 @@ func TestSlowReaderIsNotCutOff(t *testing.T) {
 	}
 }
 
+func TestZeroMeansTheDefaultForAConnectionAsForAProtocol(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, FrameTimeout: -1, WriteTimeout: -1}})
+		peer, partial := s.Connect()
+		_, stalled := s.Connect()
+		partial.SetFrameTimeout(0)
+		stalled.SetWriteTimeout(0)
+		peer.Send("par")
+		jam(t, stalled)
+		time.Sleep(29 * time.Second)
+		assert.False(t, partial.Closed() || stalled.Closed())
+		require.ErrorIs(t, partial.Cause(), endpoint.ErrFrameTimeout)
+		require.ErrorIs(t, stalled.Cause(), endpoint.ErrWriteTimeout)
+	})
+}
+
 func TestTimeoutsCanBeLiftedPerConnection(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{

@@ -30,7 +30,7 @@ func (x *textExchange) SetReadDeadline(t time.Time) {
 	x.conn.SetReadDeadline(t)
 	if !d.read {
 		d.read = true
-		x.conn.SetFrameTimeout(0)
+		x.conn.SetFrameTimeout(-1)
 	}
 }
 
@@ -49,7 +49,7 @@ func (x *textExchange) setWriteDeadline(t time.Time) {
 	d.used.Store(true)
 	if !d.write {
 		d.write = true
-		x.conn.SetWriteTimeout(0)
+		x.conn.SetWriteTimeout(-1)
 	}
 	d.writeBy.Set(t, x.writeDeadlinePassed)
 }
@@ -78,10 +78,10 @@ func (x *textExchange) endDeadlines() {
 	cfg := &x.session.srv.Config
 	if d.read {
 		x.conn.SetReadDeadline(time.Time{})
-		x.conn.SetFrameTimeout(max(cfg.StallTimeout, 0))
+		x.conn.SetFrameTimeout(cfg.StallTimeout)
 	}
 	if d.write {
-		x.conn.SetWriteTimeout(max(cfg.WriteTimeout, 0))
+		x.conn.SetWriteTimeout(cfg.WriteTimeout)
 	}
 	d.writeBy.Set(time.Time{}, nil)
 	d.read, d.write = false, false

@@ -204,7 +204,7 @@ func (s *session) awaitHead() {
 		return
 	}
 	if s.srv.headOutlastsStall() {
-		s.conn.SetFrameTimeout(0)
+		s.conn.SetFrameTimeout(-1)
 	}
 	s.timer = s.conn.AfterFunc(timeout, func() error {
 		if kit.AwaitsMemory(s.conn) {

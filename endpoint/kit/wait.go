@@ -109,7 +109,7 @@ func (cond *Cond) Wake() {
 func (cond *Cond) Waiting() bool { return len(cond.sleepers) > 0 }
 
 // WriteDeadline is a time by which a reply must have been written. Any goroutine may set it, also
-// during a write. To let it replace the connection's WriteTimeout, set that to 0.
+// during a write. To let it replace the connection's WriteTimeout, set that to -1.
 type WriteDeadline struct {
 	writing, passed atomic.Bool
 
