@@ -54,15 +54,14 @@ type server struct {
 	closed        bool // the socket has been closed
 }
 
-func init() {
-	engine.NewPacketServer = func(e *engine.Engine, set int, executor engine.Executor) any {
-		s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*senderQueue{}}
-		s.turns = engine.Batch{Set: s.set, Executor: executor, Refused: s.turnRefused}
-		s.calls.retry.Change = (*caller)(s)
-		s.queuePool.New = func() any { return &senderQueue{server: s} }
-		s.packetPool.New = func() any { return new(Packet) }
-		return s
-	}
+// NewServer is for package reactor, which alone has the arguments. Use its ListenPacket or DialPacket.
+func NewServer(e *engine.Engine, set int, executor engine.Executor) *server { //nolint:revive // The type is no part of the API.
+	s := &server{engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), done: make(chan struct{}), senders: map[socket.Addr]*senderQueue{}}
+	s.turns = engine.Batch{Set: s.set, Executor: executor, Refused: s.turnRefused}
+	s.calls.retry.Change = (*caller)(s)
+	s.queuePool.New = func() any { return &senderQueue{server: s} }
+	s.packetPool.New = func() any { return new(Packet) }
+	return s
 }
 
 // Serve takes conn over, unless it fails.

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/wharf/wharf/datagram"
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -57,7 +56,7 @@ func (r *Reactor) servePeer(conn *net.UDPConn, p datagram.Protocol) (*datagram.S
 	if err := socket.GrowPacketBuffers(raw, receiveBuffer); err != nil {
 		return nil, nil, err
 	}
-	server := engine.NewPacketServer(&r.engine, r.place(socket.Addr{}), r.workers.executorForDialed()).(packetServer)
+	server := datagram.NewServer(&r.engine, r.place(socket.Addr{}), r.workers.executorForDialed())
 	d := r.dialed
 	d.gate.RLock()
 	defer d.gate.RUnlock()

@@ -9,7 +9,6 @@ import (
 	"syscall"
 
 	"github.com/wharf/wharf/datagram"
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
 )
 
@@ -32,6 +31,15 @@ type PacketConnector struct {
 	reactor *Reactor
 	addr    net.Addr
 	server  packetServer
+}
+
+// packetServer is what [datagram.NewServer] returns, and is documented there.
+type packetServer interface {
+	drainer
+	Serve(conn net.PacketConn, adopted bool, p datagram.Protocol) error
+	Dial(conn *net.UDPConn, p datagram.Protocol) (s *datagram.Session, opened <-chan error, err error)
+	Send(data []byte, to netip.AddrPort) error
+	Stats() datagram.Stats
 }
 
 // PacketStats counts one PacketConnector's datagrams.
@@ -102,7 +110,7 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	}
 	// In turn whatever the Balance, so that sockets that share a port get a loop each.
 	set := len(r.services) % len(r.engine.Sets)
-	server := engine.NewPacketServer(&r.engine, set, r.workers.executor(executor)).(packetServer)
+	server := datagram.NewServer(&r.engine, set, r.workers.executor(executor))
 	if err := server.Serve(conn, adopted, p); err != nil {
 		return nil, err
 	}

@@ -3,9 +3,7 @@ package reactor
 import (
 	"context"
 	"net"
-	"net/netip"
 
-	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/transport"
@@ -42,14 +40,6 @@ type connSet interface {
 	Stats() endpoint.Stats
 	SetStats(set int) endpoint.Stats
 	Conns() []endpoint.ConnInfo
-}
-
-type packetServer interface {
-	drainer
-	Serve(conn net.PacketConn, adopted bool, p datagram.Protocol) error
-	Dial(conn *net.UDPConn, p datagram.Protocol) (s *datagram.Session, opened <-chan error, err error)
-	Send(data []byte, to netip.AddrPort) error
-	Stats() datagram.Stats
 }
 
 func (r *Reactor) newConnSet(executor engine.Executor) connSet {

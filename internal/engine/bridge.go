@@ -12,8 +12,6 @@ import (
 var (
 	// NewConnSet makes the set of connections of one Connector, or of those that are dialed.
 	NewConnSet func(e *Engine, executor Executor) any
-	// NewPacketServer makes the server of one UDP socket.
-	NewPacketServer func(e *Engine, set int, executor Executor) any
 )
 
 // Admission is a Connector's limits on connections, and its reply to those over them.
