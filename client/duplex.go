@@ -135,7 +135,7 @@ func (d *duplex) settle() (idle bool) {
 	}
 	if needed := d.calls.nested > 0; needed != d.needsInput {
 		d.needsInput = needed
-		d.conn.Core().NeedInput(needed)
+		kit.NeedInput(d.conn, needed)
 	}
 	if !d.ending.Load() || d.writers.Load() > 0 {
 		return false

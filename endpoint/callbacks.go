@@ -159,7 +159,7 @@ func (c *Conn) callbackFailed(err error) {
 // start runs a callback of a turn, through the middleware.
 func (e *Event) start() error {
 	if e.Kind == EventClose {
-		e.conn.leaveGroups()
+		Core().LeaveGroups(e.conn)
 	}
 	if len(e.chain) == 0 {
 		return e.call() // Next would copy the Event first.

@@ -195,8 +195,7 @@ func (c *Conn) AfterGo(f func() error) error {
 // It is for a protocol that waits for its peer by other means than Read and Write.
 func (c *Conn) Blocking(wait func()) { c.engine().Blocking(wait) }
 
-func (k *asCore) SetGoLimit(n int) {
-	c := (*Conn)(k)
+func (core) SetGoLimit(c *Conn, n int) {
 	c.mu.Lock()
 	defer c.unlock()
 	c.setGoLimit(max(n, 0))
@@ -218,10 +217,10 @@ func (c *Conn) goLimit() int { return cmp.Or(c.extras().goLimit, c.settings().Go
 // affordCall reports whether one more call may start. If not, unlock calls a worker when it may.
 func (c *Conn) affordCall() bool {
 	t := c.rare.tasks
-	if t.running() < freeCalls || c.isCalm(workerMemory) || c.extras().needsInput {
+	if t.running() < freeCalls || c.isCalm(workerMemory) {
 		return true
 	}
-	return c.account().work.Ask(budget.Work, t.footprint()+workerMemory-taskMemory)
+	return c.account().work.Ask(c.askAs(budget.Work), t.footprint()+workerMemory-taskMemory)
 }
 
 // callingCall returns the call of Go that the caller is, or nil if it is none of this connection's.

@@ -8,8 +8,7 @@ import (
 	"github.com/wharf/wharf/internal/transport"
 )
 
-func (k *asCore) Carry(carrier transport.Carrier) error {
-	c := (*Conn)(k)
+func (core) Carry(c *Conn, carrier transport.Carrier) error {
 	c.mu.Lock()
 	defer c.unlock()
 	if err := c.checkNewLayer("a carrier"); err != nil {

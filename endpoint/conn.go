@@ -76,7 +76,7 @@ type extras struct {
 	reserving     int32          // calls that wait for more memory
 	peerWaits     int32          // waits of that package for the peer
 	growing       bool           // a job that has asked may need more
-	needsInput    bool           // see NeedInput
+	needsInput    bool           // see kit.NeedInput
 	goLimit       int            // from SetGoLimit; 0 means the protocol's
 	owed          owed
 	traffic       traffic

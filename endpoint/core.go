@@ -1,127 +1,58 @@
 package endpoint
 
 import (
-	"context"
 	"slices"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/core"
-	"github.com/wharf/wharf/internal/state"
 )
 
-// Core is how package kit reaches the connection. Use that package instead.
-func (c *Conn) Core() core.Conn[Codec, Middleware] { return (*asCore)(c) }
+// Core is how package kit reaches a connection's parts. Use that package instead.
+func Core() core { return core{} } //nolint:revive // The type is hidden, so that only kit shows these tools.
 
-// asCore is a Conn as package kit sees it. Package core documents the methods.
-type asCore Conn
+// core has the bodies of kit's functions, which document them. Those that belong to one part of a
+// Conn are in that part's file.
+type core struct{}
 
-func (k *asCore) Reserve(ctx context.Context, n int, whole bool) error {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.unlock()
-	return c.reserve(ctx, n, whole)
-}
+func (core) Buffers(c *Conn) *buffer.Pool { return c.buffers() }
 
-func (k *asCore) TryReserve(n int) bool {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.unlock()
-	return c.tryReserve(n)
-}
-
-func (k *asCore) Take(n int) {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.unlock()
-	c.take(n)
-}
-
-func (k *asCore) Release(n int) {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.unlock()
-	c.unreserve(n)
-}
-
-func (k *asCore) AwaitsMemory() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.state.Input.PausedBy(state.ByMemory)
-}
-
-func (k *asCore) Buffers() *buffer.Pool { return (*Conn)(k).buffers() }
-
-func (k *asCore) UseAsMessage(b *buffer.Buffer) {
-	c := (*Conn)(k)
+// ReplaceMessage frees from, once no call of Go keeps it, and says that the codec makes its next
+// message in to. Either may be nil. Calls of Go then keep that buffer instead of a copy.
+func (core) ReplaceMessage(c *Conn, from, to *buffer.Buffer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.makeExtras().message = b
-}
-
-func (k *asCore) Free(b *buffer.Buffer) {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.extras().message == b {
-		c.makeExtras().message = nil
+	if x := c.makeExtras(); to != nil || x.message == from {
+		x.message = to
 	}
-	if c.turn != nil && c.turn.message.home == b {
+	if c.turn != nil && c.turn.message.home == from {
 		c.turn.message.home = nil
 	}
-	c.buffers().Retire(b)
+	c.buffers().Retire(from)
 }
 
-func (k *asCore) Go(f func() error) error { return (*Conn)(k).startCall(f, true) }
+func (core) Go(c *Conn, f func() error) error { return c.startCall(f, true) }
 
-func (k *asCore) NeedInput(needed bool) {
-	c := (*Conn)(k)
-	c.mu.Lock()
-	defer c.unlock()
-	c.makeExtras().needsInput = needed
-}
-
-func (k *asCore) SendBulk(ctx context.Context, msg []byte) error {
-	return (*Conn)(k).sendBulk(ctx, msg)
-}
-
-func (k *asCore) Await(forPeer bool, wait func()) {
-	c := (*Conn)(k)
-	if forPeer {
-		c.countPeerWait(1)
-		defer c.countPeerWait(-1)
-	}
-	c.engine().Blocking(wait)
-}
-
-func (c *Conn) countPeerWait(delta int32) {
+func (core) Untaken(c *Conn) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.makeExtras().peerWaits += delta
-}
-
-func (k *asCore) Codec() Codec {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.receiver.codec()
-}
-
-func (k *asCore) Untaken() int {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.state.Closing() {
+	if c.state.Closing() {
 		return 0
 	}
-	return k.transport.Backlog()
+	return c.transport.Backlog()
 }
 
-func (k *asCore) InCallback() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return (*Conn)(k).calledByCallback()
+func (core) Codec(c *Conn) Codec {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.receiver.codec()
 }
 
-func (k *asCore) Enclose(m Middleware) bool {
-	c := (*Conn)(k)
+func (core) InCallback(c *Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.calledByCallback()
+}
+
+func (core) Enclose(c *Conn, m Middleware) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.opened == 0 || c.opened == maxMiddleware {
@@ -134,5 +65,3 @@ func (k *asCore) Enclose(m Middleware) bool {
 	c.opened++
 	return true
 }
-
-func (k *asCore) LeaveGroups() { (*Conn)(k).leaveGroups() }

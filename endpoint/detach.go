@@ -27,13 +27,12 @@ func (c *Conn) Detach() (net.Conn, error) {
 	return transport.Prefixed(conn, buffered, c.LocalAddr(), c.RemoteAddr()), nil
 }
 
-func (k *asCore) DetachBuffered() (net.Conn, []byte, error) {
-	conn, buffered, _, err := (*Conn)(k).detach()
+func (core) DetachBuffered(c *Conn) (net.Conn, []byte, error) {
+	conn, buffered, _, err := c.detach()
 	return conn, buffered, err
 }
 
-func (k *asCore) Disown() error {
-	c := (*Conn)(k)
+func (core) Disown(c *Conn) error {
 	c.mu.Lock()
 	defer c.unlock()
 	switch t := c.turn; {

@@ -4,6 +4,7 @@ package endpoint_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"strings"
 	"sync/atomic"
@@ -15,9 +16,12 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
+
+func sendBulk(c *Conn, msg []byte) error { return kit.SendBulk(context.Background(), c, msg) }
 
 func TestPeersThatCallEachOtherNeverBothStopReading(t *testing.T) {
 	for name, kind := range map[string]struct {
@@ -27,7 +31,7 @@ func TestPeersThatCallEachOtherNeverBothStopReading(t *testing.T) {
 	}{
 		"large calls":                      {32 * kiB, 32 * kiB, (*Conn).Send, 0},
 		"small calls with large replies":   {1, 32 * kiB, (*Conn).Send, 0},
-		"bulk replies":                     {1, 32 * kiB, (*Conn).SendBulk, 0},
+		"bulk replies":                     {1, 32 * kiB, sendBulk, 0},
 		"after many messages in one write": {32 * kiB, 32 * kiB, (*Conn).Send, 5000},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -154,7 +158,7 @@ func TestEveryOtherWritePassesBulk(t *testing.T) {
 		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{OutputLimit: 64 * miB}}).Connect()
 		sent := testkit.Async(func() (err error) {
 			for i := 0; i < pieces && err == nil; i++ {
-				err = conn.SendBulk(make([]byte, piece))
+				err = sendBulk(conn.Conn, make([]byte, piece))
 			}
 			return errors.Join(err, conn.Close())
 		})

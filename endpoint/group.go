@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/core"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -143,8 +142,8 @@ func (g *Group) shrink() {
 	g.block = nil
 }
 
-// leaveGroups must be called without the lock, which is taken after a Group's.
-func (c *Conn) leaveGroups() {
+// LeaveGroups must be called without the lock, which is taken after a Group's.
+func (core) LeaveGroups(c *Conn) {
 	for {
 		c.mu.Lock()
 		link := c.parts().groups
@@ -204,16 +203,10 @@ func (g *Group) endBroadcast() {
 	}
 }
 
-// Core is how package kit reaches the Group. Use that package instead.
-func (g *Group) Core() core.Group[Codec] { return (*groupAsCore)(g) }
-
-type groupAsCore Group
-
 // memberBytes is the function that kit.Broadcast is given.
 type memberBytes = func(member Codec) (p []byte, backlog int)
 
-func (k *groupAsCore) Broadcast(bytesFor memberBytes) (err error) {
-	g := (*Group)(k)
+func (core) Broadcast(g *Group, bytesFor memberBytes) (err error) {
 	g.mu.Lock()
 	defer g.endBroadcast()
 	b := broadcast{group: g}

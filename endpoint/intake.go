@@ -25,14 +25,14 @@ func (c *Conn) affordRead(size int) int {
 		size = min(size, max(buffered, frugalRead))
 	}
 	unasked := c.extras().charged + c.parts().tasks.pinned()
-	if buffered < frugalRead && unasked <= budget.Allowance || c.extras().needsInput {
+	if buffered < frugalRead && unasked <= budget.Allowance {
 		return size
 	}
 
 	whole := c.frameSize()
 	need := c.in.buf.CapAfterRoom(size)
-	records, _ := c.transport.Footprint()
 	if c.transport.HasTLS() {
+		records, _ := c.transport.Footprint()
 		need = c.in.buf.CapAfter(buffer.SizeFor(size + int(records))) // Records are decrypted whole, whatever room there is.
 	}
 	if whole > buffered {
@@ -47,7 +47,7 @@ func (c *Conn) affordRead(size int) int {
 		return size
 	}
 	total := unasked + c.extras().reserved + int64(need)
-	if !c.account().input.Ask(c.inputKind(total, whole > buffered), total) {
+	if !c.account().input.Ask(c.askAs(c.inputKind(total, whole > buffered)), total) {
 		c.pause(state.ByMemory, true)
 		return 0
 	}
@@ -80,6 +80,14 @@ func (c *Conn) inputKind(size int64, whole bool) budget.Kind {
 		return budget.Messages
 	}
 	return budget.InputKind(size, whole)
+}
+
+// askAs returns the kind in which a read, or a call of Go, asks for memory.
+func (c *Conn) askAs(usual budget.Kind) budget.Kind {
+	if c.extras().needsInput {
+		return budget.Needed
+	}
+	return usual
 }
 
 // affordHandshake reports whether a handshake may go on with what it holds, and n bytes more.
@@ -184,8 +192,10 @@ func (c *Conn) dropCharges() {
 	}
 }
 
-// reserve waits until the protocol may have n more bytes, and counts them. whole says that its job needs no more.
-func (c *Conn) reserve(ctx context.Context, n int, whole bool) error {
+// Reserve waits until the protocol may have n more bytes, and counts them. whole says that its job needs no more.
+func (core) Reserve(ctx context.Context, c *Conn, n int, whole bool) error {
+	c.mu.Lock()
+	defer c.unlock()
 	x := c.makeExtras()
 	if x.reserved > 2*c.budget().Limit() {
 		return fmt.Errorf("%w: it holds %d bytes already, and the limit is %d", ErrMemoryLimit, x.reserved, c.budget().Limit())
@@ -217,8 +227,10 @@ func inputIsGranted(c *Conn, _ *waiter) bool {
 	return a == nil || !a.input.Waiting() || c.state.Closing()
 }
 
-// tryReserve is reserve for memory that the protocol can do without.
-func (c *Conn) tryReserve(n int) bool {
+// TryReserve is Reserve for memory that the protocol can do without.
+func (core) TryReserve(c *Conn, n int) bool {
+	c.mu.Lock()
+	defer c.unlock()
 	total := c.usage().input + int64(n)
 	granted := c.isCalm(n) || c.account().input.Try(c.inputKind(total, false), total)
 	if granted {
@@ -235,16 +247,46 @@ func (c *Conn) take(n int) {
 	}
 }
 
-// unreserve undoes reserve. The jobs of a connection share one place in line, which ends with the last.
-func (c *Conn) unreserve(n int) {
-	c.take(-n)
+// Count adds n bytes without asking, or gives them back. Of those that come back, Reserve had counted
+// asked. The jobs of a connection share one place in line, which ends with the last.
+func (core) Count(c *Conn, n, asked int) {
+	c.mu.Lock()
+	defer c.unlock()
+	c.take(n)
+	if asked == 0 {
+		return
+	}
 	x := c.makeExtras()
-	x.asked = max(x.asked-int64(n), 0)
+	x.asked = max(x.asked-int64(asked), 0)
 	if x.asked > budget.Allowance {
 		return
 	}
 	x.growing = false
 	if !c.state.Input.Has(state.PartialFrame) {
 		c.endInputJob()
+	}
+}
+
+// CountPeerWait surrounds a wait in which the peer is to blame for the memory that Reserve has counted.
+func (core) CountPeerWait(c *Conn, delta int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.makeExtras().peerWaits += delta
+}
+
+func (core) AwaitsMemory(c *Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.state.Input.PausedBy(state.ByMemory)
+}
+
+func (core) NeedInput(c *Conn, needed bool) {
+	c.mu.Lock()
+	defer c.unlock()
+	x := c.makeExtras()
+	x.needsInput = needed
+	if needed && x.account != nil { // Whatever is in line asks again, as another kind.
+		x.account.input.Spend()
+		x.account.work.Spend()
 	}
 }

@@ -117,11 +117,10 @@ func (c *Conn) countAs(now memoryUnits) {
 // updateAccount ends the claims that are no longer needed, and closes an account that has none.
 func (c *Conn) updateAccount(u usage) {
 	s, a := &c.state, c.rare.extras.account
-	needsInput := c.extras().needsInput
-	if needsInput || !c.wantsInputMemory() {
+	if !c.wantsInputMemory() {
 		c.endInputJob()
 	}
-	if needsInput || !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
+	if !s.Tasks.Has(state.WorkWaiting) || c.rare.tasks.running() < freeCalls {
 		a.work.Spend()
 	}
 	if a.writers == 0 && !a.retrying && !c.willRetryWrite() || !s.TakesWrites() {

@@ -77,8 +77,7 @@ func (c *Conn) peekAtLeast(n int) ([]byte, error) {
 	}
 }
 
-func (k *asCore) Available() int {
-	c := (*Conn)(k)
+func (core) Available(c *Conn) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.inCallback() || c.state.Closing() {

@@ -334,7 +334,7 @@ func TestMessageThatStartsTLSIsUnchangedByTheHandshake(t *testing.T) {
 			// Other connections would overwrite a buffer that has been given back.
 			for size := 64; size <= 256*kiB; size *= 2 {
 				for range 4 {
-					clear(c.Core().Buffers().Get(size).Spare())
+					clear(endpoint.Core().Buffers(c).Get(size).Spare())
 				}
 			}
 			return c.Send(msg)

@@ -57,12 +57,7 @@ func (c *Conn) Send(msg []byte) error { return c.write(framed, msg, nil) }
 // TrySend is Send, but returns [ErrFull] where Send would wait.
 func (c *Conn) TrySend(msg []byte) error { return c.write(framed|noWait, msg, nil) }
 
-// SendBulk is Send for one piece of a large transfer that must not hold up other messages. It waits
-// until nearly all output has left, whatever OutputLimit says, and every other write passes it
-// meanwhile. So a ping or a reply is behind one piece at most. Pieces of 64 KiB or so are best.
-func (c *Conn) SendBulk(msg []byte) error { return c.sendBulk(context.Background(), msg) }
-
-func (c *Conn) sendBulk(ctx context.Context, msg []byte) error {
+func (core) SendBulk(ctx context.Context, c *Conn, msg []byte) error {
 	c.mu.Lock()
 	c.keepKernelShallow()
 	if !bulkMayGo(c, nil) {

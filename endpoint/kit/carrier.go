@@ -27,4 +27,4 @@ type Carrier interface {
 // Carry puts the rest of c into the frames of carrier, above any TLS and beneath any codec. It works
 // while a callback runs, which usually goes on to call Switch. Input that is buffered already is
 // unwrapped, and what was written before leaves as it is. From then on StartTLS and Detach fail.
-func Carry(c *endpoint.Conn, carrier Carrier) error { return c.Core().Carry(carrier) }
+func Carry(c *endpoint.Conn, carrier Carrier) error { return endpoint.Core().Carry(c, carrier) }

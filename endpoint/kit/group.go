@@ -14,8 +14,8 @@ import "github.com/wharf/wharf/endpoint"
 //
 // The error is a Middleware's.
 func Broadcast(g *endpoint.Group, bytesFor func(member endpoint.Codec) (p []byte, backlog int)) error {
-	return g.Core().Broadcast(bytesFor)
+	return endpoint.Core().Broadcast(g, bytesFor)
 }
 
 // LeaveGroups takes c out of every Group, for a protocol whose closing begins before the connection's.
-func LeaveGroups(c *endpoint.Conn) { c.Core().LeaveGroups() }
+func LeaveGroups(c *endpoint.Conn) { endpoint.Core().LeaveGroups(c) }

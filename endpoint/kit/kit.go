@@ -23,50 +23,60 @@ import (
 
 // Go is [endpoint.Conn.Go] for work whose amount the protocol bounds itself. It does not count
 // against GoLimit, so it never pauses the reading, and it does not keep the current message valid.
-func Go(c *endpoint.Conn, f func() error) error { return c.Core().Go(f) }
+func Go(c *endpoint.Conn, f func() error) error { return endpoint.Core().Go(c, f) }
 
-// SendBulk is [endpoint.Conn.SendBulk], but sends nothing and returns ctx's error if that ends first.
+// SendBulk is [endpoint.Conn.Send] for one piece of a large transfer that must not hold up other messages.
+// It waits until nearly all output has left, whatever OutputLimit says, and every other write passes it
+// meanwhile. So a ping or a reply is behind one piece at most. Pieces of 64 KiB or so are best.
+// If ctx ends first, it sends nothing and returns ctx's error.
 func SendBulk(ctx context.Context, c *endpoint.Conn, msg []byte) error {
-	return c.Core().SendBulk(ctx, msg)
+	return endpoint.Core().SendBulk(ctx, c, msg)
 }
 
 // SetGoLimit changes c's GoLimit, for a protocol that learns only later how much it will run side
 // by side. As in a Protocol, 0 means the default, which here is that Protocol's.
-func SetGoLimit(c *endpoint.Conn, n int) { c.Core().SetGoLimit(n) }
+func SetGoLimit(c *endpoint.Conn, n int) { endpoint.Core().SetGoLimit(c, n) }
 
 // Available returns how many bytes have arrived behind the current message, buffered or still in the
 // kernel. Under TLS, those not yet decrypted count at their size on the wire. It works while a
 // callback runs, and costs a system call.
-func Available(c *endpoint.Conn) int { return c.Core().Available() }
+func Available(c *endpoint.Conn) int { return endpoint.Core().Available(c) }
 
 // DetachBuffered is [endpoint.Conn.Detach] for a caller that needs the connection's own type, such as
 // *net.TCPConn or *tls.Conn. It returns the buffered input beside it, and that comes before
 // whatever the connection gives. The addresses of a plain socket are its own, not a Preamble's.
-func DetachBuffered(c *endpoint.Conn) (net.Conn, []byte, error) { return c.Core().DetachBuffered() }
+func DetachBuffered(c *endpoint.Conn) (net.Conn, []byte, error) {
+	return endpoint.Core().DetachBuffered(c)
+}
 
 // Disown is for a callback that has detached its connection, and goes on to serve that itself for
 // a long time. The callback no longer counts against the pool's Max, and Shutdown waits neither
 // for it nor for the OnClose that follows it.
-func Disown(c *endpoint.Conn) error { return c.Core().Disown() }
+func Disown(c *endpoint.Conn) error { return endpoint.Core().Disown(c) }
 
 // AwaitsMemory reports whether c is not being read because it waits its turn for memory. A timer
 // of the protocol's must not blame the peer then.
-func AwaitsMemory(c *endpoint.Conn) bool { return c.Core().AwaitsMemory() }
+func AwaitsMemory(c *endpoint.Conn) bool { return endpoint.Core().AwaitsMemory(c) }
+
+// NeedInput says whether work that holds memory waits for c's later messages, as a handler does that
+// has called its peer back. Meanwhile c's reading and its calls of Go do not wait for memory, which
+// only they can bring back. The protocol must bound both.
+func NeedInput(c *endpoint.Conn, needed bool) { endpoint.Core().NeedInput(c, needed) }
 
 // Untaken returns a figure for the output that the system has accepted and the peer has not. It
 // changes while the peer reads, and is 0 if there is none or the system does not say.
-func Untaken(c *endpoint.Conn) int { return c.Core().Untaken() }
+func Untaken(c *endpoint.Conn) int { return endpoint.Core().Untaken(c) }
 
 // Codec returns c's current codec, or nil.
-func Codec(c *endpoint.Conn) endpoint.Codec { return c.Core().Codec() }
+func Codec(c *endpoint.Conn) endpoint.Codec { return endpoint.Core().Codec(c) }
 
 // Enclose puts m between the wire and the middleware that an open connection has. If there is
 // none, it does nothing and reports false.
-func Enclose(c *endpoint.Conn, m endpoint.Middleware) bool { return c.Core().Enclose(m) }
+func Enclose(c *endpoint.Conn, m endpoint.Middleware) bool { return endpoint.Core().Enclose(c, m) }
 
 // InCallback reports whether the caller is c's callback, which must not wait for c's next message.
 // It takes microseconds.
-func InCallback(c *endpoint.Conn) bool { return c.Core().InCallback() }
+func InCallback(c *endpoint.Conn) bool { return endpoint.Core().InCallback(c) }
 
 // Goroutine returns a number that only the calling goroutine has, so that a call can fail where it
 // would wait for itself. It takes microseconds.

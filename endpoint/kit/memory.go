@@ -29,7 +29,7 @@ func (m *Memory) reserve(ctx context.Context, c *endpoint.Conn, size int, whole 
 	if more <= 0 {
 		return nil
 	}
-	if err := c.Core().Reserve(ctx, more, whole); err != nil {
+	if err := endpoint.Core().Reserve(ctx, c, more, whole); err != nil {
 		return err
 	}
 	m.size = size
@@ -39,7 +39,7 @@ func (m *Memory) reserve(ctx context.Context, c *endpoint.Conn, size int, whole 
 
 // TryReserve raises the amount to size if that can be spared now, and reports whether it is that large.
 func (m *Memory) TryReserve(c *endpoint.Conn, size int) bool {
-	if size > m.size && c.Core().TryReserve(size-m.size) {
+	if size > m.size && endpoint.Core().TryReserve(c, size-m.size) {
 		m.size = size
 	}
 	return size <= m.size
@@ -47,14 +47,10 @@ func (m *Memory) TryReserve(c *endpoint.Conn, size int) bool {
 
 // Set changes the amount without asking. Use it to give memory back, or for what exists already.
 func (m *Memory) Set(c *endpoint.Conn, size int) {
-	if back := m.asked - size; back > 0 {
-		c.Core().Release(back)
-		m.asked -= back
-		m.size -= back
-	}
 	if size != m.size {
-		c.Core().Take(size - m.size)
+		endpoint.Core().Count(c, size-m.size, max(m.asked-size, 0))
 		m.size = size
+		m.asked = min(m.asked, size)
 	}
 }
 
@@ -114,14 +110,13 @@ func (b *Buffer) countFor(n int) int {
 }
 
 func (b *Buffer) move(c *endpoint.Conn, n int) {
-	core, outgrown := c.Core(), b.array
-	b.array = core.Buffers().Get(b.sizeFor(n))
+	buffers, outgrown := endpoint.Core().Buffers(c), b.array
+	b.array = buffers.Get(b.sizeFor(n))
 	b.B = append(b.array.B, b.B...)
 	if b.message {
-		core.Free(outgrown)
-		core.UseAsMessage(b.array)
+		endpoint.Core().ReplaceMessage(c, outgrown, b.array)
 	} else {
-		core.Buffers().Retire(outgrown)
+		buffers.Retire(outgrown)
 	}
 }
 
@@ -132,7 +127,7 @@ func (b *Buffer) move(c *endpoint.Conn, n int) {
 func (b *Buffer) UseAsMessage(c *endpoint.Conn) {
 	if !b.message && b.array != nil {
 		b.message = true
-		c.Core().UseAsMessage(b.array)
+		endpoint.Core().ReplaceMessage(c, nil, b.array)
 	}
 }
 
@@ -140,9 +135,9 @@ func (b *Buffer) UseAsMessage(c *endpoint.Conn) {
 func (b *Buffer) Free(c *endpoint.Conn) {
 	switch {
 	case b.message:
-		c.Core().Free(b.array)
+		endpoint.Core().ReplaceMessage(c, b.array, nil)
 	case b.array != nil:
-		c.Core().Buffers().Put(b.array)
+		endpoint.Core().Buffers(c).Put(b.array)
 	}
 	b.memory.Set(c, 0)
 	*b = Buffer{}

@@ -46,17 +46,6 @@ func newSleeper() *sleeper {
 // [os.ErrDeadlineExceeded] if the deadline comes first, and the connection's cause if that closes.
 // The zero time means no deadline.
 func (cond *Cond) Wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time) error {
-	return cond.wait(c, mu, deadline, false)
-}
-
-// WaitForPeer is Wait for something that only the peer can do, such as sending more of a body. If
-// all of the connection's work waits so, and others wait for the memory that it has reserved, a
-// peer that makes no progress is dropped.
-func (cond *Cond) WaitForPeer(c *endpoint.Conn, mu sync.Locker, deadline time.Time) error {
-	return cond.wait(c, mu, deadline, true)
-}
-
-func (cond *Cond) wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time, forPeer bool) error {
 	s := cond.spare
 	if s == nil {
 		s = newSleeper()
@@ -74,7 +63,7 @@ func (cond *Cond) wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time, for
 	default:
 		s.timer.Reset(time.Until(deadline))
 	}
-	c.Core().Await(forPeer, s.sleep)
+	c.Blocking(s.sleep)
 	if !deadline.IsZero() {
 		s.timer.Stop()
 	}
@@ -94,6 +83,15 @@ func (cond *Cond) wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time, for
 		return context.Cause(ctx)
 	}
 	return os.ErrDeadlineExceeded
+}
+
+// WaitForPeer is Wait for something that only the peer can do, such as sending more of a body. If
+// all of the connection's work waits so, and others wait for the memory that it has reserved, a
+// peer that makes no progress is dropped.
+func (cond *Cond) WaitForPeer(c *endpoint.Conn, mu sync.Locker, deadline time.Time) error {
+	endpoint.Core().CountPeerWait(c, 1)
+	defer endpoint.Core().CountPeerWait(c, -1)
+	return cond.Wait(c, mu, deadline)
 }
 
 // Wake ends every wait.

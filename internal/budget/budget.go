@@ -2,13 +2,14 @@
 //
 // While less than a quarter of the limit is held, the budget is calm. Nobody asks then, and each
 // event loop only counts in a [Share], so the loops write to no common counter. Beyond that,
-// whoever needs more than a small allowance asks through a [Claim], under three rules:
+// whoever needs more than a small allowance asks through a [Claim], under four rules:
 //
 //   - A [Kind] of holder may have twice as much as is left free. So one kind gets two thirds of
 //     the limit, and each leaves room for the next.
 //   - What does not fit waits in its kind's line, oldest first. The oldest may finish its job
 //     whatever that takes, so holders that wait for each other's memory are never stuck.
 //   - While there is a line, a holder whose peer has stopped making progress is dropped.
+//   - What the holders of memory are waiting for is [Needed], and never waits for them in turn.
 package budget
 
 import (
@@ -40,6 +41,7 @@ const (
 	Messages // input behind messages that calls of Go still use
 	Work     // the goroutines of those calls
 	Output
+	Needed // input, and its calls of Go, that unfinished work waits for; its protocol bounds it
 	kinds
 )
 

@@ -268,7 +268,7 @@ func (b *Budget) next(kind Kind) *Claim {
 	}
 	oldest := p.line[0]
 	switch {
-	case b.Fits(b.heldBy(kind), max(oldest.wanted-oldest.counted(), 0)):
+	case kind == Needed || b.Fits(b.heldBy(kind), max(oldest.wanted-oldest.counted(), 0)):
 		return oldest
 	case p.favoured == nil && b.mayFavour(kind):
 		p.favoured = oldest
