@@ -3,6 +3,7 @@ package endpoint
 import (
 	"slices"
 
+	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/buffer"
 )
 
@@ -30,6 +31,19 @@ func (core) ReplaceMessage(c *Conn, from, to *buffer.Buffer) {
 }
 
 func (core) Go(c *Conn, f func() error) error { return c.startCall(f, true) }
+
+func (core) ForceSend(c *Conn, msg []byte) error { return c.write(framed|forced, msg, nil) }
+
+func (core) HasRoom(c *Conn, n int) bool {
+	c.mu.Lock()
+	defer c.unlock()
+	c.keepKernelShallow()
+	room := c.state.HasRoom() && (n < largeWrite || c.isCalm(2*n) || c.account().output.Ask(budget.Output, c.usage().output+int64(n)))
+	if !room && c.state.TakesWrites() {
+		c.state.Output.OweWritable(true)
+	}
+	return room
+}
 
 func (core) Untaken(c *Conn) int {
 	c.mu.Lock()

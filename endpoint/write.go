@@ -26,6 +26,7 @@ const (
 	noWait                        // a full output refuses it
 	relayed                       // it comes from a Pipe: it ignores the limit, and nothing can join it
 	inner                         // the middleware has seen it, or is not to
+	forced                        // the protocol bounds it, so it ignores the limit and the budget
 )
 
 // Write sends p as it is, past the codec. It takes all of p or none, and the
@@ -94,7 +95,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		if joined = c.out.join(size); joined {
 			return nil
 		}
-		return c.wrote(size, false, false)
+		return c.queued(size, false)
 	}
 	size, own := len(msg), false
 	for _, p := range pieces {
@@ -114,7 +115,7 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 			return err
 		}
 	}
-	if size >= largeWrite && mode&relayed == 0 {
+	if size >= largeWrite && mode&(relayed|forced) == 0 {
 		if done, err := c.affordWrite(mode, size, msg, pieces); done {
 			return err
 		}
@@ -156,6 +157,9 @@ func (c *Conn) write(mode writeMode, msg []byte, pieces [][]byte) error {
 		}
 	} else {
 		put(q, pieces, sent)
+	}
+	if mode&forced != 0 {
+		return c.queued(size-sent, alone)
 	}
 	return c.wrote(size-sent, alone, own)
 }
@@ -255,11 +259,17 @@ func (c *Conn) clearAhead() bool {
 // wrote follows every write that has queued size bytes at the tail, and sees to it that they
 // leave. own says that the write is known to be the connection's own reply.
 func (c *Conn) wrote(size int, now, own bool) error {
-	c.noteTail(size)
-	c.sendQueued(now)
+	err := c.queued(size, now)
 	if c.state.Output.Has(state.Full) && (own || c.calledByCallback()) {
 		c.countOwnReply(size)
 	}
+	return err
+}
+
+// queued is wrote for a write that never pauses the reading.
+func (c *Conn) queued(size int, now bool) error {
+	c.noteTail(size)
+	c.sendQueued(now)
 	if !c.state.TakesWrites() {
 		return c.closedError()
 	}
@@ -273,7 +283,7 @@ func (c *Conn) awaitRoom(mode writeMode, size int) (own bool, err error) {
 	switch {
 	case !c.state.TakesWrites():
 		return false, c.closedError()
-	case mode&relayed != 0:
+	case mode&(relayed|forced) != 0:
 		return false, nil
 	case c.isWithinAllowance(mode, size) && c.calledByCallback():
 		return true, nil

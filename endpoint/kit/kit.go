@@ -16,14 +16,24 @@ package kit
 import (
 	"context"
 	"net"
+	"reflect"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/goroutine"
+	"github.com/wharf/wharf/internal/signature"
 )
 
 // Go is [endpoint.Conn.Go] for work whose amount the protocol bounds itself. It does not count
 // against GoLimit, so it never pauses the reading, and it does not keep the current message valid.
 func Go(c *endpoint.Conn, f func() error) error { return endpoint.Core().Go(c, f) }
+
+// HasRoom reports whether c's output, and the Reactor's memory, have room for n more bytes now. If
+// they have not, OnWritable follows when they may.
+func HasRoom(c *endpoint.Conn, n int) bool { return endpoint.Core().HasRoom(c, n) }
+
+// ForceSend is [endpoint.Conn.Send] for output that the protocol bounds itself, with [HasRoom] or
+// otherwise. It never waits, is never refused for lack of room, and never pauses the reading.
+func ForceSend(c *endpoint.Conn, msg []byte) error { return endpoint.Core().ForceSend(c, msg) }
 
 // SendBulk is [endpoint.Conn.Send] for one piece of a large transfer that must not hold up other messages.
 // It waits until nearly all output has left, whatever OutputLimit says, and every other write passes it
@@ -81,3 +91,10 @@ func InCallback(c *endpoint.Conn) bool { return endpoint.Core().InCallback(c) }
 // Goroutine returns a number that only the calling goroutine has, so that a call can fail where it
 // would wait for itself. It takes microseconds.
 func Goroutine() uint64 { return uint64(goroutine.Current()) }
+
+// SignatureCheck is for a protocol whose handlers have optional callbacks. It returns a function that
+// refuses a handler whose method has the name of one in these interfaces, and could never be called
+// as that. The function remembers its verdict on each type.
+func SignatureCheck(optional ...reflect.Type) func(handler any) error {
+	return signature.For(optional...).Check
+}
