@@ -1,9 +1,10 @@
 // Package docs tests the manual: its code is real, its links lead somewhere, and the
-// tests that it names exist.
+// tests and files that it names exist.
 package docs
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -71,9 +72,36 @@ func TestNamedTestsExist(t *testing.T) {
 	})
 }
 
+// anchors returns the names by which links reach a page's headings.
+func anchors(text string) []string {
+	var names []string
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(heading[1], "")
+		names = append(names, strings.ToLower(strings.ReplaceAll(words, " ", "-")))
+	}
+	return names
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
-	eachMatch(t, `\]\(([^):#\s]+)(?:#[^)]*)?\)`, func(page, target string) {
-		_, err := os.Stat(filepath.Join(filepath.Dir(page), target))
+	pages := files(t, ".md")
+	eachMatch(t, `\]\(([^):\s]+)\)`, func(page, link string) {
+		file, anchor, _ := strings.Cut(link, "#")
+		target := page
+		if file != "" {
+			target = filepath.Join(filepath.Dir(page), file)
+		}
+		_, err := os.Stat(target)
 		assert.NoError(t, err, "a link in %s", page)
+		if anchor != "" {
+			assert.Contains(t, anchors(pages[target]), anchor, "%s links to %s", page, link)
+		}
+	})
+}
+
+func TestNamedFilesExist(t *testing.T) {
+	paths := slices.Collect(maps.Keys(files(t, ".go")))
+	eachMatch(t, "`([\\w/]+\\.go)`", func(page, name string) {
+		named := func(path string) bool { return strings.HasSuffix(filepath.ToSlash(path), "/"+name) }
+		assert.True(t, slices.ContainsFunc(paths, named), "%s names %s", page, name)
 	})
 }
