@@ -36,7 +36,7 @@ test-wine: ## Run the tests as Windows programs (needs wine and gcc-mingw-w64)
 
 # In qemu, unlike in the kernel, a signal cuts a recvmmsg short. So Go must not preempt the UDP tests with signals.
 test-arm64: ## Run the core's tests for linux/arm64 (needs qemu-user)
-	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./selector ./endpoint ./reactor
+	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./internal/selector ./selector ./endpoint ./reactor
 	GODEBUG=asyncpreemptoff=1 GOARCH=arm64 go test -timeout 2m -tags qemu -exec qemu-aarch64 ./datagram
 
 lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## Run go vet and golangci-lint over every module, tests included, and actionlint

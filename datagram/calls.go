@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/internal/ring"
-	"github.com/wharf/wharf/selector"
+	"github.com/wharf/wharf/internal/selector"
 )
 
 const (

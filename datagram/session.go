@@ -13,7 +13,7 @@ import (
 	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/schedule"
-	"github.com/wharf/wharf/selector"
+	"github.com/wharf/wharf/internal/selector"
 )
 
 const (

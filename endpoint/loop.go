@@ -1,9 +1,9 @@
 package endpoint
 
 import (
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/state"
 	"github.com/wharf/wharf/internal/transport"
-	"github.com/wharf/wharf/selector"
 )
 
 // onLoop is a Conn as its SelectSet sees it. Being its own Handler and its own Change, it needs

@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/state"
-	"github.com/wharf/wharf/selector"
 )
 
 // timeouts is a connection's clock, and the one alarm that checks it and fires the timers. Package state decides

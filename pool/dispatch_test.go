@@ -148,6 +148,42 @@ func TestLeaderRunsTheFirstJobItself(t *testing.T) {
 	})
 }
 
+// standby hands the test the follower of each absence, and takes its word on whether that has led.
+type standby struct {
+	followers  chan chan<- struct{}
+	stillLeads chan bool
+}
+
+func (s standby) Leave(follower chan<- struct{}) time.Duration {
+	s.followers <- follower
+	return 0
+}
+
+func (s standby) Return(time.Duration) bool { return <-s.stillLeads }
+
+func TestACoveredJobGetsANextLeaderOnlyIfItsStandbyCallsOne(t *testing.T) {
+	bubble(t, pool.Fixed(1), func(t *testing.T, p *fixture) {
+		batches, watch := p.source(), standby{make(chan chan<- struct{}), make(chan bool)}
+		defer close(batches)
+		ran := make(chan goroutine.ID, 4)
+		covered := []pool.Job{&goroutine.Covered{Job: job(func() { ran <- goroutine.Current() }), Standby: watch}}
+
+		batches <- covered
+		<-watch.followers
+		watch.stillLeads <- true
+		batches <- covered
+		follower := <-watch.followers
+		assert.Equal(t, <-ran, <-ran)
+
+		follower <- struct{}{}
+		batches <- covered
+		st := p.rest()
+		assert.Equal(t, []int{1, 1, 1}, []int{st.Leaders, st.Running, st.Queued}, "Max leaves no place for the third")
+		watch.stillLeads <- false
+		<-ran
+	})
+}
+
 func TestLeaderKeepsLeadingWhileThePoolIsFull(t *testing.T) {
 	bubble(t, pool.Fixed(1), func(t *testing.T, p *fixture) {
 		batches := p.source()

@@ -13,8 +13,8 @@ const stealReach = 4
 // assignment tells an idle worker what to do. The zero value tells it to retire.
 type assignment struct {
 	shard *shard // the shard whose jobs it is to run
-	loop  *loop  // if not nil, it is to lead that first, by calling run
-	run   func()
+	// step, if set, is what it is to lead first.
+	step func() ([]Job, bool)
 }
 
 // worker is one goroutine of the pool.
@@ -31,10 +31,8 @@ type worker struct {
 
 	// Its own goroutine only, except that StandAside changes counter under Pool.mu.
 	id        goroutine.ID
-	counter   *int    // the Pool's count that includes it: active, waiting or leaders; nil if it is idle
-	hasPermit bool    // its job holds one of the semaphore's permits
-	kept      Job     // what it has kept for itself as a leader
-	follower  *worker // whose place it uses for that
+	counter   *int // the Pool's count that includes it: active, waiting or leaders; nil if it is idle
+	hasPermit bool // its job holds one of the semaphore's permits
 }
 
 // startWorker adds an idle worker, which may be given an assignment before its goroutine runs.
@@ -60,17 +58,17 @@ func (w *worker) main() {
 			return
 		}
 		w.counter = &p.active
-		if a.loop != nil {
-			w.lead(a.loop, a.run)
+		if a.step != nil {
+			w.lead(a)
 		}
-		if w.counter == &p.leaders { // The loop has ended, or has gone on without it.
+		if w.counter == &p.leaders { // The steps have ended.
 			p.mu.Lock()
 			w.setCounter(nil)
 			p.idle = append(p.idle, w)
 			p.rebalanceAndUnlock()
 			continue
 		}
-		w.runQueued(a.shard, a.loop == nil)
+		w.runQueued(a.shard, a.step == nil)
 		w.counter = nil
 		w.rest(a.shard)
 	}

@@ -34,7 +34,6 @@ import (
 	"github.com/wharf/wharf/internal/fault"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/socket"
-	"github.com/wharf/wharf/selector"
 )
 
 // errStopped is what a Reactor answers once it has begun to stop.
@@ -48,7 +47,6 @@ type Reactor struct {
 	// Fixed.
 	cfg     Config
 	engine  engine.Engine
-	manager *selector.Manager
 	workers workers
 	dialed  *dialedSet
 	adopted connSet // through AdoptConn
@@ -107,6 +105,7 @@ func New(cfg Config) (*Reactor, error) {
 	}
 	r.engine.Unlimited = poolExecutor{r.workers.unlimited}
 	if err := r.startLoops(); err != nil {
+		r.closeLoops()
 		r.workers.stop()
 		return nil, fmt.Errorf("reactor: %w", err)
 	}

@@ -201,7 +201,7 @@ func (r *Reactor) abort(cause error) (n int) {
 }
 
 func (r *Reactor) stopLoops() {
-	r.manager.Close()
+	r.closeLoops()
 	r.engine.Memory.Close()
 	r.engine.Buffers.Close()
 	r.engine.Log.Flush()

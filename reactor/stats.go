@@ -75,7 +75,7 @@ func (r *Reactor) Stats() Stats {
 	s.StoppedPackets = slices.Clone(r.pastPackets)
 	for i, set := range r.engine.Sets {
 		s.SelectSets[i].Add(r.past[i])
-		s.SelectSets[i].Loop = set.Stats()
+		s.SelectSets[i].Loop = selector.Stats(set.Stats())
 		s.Add(s.SelectSets[i].Stats)
 	}
 	if shared, ok := r.workers.shared.(*pool.Pool); ok {

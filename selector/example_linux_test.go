@@ -8,7 +8,7 @@ import (
 	"github.com/wharf/wharf/selector"
 )
 
-// A loop watches a pipe. Only a Change may register it.
+// A loop watches a pipe.
 func Example() {
 	var pipe [2]int
 	if err := syscall.Pipe2(pipe[:], syscall.O_NONBLOCK|syscall.O_CLOEXEC); err != nil {
@@ -34,11 +34,11 @@ func Example() {
 		}
 	})
 	set := manager.Sets()[0]
-	set.Submit(selector.ChangeFunc(func() {
-		if _, err := set.Register(pipe[0], read); err != nil {
-			log.Fatal(err)
-		}
-	}))
+	key, err := set.Register(pipe[0], read)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer set.Unregister(key)
 
 	if _, err := syscall.Write(pipe[1], []byte("ahoy")); err != nil {
 		log.Fatal(err)

@@ -17,7 +17,7 @@ func ExampleSelectSet_Schedule() {
 
 	set, fired := manager.Sets()[0], make(chan string, 1)
 	timer := &selector.Timer{Change: selector.ChangeFunc(func() { fired <- "eight bells" })}
-	set.Submit(selector.ChangeFunc(func() { set.Schedule(timer, set.Now()+time.Millisecond) }))
+	set.Schedule(timer, set.Now()+time.Millisecond)
 	fmt.Println(<-fired)
 	// Output: eight bells
 }

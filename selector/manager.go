@@ -3,8 +3,7 @@
 //
 // A [Manager] owns an array of [SelectSet]s. Each is one loop with its own epoll
 // instance, changes queue and timers. Any goroutine may register a descriptor, set a
-// timer, or submit a [Change], which the loop applies in order. Every method marked
-// "loop only" must be called from a Change, a [Handler] or a [Timer] of that set.
+// timer, or submit a [Change]. The loop runs the Changes, [Handler]s and [Timer]s one at a time.
 // None of those may block, because the whole set waits for them.
 //
 // Readiness is edge-triggered. A Handler hears when a descriptor becomes ready,
@@ -24,6 +23,8 @@ import (
 	"fmt"
 	"runtime"
 	"time"
+
+	loop "github.com/wharf/wharf/internal/selector"
 )
 
 // Config describes a Manager. The zero value is ready.
@@ -35,13 +36,6 @@ type Config struct {
 	BusyPoll time.Duration
 	// Portable makes the loops do without epoll, as they do on systems that have none.
 	Portable bool
-	// Go, if set, starts the goroutine of a set's loop in place of the go statement. It is
-	// called again for each new loop: see [SelectSet.RunHere] and [SelectSet.HandOver].
-	Go func(set int, loop func())
-	// Drive, if set, runs the loops in place of a goroutine each. It is called once
-	// per set, and must see to it that Select is called until it returns false,
-	// or else return an error, which New fails with.
-	Drive func(*SelectSet) error
 }
 
 // Manager owns the SelectSets.
@@ -61,12 +55,13 @@ func New(cfg Config) (*Manager, error) {
 	}
 	m, epoch := new(Manager), time.Now()
 	for i := range cfg.Sets {
-		s, err := startSelectSet(i, epoch, cfg)
+		s, err := loop.Open(loop.Config{Index: i, Epoch: epoch, BusyPoll: cfg.BusyPoll, Portable: cfg.Portable})
 		if err != nil {
 			m.Close()
 			return nil, fmt.Errorf("selector: %w", err)
 		}
-		m.sets = append(m.sets, s)
+		go s.Select()
+		m.sets = append(m.sets, &SelectSet{s})
 	}
 	return m, nil
 }
@@ -79,9 +74,6 @@ func (m *Manager) Sets() []*SelectSet { return m.sets }
 // descriptors stay open: they belong to whoever registered them.
 func (m *Manager) Close() {
 	for _, s := range m.sets {
-		s.refuseChanges()
-	}
-	for _, s := range m.sets {
-		<-s.done
+		s.loop.Close()
 	}
 }

@@ -29,7 +29,7 @@ type Batch struct {
 // Add queues a job. Loop only.
 func (b *Batch) Add(job Job) {
 	if len(b.jobs) == 0 {
-		b.Set.Defer(b)
+		b.Set.batches = append(b.Set.batches, b)
 	}
 	b.jobs = append(b.jobs, job)
 }
@@ -47,19 +47,6 @@ func (b *Batch) Stamp() { b.left.Store(int64(b.Set.Now())) }
 // Left returns when the last batch was dispatched, by the set's clock. It stands for the
 // start of each of its turns, which saves them reading the clock.
 func (b *Batch) Left() time.Duration { return time.Duration(b.left.Load()) }
-
-// Apply dispatches the jobs.
-func (b *Batch) Apply() {
-	b.Set.Lone.Set(len(b.jobs) == 1)
-	b.Stamp()
-	if b.Set.keep(b.Executor, b.jobs) {
-		b.dispatch(b.jobs[1:])
-	} else {
-		b.dispatch(b.jobs)
-	}
-	clear(b.jobs)
-	b.jobs = b.jobs[:0]
-}
 
 func (b *Batch) dispatch(jobs []Job) {
 	for len(jobs) > 0 {

@@ -14,7 +14,6 @@ import (
 	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/transport"
-	"github.com/wharf/wharf/selector"
 )
 
 // DefaultHandshakeTimeout is what a Protocol.HandshakeTimeout of 0 stands for.
@@ -69,35 +68,8 @@ func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
 	return fmt.Sprint(value)
 }
 
-// Set is one shard: a SelectSet, and what its connections share. A request writes to no other.
-type Set struct {
-	// Fixed.
-	*selector.SelectSet
-	// keep offers the loop's own goroutine the first of the jobs that it has found for an
-	// Executor, and reports whether that will run it. Loop only.
-	keep func(Executor, []Job) bool
-
-	_ CacheLine
-	// Chores is for the jobs that need no place under any pool's Max.
-	Chores Batch
-	Posts  Posts
-	Lone   Lone
-	Conns  atomic.Int64
-	Room   transport.PacketRoom // loop only
-	_      CacheLine
-}
-
 // CacheLine keeps apart fields that different cores write.
 type CacheLine [64]byte
-
-// AddSet adds a shard. It follows the setting of Unlimited.
-func (e *Engine) AddSet(loop *selector.SelectSet, keep func(Executor, []Job) bool) {
-	s := &Set{SelectSet: loop, keep: keep}
-	s.Posts.init(s)
-	// The pool stops after the last connection, so a job that it refuses has little to do.
-	s.Chores = Batch{Set: s, Executor: e.Unlimited, Refused: func(job Job, _ error) { go job.Run() }}
-	e.Sets = append(e.Sets, s)
-}
 
 // Quota counts things in use, up to Limit if that is not 0.
 type Quota struct {

@@ -1,5 +1,7 @@
 package goroutine
 
+import "time"
+
 // Worker is the pool worker that runs a Job. A job that has it need not ask who it is.
 type Worker interface {
 	Identity() Identity
@@ -23,24 +25,18 @@ func Run(job interface{ Run() }, w Worker) {
 	}
 }
 
-// NewLoop makes a Loop on one shard of a *pool.Pool. Package pool sets it, so that its own API
-// need not show it.
-var NewLoop func(pool any, shard int) (Loop, error)
-
-// Loop is an event loop that a pool's workers take turns to run. The one that does is the leader,
-// and does not count against the pool's Max.
-type Loop interface {
-	// Appoint has a new leader call run. The last one must not touch the loop any more.
-	Appoint(run func())
-	// Keep is for the leader. It sets aside a place under Max for running job, and a follower
-	// for Appoint. It returns nil if there is no place.
-	Keep(job interface{ Run() }) Kept
+// Covered is a job that a step of pool.Lead returns, to have the next leader appointed late: only
+// if the Standby finds that one is needed before the job ends.
+type Covered struct {
+	Job     interface{ Run() }
+	Standby Standby
 }
 
-// Kept is a job that a leader has kept for itself. That leader must call one of the methods.
-type Kept interface {
-	// Apply runs the job. The caller is still the leader afterwards, unless another has been appointed.
-	Apply()
-	// Cancel gives back what Keep has set aside.
-	Cancel()
+// Run runs the job.
+func (c *Covered) Run() { c.Job.Run() }
+
+// A Standby watches an event source while its leader is away. selector.SelectSet documents it.
+type Standby interface {
+	Leave(follower chan<- struct{}) (left time.Duration)
+	Return(left time.Duration) (stillLeads bool)
 }

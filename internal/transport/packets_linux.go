@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/socket"
-	"github.com/wharf/wharf/selector"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/state"
-	"github.com/wharf/wharf/selector"
 )
 
 const (

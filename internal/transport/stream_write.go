@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/internal/buffer"
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/socket"
-	"github.com/wharf/wharf/selector"
 )
 
 const (

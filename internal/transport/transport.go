@@ -21,9 +21,9 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
-	"github.com/wharf/wharf/selector"
 )
 
 // Transport is one connection's socket or stream. A plain TCP socket needs only these 16 bytes.

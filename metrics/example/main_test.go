@@ -41,7 +41,7 @@ func TestThePagesShowALiveConnection(t *testing.T) {
 	for path, want := range map[string]string{
 		"/metrics":                       `wharf_connections_open{connector="tcp://` + addr + `"} 1`,
 		"/debug/conns":                   conn.LocalAddr().String(),
-		"/debug/pprof/goroutine?debug=1": "wharf/selector",
+		"/debug/pprof/goroutine?debug=1": "wharf/internal/selector",
 	} {
 		response, err := http.Get("http://" + admin + path)
 		require.NoError(t, err)

@@ -10,14 +10,14 @@ import (
 // Events is a set of conditions on a descriptor.
 type Events uint32
 
-// The conditions. Data may still be readable beside any of the last three.
+// The conditions.
 const (
 	Readable   Events = epoll.In
 	Writable   Events = epoll.Out
-	Urgent     Events = epoll.Pri   // a read may stop short, at out-of-band data
-	PeerClosed Events = epoll.RdHup // the other end has finished writing
-	Hangup     Events = epoll.Hup   // both directions have ended
-	Failed     Events = epoll.Err   // an error is pending
+	Urgent     Events = epoll.Pri
+	PeerClosed Events = epoll.RdHup
+	Hangup     Events = epoll.Hup
+	Failed     Events = epoll.Err
 )
 
 // A Handler hears of one descriptor's readiness, on the loop.
@@ -35,8 +35,7 @@ type Key uint32
 // NoDescriptor registers a Handler that gets no events, so that [SelectSet.Handlers] lists it.
 const NoDescriptor = math.MinInt32
 
-// Register watches fd for every condition. Any goroutine may call it, and h may be called
-// before it returns.
+// Register watches fd for every condition. h may be called before it returns.
 func (s *SelectSet) Register(fd int, h Handler) (Key, error) {
 	s.mu.Lock()
 	key := s.keys.take()
@@ -56,8 +55,7 @@ func (s *SelectSet) Register(fd int, h Handler) (Key, error) {
 }
 
 // Unwatch ends a registration's events, even if it returns an error, and leaves its Handler
-// listed. The descriptor may be closed afterwards. Any goroutine may call it, but only the loop
-// can be sure that no last event is being reported at that moment.
+// listed. The descriptor may be closed afterwards. One last event may be on its way to the Handler.
 func (s *SelectSet) Unwatch(key Key) error {
 	s.mu.Lock()
 	slot := s.keys.slot(key)
@@ -84,8 +82,7 @@ func (s *SelectSet) release(key Key) {
 	s.keys.free = append(s.keys.free, key)
 }
 
-// Handlers yields the Handler of each registration, which may be unregistered
-// meanwhile. Any goroutine may call it.
+// Handlers yields the Handler of each registration, which may be unregistered meanwhile.
 func (s *SelectSet) Handlers() iter.Seq[Handler] {
 	return func(yield func(Handler) bool) {
 		s.mu.Lock()

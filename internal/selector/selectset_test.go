@@ -1,10 +1,8 @@
 package selector_test
 
 import (
-	"errors"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,53 +10,19 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/tests/testkit"
-	"github.com/wharf/wharf/selector"
 )
 
-// drive gives each cycle to a new goroutine.
-func drive(s *selector.SelectSet) error {
-	go func() {
-		if s.Select() {
-			_ = drive(s)
-		}
-	}()
-	return nil
-}
-
 func inEveryMode(t *testing.T, test func(*testing.T, loop)) {
-	for name, cfg := range map[string]selector.Config{"plain": {}, "driven": {Drive: drive}, "busy": {BusyPoll: 50 * time.Microsecond}} {
-		t.Run(name, func(t *testing.T) { test(t, start(t, cfg)) })
-	}
-}
-
-func TestThereIsASetPerGOMAXPROCS(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
-	m, err := selector.New(selector.Config{})
-	require.NoError(t, err)
-	defer m.Close()
-	require.Len(t, m.Sets(), 3)
-	for i, s := range m.Sets() {
-		assert.Equal(t, i, s.Index())
-	}
-}
-
-func TestAFailedStartNamesItsCauseAndLeavesNothing(t *testing.T) {
-	testkit.NoLeaks(t)
-	for want, cfg := range map[string]selector.Config{
-		"Config.Sets":     {Sets: -1},
-		"Config.BusyPoll": {BusyPoll: -1},
-		"no third": {Sets: 3, Drive: func(s *selector.SelectSet) error {
-			if s.Index() == 2 {
-				return errors.New("no third")
-			}
-			return drive(s)
-		}},
+	var cycles atomic.Int64
+	for name, cfg := range map[string]selector.Config{
+		"plain":       {},
+		"handed over": {EndCycle: func() bool { return cycles.Add(1)%2 == 0 }},
+		"busy":        {BusyPoll: 50 * time.Microsecond},
 	} {
-		_, err := selector.New(cfg)
-		assert.ErrorContains(t, err, want)
+		t.Run(name, func(t *testing.T) { test(t, start(t, cfg)) })
 	}
 }
 
@@ -107,21 +71,6 @@ func TestChangesThatArriveTogetherShareAWakeUp(t *testing.T) {
 	assert.Equal(t, 200, applied)
 }
 
-func TestDeferredChangesEndTheCycle(t *testing.T) {
-	l := start(t, selector.Config{})
-	var order []string
-	note := func(s string) selector.ChangeFunc { return func() { order = append(order, s) } }
-	release := l.hold()
-	l.Submit(selector.ChangeFunc(func() {
-		l.Defer(selector.ChangeFunc(func() { l.Defer(note("deferred twice")) }))
-		l.Defer(note("deferred"))
-	}))
-	l.Submit(note("submitted"))
-	release()
-	l.settle()
-	assert.Equal(t, []string{"submitted", "deferred", "deferred twice"}, order)
-}
-
 func TestCloseAppliesExactlyTheChangesThatWereAccepted(t *testing.T) {
 	for range 30 {
 		inEveryMode(t, func(t *testing.T, l loop) {
@@ -134,7 +83,7 @@ func TestCloseAppliesExactlyTheChangesThatWereAccepted(t *testing.T) {
 				return n
 			})
 			l.settle()
-			l.manager.Close()
+			l.Close()
 			closedAt := applied.Load()
 			assert.Equal(t, <-accepted, closedAt)
 			assert.False(t, l.Submit(count))

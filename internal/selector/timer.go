@@ -6,8 +6,7 @@ import (
 	"github.com/wharf/wharf/internal/schedule"
 )
 
-// Timer applies a Change on the loop, never before its time. It belongs to one
-// SelectSet, and must not be copied while it is scheduled.
+// Timer applies a Change on the loop.
 type Timer struct {
 	Change Change
 
@@ -19,8 +18,7 @@ type scheduled Timer
 
 func (t *scheduled) Entry() *schedule.Entry { return &t.entry }
 
-// Schedule sets t to fire once when [SelectSet.Now] reaches when, in place of any
-// earlier setting. Any goroutine may call it.
+// Schedule sets t to fire once, in place of any earlier setting.
 func (s *SelectSet) Schedule(t *Timer, when time.Duration) {
 	s.mu.Lock()
 	s.timers.Set((*scheduled)(t), when)
@@ -31,8 +29,7 @@ func (s *SelectSet) Schedule(t *Timer, when time.Duration) {
 	}
 }
 
-// Cancel keeps t from firing. Any goroutine may call it, but only the loop can be sure
-// that t is not firing at that moment.
+// Cancel keeps t from firing, unless it is firing at that moment.
 func (s *SelectSet) Cancel(t *Timer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -82,5 +79,5 @@ func (s *SelectSet) timeOf(when time.Duration) time.Time {
 	if when == 0 {
 		return time.Time{}
 	}
-	return s.epoch.Add(when)
+	return s.cfg.Epoch.Add(when)
 }

@@ -2,28 +2,41 @@ package selector_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/tests/testkit"
-	"github.com/wharf/wharf/selector"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-// loop is the only SelectSet of a Manager.
+// loop is a SelectSet under test.
 type loop struct {
 	*selector.SelectSet
-	manager *selector.Manager
-	t       *testing.T
+	t *testing.T
+}
+
+func open(t *testing.T, cfg selector.Config) loop {
+	cfg.Epoch = time.Now()
+	s, err := selector.Open(cfg)
+	require.NoError(t, err)
+	t.Cleanup(s.Close)
+	return loop{s, t}
 }
 
 func start(t *testing.T, cfg selector.Config) loop {
-	cfg.Sets = 1
-	m, err := selector.New(cfg)
-	require.NoError(t, err)
-	t.Cleanup(m.Close)
-	return loop{m.Sets()[0], m, t}
+	l := open(t, cfg)
+	go l.run()
+	return l
+}
+
+// run goes on in a new goroutine whenever Select returns.
+func (l loop) run() {
+	if l.Select() {
+		go l.run()
+	}
 }
 
 // do runs f on the loop, and waits for it.

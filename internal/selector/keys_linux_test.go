@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/tests/testkit"
-	"github.com/wharf/wharf/selector"
 )
 
 func TestAPipeReportsEachEdgeOnce(t *testing.T) {
@@ -102,7 +102,7 @@ func TestHandlersMayBeUnregisteredWhileTheyAreListed(t *testing.T) {
 
 func TestAnEventInHandDoesNotReachTheNextOwnerOfItsKeyAndNumber(t *testing.T) {
 	l := start(t, selector.Config{})
-	defer l.manager.Close() // Closing the pipes would call the handlers again.
+	defer l.Close() // Closing the pipes would call the handlers again.
 	var (
 		keys            [2]selector.Key
 		readers, writes [2]int
