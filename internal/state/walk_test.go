@@ -1,3 +1,6 @@
+// The walk has one goroutine, so the race detector would only make it many times slower.
+//go:build !race
+
 package state
 
 import (
