@@ -98,6 +98,21 @@ func (b bucket) most() int {
 	return math.MaxInt
 }
 
+// pay takes tokens a burst at a time, and returns how long it is until they are there. A limiter
+// answers "never" to more than its burst, which may have just been lowered, so that is asked again in halves.
+func (b bucket) pay(now time.Time, tokens int) (delay time.Duration) {
+	const never = math.MaxInt64
+	for n := min(tokens, b.most()); tokens > 0 && delay != never; n = min(n, tokens) {
+		if wait := b.take(now, n); wait == never && n > 1 {
+			n /= 2
+		} else {
+			delay = max(delay, wait)
+			tokens -= n
+		}
+	}
+	return delay
+}
+
 func (c *Conn) setThrottle(d direction, t throttle) {
 	c.mu.Lock()
 	defer c.unlock()
@@ -124,9 +139,7 @@ func (c *Conn) payFor(d direction, bytes int) {
 	t, now := &c.rare.extras.throttles[d], time.Now()
 	var delay time.Duration
 	for _, b := range t.buckets {
-		for left := bytes; left > 0; left -= b.most() {
-			delay = max(delay, b.take(now, min(left, b.most())))
-		}
+		delay = max(delay, b.pay(now, bytes))
 	}
 	if delay > 0 {
 		t.until = c.now() + min(delay, state.Never)

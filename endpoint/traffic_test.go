@@ -149,6 +149,22 @@ func TestResetEndsAConnectionThatWaitsForItsRateLimit(t *testing.T) {
 	}, overIP, testkit.Resets)
 }
 
+// lowered is a limiter whose burst is lowered just before each use.
+type lowered struct{ *rate.Limiter }
+
+func (lowered) Burst() int { return 64 * kiB }
+
+func TestBurstThatIsLoweredDuringAWriteDoesNotStopTheConnection(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{}).Connect()
+		endpoint.LimitOutput(conn.Conn, lowered{rate.NewLimiter(128*kiB, kiB)})
+		began := time.Now()
+		require.NoError(t, write(conn.Conn, bulk(512*kiB)))
+		peer.ExpectBytes(bulk(512 * kiB))
+		assert.InDelta(t, 4, time.Since(began).Seconds(), 1)
+	})
+}
+
 func TestRateLimitCanBeLifted(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Message: testkit.Echo}).Connect()
