@@ -126,6 +126,33 @@ func TestCallsAtGoLimitGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
 	})
 }
 
+func TestCallsThatFillReservedPlacesGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
+	for name, waiting := range map[string]int{"all of them wait": 20, "only the first waits": 1} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				const limit, requests = 4, 20
+				data := make(chan struct{})
+				peer, _ := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: limit}, Message: func(c *Conn, msg []byte) error {
+					if string(msg) == "data" {
+						close(data)
+						return nil
+					}
+					reply := c.Reserve()
+					return c.Go(func() error {
+						if string(msg) == "wait" {
+							<-data
+						}
+						return reply.Send(msg)
+					})
+				}}).Connect()
+				all := strings.Repeat("wait\n", waiting) + strings.Repeat("now\n", requests-waiting)
+				peer.Send(all + "data\n")
+				peer.Expect(all)
+			})
+		})
+	}
+}
+
 func TestCallAtGoLimitCanWaitForOneThatItStarts(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		data, started := make(chan struct{}), make(chan struct{})

@@ -107,6 +107,7 @@ func outputIsGranted(c *Conn, _ *waiter) bool {
 func (c *Conn) stream(pieces ...[]byte) error {
 	c.outbox().streaming = true
 	place := c.reservePlace()
+	c.readPastReplies() // The peer may have to write before it reads on.
 	c.flush()
 	for _, p := range pieces {
 		for len(p) > 0 {

@@ -33,6 +33,7 @@ type outbox struct {
 	queue     buffer.Queue      // in order, and not yet encrypted
 	replies   order.Line[stage] // the reserved places, and what waits behind them
 	awaited   order.Number      // a shutdown waits for the places before this one
+	passed    order.Number      // the places before this one do not count against GoLimit
 	batchRoom int               // see measureBatch
 	excess    int               // what own replies have added since the output became full
 	reported  int64             // this connection's part of Stats.Pending

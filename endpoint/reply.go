@@ -24,7 +24,8 @@ type Reply struct {
 // reply, so replies leave in the order of their requests. It costs no goroutine.
 //
 // The Reply must be filled. The peer's FIN, idleness, Shutdown and Close wait for it, the last
-// for at most WriteTimeout. Reading pauses while GoLimit places are kept.
+// for at most WriteTimeout. Reading pauses while GoLimit places are kept. If calls of [Conn.Go] are in
+// flight too, which may need later messages, GoLimit more are let in after each 500 ms.
 func (c *Conn) Reserve() Reply {
 	awaited := c.callerIsAwaited()
 	c.mu.Lock()
@@ -124,16 +125,22 @@ func (r Reply) intercept(mode writeMode, msg []byte, pieces [][]byte) error {
 }
 
 func (c *Conn) measureReplies() {
-	n := c.out.replies.Len()
-	c.state.Output.Reserve(n > 0)
-	if c.out.streaming {
-		n-- // That place is no reply, and its peer may have to write before it reads on.
-	}
+	replies := &c.out.replies
+	c.state.Output.Reserve(replies.Len() > 0)
 	if c.state.Drain.Has(state.OwesWork) {
 		c.measureOwedWork()
 	}
 	// A reply cannot wait for memory once it is there, so while that is short they are asked for one at a time.
+	n := int(replies.Next() - max(replies.First(), c.out.passed))
 	c.pause(state.ByReplies, n >= c.goLimit() || n > 0 && c.budget().OutputIsShort())
+}
+
+// readPastReplies keeps the places so far from pausing the reading, since filling them may take more input.
+func (c *Conn) readPastReplies() {
+	if c.state.Output.Has(state.Reserved) {
+		c.out.passed = c.out.replies.Next()
+		c.measureReplies()
+	}
 }
 
 // dropReplies forgets the reserved places and what is behind them, and reports whether there were any.

@@ -244,6 +244,7 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	case state.ForCalls:
 		clock.Restart(now)
 		c.readPastCalls()
+		c.readPastReplies()
 	case state.ForGreeting:
 		c.endGreeting()
 	case state.ForHandshake:

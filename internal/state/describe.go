@@ -59,7 +59,7 @@ func (s *State) pause() string {
 		return "by PauseReading"
 	case p.Has(ByOutput):
 		return "by its own replies"
-	case p.Has(ByWork | ByReplies):
+	case p.Has(atGoLimit):
 		return "at GoLimit"
 	case p.Has(ByReceiver):
 		return "until the other end has room"

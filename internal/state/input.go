@@ -36,6 +36,7 @@ const (
 	ByMemory                     // the next read, or the handshake, waits for memory
 	ByRate                       // the last read has used up a rate limit
 
+	atGoLimit = ByWork | ByReplies
 	// HoldsMessages are the pauses that keep even buffered messages from the handler. A callback
 	// that is running may still call Read.
 	HoldsMessages = ByUser | ByOutput | ByWork | ByReplies | ByReceiver

@@ -62,7 +62,7 @@ const (
 	ForReplies           // replies that the close or a write is waiting for
 	ForHandshake         // HandshakeTimeout
 	ForGreeting          // a shutdown waits for a new peer's first bytes
-	ForCalls             // GoLimit calls of Go have paused the reading, and none has returned
+	ForCalls             // GoLimit has paused the reading, and calls of Go may need what comes next
 	ForHandler           // a lost connection holds input that nobody has asked for yet
 	ForLinger            // the peer is taking the last output
 )
@@ -114,7 +114,7 @@ func (s *State) inputTimeout() Timeout {
 		return ForHandler
 	case s.awaitsGreeting():
 		return ForGreeting
-	case s.Input.pauses.bits == ByWork:
+	case s.Tasks.Has(Working) && s.Input.PausedBy(atGoLimit) && !s.Input.PausedBy(^atGoLimit):
 		return ForCalls
 	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
 		return NoTimeout
