@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/engine"
@@ -64,9 +63,8 @@ type loopState struct {
 	_     engine.CacheLine
 	turns engine.Batch
 
-	mu       sync.Mutex                // taken after any Conn's
-	byBound  map[socket.Addr]*settings // what the connections to each local address share
-	switched weak.Pointer[settings]    // what the last Switch made
+	mu      sync.Mutex                // taken after any Conn's
+	byBound map[socket.Addr]*settings // what the connections to each local address share
 
 	_ engine.CacheLine
 	counters

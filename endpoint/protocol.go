@@ -77,28 +77,40 @@ type Protocol struct {
 	choices map[string]Protocol // those of ByALPN, so that Listen checks them too
 }
 
-// protocol is a Protocol that has been checked, with its defaults filled in.
+// protocol is what a connection needs of a Protocol that has been checked, with the defaults filled
+// in. Each connection that has switched has its own, so it is kept small.
 type protocol struct {
-	Protocol
-	limits      state.Limits
-	gatherLimit int64
+	Name             string
+	Codec            Codec
+	Handler          Handler
+	Open             func(c *Conn) (Handler, error)
+	TLS              *tls.Config
+	HandshakeContext func(c *Conn) context.Context
+	NotTLSReply      []byte
+	Middleware       []Middleware
+
+	OutputLimit, GoLimit int
+	gatherLimit          int64
+	limits               state.Limits
 }
 
 func resolve(p Protocol, dialed bool) (*protocol, error) {
 	if err := p.check(dialed); err != nil {
 		return nil, err
 	}
-	p.TLS = p.TLSConfig()
-	p.OutputLimit = cmp.Or(p.OutputLimit, defaultOutputLimit)
-	p.GoLimit = cmp.Or(p.GoLimit, defaultGoLimit)
-	p.Middleware = slices.Clone(p.Middleware)
-	return &protocol{Protocol: p, gatherLimit: int64(min(gatherLimit, p.OutputLimit)), limits: state.Limits{
-		Idle:      limitOf(p.IdleTimeout, 0),
-		Silence:   limitOf(p.SilenceTimeout, 0),
-		Frame:     limitOf(p.FrameTimeout, defaultFrameTimeout),
-		Write:     limitOf(p.WriteTimeout, state.DefaultWriteTimeout),
-		Handshake: limitOf(p.HandshakeTimeout, engine.DefaultHandshakeTimeout),
-	}}, nil
+	outputLimit := cmp.Or(p.OutputLimit, defaultOutputLimit)
+	return &protocol{
+		Name: p.Name, Codec: p.Codec, Handler: p.Handler, Open: p.Open, Middleware: slices.Clone(p.Middleware),
+		TLS: p.TLSConfig(), HandshakeContext: p.HandshakeContext, NotTLSReply: p.NotTLSReply,
+		OutputLimit: outputLimit, GoLimit: cmp.Or(p.GoLimit, defaultGoLimit), gatherLimit: int64(min(gatherLimit, outputLimit)),
+		limits: state.Limits{
+			Idle:      limitOf(p.IdleTimeout, 0),
+			Silence:   limitOf(p.SilenceTimeout, 0),
+			Frame:     limitOf(p.FrameTimeout, defaultFrameTimeout),
+			Write:     limitOf(p.WriteTimeout, state.DefaultWriteTimeout),
+			Handshake: limitOf(p.HandshakeTimeout, engine.DefaultHandshakeTimeout),
+		},
+	}, nil
 }
 
 func (p *Protocol) check(dialed bool) error {

@@ -11,8 +11,6 @@ import (
 	"os"
 	"slices"
 	"time"
-	"unsafe"
-	"weak"
 
 	"github.com/wharf/wharf/internal/state"
 )
@@ -50,8 +48,8 @@ func (c *Conn) Switch(p Protocol) error {
 	set := *c.settings()
 	set.protocol = resolved
 	c.rename(&set)
-	c.setup.Store(set.loop.shareSwitched(&set))
-	c.useProtocol(c.settings())
+	c.setup.Store(&set)
+	c.useProtocol(&set)
 	c.setReadDeadline(time.Time{})
 	if c.state.Paused() {
 		c.setGoLimit(set.GoLimit) // Only a change of its own limit makes it check the pause again.
@@ -64,28 +62,6 @@ func (c *Conn) Switch(p Protocol) error {
 		c.startTLS(resolved.TLS)
 	}
 	return nil
-}
-
-// shareSwitched returns the settings of the last Switch if set is the same, as it usually is. They
-// would otherwise triple the size of an idle connection.
-func (l *loopState) shareSwitched(set *settings) *settings {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	last := l.switched.Value()
-	if last != nil && identical(last.protocol, set.protocol) {
-		set.protocol = last.protocol
-		if identical(last, set) {
-			return last
-		}
-	}
-	l.switched = weak.Make(set)
-	return set
-}
-
-// identical compares the bytes of two values, since == does not take functions and slices.
-func identical[T any](a, b *T) bool {
-	bytesOf := func(v *T) string { return unsafe.String((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
-	return bytesOf(a) == bytesOf(b)
 }
 
 func (c *Conn) useProtocol(set *settings) {
