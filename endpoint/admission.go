@@ -7,9 +7,6 @@ import (
 	"github.com/wharf/wharf/internal/state"
 )
 
-// maxRefusals is how many refused connections may linger over their busy reply.
-const maxRefusals = 1024
-
 var (
 	errBusy     = errors.New("too many connections")
 	errUnlisted = errors.New("the peer is not one that the Preamble expects, and ConnectorConfig.AllowDirect is not set")
@@ -21,7 +18,8 @@ type admission uint8
 const (
 	inLimits   admission = 1 << iota // MaxConns, of the Connector and of the Reactor
 	inSource                         // MaxConnsPerSource
-	inRefusals                       // maxRefusals
+	inRefusals                       // the refused ones that linger over BusyReply
+	inHolding                        // those that hold the idle ones open in a shutdown
 	inAccepted                       // Stats.Accepted
 	inClosed                         // Stats.Closed
 )
@@ -32,15 +30,15 @@ const (
 func (c *Conn) admit(expectPreamble bool) (keep bool, refusal error) {
 	conns, e := c.loop().conns, c.engine()
 	spare := e.Descriptors.Take()
-	if conns.preamble != nil && !expectPreamble && !conns.limits.AllowDirect {
+	if conns.preamble != nil && !expectPreamble && !conns.AllowDirect {
 		c.refuse(errUnlisted)
 		return false, errUnlisted
 	}
-	if spare && conns.admitted.TryTake() {
+	if spare && conns.Served.TryTake() {
 		if e.Admitted.TryTake() {
 			c.admission.Add(inLimits)
 		} else {
-			conns.admitted.Return()
+			conns.Served.Return()
 		}
 	}
 	if c.admission.Has(inLimits) && (expectPreamble || c.admitSource()) {
@@ -63,18 +61,11 @@ func (c *Conn) admitAfterPreamble() bool {
 
 func (c *Conn) admitSource() bool {
 	conns, source := c.loop().conns, c.RemoteAddrPort().Addr()
-	if conns.limits.MaxConnsPerSource == 0 || !source.IsValid() {
+	if conns.MaxPerSource == 0 || !source.IsValid() {
 		return true
 	}
-	conns.mu.Lock()
-	defer conns.mu.Unlock()
-	if conns.sources[source] >= conns.limits.MaxConnsPerSource {
-		c.leaveLimits()
-		return false
-	}
-	conns.sources[source]++
-	c.admission.Add(inSource)
-	return true
+	c.admission.Put(inSource, conns.TakeSource(source))
+	return c.admission.Has(inSource)
 }
 
 func (c *Conn) refuse(why error) {
@@ -87,9 +78,10 @@ func (c *Conn) refuse(why error) {
 // refuseAsBusy reports whether c may linger over the busy reply. If not, it must be closed at once.
 func (c *Conn) refuseAsBusy(spareDescriptor bool) (lingers bool) {
 	conns := c.loop().conns
+	c.leaveLimits()
 	c.refuse(errBusy)
-	reply := conns.limits.BusyReply
-	if len(reply) > 0 && spareDescriptor && conns.refusing.TryTake() {
+	reply := conns.BusyReply
+	if len(reply) > 0 && spareDescriptor && conns.Refused.TryTake() {
 		c.admission.Add(inRefusals)
 		return true
 	}
@@ -102,7 +94,7 @@ func (c *Conn) refuseAsBusy(spareDescriptor bool) (lingers bool) {
 // sayBusy stands in for Open on a refused connection. The lingering close lets the
 // reply survive a request that the peer has already sent.
 func (c *Conn) sayBusy() {
-	c.tail().Append(c.loop().conns.limits.BusyReply)
+	c.tail().Append(c.loop().conns.BusyReply)
 	c.close(ReasonRefused, nil)
 }
 
@@ -122,7 +114,7 @@ func (c *Conn) countAccepted() {
 func (c *Conn) leaveLimits() {
 	if c.admission.Has(inLimits) {
 		c.admission.Remove(inLimits)
-		c.loop().conns.admitted.Return()
+		c.loop().conns.Served.Return()
 		c.engine().Admitted.Return()
 	}
 }
@@ -133,24 +125,18 @@ func (c *Conn) discharge() {
 	c.engine().Descriptors.Return()
 	c.leaveLimits()
 	if c.admission.Has(inRefusals) {
-		conns.refusing.Return()
+		conns.Refused.Return()
 	}
 	if c.admission.Has(inSource) {
-		source := c.RemoteAddrPort().Addr()
-		conns.mu.Lock()
-		defer conns.mu.Unlock()
-		conns.sources[source]--
-		if conns.sources[source] == 0 {
-			delete(conns.sources, source)
-		}
+		conns.ReturnSource(c.RemoteAddrPort().Addr())
 	}
 }
 
 func (l *loopState) attached(c *Conn, expectPreamble bool) {
-	l.conns.live.Add(1)
+	l.conns.Join()
 	l.set.Conns.Add(1)
 	l.open.Add(1)
-	if !expectPreamble || l.conns.limits.MaxConnsPerSource == 0 { // or it may yet be refused
+	if !expectPreamble || l.conns.MaxPerSource == 0 { // or it may yet be refused
 		c.countAccepted()
 	}
 }
@@ -181,5 +167,5 @@ func (l *loopState) retired(c *Conn) {
 		c.settings().leaveName(c.reason())
 	}
 	l.open.Add(-1)
-	l.conns.leave()
+	l.conns.Leave()
 }

@@ -111,7 +111,7 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 		e.Kind, due = c.takeExpiry()
 		return e, due
 	case state.CallShutdown:
-		c.toldShutdown()
+		c.beginNotice()
 		e.Kind = EventShutdown
 	case state.Close:
 		c.close(ReasonOrderly, nil)
@@ -139,7 +139,7 @@ func (c *Conn) endStep(step state.Step, kind EventKind, err error) {
 	case state.CallTimeout:
 		c.restartAfter(kind)
 	case state.CallShutdown:
-		c.toldShutdown() // A handler that OnShutdown has set knows already.
+		c.endNotice()
 	}
 	if err != nil {
 		c.callbackFailed(err)

@@ -45,7 +45,7 @@ func (c *Conn) undelivered(reason Reason, what string) {
 	}
 	c.addCause(reason, fmt.Errorf("%w: %s", ErrUndelivered, what))
 	if c.gaveUp(reason) {
-		c.loop().conns.lost.Add(1)
+		c.loop().conns.Lost.Add(1)
 	}
 }
 

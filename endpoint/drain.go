@@ -11,10 +11,10 @@ import (
 // This file is a connection's part in a graceful shutdown. The rule is to wait for the work that
 // had begun, and for what that work starts; then to notify; then to close.
 //
-// beginDrain marks that work as awaited: the input that has arrived, the running callback, the
+// Drain marks that work as awaited: the input that has arrived, the running callback, the
 // tasks, the calls of Go and the reserved replies. Whatever an awaited goroutine starts, on any
-// connection, is awaited too. When no connection has any left, the Reactor calls letGo.
-// None of this interrupts a callback. At the deadline abortOutOfTime resets its connection.
+// connection, is awaited too. When no connection has any left, the Reactor calls Release.
+// None of this interrupts a callback. At the deadline Abort resets its connection.
 
 // owed is what a connection has yet to do for a shutdown. state.Drain has the rest of this part.
 type owed struct {
@@ -23,16 +23,24 @@ type owed struct {
 	late   int // input that has been buffered since all of that was read
 }
 
-// ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has
-// begun, or one has reached it through a Pipe. A handler that is running sees it before
-// OnShutdown can be called.
+// ShuttingDown reports whether the Shutdown of this connection's Connector or Reactor has begun, or
+// one has reached it through a Pipe. A shutdown has three moments, which come in this order:
+//
+//   - It begins. ShuttingDown and [Conn.ShutdownStarted] tell the code that is running, as a context's Err and Done do.
+//   - This connection has handled the messages that had arrived. A [DrainHandler] is told.
+//   - The work that had begun on all connections is over. A [ShutdownHandler] is told.
+//
+// A handler that is told must close the connection. Any other connection is closed at the third moment.
 func (c *Conn) ShuttingDown() bool {
-	return c.loop().conns.draining.Load() || c.loadSignals().Has(state.Draining)
+	return c.loop().conns.Running.Err() != nil || c.loadSignals().Has(state.Draining)
 }
 
 // ShutdownStarted returns a channel that is closed when the Shutdown of this connection's
 // Connector or Reactor begins. A handler that streams for a long time can wait on it.
-func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.drainStarted }
+func (c *Conn) ShutdownStarted() <-chan struct{} { return c.loop().conns.Running.Done() }
+
+// Drain has the connection finish the work that has begun, and take no more.
+func (m asMember) Drain() { m.conn.beginDrain() }
 
 func (c *Conn) beginDrain() {
 	if !c.state.Drain.Has(state.Reached) {
@@ -43,10 +51,10 @@ func (c *Conn) beginDrain() {
 	}
 }
 
-// watch is beginDrain for a dialed connection while the accepted ones shut down. It goes on
+// Watch is Drain for a dialed connection while the accepted ones shut down. It goes on
 // serving them, so it is not waited for where it may be waiting for its own shutdown.
-func (c *Conn) watch() {
-	s := &c.state
+func (m asMember) Watch() {
+	c, s := m.conn, &m.conn.state
 	if s.Drain.Has(state.Reached) {
 		return
 	}
@@ -56,12 +64,9 @@ func (c *Conn) watch() {
 	c.awaitWorkSoFar(!s.Receiver.Has(state.HasOnShutdown | state.HasOnDrain))
 }
 
-// letGo lets the connection close, after the work that it has by now.
-func (c *Conn) letGo() {
-	if s := &c.state; s.DrainsInTwoSteps() && !s.Drain.Has(state.LetGo) && !s.Closing() {
-		h := c.receiver.handler.(ShutdownHandler)
-		c.queueTask(task{f: func() error { return h.OnShutdown(c) }}, true)
-	}
+// Release lets the connection close, after the work that it has by now.
+func (m asMember) Release() {
+	c := m.conn
 	c.state.Drain.Add(state.LetGo)
 	c.awaitWorkSoFar(true)
 	if c.state.Timeout(c.loadSignals()) == state.ForGreeting {
@@ -215,20 +220,37 @@ func (c *Conn) endGreeting() {
 	}
 }
 
-func (c *Conn) toldShutdown() {
-	c.state.Drain.Add(state.Told)
-	c.state.Drain.Remove(state.OwesInput | state.OwesUnread | state.OwesNext)
+// beginNotice precedes OnDrain or OnShutdown.
+func (c *Conn) beginNotice() {
+	d := &c.state.Drain
+	d.Remove(state.OwesInput | state.OwesUnread | state.OwesNext)
+	if c.state.DrainsInTwoSteps() && !d.Has(state.Warned) {
+		d.Add(state.Warned)
+	} else {
+		d.Add(state.Told)
+	}
+}
+
+// endNotice follows them. A handler that they have set knows already.
+func (c *Conn) endNotice() {
+	if d := &c.state.Drain; !d.Has(state.Warned | state.Told) {
+		c.beginNotice()
+		d.Put(state.Told, d.Has(state.Told|state.LetGo))
+	}
 }
 
 // retellShutdown is for a new receiver, which has not been told.
-func (c *Conn) retellShutdown() { c.state.Drain.Remove(state.Told) }
+func (c *Conn) retellShutdown() { c.state.Drain.Remove(state.Warned | state.Told) }
 
 func (c *Conn) callShutdown(h Handler) error {
-	switch h := h.(type) {
-	case DrainHandler:
-		return h.OnDrain(c)
-	case ShutdownHandler:
+	c.mu.Lock()
+	last := c.state.Drain.Has(state.Told)
+	c.mu.Unlock()
+	if h, ok := h.(ShutdownHandler); ok && last {
 		return h.OnShutdown(c)
+	}
+	if h, ok := h.(DrainHandler); ok {
+		return h.OnDrain(c)
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -243,46 +265,50 @@ func (c *Conn) countHold(signals state.Signals) {
 	if c.state.Closing() {
 		c.dropTasks() // They will never run.
 	}
-	d, busy := &c.state.Drain, &c.loop().conns.busy
-	switch holds := c.state.HoldsOthers(signals); {
-	case holds && !d.Has(state.Holding):
-		d.Add(state.Holding)
-		busy.Add(1)
-	case !holds && d.Has(state.Holding):
-		d.Remove(state.Holding)
-		busy.Add(-1)
+	holds := c.state.HoldsOthers(signals)
+	switch counted := c.admission.Has(inHolding); {
+	case holds && !counted:
+		c.loop().conns.Holding.Add(1)
+	case counted && !holds:
+		c.loop().conns.Holding.Add(-1)
 	}
+	c.admission.Put(inHolding, holds)
 }
 
-// abortOutOfTime ends a connection when a shutdown is out of time. It reports whether that lost
+// Abort ends the connection when a shutdown is out of time. It reports whether that lost
 // anything, or leaves a callback running.
-func (c *Conn) abortOutOfTime(cause error) bool {
-	if c.state.Life.Phase() == state.Lingering && c.untaken() == 0 {
-		c.endIO(ReasonOrderly)
-	}
-	cut := c.state.Life.Phase() < state.Closed
+func (m asMember) Abort(cause error) (cut bool) {
+	c := m.conn
+	c.endIfDelivered()
+	cut = c.state.Life.Phase() < state.Closed
 	c.abort(ReasonAborted, cause)
+	c.closeTransport()
 	return cut || c.turn != nil && c.state.Life.Phase() != state.Finished || c.state.Tasks.Has(state.Working)
 }
 
-// abortForClose is the connection's part in closing its Reactor. One that was closing already may go
-// on delivering, unless time is up. It reports whether that is so, and whether it has lost output.
-func (c *Conn) abortForClose(cause error, timeIsUp bool) (delivering, lost bool) {
-	if c.state.Life.Phase() >= state.Closed {
+// Close is the connection's part in closing its Reactor. Until time is up it may go on delivering, if
+// it was closing already or has only to wait for its transport. Otherwise it may lose output.
+func (m asMember) Close(cause error, timeIsUp bool) (delivering, lost bool) {
+	c, s := m.conn, &m.conn.state
+	if s.Life.Phase() >= state.Closed {
 		return false, false
 	}
 	c.flush()
-	switch lingers := c.state.Life.Phase() == state.Lingering; {
-	case lingers && c.untaken() == 0:
-		c.endIO(ReasonOrderly)
-	case c.state.Closing() && !timeIsUp:
-		return c.state.Life.Phase() < state.Closed, false
-	case c.transport.IsWriting() && !c.state.Output.Has(state.Blocked) && !timeIsUp:
-		return true, false // The peer may have those bytes already.
-	case lingers:
+	c.endIfDelivered()
+	switch {
+	case !timeIsUp && (s.Closing() || !s.Output.Has(state.Blocked) && c.unsent() > 0):
+		return s.Life.Phase() < state.Closed, false
+	case s.Life.Phase() == state.Lingering:
 		c.stopLingering(ReasonAborted, cause)
 	default:
 		c.abort(ReasonAborted, cause)
 	}
 	return false, errors.Is(c.cause(), ErrUndelivered)
+}
+
+// endIfDelivered stops waiting for the close of a peer that has all the output.
+func (c *Conn) endIfDelivered() {
+	if c.state.Life.Phase() == state.Lingering && c.untaken() == 0 {
+		c.endIO(ReasonOrderly)
+	}
 }

@@ -111,12 +111,27 @@ func TestShutdownFinishesAHandshakeAndAnswersItsFirstRequest(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitOutTheHandshakeTimeoutOfASilentPeer(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: endpoint.Protocol{HandshakeTimeout: time.Hour}})
 		peer := s.Socket()
-		require.NoError(t, s.Shutdown())
+		began := time.Now()
+		require.NoError(t, s.Reactor.Shutdown(t.Context()))
+		assert.Less(t, time.Since(began), 10*time.Second)
 		peer.ExpectEOF()
 	}, overTLS, testkit.Accepted)
+}
+
+func TestShutdownWaitsSecondsForANewPeerToSpeak(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
+		peer := s.Socket()
+		stopped := beginShutdown(t, s)
+		time.Sleep(4 * time.Second)
+		require.NoError(t, peer.Handshake(s.PeerTLS, false))
+		peer.Send("request\n")
+		drained(t, peer, []byte("request\n"))
+		require.NoError(t, outcome(t, stopped))
+	}, overTLS)
 }
 
 func TestFrameThatOutlastsAShutdownIsResetAndCounted(t *testing.T) {
@@ -291,7 +306,7 @@ func TestShutdownDeliversWhatANewPeerSentBehindAPause(t *testing.T) {
 		stopped := beginShutdown(t, s)
 		require.NoError(t, peer.Handshake(s.PeerTLS, false))
 		peer.Send("request\n")
-		peer.ExpectSilence(3 * time.Second) // longer than a silent peer is given
+		peer.ExpectSilence(7 * time.Second) // longer than a silent peer is given
 		s.Next().ResumeReading()
 		drained(t, peer, []byte("request\n"))
 		require.NoError(t, outcome(t, stopped))
@@ -559,5 +574,24 @@ func TestHandlerWithOnDrainAndOnShutdownIsReadWhileOthersFinish(t *testing.T) {
 		drained(t, caller, []byte("answer"))
 		drained(t, agent, []byte("closing"))
 		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestMiddlewareSeesBothStepsOfAShutdown(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		var seen atomic.Int32
+		count := func(_ *Conn, e endpoint.Event) error {
+			if e.Kind == endpoint.EventShutdown {
+				seen.Add(1)
+			}
+			return e.Next()
+		}
+		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Middleware: []endpoint.Middleware{count}}})
+		peer, conn := s.Connect()
+		require.NoError(t, conn.SetHandler(twoSteps{}))
+		stopped := testkit.Async(s.Shutdown)
+		drained(t, peer, []byte("drainingclosing"))
+		require.NoError(t, outcome(t, stopped))
+		assert.EqualValues(t, 2, seen.Load())
 	})
 }

@@ -71,7 +71,7 @@ type counters struct {
 }
 
 // SetStats returns the counts of the set's connections on one SelectSet.
-func (s *connSet) SetStats(set int) Stats {
+func (s *host) SetStats(set int) Stats {
 	l := s.loops[set]
 	stats := Stats{
 		Open: int(l.open.Load()), Accepted: l.accepted.Load(), Refused: l.refused.Load(), Closed: l.closed.load(),
@@ -79,14 +79,6 @@ func (s *connSet) SetStats(set int) Stats {
 	}
 	s.names.addTo(&stats, set)
 	return stats
-}
-
-// Stats returns the counts of all the set's connections.
-func (s *connSet) Stats() (sum Stats) {
-	for set := range s.loops {
-		sum.Add(s.SetStats(set))
-	}
-	return sum
 }
 
 // SetLabel says whose connection this is, for the Reactor's Conns and Dump. The label lasts through
@@ -116,12 +108,8 @@ type ConnInfo struct {
 	Handling time.Duration // how long its callbacks have run, which may include their wait for a worker; 0 if none runs
 }
 
-// Conns describes every connection that has not finished.
-func (s *connSet) Conns() []ConnInfo {
-	return collect(s, func(c *Conn) (ConnInfo, bool) { return c.info(), true })
-}
-
-func (c *Conn) info() ConnInfo {
+func (m asMember) Info() ConnInfo {
+	c := m.conn
 	now := c.now()
 	_, shared := c.out.footprint()
 	info := ConnInfo{

@@ -30,7 +30,7 @@ func (c *Conn) unlock() {
 			c.queueHandshake()
 		}
 	}
-	if s.Drain.Any() {
+	if s.Drain.Any() || c.admission.Has(inHolding) {
 		c.countHold(signals)
 	}
 	c.ringBy(c.nextAlarm(signals))

@@ -23,8 +23,8 @@ const (
 	procsPerAcceptor = 2
 	// maxBacklog bounds the last accepts of a shutdown, against clients that keep coming.
 	maxBacklog = 1 << 16
-	// Where the backlog cannot be asked whether it is empty, each of those waits backlogTime, and
-	// all together at most maxBacklogTime.
+	// Where the backlog cannot be asked whether it is empty, each of those waits backlogTime to
+	// find out, and all together at most maxBacklogTime.
 	backlogTime, maxBacklogTime = 5 * time.Millisecond, time.Second
 	// A failed accept leaves the connection in the backlog, and no new event will
 	// announce it. So it is retried, at intervals that grow between these.
@@ -79,19 +79,12 @@ func (c *Connector) acceptAll(a acceptor) {
 		retry = min(max(2*retry, minRetry), maxRetry)
 		select {
 		case <-time.After(retry):
-		case <-c.stop:
+		case <-c.conns.Running.Done():
 		}
 	}
 }
 
-func (c *Connector) stopped() bool {
-	select {
-	case <-c.stop:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Connector) stopped() bool { return c.conns.Running.Err() != nil }
 
 // socketAcceptor calls accept4 itself, on a descriptor of its own. One of its goroutines waits in
 // Go's poller, and the others wait for the file's lock. So a connection wakes only one, and the
@@ -195,6 +188,7 @@ type netAcceptor struct {
 
 type deadlineListener interface {
 	net.Listener
+	syscall.Conn
 	SetDeadline(time.Time) error
 }
 
@@ -212,12 +206,29 @@ func (a *netAcceptor) interrupt() { _ = a.listener.SetDeadline(time.Unix(1, 0)) 
 
 func (a *netAcceptor) takeBacklog() {
 	// The deadline can pass on a busy machine before Accept has looked, so one miss proves nothing.
-	for misses, last := 0, time.Now().Add(maxBacklogTime); misses < 2 && time.Now().Before(last); {
-		misses++
-		if a.listener.SetDeadline(time.Now().Add(backlogTime)) == nil && a.accept() == nil {
+	misses, last := 0, time.Now().Add(maxBacklogTime)
+	for range maxBacklog {
+		if (misses >= 2 || time.Now().After(last)) && !a.hasBacklog() {
+			return
+		}
+		err := a.listener.SetDeadline(time.Now().Add(backlogTime))
+		switch err = cmp.Or(err, a.accept()); {
+		case err == nil:
 			misses = 0
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			misses++
+		default:
+			return
 		}
 	}
+}
+
+// hasBacklog is false also where the system does not say.
+func (a *netAcceptor) hasBacklog() (has bool) {
+	if raw, err := a.listener.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { has = socket.FD(fd).Readable() })
+	}
+	return has
 }
 
 func (*netAcceptor) close() {}

@@ -11,21 +11,22 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/engine"
 	"github.com/wharf/wharf/internal/socket"
 )
+
+// maxRefusals is how many refused connections may linger over their busy reply.
+const maxRefusals = 1024
 
 // Connector is one listening socket, its acceptors, and the connections that came of it.
 type Connector struct {
 	reactor  *Reactor
 	addr     net.Addr
-	conns    connSet
+	conns    *connSet
 	acceptor acceptor
 	release  func() // closes the listener, and removes its file if that is ours
 
 	addressTimeout time.Duration // for the connections of a wrapped listener
 
-	stop      chan struct{}
 	accepting sync.WaitGroup
 	stopping  sync.Once
 }
@@ -96,10 +97,13 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	c := &Connector{reactor: r, conns: r.newConnSet(r.workers.executor(cfg.Executor)), addressTimeout: addressTimeout(p), stop: make(chan struct{})}
-	return c, c.conns.Configure(p, cfg.Preamble, engine.Admission{
-		MaxConns: cfg.MaxConns, MaxConnsPerSource: cfg.MaxConnsPerSource, BusyReply: slices.Clone(cfg.BusyReply), AllowDirect: cfg.AllowDirect,
-	})
+	conns := r.newConnSet(r.workers.executor(cfg.Executor))
+	conns.Served.Limit = cfg.MaxConns
+	conns.Refused.Limit = maxRefusals
+	conns.MaxPerSource = cfg.MaxConnsPerSource
+	conns.BusyReply = slices.Clone(cfg.BusyReply)
+	conns.AllowDirect = cfg.AllowDirect
+	return &Connector{reactor: r, conns: conns, addressTimeout: addressTimeout(p)}, conns.Configure(p, cfg.Preamble)
 }
 
 func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) error {
@@ -128,12 +132,15 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) err
 func (c *Connector) Addr() net.Addr { return c.addr }
 
 // Stats counts the Connector's connections.
-func (c *Connector) Stats() endpoint.Stats { return c.conns.Stats() }
+func (c *Connector) Stats() endpoint.Stats { return c.conns.stats() }
 
-// Shutdown is [Reactor.Shutdown] for this Connector's connections alone. The other end of a
-// Pipe gets OnShutdown too. Idle connections wait up to 5 seconds for the callbacks that dialed
-// connections are running. Those connections stay open.
-func (c *Connector) Shutdown(ctx context.Context) error { return c.reactor.shutdownService(ctx, c) }
+// Shutdown is [Reactor.Shutdown] for this Connector's connections alone, and for the other ends of their
+// Pipes. Dialed connections stay open. The work that they have begun may still write to this
+// Connector's connections, so it is waited for, but for at most 5 seconds.
+func (c *Connector) Shutdown(ctx context.Context) error {
+	losses := watchLosses(c.conns)
+	return errors.Join(c.reactor.shutdownService(ctx, c), losses())
+}
 
 // StopAccepting is the first step of Shutdown, which must follow. When it returns, the listener is
 // closed and its port is free, and [endpoint.Conn.ShuttingDown] is true.
@@ -142,7 +149,6 @@ func (c *Connector) StopAccepting() { c.stopIntake() }
 func (c *Connector) stopIntake() drainer {
 	c.stopping.Do(func() {
 		c.conns.Announce()
-		close(c.stop)
 		c.acceptor.interrupt()
 		c.accepting.Wait()
 		c.acceptor.takeBacklog()

@@ -19,7 +19,7 @@ import (
 
 // Dial connects to a "tcp", "tcp4", "tcp6" or "unix" address, and serves p on the
 // connection. It returns after any TLS handshake and Open, with their errors; ctx
-// bounds only that. A dialed connection's callbacks need no place under a pool's Max, so they
+// bounds only that. A dialed connection's callbacks do not count against a pool's Max, so they
 // run even while every handler is waiting for them.
 //
 // p may have neither Handler nor Open. Input then waits for SetHandler or
@@ -73,7 +73,7 @@ func (d *expectedDials) await(ctx context.Context) error {
 }
 
 // AdoptConn serves p on a connection that is already open, such as an SSH channel or a yamux
-// stream, as if it had been accepted. It takes conn over, and closes it even if it fails. It
+// stream, as if it had been accepted, though MaxConns does not apply. It takes conn over, and closes it even if it fails. It
 // returns after any TLS handshake and Open, with their errors; ctx bounds only that. If conn's
 // RemoteAddr waits for the peer, ctx and p.HandshakeTimeout bound that too.
 //
@@ -100,7 +100,7 @@ func (r *Reactor) adoptConn(ctx context.Context, conn net.Conn, p endpoint.Proto
 	return r.attach(ctx, r.adopted, conn, at, p, "")
 }
 
-func (r *Reactor) attach(ctx context.Context, to connSet, conn net.Conn, at engine.Addresses, p endpoint.Protocol, host string) (*endpoint.Conn, error) {
+func (r *Reactor) attach(ctx context.Context, to *connSet, conn net.Conn, at engine.Addresses, p endpoint.Protocol, host string) (*endpoint.Conn, error) {
 	t, err := transport.Take(conn, &r.engine.Streams)
 	if err != nil {
 		return nil, err

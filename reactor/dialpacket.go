@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"sync"
 
 	"github.com/wharf/wharf/datagram"
 	"github.com/wharf/wharf/internal/socket"
@@ -48,7 +47,7 @@ func (r *Reactor) DialPacketWith(ctx context.Context, d *net.Dialer, network, ad
 	return session, nil
 }
 
-func (r *Reactor) servePeer(conn *net.UDPConn, p datagram.Protocol) (*datagram.Session, <-chan error, error) {
+func (r *Reactor) servePeer(conn *net.UDPConn, p datagram.Protocol) (session *datagram.Session, opened <-chan error, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, nil, err
@@ -57,118 +56,39 @@ func (r *Reactor) servePeer(conn *net.UDPConn, p datagram.Protocol) (*datagram.S
 		return nil, nil, err
 	}
 	server := datagram.NewServer(&r.engine, r.place(socket.Addr{}), r.workers.executorForDialed())
-	d := r.dialed
-	d.gate.RLock()
-	defer d.gate.RUnlock()
-	if d.sealed {
-		return nil, nil, errStopped
-	}
-	session, opened, err := server.Dial(conn, p)
-	if err != nil {
-		return nil, nil, err
-	}
-	r.engine.Descriptors.Take()
-	d.add(server)
-	d.unfinished.Go(func() {
-		<-server.Done()
-		d.remove(server)
-		r.engine.Descriptors.Return()
+	err = r.dialed.UnlessSealed(func() error {
+		session, opened, err = server.Dial(conn, p)
+		if err == nil {
+			r.keepDialed(server)
+		}
+		return err
 	})
-	return session, opened, nil
+	return session, opened, err
 }
 
-// dialedSet takes the dialed UDP sockets through a shutdown together with the dialed connections.
-type dialedSet struct {
-	connSet
-	done       chan struct{}
-	unfinished sync.WaitGroup // the sockets
-
-	gate   sync.RWMutex // held for reading while a socket is added
-	sealed bool
-
-	mu      sync.Mutex
-	sockets map[packetServer]struct{}
-	past    datagram.Stats // of those that have closed
-}
-
-func newDialedSet(conns connSet) *dialedSet {
-	return &dialedSet{connSet: conns, done: make(chan struct{}), sockets: map[packetServer]struct{}{}}
-}
-
-func (d *dialedSet) add(s packetServer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.sockets[s] = struct{}{}
-}
-
-func (d *dialedSet) remove(s packetServer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.sockets, s)
-	d.past.Add(s.Stats())
-}
-
-func (d *dialedSet) open() []packetServer {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Keys(d.sockets))
-}
-
-func (d *dialedSet) packetStats() datagram.Stats {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	sum := d.past
-	for s := range d.sockets {
-		sum.Add(s.Stats())
+// keepDialed makes a socket a member of the dialed set, until it has closed.
+func (r *Reactor) keepDialed(s packetServer) {
+	r.engine.Descriptors.Take()
+	r.dialed.Join()
+	r.mu.Lock()
+	r.sockets[s] = struct{}{}
+	r.mu.Unlock()
+	if r.intake.Err() != nil {
+		s.Drain() // Or a steady stream to it would hold up the shutdown.
 	}
-	return sum
+	go func() {
+		<-s.Done()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.sockets, s)
+		r.past.dialedPackets.Add(s.Stats())
+		r.engine.Descriptors.Return()
+		r.dialed.Leave()
+	}()
 }
 
-// seal refuses new sockets, and returns those that there are.
-func (d *dialedSet) seal() []packetServer {
-	d.gate.Lock()
-	defer d.gate.Unlock()
-	if !d.sealed {
-		d.sealed = true
-		go func() {
-			d.unfinished.Wait()
-			<-d.connSet.Done()
-			close(d.done)
-		}()
-	}
-	return d.open()
-}
-
-// Announce may drain the sockets already, since a dialed one goes on reading until Release.
-func (d *dialedSet) Announce() {
-	d.connSet.Announce()
-	for _, s := range d.open() {
-		s.Drain()
-	}
-}
-
-func (d *dialedSet) Drain() {
-	d.Announce() // Some may have been dialed since.
-	d.connSet.Drain()
-}
-
-func (d *dialedSet) Busy() bool {
-	return d.connSet.Busy() || slices.ContainsFunc(d.open(), packetServer.Busy)
-}
-
-func (d *dialedSet) Release() {
-	d.connSet.Release()
-	for _, s := range d.seal() {
-		s.Release()
-	}
-}
-
-func (d *dialedSet) Done() <-chan struct{} { return d.done }
-
-func (d *dialedSet) Abort(cause error) int {
-	cut := d.connSet.Abort(cause)
-	for _, s := range d.seal() {
-		cut += s.Abort(cause)
-	}
-	return cut
+func (r *Reactor) dialedSockets() []packetServer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.sockets))
 }

@@ -1,6 +1,7 @@
 package reactor_test
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
@@ -177,10 +178,12 @@ func TestLoopsRunOnThePoolAndKeepToItsMaxUnderEveryPolicy(t *testing.T) {
 func TestACallbackOnAForeignExecutorIsKnownOnlyToItsOwnReactor(t *testing.T) {
 	cfg := reactor.Config{Executor: spawn}
 	own, other := start(t, cfg), start(t, cfg)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
 	dial(t, own.listen(handling(func(c *endpoint.Conn, msg []byte) error {
-		assert.True(t, own.InCallback())
-		assert.False(t, other.InCallback())
-		assert.False(t, <-testkit.Async(own.InCallback), "a goroutine that it starts")
+		assert.NoError(t, drain(other))
+		assert.ErrorContains(t, own.Drain(t.Context()), "cannot wait")
+		assert.ErrorIs(t, <-testkit.Async(func() error { return own.Drain(ended) }), context.Canceled, "a goroutine that it starts")
 		return c.Send(msg)
 	})).Addr()).Exchange("ping")
 }

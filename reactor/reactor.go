@@ -1,6 +1,6 @@
-// Package reactor is the server. A [Reactor] accepts connections on its
-// [Connector]s, spreads them over an array of event loops, and runs their
-// callbacks on a worker pool, where they may block.
+// Package reactor is the server. A [Reactor] accepts connections on each
+// [Connector], spreads them over an array of event loops, called SelectSets, and
+// runs their callbacks on a worker pool, where they may block.
 //
 // [Run] is a whole server in one call. [New] and [Reactor.Listen] are the same in
 // steps, for more connectors or other settings. What happens on a connection is
@@ -48,13 +48,11 @@ type Reactor struct {
 	cfg     Config
 	engine  engine.Engine
 	workers workers
-	dialed  *dialedSet
-	adopted connSet // through AdoptConn
+	dialed  *connSet
+	adopted *connSet // through AdoptConn
 	seed    maphash.Seed
-	stopped chan struct{} // closed when nothing is left
-
-	intake    context.Context // ends when the Reactor takes no more connections
-	endIntake context.CancelFunc
+	stopped chan struct{}   // closed when nothing is left
+	intake  context.Context // ends when the Reactor takes no more connections
 
 	placed   atomic.Uint32
 	stopping sync.Once
@@ -62,11 +60,8 @@ type Reactor struct {
 
 	mu       fault.SharedMutex
 	services []service
-	past     []endpoint.Stats // of connectors that have been shut down, by set
-
-	// Under mu too: the same by address, the oldest first.
-	pastConnectors []ConnectorStats
-	pastPackets    []PacketStats
+	sockets  map[packetServer]struct{} // of DialPacket. They are members of dialed.
+	past     past
 }
 
 // Run serves p on a TCP address with the default settings, until ctx ends. It then
@@ -93,8 +88,7 @@ func New(cfg Config) (*Reactor, error) {
 		return nil, fmt.Errorf("reactor: %w", err)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), stopped: make(chan struct{})}
-	r.intake, r.endIntake = context.WithCancel(context.Background())
+	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), stopped: make(chan struct{}), sockets: map[packetServer]struct{}{}}
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = budget.New(cfg.maxBuffered(memlimit.FromCgroup), cfg.sets())
@@ -112,9 +106,10 @@ func New(cfg Config) (*Reactor, error) {
 	// The rest is for the loops, the listeners, and the files that handlers open.
 	r.engine.Descriptors.Limit = max(descriptors-min(descriptors/4, 64)-3*len(r.engine.Sets), 1)
 	r.engine.Admitted.Limit = cfg.MaxConns
-	r.past = make([]endpoint.Stats, len(r.engine.Sets))
-	r.dialed = newDialedSet(r.newConnSet(r.workers.executorForDialed()))
+	r.past.sets = make([]endpoint.Stats, len(r.engine.Sets))
+	r.dialed = r.newConnSet(r.workers.executorForDialed())
 	r.adopted = r.newConnSet(r.workers.executor(nil))
+	r.intake = r.adopted.Running
 	return r, nil
 }
 

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/state"
 )
 
 const (
@@ -17,9 +19,6 @@ const (
 	closeGrace = time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
-	// dialedGrace bounds how long one connector's shutdown waits for dialed connections' callbacks.
-	// Those are not told of it, and may run for as long as their connections last.
-	dialedGrace = 5 * time.Second
 	// maxBusyPoll is the longest pause between two looks at whether anything is still busy.
 	maxBusyPoll = 8 * time.Millisecond
 )
@@ -28,8 +27,23 @@ var errShutdownInCallback = errors.New("reactor: Shutdown has begun, but cannot 
 
 // A service is a socket that the Reactor serves.
 type service interface {
+	Addr() net.Addr
 	// stopIntake takes no more connections, and returns those that there are. It may be repeated.
 	stopIntake() drainer
+}
+
+// A drainer goes through a shutdown in the order of its methods. Each may be repeated.
+type drainer interface {
+	// Drain has what has arrived handled, and closes nothing yet.
+	Drain()
+	// Busy reports whether any of the work that a shutdown waits for is left.
+	Busy() bool
+	// Release lets everything close.
+	Release()
+	// Done is closed when nothing is left.
+	Done() <-chan struct{}
+	// Abort, at any time, closes the descriptors and returns how many connections that cut off.
+	Abort(cause error) int
 }
 
 // Serve waits until ctx ends, then shuts down, allowing 30 seconds for that. It also
@@ -60,86 +74,134 @@ func (r *Reactor) Serve(ctx context.Context) error {
 // Called from a callback, it begins the shutdown, with ctx's deadline, and returns an error
 // instead of waiting for itself.
 func (r *Reactor) Shutdown(ctx context.Context) error {
-	return r.outsideCallbacks(ctx, func(ctx context.Context) error {
-		accepted := r.stopIntake()
-		losses := watchLosses(append(slices.Clone(accepted), r.dialed)...)
-		r.engine.Streams.CatchUp(ctx)
-		r.dialed.Announce() // Their callbacks may be waiting for that.
-		r.dialed.Watch()
-		inTime := drain(ctx, accepted, r.dialed.Busy)
-		err := r.dials.await(ctx)
-		if !inTime || !drain(ctx, []drainer{r.dialed}, r.dialed.Busy) || !await(ctx, r.stopped) {
-			err = errors.Join(err, cutOff(ctx, r.stopped, r.abort))
+	r.stopIntake()
+	return r.outsideCallbacks(ctx, r.shutdown)
+}
+
+// Drain is Shutdown without force, like [net/http.Server.Shutdown]. If ctx ends first it returns
+// ctx's error, and the shutdown goes on until it is over or Close is called. The listeners are
+// closed when it returns, whatever it returns. It may be repeated.
+func (r *Reactor) Drain(ctx context.Context) error {
+	r.stopIntake()
+	result := make(chan error, 1)
+	go func() { result <- r.shutdown(context.Background()) }()
+	if r.workers.includeCaller() {
+		return errShutdownInCallback
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// shutdown drains the accepted connections, and then the dialed ones.
+func (r *Reactor) shutdown(ctx context.Context) error {
+	losses := watchLosses(r.connSets()...)
+	inTime := r.drainAccepted(ctx, r.stopIntake(), r.dialedAreBusy)
+	err := r.dials.await(ctx)
+	if !inTime || !drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped) {
+		err = errors.Join(err, cutOff(ctx, r.stopped, r.abort))
+	}
+	return errors.Join(err, losses())
+}
+
+func (r *Reactor) shutdownService(ctx context.Context, s service) error {
+	d := s.stopIntake()
+	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
+		// Dialed connections are not told, so their callbacks may run for as long as they last.
+		began := time.Now()
+		if !r.drainAccepted(ctx, []drainer{d}, func() bool { return time.Since(began) < state.ShutdownGrace && r.dialedAreBusy() }) {
+			err = cutOff(ctx, d.Done(), d.Abort)
 		}
-		return errors.Join(err, losses())
+		if !isUnfinished(d) { // Otherwise callbacks are blocked, and the Reactor's Shutdown must still wait for them.
+			r.forget(s)
+		}
+		return err
 	})
 }
 
-// Close resets the open connections and frees every descriptor. A connection that had been closed
-// first gets a second to deliver its output, and what the kernel has by then is left to the kernel.
+// drainAccepted is drain for those that the dialed connections' work may still write to.
+func (r *Reactor) drainAccepted(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
+	r.engine.Streams.CatchUp(ctx)
+	r.watchDialed()
+	return drain(ctx, all, dialedAreBusy)
+}
+
+// watchDialed makes dialedAreBusy true until the work that has begun is done.
+func (r *Reactor) watchDialed() {
+	r.dialed.Each(member.Watch)
+	if r.intake.Err() != nil {
+		for _, s := range r.dialedSockets() {
+			s.Drain() // A dialed one goes on reading until Release.
+		}
+	}
+}
+
+func (r *Reactor) dialedAreBusy() bool {
+	return r.dialed.Busy() || slices.ContainsFunc(r.dialedSockets(), packetServer.Busy)
+}
+
+// sealDialed refuses new dials, and returns what has been dialed.
+func (r *Reactor) sealDialed() []drainer {
+	r.dialed.Seal()
+	all := []drainer{r.dialed}
+	for _, s := range r.dialedSockets() {
+		all = append(all, s)
+	}
+	return all
+}
+
+// Close resets the open connections and frees every descriptor. A connection whose own Close had been
+// called gets a second to deliver its output, and what the kernel has by then is left to the kernel.
 // The error wraps [endpoint.ErrUndelivered] if any peer has not taken all that was written to it.
 // Close does not wait for blocked callbacks, and may be repeated.
 func (r *Reactor) Close() error {
 	cause := fmt.Errorf("%w: the reactor was closed", endpoint.ErrAborted)
 	r.stopIntake()
-	deadline := time.Now().Add(closeGrace)
-	lost := 0
-	for pause := time.Millisecond; ; pause *= 2 {
-		delivering, timeIsUp := 0, time.Until(deadline) <= 0
-		for _, conns := range r.connSets() {
-			left, losers := conns.Close(cause, timeIsUp)
-			delivering += left
-			lost += losers
+	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	var lost int64
+	closeAll := func() (anyDelivers bool) {
+		for _, set := range r.connSets() {
+			set.Seal()
+			set.Each(func(c member) {
+				delivers, loses := c.Close(cause, ctx.Err() != nil)
+				anyDelivers = anyDelivers || delivers
+				if loses {
+					lost++
+				}
+			})
 		}
-		if delivering == 0 {
-			break
-		}
-		time.Sleep(min(pause, time.Until(deadline)))
+		return anyDelivers
+	}
+	if !pollWhile(ctx, closeAll) {
+		closeAll()
 	}
 	r.abort(cause)
 	awaitBriefly(r.stopped)
 	return gaveUpOn("Close", lost)
 }
 
-// gaveUpOn returns the error for n connections that have lost output, or nil for none.
-func gaveUpOn(call string, n int) error {
-	if n == 0 {
-		return nil
-	}
-	return fmt.Errorf("reactor: %s gave up on %d connection(s): %w", call, n, endpoint.ErrUndelivered)
-}
-
-func (r *Reactor) shutdownService(ctx context.Context, s service) error {
-	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
-		d := s.stopIntake()
-		losses := watchLosses(d)
-		r.engine.Streams.CatchUp(ctx)
-		r.dialed.Watch()
-		began := time.Now()
-		if !drain(ctx, []drainer{d}, func() bool { return time.Since(began) < dialedGrace && r.dialed.Busy() }) {
-			err = cutOff(ctx, d.Done(), d.Abort)
-		}
-		select {
-		case <-d.Done():
-			r.forget(s)
-		default: // Callbacks are blocked, and the Reactor's Shutdown must still wait for them.
-		}
-		return errors.Join(err, losses())
-	})
-}
-
-// watchLosses returns a function that reports the output which all have given up on since this call.
-func watchLosses(all ...drainer) func() error {
-	count := func() (n int) {
-		for _, d := range all {
-			if conns, ok := d.(connSet); ok {
-				n += conns.Lost()
-			}
+// watchLosses returns a function that reports the output which the sets have given up on since this call.
+func watchLosses(sets ...*connSet) func() error {
+	count := func() (n int64) {
+		for _, set := range sets {
+			n += set.Lost.Load()
 		}
 		return n
 	}
 	before := count()
 	return func() error { return gaveUpOn("shutdown", count()-before) }
+}
+
+// gaveUpOn returns the error for n connections that have lost output, or nil for none.
+func gaveUpOn(call string, n int64) error {
+	if n == 0 {
+		return nil
+	}
+	return fmt.Errorf("reactor: %s gave up on %d connection(s): %w", call, n, endpoint.ErrUndelivered)
 }
 
 // InCallback reports whether the caller is one of this Reactor's callbacks or calls of Go. Such a
@@ -148,7 +210,7 @@ func (r *Reactor) InCallback() bool { return r.workers.includeCaller() }
 
 // outsideCallbacks calls shutdown, in the background if the caller is one of those that it would wait for.
 func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Context) error) error {
-	if !r.InCallback() {
+	if !r.workers.includeCaller() {
 		return shutdown(ctx)
 	}
 	// The callback's context may end when that returns, or when its connection closes.
@@ -166,7 +228,8 @@ func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Co
 // stopIntake refuses new services and connections, and returns all but the dialed ones.
 func (r *Reactor) stopIntake() []drainer {
 	r.mu.Lock()
-	r.endIntake() // Under mu, so that no service is added after the copy.
+	r.adopted.Announce() // That ends intake. Under mu, so that no service is added after the copy.
+	r.dialed.Announce()  // Their callbacks may be waiting for that.
 	services := slices.Clone(r.services)
 	r.mu.Unlock()
 
@@ -193,7 +256,7 @@ func (r *Reactor) stopWhenDone(all []drainer) {
 }
 
 func (r *Reactor) abort(cause error) (n int) {
-	for _, d := range append(r.stopIntake(), r.dialed) {
+	for _, d := range slices.Concat(r.stopIntake(), r.sealDialed()) {
 		n += d.Abort(cause)
 	}
 	r.stopLoops()
@@ -230,6 +293,11 @@ func holdWhile(ctx context.Context, busy func() bool) bool {
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
 		defer cancel()
 	}
+	return pollWhile(ctx, busy)
+}
+
+// pollWhile reports whether busy became false before ctx ended.
+func pollWhile(ctx context.Context, busy func() bool) bool {
 	for pause := time.Millisecond; busy(); pause = min(2*pause, maxBusyPoll) {
 		if !await(ctx, time.After(pause)) {
 			return false

@@ -60,15 +60,22 @@ func TestOneConnectorShutsDownAlone(t *testing.T) {
 	})
 }
 
-func TestStopAcceptingFreesThePortAndLeavesTheConnections(t *testing.T) {
+func TestDrainOutOfTimeFreesThePortAndCutsNothing(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
-		connector := start(t, cfg).listen(echo)
-		peer := served(dial(t, connector.Addr()))
-		connector.StopAccepting()
-		l, err := net.Listen("tcp", connector.Addr().String())
+		testkit.NoLeaks(t)
+		s, b := start(t, cfg), newBlocker(t)
+		addr := s.listen(b.protocol()).Addr()
+		peers := block(t, addr, 1)
+		b.await(t, 1)
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.ErrorIs(t, s.Drain(ended), context.Canceled)
+		l, err := net.Listen("tcp", addr.String())
 		require.NoError(t, err)
 		defer l.Close()
-		served(peer)
+		b.release(peers)
+		hungUp(peers[0])
+		require.NoError(t, s.Drain(t.Context()))
 	})
 }
 

@@ -24,7 +24,7 @@ type Stats struct {
 	// Packets is the UDP sockets, likewise. The totals above do not include them.
 	Packets []PacketStats
 	// StoppedConnectors and StoppedPackets are the final counts of those left out, added up by
-	// address. Each has every address that is served again, and the latest of the others, up to 64 in all.
+	// address. Beyond 64 addresses, the oldest that are not being served again are dropped.
 	StoppedConnectors []ConnectorStats
 	StoppedPackets    []PacketStats
 	// Dialed is the connections of Dial, and Adopted those of AdoptConn.
@@ -55,7 +55,7 @@ func (r *Reactor) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets)), Buffered: r.engine.Memory.Total(), MaxBuffered: r.engine.Memory.Limit()}
-	count := func(h connSet) (sum endpoint.Stats) {
+	count := func(h *connSet) (sum endpoint.Stats) {
 		for i := range s.SelectSets {
 			part := h.SetStats(i)
 			s.SelectSets[i].Add(part)
@@ -68,13 +68,16 @@ func (r *Reactor) Stats() Stats {
 	}
 	s.Dialed, s.Adopted = count(r.dialed), count(r.adopted)
 	s.Packets = r.packetStats()
-	s.DialedPackets = r.dialed.packetStats()
-	for _, past := range r.pastConnectors {
+	s.DialedPackets = r.past.dialedPackets
+	for socket := range r.sockets {
+		s.DialedPackets.Add(socket.Stats())
+	}
+	for _, past := range r.past.connectors {
 		s.StoppedConnectors = append(s.StoppedConnectors, ConnectorStats{Addr: past.Addr}.plus(past)) // The maps must not be shared.
 	}
-	s.StoppedPackets = slices.Clone(r.pastPackets)
+	s.StoppedPackets = slices.Clone(r.past.packets)
 	for i, set := range r.engine.Sets {
-		s.SelectSets[i].Add(r.past[i])
+		s.SelectSets[i].Add(r.past.sets[i])
 		s.SelectSets[i].Loop = selector.Stats(set.Stats())
 		s.Add(s.SelectSets[i].Stats)
 	}
@@ -89,7 +92,7 @@ func (r *Reactor) Stats() Stats {
 func (r *Reactor) Conns() []endpoint.ConnInfo {
 	var conns []endpoint.ConnInfo
 	for _, set := range r.connSets() {
-		conns = append(conns, set.Conns()...)
+		set.Each(func(c member) { conns = append(conns, c.Info()) })
 	}
 	slices.SortFunc(conns, func(a, b endpoint.ConnInfo) int {
 		return cmp.Or(cmp.Compare(b.Handling, a.Handling), cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Age, a.Age))
@@ -109,10 +112,10 @@ func (r *Reactor) Dump(w io.Writer) error {
 	return table.Flush()
 }
 
-func (r *Reactor) connSets() []connSet {
+func (r *Reactor) connSets() []*connSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	sets := []connSet{r.dialed, r.adopted}
+	sets := []*connSet{r.dialed, r.adopted}
 	for _, c := range r.connectors() {
 		sets = append(sets, c.conns)
 	}

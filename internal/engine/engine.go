@@ -70,25 +70,3 @@ func (e *Engine) ReportPanic(msg string, peer fmt.Stringer, value any) string {
 
 // CacheLine keeps apart fields that different cores write.
 type CacheLine [64]byte
-
-// Quota counts things in use, up to Limit if that is not 0.
-type Quota struct {
-	Limit int
-	used  atomic.Int64
-}
-
-// Take counts one more, and reports whether it is within the limit. Return must
-// follow either way.
-func (q *Quota) Take() bool { return q.used.Add(1) <= int64(q.Limit) || q.Limit == 0 }
-
-// TryTake counts one more if that is within the limit.
-func (q *Quota) TryTake() bool {
-	if q.Take() {
-		return true
-	}
-	q.Return()
-	return false
-}
-
-// Return counts one less.
-func (q *Quota) Return() { q.used.Add(-1) }

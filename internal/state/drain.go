@@ -1,5 +1,11 @@
 package state
 
+import "time"
+
+// ShutdownGrace is how long a shutdown waits for those who do not know of it: a new peer that has
+// said nothing, and a dialed connection when only a Connector stops. net/http allows the first as long.
+const ShutdownGrace = 5 * time.Second
+
 // Drain is a connection's part in a graceful shutdown, which has one rule: wait for the work that
 // had begun, and for what that work starts; then notify; then close.
 type Drain = Set[DrainFlag]
@@ -7,23 +13,24 @@ type Drain = Set[DrainFlag]
 // DrainFlag is a fact about a connection in a shutdown.
 type DrainFlag uint8
 
-// The facts. A dialed connection has the last five while the accepted ones, which shut down
+// The facts. A dialed connection has the last four while the accepted ones, which shut down
 // first, wait for its work.
 const (
 	Reached DrainFlag = 1 << iota // a shutdown has reached the connection
 	LetGo                         // and waits no longer for the work of others
-	Told                          // OnShutdown or OnDrain has been called, and input flows again
+	Warned                        // a handler with both callbacks has had OnDrain, and input flows until LetGo
+	Told                          // the handler has had its last callback for the shutdown, and input flows again
 
 	OwesInput  // input that had begun to arrive is still to be delivered
 	OwesUnread // some of that is in the transport
 	OwesNext   // so is what comes next: a new peer's first message, or the rest of a TLS record or a carrier's frame
 	OwesWork   // a callback, task, call of Go or reserved reply that the shutdown waits for is unfinished
-	Holding    // it is in its set's count of such connections: see HoldsOthers
 )
 
 // drainStopsInput reports whether a shutdown holds back the input. A stream flows until its peers end it.
 func (s *State) drainStopsInput() bool {
-	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !s.Receiver.Has(Streams)
+	warned := s.Drain.Has(Warned) && !s.Drain.Has(LetGo)
+	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !warned && !s.Receiver.Has(Streams)
 }
 
 // drainEndsInput reports whether that is for good, because the handler has no callback to hear of the shutdown.
@@ -53,6 +60,8 @@ func (s *State) shutdownIsDue() bool {
 		return false
 	case r.Has(Streams):
 		return true
+	case d.Has(Warned):
+		return d.Has(LetGo)
 	case r.Has(HasOnDrain):
 		return !d.Has(OwesInput) || s.awaitsGreeting() // It keeps receiving, and has its own grace.
 	case d.Has(OwesInput) && !s.Unhandled():

@@ -11,8 +11,6 @@ const (
 	// cutSourceTime is how long the rest of a cut stream may wait for a peer that is not
 	// reading. The reset must pass even while both directions are full.
 	cutSourceTime = time.Second
-	// greetingTime is how long a shutdown waits for a new peer that has said nothing.
-	greetingTime = time.Second
 	// stuckCallsTime is how long calls of Go may keep out the messages that they may be waiting for.
 	stuckCallsTime = 500 * time.Millisecond
 
@@ -151,7 +149,7 @@ func (s *State) Limit(t Timeout, l *Limits) (limit time.Duration) {
 	case ForHandshake:
 		limit = l.Handshake
 	case ForGreeting:
-		limit = greetingTime
+		limit = ShutdownGrace
 	case ForCalls:
 		limit = stuckCallsTime
 	}

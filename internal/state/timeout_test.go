@@ -40,7 +40,7 @@ func TestEachTimeoutExpiresAtItsLimit(t *testing.T) {
 	for running, want := range map[Timeout]time.Duration{
 		ForMessage: limits.Idle, ForFrame: limits.Frame, ForRead: limits.Frame, ForReplies: limits.Write,
 		ForRoom:      limits.Write + limits.Write/samples, // The peer has taken all by the first look, which is progress.
-		ForHandshake: limits.Handshake, ForGreeting: greetingTime, ForHandler: limits.Write, ForLinger: limits.Write,
+		ForHandshake: limits.Handshake, ForGreeting: ShutdownGrace, ForHandler: limits.Write, ForLinger: limits.Write,
 	} {
 		assert.Equal(t, want, expiry(t, open(), running, func(time.Duration) int { return 0 }), "timeout %d", running)
 	}

@@ -149,7 +149,12 @@ var sidelines = []choice{
 	receiver("intercepted", Intercepted), receiver("source cut", SourceCut),
 	life("opened", OpenCalled|OpenSucceeded|Opened), life("refused", Refused), life("disowned", Disowned),
 	timeouts("progressed", Progressed|Heard), timeouts("silent", SilenceEnded), timeouts("held back", HeldBack),
-	drain("holding", Holding),
+	{"warned", func(p *point) {
+		if p.Drain.Has(LetGo) && !p.Drain.Has(OwesInput) && p.Receiver.Has(HasOnDrain) {
+			p.Drain.Add(Warned)
+			p.Receiver.Add(HasOnShutdown)
+		}
+	}},
 }
 
 // impossible names the combinations that package endpoint never makes. It is asked after each
