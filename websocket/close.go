@@ -1,8 +1,8 @@
 package websocket
 
 import (
+	"errors"
 	"fmt"
-	"runtime"
 
 	"github.com/gobwas/ws"
 
@@ -19,27 +19,23 @@ import (
 //     could tie up a worker. A stream may finish first, unless step 3 has come.
 //  3. endInput follows the peer's close frame, an error or a timeout.
 //  4. After both 2 and 3, in either order, the endpoint is closed.
-//
-// All of it is under the Conn's mu.
 type closing struct {
-	payload   []byte // of our close frame
-	frameSent bool
-	ending    ending      // set by step 3
-	peer      closeStatus // zero until the peer's close frame has come
+	ours   closeStatus // fixed by step 1
+	ending ending      // set by step 3, under the Conn's mu
 }
 
 // ending is why a connection's input has ended.
 type ending struct {
 	status closeStatus // for the peer, unless a close frame is on its way already
+	peer   closeStatus // zero unless the peer's close frame has come
 	reason endpoint.Reason
 	cause  error
 }
 
 // Close starts the closing handshake: it sends a close frame after all that was
 // sent before, and from then on no message is sent or delivered. The connection
-// ends when the peer answers, or after the CloseTimeout.
+// ends when the peer answers, or after the CloseTimeout. Close does not wait for that.
 //
-// Close does not wait for the answer, but like [Conn.Send] it may wait for room.
 // The reason is cut to the 123 bytes that fit. A code that RFC 6455 keeps off
 // the wire is an error, and closes nothing. Closing again has no effect.
 func (c *Conn) Close(code Code, reason string) error {
@@ -55,44 +51,62 @@ func (c *Conn) Close(code Code, reason string) error {
 func (c *Conn) CloseStatus() (Code, string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closing != nil && c.closing.peer.code != 0 {
-		return c.closing.peer.code, c.closing.peer.text
+	if c.closing == nil || c.closing.ending.peer.code == 0 {
+		return AbnormalClosure, ""
 	}
-	return AbnormalClosure, ""
+	return c.closing.ending.peer.code, c.closing.ending.peer.text
 }
 
-// beginClose is step 1. Only the first call's status counts.
-func (c *Conn) beginClose(status closeStatus) {
+// beginClose is step 1.
+func (c *Conn) beginClose(status closeStatus) { c.takeSteps(closeBegun, ending{status: status}) }
+
+// endInput is step 3, after step 1 if that is still due.
+func (c *Conn) endInput(why ending) { c.takeSteps(closeBegun|inputEnded, why) }
+
+// takeSteps takes those that have not been taken yet. It counts as a write, whose end does what follows.
+func (c *Conn) takeSteps(steps uint32, why ending) {
 	c.mu.Lock()
-	if c.closing != nil {
+	steps &^= c.state.Load()
+	if steps == 0 {
 		c.mu.Unlock()
 		return
 	}
-	c.closing = &closing{payload: status.payload()}
-	c.state.Add(oneWriter) // holds the frame back until no broadcast can reach us
-	c.state.Or(closeBegun)
-	if c.hold == nil {
-		c.state.Or(closeDue)
+	if steps&closeBegun != 0 {
+		c.closing = &closing{ours: why.status}
 	}
+	if steps&inputEnded != 0 {
+		c.closing.ending = why
+	}
+	c.state.Add(steps + oneWriter)
 	c.mu.Unlock()
-
-	kit.LeaveGroups(c.ep)
+	if steps&closeBegun != 0 {
+		kit.LeaveGroups(c.ep)
+	}
 	c.endWrite()
 }
 
-// sendCloseFrame is step 2.
-func (c *Conn) sendCloseFrame() {
-	if err := c.write(wholeFrame(ws.OpClose, c.closing.payload)); err != nil {
-		c.writeFailed(err)
-		return
+// proceed does what had to wait for the writes under way. s is the state as the last one left it.
+func (c *Conn) proceed(s uint32) {
+	switch {
+	case s&(streaming|inputEnded) == streaming:
+		c.wakeHold()
+	case s&closeSent == 0:
+		if c.state.CompareAndSwap(s, s+closeSent+oneWriter) { // If not, another write has begun, and will come here.
+			c.sendCloseFrame()
+			c.endWrite()
+		}
+	case s&inputEnded != 0:
+		c.closeEndpoint()
 	}
-	c.mu.Lock()
-	c.closing.frameSent = true
-	ended, why := c.is(inputEnded), c.closing.ending
-	c.mu.Unlock()
-	if ended {
-		c.closeEndpoint(why)
-	} else if c.settings.closeTimeout > 0 {
+}
+
+// sendCloseFrame is step 2. Filling a reserved place is the one write that never waits for room.
+func (c *Conn) sendCloseFrame() {
+	place := c.ep.Reserve()
+	if err := place.Write(c.closing.ours.frame().appendTo(nil, c.settings.client)); err != nil {
+		_ = place.Write() // gives it up
+		c.writeFailed(err)
+	} else if c.settings.closeTimeout > 0 && !c.is(inputEnded) {
 		c.awaitAnswer(0, false)
 	}
 }
@@ -114,76 +128,39 @@ func (c *Conn) awaitAnswer(wasAhead int64, extended bool) {
 	})
 }
 
-// endInput is step 3, after step 1 if that is still due. Only the first call counts.
-func (c *Conn) endInput(why ending) {
-	c.beginClose(why.status)
-
-	c.mu.Lock()
-	if c.is(inputEnded) {
-		c.mu.Unlock()
-		return
-	}
-	switch {
-	case c.hold == nil || c.hold.complete:
-	case why.cause == nil:
-		why.reason, why.cause = endpoint.ReasonPeerLost, errStreamCut
-	default:
-		why.cause = fmt.Errorf("%w; %w", why.cause, errStreamCut)
-	}
-	c.closing.ending = why
-	c.state.Or(inputEnded)
-	frameSent, frameWaited := c.closing.frameSent, c.releaseCloseFrame()
-	c.mu.Unlock()
-
-	if frameWaited {
-		c.endWrite()
-	} else if frameSent {
-		c.closeEndpoint(why)
-	}
-}
-
-// releaseCloseFrame reports whether the close frame was waiting for a stream, and ends
-// that wait. If so, the caller must call endWrite once it has released mu.
-func (c *Conn) releaseCloseFrame() bool {
-	if c.closing == nil || !c.beginWrite(closeDue) {
-		return false
-	}
-	c.state.Or(closeDue)
-	return true
-}
-
 // closeEndpoint is step 4. The endpoint counts and logs the cause.
-func (c *Conn) closeEndpoint(why ending) { c.ep.CloseWithCause(why.reason, why.cause) }
+func (c *Conn) closeEndpoint() { c.ep.CloseWithCause(c.outcome()) }
+
+// outcome returns why the input ended. A stream that is not over by now never will be, so it adds that.
+func (c *Conn) outcome() (endpoint.Reason, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	why := &c.closing.ending
+	if c.hold != nil && !errors.Is(why.cause, errStreamCut) {
+		c.hold.backlog = nil
+		if why.cause == nil {
+			why.reason = endpoint.ReasonPeerLost
+		}
+		why.cause = both(why.cause, errStreamCut)
+	}
+	return why.reason, why.cause
+}
 
 // writeFailed ends the connection for a write whose error no caller will see. Unless a
 // Middleware has refused the write, the endpoint is closed already, and knows why.
 func (c *Conn) writeFailed(err error) {
 	if c.ep.Context().Err() == nil {
-		c.closeEndpoint(ownFault(fmt.Errorf("%w: %w", endpoint.ErrUndelivered, err)))
+		c.ep.CloseWithCause(endpoint.ReasonHandler, fmt.Errorf("%w: %w", endpoint.ErrUndelivered, err))
 	}
 }
 
-// peerClosed takes the peer's close frame, and answers with the same code.
-func (c *Conn) peerClosed(status closeStatus) {
-	answer := closeStatus{code: status.code}
-	c.beginClose(answer)
-	c.mu.Lock()
-	c.closing.peer = status
-	c.mu.Unlock()
-	c.endInput(ending{status: answer})
-}
-
-// awaitCloseFrame waits until step 2 is done, or the endpoint has failed. Writes wait only
-// for room, so this waits in Flush, where the worker gives up its place in the pool.
-func (c *Conn) awaitCloseFrame() {
-	for ctx := c.ep.Context(); ctx.Err() == nil && c.ep.Flush(ctx) == nil; { // step 4 ends ctx
-		runtime.Gosched()
+// both returns an error that says what a and b say, each thing once. Either may be nil.
+func both(a, b error) error {
+	switch {
+	case b == nil || errors.Is(a, b):
+		return a
+	case a == nil || errors.Is(b, a):
+		return b
 	}
-}
-
-// cause returns why the input ended.
-func (c *Conn) cause() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.closing.ending.cause
+	return fmt.Errorf("%w; %w", a, b)
 }

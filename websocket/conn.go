@@ -19,7 +19,7 @@ var errClosing = fmt.Errorf("websocket: connection is closing: %w", net.ErrClose
 const (
 	streaming  uint32 = 1 << iota // SendStream has the output, and other messages go to its backlog
 	closeBegun                    // no new message is accepted or delivered
-	closeDue                      // no frame is written but the close frame
+	closeSent                     // no frame follows
 	inputEnded                    // nothing that the peer sends matters any more
 	oneWriter
 )
@@ -37,7 +37,7 @@ type Conn struct {
 	subprotocol string
 	window      window // of the messages that we send
 
-	state atomic.Uint32 // its flags change under mu
+	state atomic.Uint32 // its flags change under mu, but for closeSent
 
 	// Under mu, which is never held across a call of the endpoint.
 	mu      sync.Mutex
@@ -62,13 +62,19 @@ func (c *Conn) send(kind Kind, msg []byte, mode writeMode) error {
 		return err
 	}
 	f := wholeFrame(ws.OpCode(kind), msg)
-	if !worthCompressing(msg, c.window) {
-		return c.sendMessage(f, mode)
+	if worthCompressing(msg, c.window) {
+		var scratch kit.Buffer
+		defer scratch.Free(c.ep)
+		scratch.ForceGrow(c.ep, maxDeflated(len(msg)))
+		f = c.settings.pools.compress(scratch.B, f, c.window)
 	}
-	var scratch kit.Buffer
-	defer scratch.Free(c.ep)
-	scratch.ForceGrow(c.ep, maxDeflated(len(msg)))
-	return c.sendMessage(c.settings.pools.compress(scratch.B, f, c.window), mode)
+	for !c.beginWrite(closeBegun | streaming) {
+		if queued, err := c.sendBehindStream(f, mode); queued || err != nil {
+			return err
+		}
+	}
+	defer c.endWrite()
+	return c.write(f, mode)
 }
 
 // Ping sends a ping of at most 125 bytes. The answer goes to a [PongHandler].
@@ -76,11 +82,7 @@ func (c *Conn) Ping(payload []byte) error {
 	if len(payload) > ws.MaxControlFramePayloadSize {
 		return fmt.Errorf("websocket: ping of %d bytes, limit %d", len(payload), ws.MaxControlFramePayloadSize)
 	}
-	if !c.beginWrite(closeBegun) {
-		return errClosing
-	}
-	defer c.endWrite()
-	return c.write(wholeFrame(ws.OpPing, payload))
+	return c.sendControl(ws.OpPing, payload, closeBegun, waiting)
 }
 
 // Subprotocol returns the subprotocol agreed on, or "" if there is none.
@@ -89,33 +91,19 @@ func (c *Conn) Subprotocol() string { return c.subprotocol }
 // Compressed reports whether both sides agreed on compression.
 func (c *Conn) Compressed() bool { return c.window != noCompression }
 
-// Endpoint returns the connection underneath, for its addresses, context,
-// timers, flow control and Abort. Reading, writing or closing through it, or
-// putting it in an [endpoint.Group], would bypass the protocol.
+// Endpoint returns the connection underneath, for its addresses, context, timers, flow control
+// and Abort. Its Read, its writes, its Close and an [endpoint.Group] would bypass the protocol.
 func (c *Conn) Endpoint() *endpoint.Conn { return c.ep }
 
 func (c *Conn) is(flags uint32) bool { return c.state.Load()&flags != 0 }
 
-// sendMessage writes a whole message, or leaves it in the backlog of a stream.
-func (c *Conn) sendMessage(f frame, mode writeMode) error {
-	for !c.beginWrite(closeBegun | streaming) {
-		if queued, err := c.sendBehindStream(f, mode); queued || err != nil {
-			return err
-		}
-	}
-	err := c.writeAs(f, mode)
-	c.endWriteAs(mode)
-	return err
-}
-
-// trySendControl writes a ping or a pong, and returns endpoint.ErrFull rather than wait.
-func (c *Conn) trySendControl(op ws.OpCode, payload []byte) error {
-	if !c.beginWrite(closeDue) {
+// sendControl writes a ping or a pong, unless one of the flags is set.
+func (c *Conn) sendControl(op ws.OpCode, payload []byte, unless uint32, mode writeMode) error {
+	if !c.beginWrite(unless) {
 		return errClosing
 	}
 	defer c.endWrite()
-	var room [ws.MaxHeaderSize + ws.MaxControlFramePayloadSize]byte
-	return c.ep.TryWrite(wholeFrame(op, payload).appendTo(room[:0], c.settings.client))
+	return c.write(wholeFrame(op, payload), mode)
 }
 
 // beginWrite counts a write, unless one of the flags is set. If it does, endWrite must follow.
@@ -131,50 +119,22 @@ func (c *Conn) beginWrite(unless uint32) bool {
 	}
 }
 
-func (c *Conn) endWrite() { c.endWriteAs(waiting) }
-
-func (c *Conn) endWriteAs(mode writeMode) {
-	switch s := c.state.Add(^(oneWriter - 1)); {
-	case s == 0 || s >= oneWriter:
-	case mode == refusing && s&closeDue != 0: // The close frame may have to wait for room.
-		_ = kit.Go(c.ep, func() error { // It fails only if the endpoint is closing.
-			c.lastWriteEnded(s)
-			return nil
-		})
-	default:
-		c.lastWriteEnded(s)
+func (c *Conn) endWrite() {
+	if s := c.state.Add(^(oneWriter - 1)); s != 0 && s < oneWriter {
+		c.proceed(s)
 	}
 }
 
-// lastWriteEnded goes on with what had to wait for the writes under way.
-func (c *Conn) lastWriteEnded(flags uint32) {
-	if flags&streaming != 0 {
-		c.wakeHold()
-	}
-	if flags&closeDue != 0 { // No write begins after this, so it happens once.
-		c.sendCloseFrame()
-	}
-}
-
-func (c *Conn) write(f frame) error { return c.writeAs(f, waiting) }
-
-// writeAs hands a frame to the endpoint. A server's payload is not copied here.
-func (c *Conn) writeAs(f frame, mode writeMode) error {
-	if c.settings.client {
-		return c.writeMasked(f, mode)
-	}
+// write hands a frame to the endpoint. A server's payload is not copied here.
+func (c *Conn) write(f frame, mode writeMode) error {
 	var header [ws.MaxHeaderSize]byte
-	return c.writePieces(mode, f.appendHeader(header[:0]), f.payload)
-}
-
-func (c *Conn) writeMasked(f frame, mode writeMode) error {
-	var masked kit.Buffer
-	defer masked.Free(c.ep)
-	masked.ForceGrow(c.ep, f.maxSize())
-	return c.writePieces(mode, f.appendTo(masked.B, true))
-}
-
-func (c *Conn) writePieces(mode writeMode, pieces ...[]byte) error {
+	pieces := [][]byte{f.appendHeader(header[:0]), f.payload}
+	if c.settings.client {
+		var masked kit.Buffer
+		defer masked.Free(c.ep)
+		masked.ForceGrow(c.ep, ws.MaxHeaderSize+len(f.payload))
+		pieces = [][]byte{f.appendTo(masked.B, true)}
+	}
 	if mode == refusing {
 		return c.ep.TryWrite(pieces...)
 	}

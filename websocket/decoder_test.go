@@ -112,6 +112,18 @@ func decodeByTheBook(s []byte, client bool) (o outcome) {
 		s = s[size+len(payload):]
 		whole := len(payload) == int(length)
 		if control {
+			if whole && op == 8 && len(payload) > 0 {
+				var code uint16
+				if len(payload) > 1 {
+					code = binary.BigEndian.Uint16(payload)
+				}
+				if (code < 1000 || code > 1003) && (code < 1007 || code > 1014) && (code < 3000 || code > 4999) {
+					return refuse(ProtocolError)
+				}
+				if !utf8.Valid(payload[2:]) {
+					return refuse(InvalidPayload)
+				}
+			}
 			if whole {
 				o.add(op, payload)
 			}
@@ -148,8 +160,8 @@ func FuzzDecoder(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		for _, client := range []bool{false, true} {
 			want := decodeByTheBook(stream, client)
-			require.Equal(t, want, decodeInPieces(t, shared, decoder{client: client}, stream, len(stream)+1))
-			require.Equal(t, want, decodeInPieces(t, shared, decoder{client: client}, stream, int(piece)+1))
+			require.Equal(t, want, decodeInPieces(t, shared, decoder{frameReader: frameReader{client: client}}, stream, len(stream)+1))
+			require.Equal(t, want, decodeInPieces(t, shared, decoder{frameReader: frameReader{client: client}}, stream, int(piece)+1))
 		}
 	})
 }
@@ -161,7 +173,7 @@ func FuzzCompressedFrames(f *testing.F) {
 	shared := newMemory(f)
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
 		decode := func(size int) outcome {
-			return decodeInPieces(t, shared, decoder{client: true, inflates: true, history: new(history)}, stream, size)
+			return decodeInPieces(t, shared, decoder{frameReader: frameReader{client: true, inflates: true}, history: new(history)}, stream, size)
 		}
 		require.Equal(t, decode(len(stream)+1), decode(int(piece)+1))
 	})

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"unicode/utf8"
 
@@ -54,6 +55,8 @@ const (
 	length16   = 126 // two bytes of length follow
 	length64   = 127 // eight do
 	maskSize   = 4
+
+	maxControlFrame = ws.MaxHeaderSize + ws.MaxControlFramePayloadSize
 )
 
 // frame is a frame to be sent.
@@ -77,9 +80,6 @@ func (f frame) appendHeader(dst []byte) []byte {
 	}
 }
 
-// maxSize is the most that appendTo appends.
-func (f frame) maxSize() int { return ws.MaxHeaderSize + len(f.payload) }
-
 // appendTo appends the whole frame. A client's is masked.
 func (f frame) appendTo(dst []byte, client bool) []byte {
 	start := len(dst)
@@ -91,7 +91,7 @@ func (f frame) appendTo(dst []byte, client bool) []byte {
 	mask := rand.Uint32()
 	dst[start+1] |= maskedBit
 	dst = append(binary.LittleEndian.AppendUint32(dst, mask), f.payload...)
-	applyMask(dst[len(dst)-len(f.payload):], mask, 0)
+	applyMask(dst[len(dst)-len(f.payload):], mask)
 	return dst
 }
 
@@ -103,14 +103,12 @@ type header struct {
 	flags  byte
 }
 
-func (h header) final() bool   { return h.flags&finalBit != 0 }
-func (h header) op() ws.OpCode { return ws.OpCode(h.flags & opcodeBits) }
-
-// applyMask masks or unmasks p, which begins at offset in its frame's payload.
-func applyMask(p []byte, mask uint32, offset int) {
-	var key [4]byte
+// applyMask masks or unmasks p, and returns the mask for the bytes that follow it.
+func applyMask(p []byte, mask uint32) uint32 {
+	var key [maskSize]byte
 	binary.LittleEndian.PutUint32(key[:], mask)
-	ws.Cipher(p, key, offset)
+	ws.Cipher(p, key, 0)
+	return bits.RotateLeft32(mask, -8*(len(p)%maskSize))
 }
 
 // parseHeader returns the header at the start of buf and its size, or size 0 if it is incomplete.

@@ -13,15 +13,16 @@ import (
 const backlogLimit = 64 << 10
 
 // outputHold keeps other messages from coming between a streamed message's fragments.
+// A stream that fails keeps its hold, until the connection has closed.
 type outputHold struct {
+	conn  *Conn
 	owner uint64 // the goroutine that runs the function given to SendStream
 
 	// Under the Conn's mu.
-	changed  kit.Cond // no write is under way, or the hold has ended
-	backlog  []byte   // the frames of the messages that follow
-	sending  int      // the size of those that releaseOutput has taken from it
-	complete bool     // the last fragment is on its way
-	refused  bool     // TrySend has found no room in the backlog
+	changed kit.Cond // no write is under way, or the hold has ended
+	backlog []byte   // the frames of the messages that follow
+	sending int      // the size of those that release has taken from it
+	refused bool     // TrySend has found no room in the backlog
 
 	// A broadcast adds to the backlog under the endpoint's lock, so the counting comes afterwards.
 	memoryMu sync.Mutex // taken before the Conn's mu
@@ -29,23 +30,23 @@ type outputHold struct {
 }
 
 // holdOutput waits for any other stream, and then for the writes that are under way.
-// A hold that it returns must be released, even with an error.
+// It may return a hold even with an error.
 func (c *Conn) holdOutput(owner uint64) (h *outputHold, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.hold != nil && c.closing == nil {
-		if err := c.awaitRelease(); err != nil {
+		if err := c.hold.awaitEnd(); err != nil {
 			return nil, err
 		}
 	}
 	if c.closing != nil {
 		return nil, errClosing
 	}
-	h = &outputHold{owner: owner}
+	h = &outputHold{conn: c, owner: owner}
 	c.hold = h
 	c.state.Or(streaming)
 	for err == nil && c.state.Load() >= oneWriter {
-		err = c.awaitChange(h)
+		err = h.awaitChange()
 	}
 	return h, err
 }
@@ -59,33 +60,23 @@ func (c *Conn) wakeHold() {
 	}
 }
 
-// awaitRelease waits for the end of the current hold. It needs mu.
-func (c *Conn) awaitRelease() (err error) {
-	h := c.hold
+// awaitEnd needs the Conn's mu.
+func (h *outputHold) awaitEnd() (err error) {
 	if h.owner == kit.Goroutine() {
 		return errInsideStream
 	}
-	for err == nil && c.hold == h {
-		err = c.awaitChange(h)
+	for err == nil && h.conn.hold == h {
+		err = h.awaitChange()
 	}
 	return err
 }
 
 // awaitChange also returns if the endpoint closes, since the stream may be waiting for its source.
-func (c *Conn) awaitChange(h *outputHold) error {
-	if err := h.changed.Wait(c.ep, &c.mu, time.Time{}); err != nil {
+func (h *outputHold) awaitChange() error {
+	if err := h.changed.Wait(h.conn.ep, &h.conn.mu, time.Time{}); err != nil {
 		return fmt.Errorf("%w: %w", errClosing, err)
 	}
 	return nil
-}
-
-// beginFragment is beginWrite for a stream.
-func (c *Conn) beginFragment(h *outputHold, last bool) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ok := c.beginWrite(closeDue)
-	h.complete = ok && last
-	return ok
 }
 
 // sendBehindStream leaves a message in the backlog. If there is no room it waits for the
@@ -97,37 +88,38 @@ func (c *Conn) sendBehindStream(f frame, mode writeMode) (queued bool, err error
 	case c.closing != nil:
 		err = errClosing
 	case h == nil:
-	case !h.complete && len(h.backlog) < backlogLimit: // One that is being sent takes no more, or SendStream might never return.
+	case h.sending == 0 && len(h.backlog) < backlogLimit: // One that is being sent takes no more, or SendStream might never return.
 		h.backlog = f.appendTo(h.backlog, c.settings.client)
 		queued = true
 	case mode == refusing:
 		h.refused = true
 		err = endpoint.ErrFull
 	default:
-		err = c.awaitRelease()
+		err = h.awaitEnd()
 	}
 	c.mu.Unlock()
 	if queued {
-		c.countBacklog(h)
+		h.count()
 	}
 	return queued, err
 }
 
-// countBacklog follows each change of a backlog, once mu is released.
-func (c *Conn) countBacklog(h *outputHold) {
+// count follows each change of the backlog, once the Conn's mu is released.
+func (h *outputHold) count() {
 	h.memoryMu.Lock()
 	defer h.memoryMu.Unlock()
-	c.mu.Lock()
+	h.conn.mu.Lock()
 	size := cap(h.backlog) + h.sending
-	c.mu.Unlock()
-	h.memory.Set(c.ep, size)
+	h.conn.mu.Unlock()
+	h.memory.Set(h.conn.ep, size)
 }
 
-// releaseOutput sends or drops the backlog, and lets other messages and the close frame go.
-func (c *Conn) releaseOutput(h *outputHold, send bool) {
+// release sends the backlog, and lets other messages go. It is part of the last fragment's write.
+func (h *outputHold) release() {
+	c := h.conn
 	c.mu.Lock()
 	// Broadcasts may start another backlog meanwhile, for as long as the peer lags.
-	for send && h.backlog != nil {
+	for h.backlog != nil {
 		frames := h.backlog
 		h.backlog = nil
 		h.sending = cap(frames)
@@ -137,18 +129,14 @@ func (c *Conn) releaseOutput(h *outputHold, send bool) {
 		}
 		c.mu.Lock()
 	}
-	h.backlog, h.sending = nil, 0
+	h.sending = 0
 	c.hold = nil
 	c.state.And(^streaming)
 	h.changed.Wake()
-	frameWaited := c.releaseCloseFrame()
 	c.mu.Unlock()
 
-	c.countBacklog(h)
+	h.count()
 	if r, ok := kit.Codec(c.ep).(*receiver); ok && h.refused {
 		_ = c.ep.Do(r.deliverWritable) // It fails only if the endpoint is closing.
-	}
-	if frameWaited {
-		c.endWrite()
 	}
 }

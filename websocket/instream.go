@@ -21,52 +21,51 @@ var (
 	errEndedInside  = fmt.Errorf("%w, of a streamed message: %w", endpoint.ErrTruncated, io.ErrUnexpectedEOF)
 )
 
-// inStream is the io.Reader that OnStream is given: a message's content, inflated and checked.
-type inStream struct {
-	// mu spans a Read. A goroutine of the user's may still be in one when OnStream returns.
-	mu       sync.Mutex
-	payload  payloadReader
-	inflater *inflater // nil if the message is not compressed
-	kind     Kind
-	text     utf8Stream
-	err      error // what every further Read returns
-}
-
 // deliverStream calls OnStream for the message that begins with soFar.
 func (r *receiver) deliverStream(kind Kind, soFar []byte) error {
-	s := &inStream{kind: kind, payload: payloadReader{receiver: r, soFar: soFar}}
-	if r.decoder.compressed {
+	c, d := r.conn, &r.decoder
+	rest := &payloadReader{receiver: r}
+	s := &inStream{receiver: r, content: io.MultiReader(bytes.NewReader(soFar), rest)}
+	if d.compressed {
 		var memory kit.Memory
-		if err := memory.Reserve(context.Background(), r.conn.ep, inflaterSize); err != nil {
+		if err := memory.Reserve(context.Background(), c.ep, inflaterSize); err != nil {
 			return err
 		}
-		defer memory.Set(r.conn.ep, 0)
-		s.inflater = r.conn.settings.pools.getInflater()
-		s.inflater.start(&s.payload, r.decoder.history.bytes())
+		defer memory.Set(c.ep, 0)
+		f := c.settings.pools.getInflater()
+		defer c.settings.pools.putInflater(f)
+		f.start(s.content, d.history.bytes())
+		s.content = f
 	}
 	err := r.call(func() error {
 		defer s.end()
-		err := r.handler.(StreamHandler).OnStream(r.conn, kind, s)
-		if err == nil && r.decoder.history != nil && r.decoder.compressed {
+		err := r.handler.(StreamHandler).OnStream(c, kind, s)
+		if err == nil && d.history != nil && d.compressed {
 			// The next message may refer to this one's end. If it is bad, Read ends the connection.
 			_, _ = io.Copy(io.Discard, s)
 		}
 		return err
 	})
-	if err == nil && s.payload.pong != nil {
-		return r.deliverPong(s.payload.pong)
+	if err == nil && rest.pong != nil {
+		return r.deliverPong(rest.pong)
 	}
 	return err
+}
+
+// inStream is the io.Reader that OnStream is given: a message's content, inflated and checked.
+type inStream struct {
+	// mu spans a Read. A goroutine of the user's may still be in one when OnStream returns.
+	mu       sync.Mutex
+	receiver *receiver
+	content  io.Reader
+	err      error // what every further Read returns
 }
 
 func (s *inStream) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.err = errStreamOver
-	if s.inflater != nil {
-		s.payload.receiver.conn.settings.pools.putInflater(s.inflater)
-	}
-	s.inflater, s.payload.receiver, s.payload.soFar = nil, nil, nil
+	s.receiver, s.content = nil, nil
 }
 
 // Read ends the connection if the message turns out bad, whatever OnStream then returns.
@@ -76,20 +75,17 @@ func (s *inStream) Read(p []byte) (n int, err error) {
 	if s.err != nil || len(p) == 0 {
 		return 0, s.err
 	}
-	r := s.payload.receiver
-	if s.inflater == nil {
-		n, err = s.payload.Read(p)
-	} else {
-		n, err = s.inflater.Read(p)
-		r.decoder.history.add(p[:n])
+	n, err = s.content.Read(p)
+	d := &s.receiver.decoder
+	if d.compressed {
+		d.history.add(p[:n])
 	}
-	switch {
-	case s.kind == Text && !s.text.feed(p[:n]):
-		n, err = 0, ErrInvalidUTF8
-	case errors.Is(err, io.EOF) && !s.text.complete():
-		err = errSplitCharacter
+	if d.compressed && d.kind == ws.OpText { // The frameReader checks any other text.
+		if bad := d.text.check(p[:n], errors.Is(err, io.EOF)); bad != nil {
+			n, err = 0, bad
+		}
 	}
-	s.err = r.checkRead(err)
+	s.err = s.receiver.checkRead(err)
 	return n, err
 }
 
@@ -101,77 +97,50 @@ func (r *receiver) checkRead(err error) error {
 	return err
 }
 
-// payloadReader reads a streamed message's payload straight from the endpoint, frame
-// after frame, and never past its end.
+// payloadReader reads a streamed message's payload straight from the endpoint, frame after frame.
+// It takes headers one byte at a time, since the endpoint cannot take back what was read too far.
 type payloadReader struct {
 	receiver *receiver
-	soFar    []byte // what had been collected before the message turned out too large
-	maskAt   int    // the place in the current frame's mask
+	held     []byte // the beginning of a header or of a control frame
 	pong     []byte // the latest; OnPong must wait until OnStream has returned
-	frame    [ws.MaxHeaderSize + ws.MaxControlFramePayloadSize]byte
 }
 
-func (s *payloadReader) Read(p []byte) (n int, err error) {
+func (s *payloadReader) Read(p []byte) (int, error) {
 	r, d := s.receiver, &s.receiver.decoder
 	_ = r.OnWritable(nil) // The endpoint cannot call it during OnStream.
-	for n == 0 && err == nil {
-		switch {
-		case len(s.soFar) > 0:
-			n = copy(p, s.soFar)
-			s.soFar = s.soFar[n:]
-		case !d.insideMessage():
-			return 0, io.EOF
-		case r.conn.is(closeBegun):
+	for d.insideMessage() {
+		if r.conn.is(closeBegun) && len(s.held) == 0 { // The decoder goes on from here.
 			return 0, errClosedInside
-		case d.unread == 0:
-			err = s.nextFrame()
-		default:
-			n, err = s.readPinging(p[:min(int64(len(p)), d.unread)])
-			d.unread -= int64(n)
-			if !d.client {
-				applyMask(p[:n], d.mask, s.maskAt)
-				s.maskAt = (s.maskAt + n) % maskSize
-			}
 		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = errEndedInside
-	}
-	// The inflater reads ahead, and OnStream may return before it comes to the error.
-	return n, r.checkRead(err)
-}
-
-// readPinging reads from the endpoint, which cannot call OnSilence during OnStream.
-func (s *payloadReader) readPinging(p []byte) (int, error) {
-	for r := s.receiver; ; _ = r.OnSilence(r.conn.ep) {
-		n, err := r.conn.ep.Read(p)
-		if !errors.Is(err, endpoint.ErrSilenceTimeout) || errors.Is(err, net.ErrClosed) {
-			r.pinged = false
-			return n, err
-		}
-	}
-}
-
-// nextFrame takes a fragment's header or a whole control frame. It gives the decoder
-// one byte at a time, since the endpoint cannot take back what was read too far.
-func (s *payloadReader) nextFrame() error {
-	r, d := s.receiver, &s.receiver.decoder
-	for frame := s.frame[:0]; ; {
-		frame = frame[:len(frame)+1]
-		if _, err := s.readPinging(frame[len(frame)-1:]); err != nil {
-			return err
-		}
-		switch payload, n, err := d.next(frame, sizeRule{}, r.conn); {
-		case err != nil:
-			return err
-		case n == 0:
-			continue
+		piece, err := s.next(p[:min(int64(len(p)), max(d.unread, 1))])
+		switch {
+		case err != nil: // The inflater reads ahead, and OnStream may return before it comes to the error.
+			return 0, r.checkRead(err)
+		case piece == nil:
 		case d.op == ws.OpPong:
-			s.pong = bytes.Clone(payload)
+			s.pong = bytes.Clone(piece)
 		case d.op.IsControl():
-			r.answer(d.op, payload)
+			r.answer(piece)
+		case len(piece) > 0:
+			return len(piece), nil
 		}
-		s.maskAt = 0
-		return nil
 	}
+	return 0, io.EOF
+}
+
+// next reads into p, and feeds that to the frameReader.
+func (s *payloadReader) next(p []byte) (piece []byte, err error) {
+	r := s.receiver
+	n, err := r.conn.ep.Read(p)
+	switch {
+	case errors.Is(err, endpoint.ErrSilenceTimeout) && !errors.Is(err, net.ErrClosed):
+		return nil, r.OnSilence(r.conn.ep) // The endpoint cannot call it during OnStream.
+	case errors.Is(err, io.EOF):
+		return nil, errEndedInside
+	case err != nil:
+		return nil, err
+	}
+	r.pinged = false
+	piece, _, err = r.decoder.feed(p[:n], &s.held)
+	return piece, err
 }

@@ -26,9 +26,9 @@ var (
 // need not fit in memory. A write to w waits for room as Send does. w must not be used
 // after write has returned.
 //
-// Pings and pongs are sent between the fragments. Other messages are queued until this one
-// ends. Once 64 KiB are queued Send waits, as another long stream always does. If write
-// itself is the one that would wait, it gets an error instead, and its stream goes on.
+// Pings and pongs are sent between the fragments. Other messages are queued until this one ends,
+// and once 64 KiB are queued, Send waits. So does a second stream of more than one fragment.
+// A call that write itself makes could wait for ever, so there it fails, and the stream goes on.
 // Once the first fragment has been sent, the close frame of [Conn.Close] waits for the rest.
 //
 // SendStream returns write's error, or the first from a write. A message cannot be taken
@@ -59,8 +59,8 @@ type fragmentWriter struct {
 func (w *fragmentWriter) Write(p []byte) (n int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.err == nil && w.kind == Text && !w.text.feed(p) {
-		w.err = ErrInvalidUTF8
+	if w.err == nil && w.kind == Text {
+		w.err = w.text.check(p, false)
 	}
 	for w.err == nil && n < len(p) {
 		switch room, rest := fragmentSize-len(w.pending.B), p[n:]; {
@@ -87,9 +87,7 @@ func (w *fragmentWriter) end(err error) error {
 	defer w.mu.Unlock()
 	c := w.conn
 	defer w.pending.Free(c.ep)
-	if err = cmp.Or(err, w.err); err == nil && !w.text.complete() {
-		err = errSplitCharacter
-	}
+	err = cmp.Or(err, w.err, w.text.check(nil, true))
 	w.err = errStreamOver
 
 	if w.hold == nil { // Nothing has gone out.
@@ -103,7 +101,6 @@ func (w *fragmentWriter) end(err error) error {
 	}
 	if err != nil {
 		c.endInput(ownFault(cmp.Or(context.Cause(c.ep.Context()), err)))
-		c.releaseOutput(w.hold, false)
 	}
 	return err
 }
@@ -129,17 +126,16 @@ func (w *fragmentWriter) send(payload []byte, last bool) (err error) {
 			f.payload = f.payload[:len(f.payload)-len(flushMark)]
 		}
 	}
-	if !c.beginFragment(w.hold, last) {
+	if last {
+		f.flags |= finalBit
+	}
+	if !c.beginWrite(inputEnded) {
 		return errClosing
 	}
 	defer c.endWrite()
-	if !last {
-		return c.write(f)
+	err = c.write(f, waiting)
+	if err == nil && last {
+		w.hold.release()
 	}
-	f.flags |= finalBit
-	if err = c.write(f); err != nil {
-		return err
-	}
-	c.releaseOutput(w.hold, true)
-	return nil
+	return err
 }

@@ -26,7 +26,6 @@ type receiver struct {
 	pinged      bool    // a keep-alive ping is out, and nothing has come since
 	streams     bool    // handler is a StreamHandler
 	partial     bool    // the buffer begins with an incomplete frame
-	spent       uint8   // decoded bytes that Decode left in the buffer
 	shutdownDue bool    // Shutdown waits for the message that is arriving
 }
 
@@ -49,7 +48,8 @@ type agreement struct {
 // start gives an endpoint whose handshake is over to h.
 func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
 	c := &Conn{ep: ep, settings: s, subprotocol: agreed.subprotocol, window: agreed.window}
-	r := &receiver{conn: c, handler: h, decoder: decoder{client: s.client, inflates: c.Compressed()}}
+	r := &receiver{conn: c, handler: h}
+	r.decoder.frameReader = frameReader{client: s.client, inflates: c.Compressed()}
 	_, r.streams = h.(StreamHandler)
 	if agreed.history {
 		r.decoder.history = &history{make([]byte, 0, historySize)}
@@ -69,47 +69,31 @@ func start(ep *endpoint.Conn, s *settings, agreed agreement, h Handler) *Conn {
 func (r *receiver) MaxFrame() int { return r.conn.settings.maxMessage }
 
 // FrameSize lets a large frame ask for all its memory at once.
-func (r *receiver) FrameSize(buf []byte) int {
-	if r.decoder.unread > 0 || len(buf) < int(r.spent) {
-		return 0
+func (r *receiver) FrameSize([]byte) int {
+	if d := &r.decoder; d.unread > 0 && !d.streamed {
+		return d.seen + int(d.unread)
 	}
-	h, size, _ := parseHeader(buf[r.spent:]) // Decode has refused a bad one.
-	if size == 0 {
-		return 0
-	}
-	return int(r.spent) + size + int(min(h.length, int64(r.MaxFrame())))
+	return 0
 }
 
 // Decode returns a message or a control frame's payload, for OnMessage to act on.
 func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 	c, d := r.conn, &r.decoder
-	rule := sizeRule{r.conn.settings.maxMessage, r.streams}
-	if state := r.conn.state.Load(); state&inputEnded != 0 {
+	rule := sizeRule{c.settings.maxMessage, r.streams}
+	if state := c.state.Load(); state&inputEnded != 0 {
 		d.release(c)
 		return nil, len(buf), nil
 	} else if state&closeBegun != 0 {
 		rule = sizeRule{streams: true} // Only the close frame matters, so messages are skipped.
 	}
 	r.pinged = false
-	spent := int(r.spent)
-	msg, n, err := d.next(buf[spent:], rule, c)
-	if err == nil && msg != nil && d.op == ws.OpClose {
-		_, err = parseClose(msg) // Here, so that it waits for earlier replies as any bad frame does.
-	}
+	msg, n, err := d.next(buf, rule, c)
 	if err != nil {
 		d.release(c)
 		return nil, 0, err
 	}
-	if r.partial = n == 0; r.partial {
-		return nil, 0, nil
-	}
-	// Until a message's last fragment, one decoded byte is left in the buffer. The endpoint
-	// then counts the whole message as one frame, for its timeout and for a stream cut short.
-	r.spent = 0
-	if beginsStream := msg != nil && d.op.IsData(); d.insideMessage() && !beginsStream {
-		r.spent = 1
-	}
-	return msg, spent + n - int(r.spent), nil
+	r.partial = n == 0
+	return msg, n, nil
 }
 
 // Encode refuses: frames are written by Conn, which keeps them ahead of the close frame.
@@ -124,7 +108,7 @@ func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) (err error) {
 	case d.op == ws.OpPong:
 		err = r.deliverPong(payload)
 	case d.op.IsControl():
-		r.answer(d.op, payload)
+		r.answer(payload)
 	case c.is(closeBegun):
 		d.release(c)
 	default:
@@ -142,21 +126,20 @@ func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) (err error) {
 }
 
 // answer takes a ping or a close frame.
-func (r *receiver) answer(op ws.OpCode, payload []byte) {
-	if op == ws.OpPing {
+func (r *receiver) answer(payload []byte) {
+	if r.decoder.op == ws.OpPing {
 		r.sendPong(payload)
-	} else if status, err := parseClose(payload); err != nil {
-		r.conn.endInput(inputFault(err))
-	} else {
-		r.conn.peerClosed(status)
+		return
 	}
+	peer := parseClose(payload)
+	r.conn.endInput(ending{status: closeStatus{code: peer.code}, peer: peer})
 }
 
 // sendPong never waits, so that reading goes on while the output is full. Of the pings that
 // come meanwhile only the latest is answered, as RFC 6455 section 5.5.3 allows.
 func (r *receiver) sendPong(payload []byte) {
 	r.owedPong = nil
-	if errors.Is(r.conn.trySendControl(ws.OpPong, payload), endpoint.ErrFull) {
+	if errors.Is(r.conn.sendControl(ws.OpPong, payload, closeSent, refusing), endpoint.ErrFull) {
 		owed := bytes.Clone(payload)
 		r.owedPong = &owed
 	}
@@ -220,34 +203,34 @@ func (r *receiver) OnEOF(*endpoint.Conn) error {
 }
 
 // OnError is told of a frame that was refused, cut off or late, once the work started with
-// Go has replied to earlier messages. The endpoint closes when it returns.
-func (r *receiver) OnError(_ *endpoint.Conn, err error) {
+// Go has replied to earlier messages. The endpoint closes when it returns, so it waits for the close frame.
+func (r *receiver) OnError(ep *endpoint.Conn, err error) {
 	r.conn.endInput(inputFault(err))
-	r.conn.awaitCloseFrame()
+	ep.Blocking(func() { <-ep.Context().Done() })
 }
 
 // OnSilence pings a silent peer, and gives up on one that stays silent. The endpoint does not
 // call it again while the peer is taking the output that the ping is behind.
 func (r *receiver) OnSilence(ep *endpoint.Conn) error {
 	if !r.pinged {
-		r.pinged = !errors.Is(r.conn.trySendControl(ws.OpPing, nil), endpoint.ErrFull)
+		r.pinged = !errors.Is(r.conn.sendControl(ws.OpPing, nil, closeSent, refusing), endpoint.ErrFull)
 		return nil
 	}
 	// A dead peer will take no output either, and must not hold the close up for long.
 	ep.SetWriteTimeout(min(cmp.Or(r.conn.settings.pingInterval, defaultCloseTimeout), defaultCloseTimeout))
-	why := inputFault(errNoPong)
-	r.conn.endInput(why)
-	r.conn.closeEndpoint(why) // without a close frame, if that is behind a write that is stuck
+	r.conn.endInput(inputFault(errNoPong))
+	r.conn.closeEndpoint() // without a close frame, if that is behind a write that is stuck
 	return nil
 }
 
 // OnShutdown starts the closing handshake, after the message that is arriving.
 func (r *receiver) OnShutdown(*endpoint.Conn) error {
 	d := &r.decoder
-	if r.shutdownDue = d.collecting() || r.partial && !d.insideMessage(); !r.shutdownDue {
-		return r.shutDown()
+	r.shutdownDue = d.collecting() || r.partial && !d.insideMessage()
+	if r.shutdownDue {
+		return nil
 	}
-	return nil
+	return r.shutDown()
 }
 
 func (r *receiver) shutDown() error {
@@ -277,10 +260,6 @@ type closeReceiver struct{ *receiver }
 // OnClose reports what went wrong, at either level.
 func (r closeReceiver) OnClose(_ *endpoint.Conn, cause error) {
 	r.conn.endInput(ending{cause: cmp.Or(cause, ErrNoCloseFrame)}) // if the endpoint ended first
-	if first := r.conn.cause(); cause == nil || errors.Is(first, cause) {
-		cause = first
-	} else if first != nil && !errors.Is(cause, first) {
-		cause = fmt.Errorf("%w; %w", first, cause)
-	}
-	r.handler.(CloseHandler).OnClose(r.conn, cause)
+	_, first := r.conn.outcome()
+	r.handler.(CloseHandler).OnClose(r.conn, both(first, cause))
 }

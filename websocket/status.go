@@ -1,6 +1,7 @@
 package websocket
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -63,7 +64,7 @@ func inputFault(err error) ending {
 	code, reason := ProtocolError, endpoint.ReasonBadInput
 	switch {
 	case errors.Is(err, endpoint.ErrBadMessage): // The text is the user's, which the peer must not see.
-		return ending{closeStatus{code: InvalidPayload}, reason, err}
+		return ending{status: closeStatus{code: InvalidPayload}, reason: reason, cause: err}
 	case errors.Is(err, ErrInvalidUTF8):
 		code = InvalidPayload
 	case errors.Is(err, ErrTooBig):
@@ -77,38 +78,41 @@ func inputFault(err error) ending {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		code, reason = PolicyViolation, endpoint.ReasonTimeout
 	}
-	return ending{closeStatus{code, err.Error()}, reason, err}
+	return ending{status: closeStatus{code, err.Error()}, reason: reason, cause: err}
 }
 
 // ownFault says how to end a connection for an error of the user's, whose text the peer must not see.
 func ownFault(err error) ending {
-	return ending{closeStatus{code: InternalError}, endpoint.ReasonHandler, err}
+	return ending{status: closeStatus{code: InternalError}, reason: endpoint.ReasonHandler, cause: err}
 }
 
-// payload builds the body of a close frame, cutting the text to fit.
-func (s closeStatus) payload() []byte {
+// frame builds a close frame, cutting the text to fit.
+func (s closeStatus) frame() frame {
 	if s.code == NoStatus {
-		return nil
+		return wholeFrame(ws.OpClose, nil)
 	}
 	// The cut may fall inside a character, which the peer would have to refuse.
 	text := strings.ToValidUTF8(s.text[:min(len(s.text), maxReason)], "")
-	return ws.NewCloseFrameBody(ws.StatusCode(s.code), text)
+	return wholeFrame(ws.OpClose, ws.NewCloseFrameBody(ws.StatusCode(s.code), text))
 }
 
-// parseClose reads and checks the body of the peer's close frame.
-func parseClose(payload []byte) (closeStatus, error) {
-	switch len(payload) {
-	case 0:
-		return closeStatus{code: NoStatus}, nil
-	case 1:
-		return closeStatus{}, fmt.Errorf("%w: close frame with half a status code", ErrProtocol)
-	}
+// checkClose checks the payload of the peer's close frame.
+func checkClose(payload []byte) error {
 	code, text := ws.ParseCloseFrameData(payload)
 	switch err := ws.CheckCloseFrameData(code, text); {
+	case len(payload) == 0 || err == nil:
+		return nil
+	case len(payload) == 1:
+		return fmt.Errorf("%w: close frame with half a status code", ErrProtocol)
 	case errors.Is(err, ws.ErrProtocolInvalidUTF8):
-		return closeStatus{}, fmt.Errorf("%w in the close reason", ErrInvalidUTF8)
-	case err != nil:
-		return closeStatus{}, fmt.Errorf("%w: close code %d: %w", ErrProtocol, code, err)
+		return fmt.Errorf("%w in the close reason", ErrInvalidUTF8)
+	default:
+		return fmt.Errorf("%w: close code %d: %w", ErrProtocol, code, err)
 	}
-	return closeStatus{Code(code), text}, nil
+}
+
+// parseClose reads a payload that checkClose has passed.
+func parseClose(payload []byte) closeStatus {
+	code, text := ws.ParseCloseFrameData(payload)
+	return closeStatus{cmp.Or(Code(code), NoStatus), text}
 }

@@ -67,17 +67,13 @@ func (u *Upgrader) Handler(h Handler) http1.Handler {
 // A request that is refused has been answered with a status and a line of
 // explanation, and the error wraps [ErrHandshake].
 func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Conn, error) {
-	key, err := u.admit(w, r)
-	if err != nil {
-		return nil, err
-	}
 	if err := checkHandler(h); err != nil {
 		w.SetStatus(http.StatusInternalServerError)
 		// As the connection's cause, after the response, it is logged even if the caller drops it.
 		_ = r.Conn().Do(func() error { return err })
 		return nil, err
 	}
-	ep, agreed, err := u.accept(w, r, key, u.Compress)
+	ep, agreed, err := u.accept(w, r, u.Compress)
 	if err != nil {
 		return nil, err
 	}
@@ -92,11 +88,7 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 // p's own limits and timeouts apply, in place of MaxMessage, PingInterval and CloseTimeout, and
 // nothing is compressed. p must have no TLS, which is the HTTP server's to provide.
 func (u *Upgrader) Switch(w *http1.Response, r *http1.Request, p endpoint.Protocol) (subprotocol string, err error) {
-	key, err := u.admit(w, r)
-	if err != nil {
-		return "", err
-	}
-	ep, agreed, err := u.accept(w, r, key, false)
+	ep, agreed, err := u.accept(w, r, false)
 	if err != nil {
 		return "", err
 	}
@@ -107,10 +99,25 @@ func (u *Upgrader) Switch(w *http1.Response, r *http1.Request, p endpoint.Protoc
 	return agreed.subprotocol, nil
 }
 
-// accept answers a handshake that admit has passed, and takes the connection from HTTP.
-func (u *Upgrader) accept(w *http1.Response, r *http1.Request, key []byte, compress bool) (*endpoint.Conn, agreement, error) {
-	w.AddHeader("Upgrade", "websocket")
-	w.AddHeader("Connection", "Upgrade")
+// accept answers a handshake, and unless it refuses, takes the connection from HTTP.
+func (u *Upgrader) accept(w *http1.Response, r *http1.Request, compress bool) (*endpoint.Conn, agreement, error) {
+	key := soleValue(r, "Sec-WebSocket-Key")
+	status, why := u.judge(r, key)
+	if status == http.StatusSwitchingProtocols || status == http.StatusUpgradeRequired {
+		w.AddHeader("Upgrade", "websocket")
+		w.AddHeader("Connection", "Upgrade")
+	}
+	switch status {
+	case http.StatusUpgradeRequired:
+		w.AddHeader("Sec-WebSocket-Version", "13")
+	case http.StatusMethodNotAllowed:
+		w.AddHeader("Allow", http.MethodGet)
+	}
+	if status != http.StatusSwitchingProtocols {
+		w.SetStatus(status)
+		_, _ = w.WriteString(why + "\n")
+		return nil, agreement{}, fmt.Errorf("%w: %s", ErrHandshake, why)
+	}
 	w.AddHeader("Sec-WebSocket-Accept", acceptFor(string(key)))
 	agreed := agreement{subprotocol: u.chooseSubprotocol(r)}
 	if agreed.subprotocol != "" {
@@ -137,40 +144,27 @@ func (u *Upgrader) UpgradeStd(w http.ResponseWriter, h Handler) (*Conn, error) {
 	return u.Upgrade(response, request, h)
 }
 
-// admit checks the request against RFC 6455 section 4.2.1. It returns the
-// client's key, or answers with a refusal.
-func (u *Upgrader) admit(w *http1.Response, r *http1.Request) (key []byte, err error) {
-	refuse := func(status int, why string) ([]byte, error) {
-		if status == http.StatusUpgradeRequired {
-			w.AddHeader("Upgrade", "websocket")
-			w.AddHeader("Connection", "Upgrade")
-			w.AddHeader("Sec-WebSocket-Version", "13")
-		}
-		w.SetStatus(status)
-		_, _ = w.WriteString(why + "\n")
-		return nil, fmt.Errorf("%w: %s", ErrHandshake, why)
-	}
-	key = soleValue(r, "Sec-WebSocket-Key")
+// judge holds a request against RFC 6455 section 4.2.1, and returns the status to answer with.
+func (u *Upgrader) judge(r *http1.Request, key []byte) (status int, why string) {
 	switch {
 	case string(r.Method()) != http.MethodGet:
-		w.AddHeader("Allow", http.MethodGet)
-		return refuse(http.StatusMethodNotAllowed, "a WebSocket handshake must use GET")
+		return http.StatusMethodNotAllowed, "a WebSocket handshake must use GET"
 	case r.ProtoMinor() < 1:
-		return refuse(http.StatusBadRequest, "a WebSocket handshake needs HTTP/1.1")
+		return http.StatusBadRequest, "a WebSocket handshake needs HTTP/1.1"
 	case r.ContentLength() != 0:
-		return refuse(http.StatusBadRequest, "a WebSocket handshake has no body")
+		return http.StatusBadRequest, "a WebSocket handshake has no body"
 	case !hasItem(r, "Upgrade", "websocket", isToken):
-		return refuse(http.StatusUpgradeRequired, "this is a WebSocket address, and the Upgrade header does not name websocket")
+		return http.StatusUpgradeRequired, "this is a WebSocket address, and the Upgrade header does not name websocket"
 	case !hasItem(r, "Connection", "upgrade", isToken):
-		return refuse(http.StatusBadRequest, "the Connection header does not name upgrade")
+		return http.StatusBadRequest, "the Connection header does not name upgrade"
 	case string(soleValue(r, "Sec-WebSocket-Version")) != "13":
-		return refuse(http.StatusUpgradeRequired, "Sec-WebSocket-Version must be 13")
+		return http.StatusUpgradeRequired, "Sec-WebSocket-Version must be 13"
 	case !validKey(key):
-		return refuse(http.StatusBadRequest, "there must be one Sec-WebSocket-Key, of 16 bytes in base64")
+		return http.StatusBadRequest, "there must be one Sec-WebSocket-Key, of 16 bytes in base64"
 	case !u.originAllowed(r):
-		return refuse(http.StatusForbidden, "the Origin header names another site than Host, and is not allowed")
+		return http.StatusForbidden, "the Origin header names another site than Host, and is not allowed"
 	}
-	return key, nil
+	return http.StatusSwitchingProtocols, ""
 }
 
 func validKey(key []byte) bool {

@@ -1,6 +1,11 @@
 package websocket
 
-import "unicode/utf8"
+import (
+	"fmt"
+	"unicode/utf8"
+)
+
+var errSplitCharacter = fmt.Errorf("%w: the message ends inside a character", ErrInvalidUTF8)
 
 // utf8Stream checks text that arrives in pieces, which may split characters.
 type utf8Stream struct {
@@ -8,16 +13,15 @@ type utf8Stream struct {
 	n    uint8
 }
 
-// feed reports whether the text so far can still become valid. It fails at the
-// first byte that rules that out, because utf8.FullRune counts a hopeless
-// prefix as a whole character.
-func (s *utf8Stream) feed(p []byte) bool {
+// check takes the next piece, which may be the last. It fails at the first byte that cannot
+// become valid text, because utf8.FullRune counts a hopeless prefix as a whole character.
+func (s *utf8Stream) check(p []byte, last bool) error {
 	for ; s.n > 0 && len(p) > 0; p = p[1:] {
 		s.held[s.n] = p[0]
 		s.n++
 		if char := s.held[:s.n]; utf8.FullRune(char) {
 			if !utf8.Valid(char) {
-				return false
+				return ErrInvalidUTF8
 			}
 			s.n = 0
 		}
@@ -31,7 +35,13 @@ func (s *utf8Stream) feed(p []byte) bool {
 			break
 		}
 	}
-	return utf8.Valid(p)
+	switch {
+	case !utf8.Valid(p):
+		return ErrInvalidUTF8
+	case last && !s.complete():
+		return errSplitCharacter
+	}
+	return nil
 }
 
 // complete reports whether the text so far ends with a whole character.
