@@ -15,13 +15,9 @@ import (
 	"github.com/wharf/wharf/endpoint"
 )
 
-const (
-	// maxPiece is the most that an empty output takes without waiting, even while memory is short.
-	// So Write waits only in Flush, which a deadline can interrupt.
-	maxPiece = 64 << 10
-	// closeTimeout is the WriteTimeout after Close, when no deadline of the library's is left to end a stall.
-	closeTimeout = 30 * time.Second
-)
+// maxPiece is the most that an empty output takes without waiting, even while memory is short.
+// So Write waits only in Flush, which a deadline can interrupt.
+const maxPiece = 64 << 10
 
 // conn is an endpoint.Conn as a net.Conn.
 type conn struct {
@@ -115,7 +111,7 @@ func (c *conn) Close() error {
 		return c.failure("close", net.ErrClosed)
 	}
 	defer c.release()
-	c.inner.SetWriteTimeout(closeTimeout)
+	c.inner.SetWriteTimeout(0) // the default, since no deadline of the library's is left to end a stall
 	return c.inner.Close()
 }
 

@@ -10,7 +10,7 @@ package netconn
 import (
 	"fmt"
 	"net"
-	"sync"
+	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
 )
@@ -19,29 +19,30 @@ var errNotAccepted = fmt.Errorf("%w: the netconn.Listener is closed", endpoint.E
 
 // Listener is a [net.Listener] that accepts the connections which reach its Protocol.
 type Listener struct {
-	// Fixed.
 	offered chan net.Conn
 	closed  chan struct{}
-
-	mu   sync.Mutex // also held to close closed
-	addr net.Addr
+	closing atomic.Bool // set just before closed is closed
+	addr    atomic.Pointer[net.Addr]
 }
 
 // NewListener returns a Listener that no port leads to yet.
 func NewListener() *Listener {
-	return &Listener{offered: make(chan net.Conn), closed: make(chan struct{}), addr: new(net.TCPAddr)}
+	l := &Listener{offered: make(chan net.Conn), closed: make(chan struct{})}
+	l.SetAddr(new(net.TCPAddr))
+	return l
 }
 
 // Protocol returns what passes a connection to Accept, with any input that Peek has seen. Its Name
-// and TLS may be set. It has no timeouts, since the library sets deadlines of its own.
+// and TLS may be set. The library's deadlines are the only timeouts, until it closes a connection.
+// After that, a peer that takes none of the remaining output for 30 s is dropped.
 //
-// One long callback stands for the library's use of a connection. That takes no place under a pool's
-// Max, but the connection's timers and calls of Do wait for it.
+// The library's use of a connection takes no place under a pool's Max. The connection's timers
+// and calls of Do wait until that is over.
 func (l *Listener) Protocol() endpoint.Protocol {
 	return endpoint.Protocol{Open: l.open, FrameTimeout: -1, WriteTimeout: -1}
 }
 
-// open leaves the waiting to a second callback, because Dial and AdoptConn wait for this one.
+// open leaves the library's use of c to a second callback, because Dial and AdoptConn wait for this one.
 func (l *Listener) open(c *endpoint.Conn) (endpoint.Handler, error) {
 	c.PauseReading() // No input may become a message between the two.
 	noMessages := endpoint.HandlerFunc(func(*endpoint.Conn, []byte) error { return nil })
@@ -68,7 +69,7 @@ func (l *Listener) lend(c *endpoint.Conn) {
 // SyscallConn and SetLabel, as [endpoint.Conn] has them. If the Reactor has made a TLS handshake
 // on it, it also has ConnectionState, as a *tls.Conn does.
 func (l *Listener) Accept() (net.Conn, error) {
-	if !isClosed(l.closed) {
+	if !l.closing.Load() {
 		select {
 		case conn := <-l.offered:
 			return conn, nil
@@ -81,42 +82,20 @@ func (l *Listener) Accept() (net.Conn, error) {
 // Close makes Accept fail, and resets the connections that wait for it or come later. Those that
 // were accepted stay open, and so does the port, which belongs to its Connector.
 func (l *Listener) Close() error {
-	l.mu.Lock()
-	again := isClosed(l.closed)
-	if !again {
-		close(l.closed)
-	}
-	l.mu.Unlock()
-	if again {
+	if l.closing.Swap(true) {
 		return l.closedError("close")
 	}
+	close(l.closed)
 	return nil
 }
 
 // SetAddr sets what Addr returns. Give it the Connector's address, once Listen has returned.
-func (l *Listener) SetAddr(addr net.Addr) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.addr = addr
-}
+func (l *Listener) SetAddr(addr net.Addr) { l.addr.Store(&addr) }
 
 // Addr returns the address from SetAddr, or else an empty *net.TCPAddr.
-func (l *Listener) Addr() net.Addr {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.addr
-}
+func (l *Listener) Addr() net.Addr { return *l.addr.Load() }
 
 func (l *Listener) closedError(op string) error {
 	addr := l.Addr()
 	return &net.OpError{Op: op, Net: addr.Network(), Addr: addr, Err: net.ErrClosed}
-}
-
-func isClosed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
 }
