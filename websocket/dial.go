@@ -57,7 +57,8 @@ type Dialer struct {
 
 // Dial connects to a ws:// or wss:// URL, and gives the connection to h, on r.
 // ctx bounds only the handshake. header is sent with the request, and may be
-// nil. A user and password in the URL become basic authentication.
+// nil. A user and password in the URL become basic authentication, and a Host header
+// replaces the URL's. It uses no HTTP proxy.
 //
 // Callbacks of h may run before Dial returns. If it fails, none does.
 //
@@ -65,10 +66,10 @@ type Dialer struct {
 // or redirected, the error wraps [ErrHandshake], and the response has the first
 // 4 KiB of the body. The body need not be closed.
 func (d *Dialer) Dial(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, h Handler) (*Conn, *http.Response, error) {
-	if err := checkHandler(h); err != nil {
+	d.once.Do(func() { d.settings = newSettings(true, d.MaxMessage, d.PingInterval, d.CloseTimeout) })
+	if err := d.settings.checkHandler(h); err != nil {
 		return nil, nil, err
 	}
-	d.once.Do(func() { d.settings = newSettings(true, d.MaxMessage, d.PingInterval, d.CloseTimeout) })
 	var c *Conn
 	hs := &clientHandshake{dialer: d, compress: d.Compress}
 	hs.begin = func(ep *endpoint.Conn, agreed agreement) error {
@@ -92,11 +93,15 @@ func (d *Dialer) DialProtocol(ctx context.Context, r *reactor.Reactor, rawURL st
 
 // connect makes the connection, and runs hs on it.
 func (d *Dialer) connect(ctx context.Context, r *reactor.Reactor, rawURL string, header http.Header, hs *clientHandshake) (*endpoint.Conn, *http.Response, error) {
-	to, err := parseTarget(rawURL)
-	if err != nil {
-		return nil, nil, err
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil { // The URL stays out of the error, since it may hold a password or a token.
+		return nil, nil, fmt.Errorf("websocket: bad URL: %w", errors.Unwrap(err))
 	}
-	if hs.request, err = d.newRequest(to.url, header, hs.compress); err != nil {
+	port, secure := schemePort(u.Scheme)
+	if port == "" || u.Hostname() == "" {
+		return nil, nil, errors.New("websocket: bad URL: it must begin with ws:// or wss:// and a host")
+	}
+	if hs.request, err = d.newRequest(u, header, hs.compress); err != nil {
 		return nil, nil, err
 	}
 	if d.HandshakeTimeout >= 0 {
@@ -105,34 +110,14 @@ func (d *Dialer) connect(ctx context.Context, r *reactor.Reactor, rawURL string,
 		defer cancel()
 	}
 	protocol := endpoint.Protocol{Open: hs.open, HandshakeTimeout: -1}
-	if to.secure {
+	if secure {
 		protocol.TLS = cmp.Or(d.TLS, new(tls.Config)).Clone()
 		protocol.TLS.NextProtos = []string{"http/1.1"} // A config shared with net/http may ask for h2.
 	}
-	ep, err := r.DialWith(ctx, cmp.Or(d.Net, new(net.Dialer)), "tcp", to.addr, protocol)
+	addr := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	ep, err := r.DialWith(ctx, cmp.Or(d.Net, new(net.Dialer)), "tcp", addr, protocol)
 	response, err := hs.result(err)
 	return ep, response, err
-}
-
-// target is where a URL leads.
-type target struct {
-	url    *url.URL
-	addr   string
-	secure bool
-}
-
-// parseTarget leaves the URL out of its errors, since it may hold a password or a token.
-func parseTarget(rawURL string) (target, error) {
-	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil {
-		return target{}, fmt.Errorf("websocket: bad URL: %w", errors.Unwrap(err))
-	}
-	port, secure, known := schemePort(u.Scheme)
-	if !known || u.Hostname() == "" {
-		return target{}, errors.New("websocket: bad URL: it must begin with ws:// or wss:// and a host")
-	}
-	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20") // net/url leaves it, and it would end the request's target
-	return target{u, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)), secure}, nil
 }
 
 // newRequest builds the request of RFC 6455 section 4.1.
@@ -157,6 +142,7 @@ func (d *Dialer) newRequest(u *url.URL, header http.Header, compress bool) (*htt
 		own.Set("Sec-WebSocket-Extensions", deflateOffer)
 	}
 
+	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20") // net/url leaves it, and it would end the request's target
 	request := &http.Request{Method: http.MethodGet, URL: u, Header: own.Clone()}
 	for name, values := range header {
 		if _, taken := own[http.CanonicalHeaderKey(name)]; taken {
@@ -169,7 +155,8 @@ func (d *Dialer) newRequest(u *url.URL, header http.Header, compress bool) (*htt
 			request.Header.Add(name, value)
 		}
 	}
-	if request.Host = cmp.Or(request.Header.Get("Host"), u.Host); !httpguts.ValidHostHeader(request.Host) {
+	request.Host = cmp.Or(request.Header.Get("Host"), u.Host)
+	if !httpguts.ValidHostHeader(request.Host) {
 		return nil, fmt.Errorf("websocket: %q is not a valid Host header", request.Host)
 	}
 	if u.User != nil && request.Header.Get("Authorization") == "" {

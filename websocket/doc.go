@@ -11,4 +11,7 @@
 // are taken care of. Any goroutine may send or close, and a [Group] sends one
 // message to many connections. A message too large to hold in memory goes out
 // with [Conn.SendStream], and comes in through a [StreamHandler].
+//
+// [Upgrader.Switch] and [Dialer.DialProtocol] carry a protocol that was written for TCP, such
+// as MQTT, in WebSocket messages. There is no WebSocket over HTTP/2.
 package websocket

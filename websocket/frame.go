@@ -117,12 +117,12 @@ func parseHeader(buf []byte) (h header, size int, err error) {
 		return h, 0, nil
 	}
 	h = header{flags: buf[0], masked: buf[1]&maskedBit != 0, length: int64(buf[1] & lengthBits)}
-	lengthEnd := 2
+	lengthEnd, least := 2, int64(0)
 	switch h.length {
 	case length16:
-		lengthEnd += 2
+		lengthEnd, least = 4, length16
 	case length64:
-		lengthEnd += 8
+		lengthEnd, least = 10, math.MaxUint16+1
 	}
 	size = lengthEnd
 	if h.masked {
@@ -134,19 +134,14 @@ func parseHeader(buf []byte) (h header, size int, err error) {
 	if h.masked {
 		h.mask = binary.LittleEndian.Uint32(buf[lengthEnd:])
 	}
-
-	var least int64
-	switch h.length {
-	case length16:
-		h.length, least = int64(binary.BigEndian.Uint16(buf[2:])), length16
-	case length64:
-		h.length, least = int64(binary.BigEndian.Uint64(buf[2:])), math.MaxUint16+1
+	if least > 0 {
+		h.length = 0
+		for _, b := range buf[2:lengthEnd] {
+			h.length = h.length<<8 | int64(b)
+		}
 	}
-	switch {
-	case h.length < 0:
-		return h, 0, fmt.Errorf("%w: the top bit of a length is set", ErrProtocol)
-	case h.length < least:
-		return h, 0, fmt.Errorf("%w: length %d is not in its shortest form", ErrProtocol, h.length)
+	if h.length < least {
+		return h, 0, fmt.Errorf("%w: length %d is negative, or not in its shortest form", ErrProtocol, h.length)
 	}
 	return h, size, nil
 }

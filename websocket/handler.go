@@ -1,13 +1,6 @@
 package websocket
 
-import (
-	"errors"
-	"fmt"
-	"io"
-	"reflect"
-
-	"github.com/wharf/wharf/internal/signature"
-)
+import "io"
 
 // Handler receives a connection's messages. It may also be a [StreamHandler], a
 // [PongHandler], a [WritableHandler], a [ShutdownHandler] and a [CloseHandler]. A method with one of
@@ -35,6 +28,7 @@ type StreamHandler interface {
 	// OnStream is given each message that is larger than MaxMessage, while it
 	// arrives. msg returns io.EOF only at the end of a whole and valid message.
 	// It works until OnStream returns, and what is unread then is dropped.
+	// Of the pongs that come meanwhile, OnPong gets only the latest, afterwards.
 	OnStream(c *Conn, kind Kind, msg io.Reader) error
 }
 
@@ -46,12 +40,12 @@ type PongHandler interface {
 // WritableHandler is a [Handler] that hears when a full output has room again.
 type WritableHandler interface {
 	// OnWritable is called once there is room, after [Conn.TrySend] has returned endpoint.ErrFull.
-	// It also follows a ping or a pong of the connection's own that found no room.
+	// It may also be called with no TrySend.
 	OnWritable(c *Conn) error
 }
 
-// ShutdownHandler is a [Handler] that is told of a graceful shutdown. When
-// OnShutdown returns, a connection that is still open is closed with [GoingAway].
+// ShutdownHandler is a [Handler] that is told of a graceful shutdown. After OnShutdown, the
+// endpoint's calls of Go have up to CloseTimeout to return. Then the connection is closed with [GoingAway].
 type ShutdownHandler interface {
 	OnShutdown(c *Conn) error
 }
@@ -61,22 +55,4 @@ type CloseHandler interface {
 	// OnClose is called once and last. cause is nil if close frames went both
 	// ways and all output was delivered, whatever the code: see [Conn.CloseStatus].
 	OnClose(c *Conn, cause error)
-}
-
-// signatures remembers which types have passed checkHandler. That is a fact about the program,
-// so all connections share it.
-var signatures = signature.For(
-	reflect.TypeFor[StreamHandler](), reflect.TypeFor[PongHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[CloseHandler](),
-	reflect.TypeFor[WritableHandler](),
-)
-
-// checkHandler refuses a handler that has a callback which would never be called.
-func checkHandler(h Handler) error {
-	if h == nil {
-		return errors.New("websocket: the Handler is nil")
-	}
-	if err := signatures.Check(h); err != nil {
-		return fmt.Errorf("websocket: %w", err)
-	}
-	return nil
 }

@@ -19,15 +19,15 @@ func acceptFor(key string) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// schemePort returns the default port of a URL's scheme, and whether the scheme has TLS.
-func schemePort(scheme string) (port string, secure, known bool) {
+// schemePort returns the default port of a URL's scheme, or "" for an unknown one, and whether the scheme has TLS.
+func schemePort(scheme string) (port string, secure bool) {
 	switch strings.ToLower(scheme) {
 	case "ws", "http":
-		return "80", false, true
+		return "80", false
 	case "wss", "https":
-		return "443", true, true
+		return "443", true
 	}
-	return "", false, false
+	return "", false
 }
 
 // cutItem takes the first item off a header's value that is a list. An iterator in its place

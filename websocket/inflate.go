@@ -55,7 +55,8 @@ func (s *withTrailer) Read(p []byte) (n int, err error) {
 		s.payload = nil
 	}
 	more := copy(p[n:], s.rest)
-	if s.rest = s.rest[more:]; s.rest == "" {
+	s.rest = s.rest[more:]
+	if s.rest == "" {
 		return n + more, io.EOF
 	}
 	return n + more, nil

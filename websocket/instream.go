@@ -130,11 +130,12 @@ func (s *payloadReader) Read(p []byte) (int, error) {
 
 // next reads into p, and feeds that to the frameReader.
 func (s *payloadReader) next(p []byte) (piece []byte, err error) {
-	r := s.receiver
-	n, err := r.conn.ep.Read(p)
+	r, ep := s.receiver, s.receiver.conn.ep
+	n, err := ep.Read(p)
 	switch {
 	case errors.Is(err, endpoint.ErrSilenceTimeout) && !errors.Is(err, net.ErrClosed):
-		return nil, r.OnSilence(r.conn.ep) // The endpoint cannot call it during OnStream.
+		_ = r.OnSilence(ep) // The endpoint cannot call it during OnStream.
+		return s.next(p)
 	case errors.Is(err, io.EOF):
 		return nil, errEndedInside
 	case err != nil:

@@ -144,7 +144,8 @@ func readHead(from io.ByteReader, limit int) (head []byte, err error) {
 		if errors.Is(err, endpoint.ErrFrameTimeout) {
 			continue // The limit is HandshakeTimeout, which may be longer.
 		}
-		switch head = append(head, b); {
+		head = append(head, b)
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil, io.ErrUnexpectedEOF
 		case err != nil:

@@ -2,9 +2,14 @@ package websocket
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"math"
+	"reflect"
 	"sync"
 	"time"
+
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
 const (
@@ -19,6 +24,7 @@ type settings struct {
 	pingInterval time.Duration // 0 for no pings
 	closeTimeout time.Duration // 0 for no limit
 	pools        pools
+	signatures   func(handler any) error
 }
 
 // pools has what a connection needs only while it works on a message, apart from buffers.
@@ -36,5 +42,18 @@ func newSettings(client bool, maxMessage int, pingInterval, closeTimeout time.Du
 		maxMessage:   min(cmp.Or(max(maxMessage, 0), defaultMaxMessage), math.MaxInt/2),
 		pingInterval: max(pingInterval, 0),
 		closeTimeout: max(cmp.Or(closeTimeout, defaultCloseTimeout), 0),
+		signatures: kit.SignatureCheck(reflect.TypeFor[StreamHandler](), reflect.TypeFor[PongHandler](),
+			reflect.TypeFor[WritableHandler](), reflect.TypeFor[ShutdownHandler](), reflect.TypeFor[CloseHandler]()),
 	}
+}
+
+// checkHandler refuses a handler that has a callback which would never be called.
+func (s *settings) checkHandler(h Handler) error {
+	if h == nil {
+		return errors.New("websocket: the Handler is nil")
+	}
+	if err := s.signatures(h); err != nil {
+		return fmt.Errorf("websocket: %w", err)
+	}
+	return nil
 }

@@ -24,10 +24,12 @@ type Upgrader struct {
 	// host or port than its Host header, and gets that origin, such as
 	// "https://example.com". If nil, such requests are refused, so that other
 	// sites' pages cannot connect with a visitor's cookies. A request with no
-	// Origin does not come from a browser, and is always allowed.
+	// Origin does not come from a browser, and is always allowed. The scheme
+	// is not compared, since a proxy in front may have taken TLS off.
 	AllowOrigin func(origin string) bool
 
-	// Compress accepts a client's offer of permessage-deflate.
+	// Compress accepts a client's offer of permessage-deflate. Each message is compressed
+	// on its own, and none of under 256 bytes.
 	Compress bool
 
 	// MaxMessage is the largest message that OnMessage is given, in bytes: all its
@@ -67,7 +69,8 @@ func (u *Upgrader) Handler(h Handler) http1.Handler {
 // A request that is refused has been answered with a status and a line of
 // explanation, and the error wraps [ErrHandshake].
 func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Conn, error) {
-	if err := checkHandler(h); err != nil {
+	u.once.Do(func() { u.settings = newSettings(false, u.MaxMessage, u.PingInterval, u.CloseTimeout) })
+	if err := u.settings.checkHandler(h); err != nil {
 		w.SetStatus(http.StatusInternalServerError)
 		// As the connection's cause, after the response, it is logged even if the caller drops it.
 		_ = r.Conn().Do(func() error { return err })
@@ -77,7 +80,6 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 	if err != nil {
 		return nil, err
 	}
-	u.once.Do(func() { u.settings = newSettings(false, u.MaxMessage, u.PingInterval, u.CloseTimeout) })
 	return start(ep, u.settings, agreed, h), nil
 }
 
@@ -86,7 +88,10 @@ func (u *Upgrader) Upgrade(w *http1.Response, r *http1.Request, h Handler) (*Con
 // It returns the subprotocol agreed on, and p's Open runs once the HTTP handler has returned.
 //
 // p's own limits and timeouts apply, in place of MaxMessage, PingInterval and CloseTimeout, and
-// nothing is compressed. p must have no TLS, which is the HTTP server's to provide.
+// nothing is compressed. p must have no TLS, which is the HTTP server's to provide, and StartTLS and
+// Detach fail. Pings count as traffic. The peer's close frame is a clean end of the input, whatever
+// its code, and a bad frame closes without OnError. Close and CloseWrite send a close frame, at which
+// most peers stop sending, so do not count on a half-close.
 func (u *Upgrader) Switch(w *http1.Response, r *http1.Request, p endpoint.Protocol) (subprotocol string, err error) {
 	ep, agreed, err := u.accept(w, r, false)
 	if err != nil {
@@ -182,14 +187,11 @@ func (u *Upgrader) originAllowed(r *http1.Request) bool {
 }
 
 // sameOrigin reports whether an Origin header names the host and port of a Host header.
-// A proxy in front may have taken TLS off, so the scheme only says which port goes unsaid.
+// The scheme only says which port goes unsaid.
 func sameOrigin(origin, host string) bool {
 	scheme, authority, _ := strings.Cut(origin, "://")
-	unsaid := ":"
-	if port, _, ok := schemePort(scheme); ok {
-		unsaid += port
-	}
-	shortest := func(s string) string { return strings.TrimSuffix(strings.TrimSuffix(s, unsaid), ":") }
+	port, _ := schemePort(scheme)
+	shortest := func(s string) string { return strings.TrimSuffix(strings.TrimSuffix(s, ":"+port), ":") }
 	return shortest(authority) != "" && strings.EqualFold(shortest(authority), shortest(host))
 }
 
