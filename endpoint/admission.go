@@ -106,7 +106,7 @@ func (c *Conn) logRefusal(why error) {
 func (c *Conn) countAccepted() {
 	if !c.state.Life.Has(state.Refused) && !c.admission.Has(inAccepted) {
 		c.admission.Add(inAccepted)
-		c.loop().accepted.Add(1)
+		c.loop().all.accepted.Add(1)
 		c.settings().enterName()
 	}
 }
@@ -135,7 +135,7 @@ func (c *Conn) discharge() {
 func (l *loopState) attached(c *Conn, expectPreamble bool) {
 	l.conns.Join()
 	l.set.Conns.Add(1)
-	l.open.Add(1)
+	l.all.open.Add(1)
 	if !expectPreamble || l.conns.MaxPerSource == 0 { // or it may yet be refused
 		c.countAccepted()
 	}
@@ -162,10 +162,9 @@ func (l *loopState) retired(c *Conn) {
 	c.admission.Add(inClosed)
 	c.transport.Unregister(l.set.SelectSet)
 	c.countAccepted()
-	l.closed[c.reason()].Add(1)
-	if c.admission.Has(inAccepted) {
-		c.settings().leaveName(c.reason())
+	if set := c.settings(); set.Name != "" && c.admission.Has(inAccepted) {
+		set.counters.leave(c.reason())
 	}
-	l.open.Add(-1)
+	l.all.leave(c.reason())
 	l.conns.Leave()
 }

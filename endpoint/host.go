@@ -22,13 +22,13 @@ type host struct {
 
 	// Fixed before the first connection.
 	protocol *protocol
-	local    net.Addr
 	preamble Preamble
 	loops    []*loopState
 
 	spareTurns, spareTimedTurns, spareOutboxes, spareTasks, spareWaiters, spareLines sync.Pool
 
-	names names
+	mu    sync.Mutex         // taken after any Conn's and any loopState's
+	names map[string][]tally // for each SelectSet. None is ever forgotten, so no count falls.
 }
 
 // loopState is the part of a host that is on one SelectSet, so that loops share no counter.
@@ -55,7 +55,7 @@ type loopState struct {
 type settings struct {
 	*protocol
 	loop          *loopState
-	counters      *nameCounters // of the Name, on that loop
+	counters      *tally // of the Name, on that loop
 	label         string
 	local, remote net.Addr // remote is nil if Conn.peer has it
 	preamble      []byte
@@ -66,7 +66,7 @@ type settings struct {
 
 // NewHost is how package reactor makes connections. Its arguments are internal, so no program can call it.
 func NewHost(e *engine.Engine, conns *engine.ConnSet, executor engine.Executor) *host { //nolint:revive // The type stays out of the API.
-	s := &host{ConnSet: conns}
+	s := &host{ConnSet: conns, names: map[string][]tally{}}
 	s.spareTurns.New = func() any { return new(turn) }
 	s.spareTimedTurns.New = func() any { return new(timedTurn) }
 	s.spareTasks.New = func() any { return new(tasks) }
@@ -87,15 +87,12 @@ func NewHost(e *engine.Engine, conns *engine.ConnSet, executor engine.Executor) 
 	return s
 }
 
-// Configure checks and sets what accepted connections get. It and Bind precede Accept.
+// Configure checks and sets what accepted connections get. It precedes Accept.
 func (s *host) Configure(p Protocol, preamble Preamble) (err error) {
 	s.preamble = preamble
 	s.protocol, err = resolve(p, false)
 	return err
 }
-
-// Bind sets the listener's address.
-func (s *host) Bind(local net.Addr) { s.local = local }
 
 // Accept takes over an accepted connection, on the given SelectSet. It must not follow Seal.
 func (s *host) Accept(set int, t transport.Transport, at engine.Addresses) {
@@ -113,7 +110,7 @@ func (s *host) Accept(set int, t transport.Transport, at engine.Addresses) {
 		// Here and now, or a burst would use up the descriptors that are held in reserve.
 		c.transport.Close(false)
 		c.discharge()
-		l.closed[ReasonRefused].Add(1)
+		l.all.closed[ReasonRefused].Add(1)
 		c.mu.Unlock()
 	}
 	if refusal != nil {
@@ -129,7 +126,7 @@ func (l *loopState) settingsFor(at engine.Addresses) *settings {
 	defer l.mu.Unlock()
 	set := l.byBound[at.Bound]
 	if set == nil {
-		set = &settings{protocol: l.conns.protocol, loop: l, counters: l.countersFor(l.conns.protocol.Name), local: l.conns.local}
+		set = &settings{protocol: l.conns.protocol, loop: l, counters: l.countersFor(l.conns.protocol.Name), local: at.Local}
 		if at.Bound != (socket.Addr{}) {
 			set.local = net.TCPAddrFromAddrPort(at.Bound.AddrPort())
 		} else if at.Peer == (socket.Addr{}) {

@@ -1,12 +1,5 @@
 package endpoint
 
-import (
-	"sync"
-	"sync/atomic"
-
-	"github.com/wharf/wharf/internal/engine"
-)
-
 // This file counts connections by their Protocol's Name.
 
 const (
@@ -25,78 +18,21 @@ type ProtocolStats struct {
 	Received, Sent uint64
 }
 
-func (s ProtocolStats) plus(other ProtocolStats) ProtocolStats {
-	s.Open += other.Open
-	s.Accepted += other.Accepted
-	s.Received += other.Received
-	s.Sent += other.Sent
-	s.Closed = addClosed(s.Closed, other.Closed)
-	return s
-}
-
-// byteCounters counts bytes. Each is counted in exactly one, to which its connection's settings point.
-type byteCounters struct{ received, sent atomic.Uint64 }
-
-// nameCounters is one name's counts on one SelectSet.
-type nameCounters struct {
-	byteCounters
-	earlier  byteCounters // what its connections had moved before they had a name, which the totals have already
-	open     atomic.Int64
-	accepted atomic.Uint64
-	closed   closeCounters
-	_        engine.CacheLine
-}
-
-// names has the counters of each name, for each SelectSet. It never forgets one, so no count falls.
-type names struct {
-	mu       sync.RWMutex // taken after any Conn's
-	counters map[string][]nameCounters
-}
-
-// countersFor returns the loop's counters for a name. Those for no name count only bytes.
-func (l *loopState) countersFor(name string) *nameCounters {
+// countersFor returns the loop's tally for a name. Each byte is counted in exactly one.
+func (l *loopState) countersFor(name string) *tally {
 	if name == "" {
-		return &l.unnamed
+		return &l.all
 	}
-	n := &l.conns.names
-	n.mu.RLock()
-	bySet := n.counters[name]
-	n.mu.RUnlock()
-	if bySet == nil {
-		bySet = n.add(name, len(l.conns.loops))
-	}
-	return &bySet[l.set.Index()]
-}
-
-func (n *names) add(name string, sets int) []nameCounters {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.counters[name] == nil && len(n.counters) >= maxNames {
+	s := l.conns
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.names[name] == nil && len(s.names) >= maxNames {
 		name = otherNames
 	}
-	if n.counters == nil {
-		n.counters = map[string][]nameCounters{}
+	if s.names[name] == nil {
+		s.names[name] = make([]tally, len(s.loops))
 	}
-	if n.counters[name] == nil {
-		n.counters[name] = make([]nameCounters, sets)
-	}
-	return n.counters[name]
-}
-
-// addTo adds one SelectSet's counts to stats.
-func (n *names) addTo(stats *Stats, set int) {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	for name, bySet := range n.counters {
-		k := &bySet[set]
-		received, sent := k.received.Load(), k.sent.Load()
-		stats.Received += received
-		stats.Sent += sent
-		stats.addProtocol(name, ProtocolStats{
-			Open: int(k.open.Load()), Accepted: k.accepted.Load(), Closed: k.closed.load(),
-			Received: received + k.earlier.received.Load(), Sent: sent + k.earlier.sent.Load(),
-		})
-	}
+	return &s.names[name][l.set.Index()]
 }
 
 // enterName counts a connection under its name, if it has one.
@@ -104,14 +40,6 @@ func (s *settings) enterName() {
 	if s.Name != "" {
 		s.counters.open.Add(1)
 		s.counters.accepted.Add(1)
-	}
-}
-
-// leaveName undoes enterName, for a connection that has closed.
-func (s *settings) leaveName(reason Reason) {
-	if s.Name != "" {
-		s.counters.closed[reason].Add(1)
-		s.counters.open.Add(-1)
 	}
 }
 
@@ -128,6 +56,6 @@ func (c *Conn) rename(next *settings) {
 		last.counters.open.Add(-1)
 		return
 	}
-	next.counters.earlier.received.Add(c.moved(inbound))
-	next.counters.earlier.sent.Add(c.moved(outbound))
+	next.counters.receivedEarlier.Add(c.moved(inbound))
+	next.counters.sentEarlier.Add(c.moved(outbound))
 }

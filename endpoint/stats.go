@@ -5,6 +5,8 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/wharf/wharf/internal/engine"
 )
 
 // Stats counts connections and their traffic.
@@ -40,7 +42,13 @@ func (s *Stats) addProtocol(name string, part ProtocolStats) {
 	if s.Protocols == nil {
 		s.Protocols = map[string]ProtocolStats{}
 	}
-	s.Protocols[name] = s.Protocols[name].plus(part)
+	sum := s.Protocols[name]
+	sum.Open += part.Open
+	sum.Accepted += part.Accepted
+	sum.Received += part.Received
+	sum.Sent += part.Sent
+	sum.Closed = addClosed(sum.Closed, part.Closed)
+	s.Protocols[name] = sum
 }
 
 func addClosed(sum, more map[Reason]uint64) map[Reason]uint64 {
@@ -53,32 +61,58 @@ func addClosed(sum, more map[Reason]uint64) map[Reason]uint64 {
 	return sum
 }
 
-type closeCounters [reasonCount]atomic.Uint64
-
-func (k *closeCounters) load() map[Reason]uint64 {
-	closed := make(map[Reason]uint64, reasonCount)
-	for reason := range reasonCount {
-		closed[reason] = k[reason].Load()
-	}
-	return closed
-}
-
+// counters is the counts of one set's connections on one SelectSet.
 type counters struct {
-	unnamed                   nameCounters
-	accepted, refused, panics atomic.Uint64
-	open, pending             atomic.Int64
-	closed                    closeCounters
+	all             tally // Its bytes are only those of the connections with no name.
+	refused, panics atomic.Uint64
+	pending         atomic.Int64
 }
 
-// SetStats returns the counts of the set's connections on one SelectSet.
-func (s *host) SetStats(set int) Stats {
-	l := s.loops[set]
-	stats := Stats{
-		Open: int(l.open.Load()), Accepted: l.accepted.Load(), Refused: l.refused.Load(), Closed: l.closed.load(),
-		Received: l.unnamed.received.Load(), Sent: l.unnamed.sent.Load(), Pending: l.pending.Load(), Panics: l.panics.Load(),
+// tally counts the connections of one name, or all.
+type tally struct {
+	received, sent, accepted atomic.Uint64
+	open                     atomic.Int64
+	closed                   [reasonCount]atomic.Uint64
+	// What they had moved before they had a name, which the totals have already.
+	receivedEarlier, sentEarlier atomic.Uint64
+	_                            engine.CacheLine
+}
+
+func (k *tally) leave(reason Reason) {
+	k.closed[reason].Add(1)
+	k.open.Add(-1)
+}
+
+func (k *tally) load() ProtocolStats {
+	closed := make(map[Reason]uint64, reasonCount)
+	s := ProtocolStats{Open: int(k.open.Load()), Accepted: k.accepted.Load(), Closed: closed, Received: k.received.Load(), Sent: k.sent.Load()}
+	for reason := range reasonCount {
+		closed[reason] = k.closed[reason].Load()
 	}
-	s.names.addTo(&stats, set)
-	return stats
+	return s
+}
+
+// Stats returns the counts of the connections on each SelectSet.
+func (s *host) Stats() (bySet []Stats) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, l := range s.loops {
+		all := l.all.load()
+		stats := Stats{
+			Open: all.Open, Accepted: all.Accepted, Closed: all.Closed, Received: all.Received, Sent: all.Sent,
+			Refused: l.refused.Load(), Pending: l.pending.Load(), Panics: l.panics.Load(),
+		}
+		for name, tallies := range s.names {
+			part := tallies[i].load()
+			stats.Received += part.Received
+			stats.Sent += part.Sent
+			part.Received += tallies[i].receivedEarlier.Load()
+			part.Sent += tallies[i].sentEarlier.Load()
+			stats.addProtocol(name, part)
+		}
+		bySet = append(bySet, stats)
+	}
+	return bySet
 }
 
 // SetLabel says whose connection this is, for the Reactor's Conns and Dump. The label lasts through

@@ -70,39 +70,35 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	stats := c.reactor.Stats()
-	conns := map[string][]endpoint.Stats{"dialed": {stats.Dialed}, "adopted": {stats.Adopted}}
+	conns := map[string]endpoint.Stats{"dialed": stats.Dialed, "adopted": stats.Adopted}
 	for _, s := range slices.Concat(stats.Connectors, stats.StoppedConnectors) {
-		conns[label(s.Addr)] = append(conns[label(s.Addr)], s.Stats)
+		s.Add(conns[label(s.Addr)])
+		conns[label(s.Addr)] = s.Stats
 	}
-	for connector, parts := range conns {
-		c.conns.collect(out, parts, connector)
-		c.collectProtocols(out, parts, connector)
-	}
-	packets := map[string][]datagram.Stats{"dialed": {stats.DialedPackets}}
-	for _, s := range slices.Concat(stats.Packets, stats.StoppedPackets) {
-		packets[label(s.Addr)] = append(packets[label(s.Addr)], s.Stats)
-	}
-	for connector, parts := range packets {
-		c.packets.collect(out, parts, connector)
-	}
-	c.memory.collect(out, []reactor.Stats{stats})
-	for i := range stats.SelectSets {
-		c.sets.collect(out, stats.SelectSets[i:i+1], strconv.Itoa(i))
-	}
-	if stats.Pool.Max > 0 { // It is 0 with another kind of Executor.
-		c.pool.collect(out, []pool.Stats{stats.Pool})
-	}
-}
-
-func (c *collector) collectProtocols(out chan<- prometheus.Metric, conns []endpoint.Stats, connector string) {
-	protocols := map[string][]endpoint.ProtocolStats{}
-	for _, s := range conns {
+	for connector, s := range conns {
+		c.conns.collect(out, s, connector)
+		var renamed endpoint.Stats // Two names may give one label.
 		for name, part := range s.Protocols {
-			protocols[asUTF8(name)] = append(protocols[asUTF8(name)], part)
+			renamed.Add(endpoint.Stats{Protocols: map[string]endpoint.ProtocolStats{asUTF8(name): part}})
+		}
+		for protocol, part := range renamed.Protocols {
+			c.protocols.collect(out, part, connector, protocol)
 		}
 	}
-	for protocol, parts := range protocols {
-		c.protocols.collect(out, parts, connector, protocol)
+	packets := map[string]datagram.Stats{"dialed": stats.DialedPackets}
+	for _, s := range slices.Concat(stats.Packets, stats.StoppedPackets) {
+		s.Add(packets[label(s.Addr)])
+		packets[label(s.Addr)] = s.Stats
+	}
+	for connector, s := range packets {
+		c.packets.collect(out, s, connector)
+	}
+	c.memory.collect(out, stats)
+	for i, s := range stats.SelectSets {
+		c.sets.collect(out, s, strconv.Itoa(i))
+	}
+	if stats.Pool.Max > 0 { // It is 0 with another kind of Executor.
+		c.pool.collect(out, stats.Pool)
 	}
 }
 
@@ -118,6 +114,4 @@ type poolCollector struct {
 
 func (c poolCollector) Describe(out chan<- *prometheus.Desc) { c.table.describe(out) }
 
-func (c poolCollector) Collect(out chan<- prometheus.Metric) {
-	c.table.collect(out, []pool.Stats{c.pool.Stats()})
-}
+func (c poolCollector) Collect(out chan<- prometheus.Metric) { c.table.collect(out, c.pool.Stats()) }

@@ -16,10 +16,10 @@ type table[S any] struct {
 	families  []family[S]
 }
 
-// A family reports the sum of parts, as any number of series.
+// A family reports one thing, as any number of series.
 type family[S any] struct {
 	desc    *prometheus.Desc
-	collect func(out chan<- prometheus.Metric, parts []S, labels []string)
+	collect func(out chan<- prometheus.Metric, stats S, labels []string)
 }
 
 func (t *table[S]) describe(out chan<- *prometheus.Desc) {
@@ -28,9 +28,9 @@ func (t *table[S]) describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-func (t *table[S]) collect(out chan<- prometheus.Metric, parts []S, labels ...string) {
+func (t *table[S]) collect(out chan<- prometheus.Metric, stats S, labels ...string) {
 	for _, f := range t.families {
-		f.collect(out, parts, labels)
+		f.collect(out, stats, labels)
 	}
 }
 
@@ -48,27 +48,17 @@ func (t *table[S]) counter(name, help string, read func(S) uint64) {
 
 func (t *table[S]) single(kind prometheus.ValueType, name, help string, read func(S) float64) {
 	desc := t.desc(name, help)
-	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, parts []S, labels []string) {
-		var sum float64
-		for _, s := range parts {
-			sum += read(s)
-		}
-		out <- prometheus.MustNewConstMetric(desc, kind, sum, labels...)
+	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, stats S, labels []string) {
+		out <- prometheus.MustNewConstMetric(desc, kind, read(stats), labels...)
 	}})
 }
 
 // split adds a family with one more label, whose values are the keys that read returns.
 func (t *table[S]) split(kind prometheus.ValueType, name, label, help string, read func(S) map[string]uint64) {
 	desc := t.desc(name, help, label)
-	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, parts []S, labels []string) {
-		sums := map[string]uint64{}
-		for _, s := range parts {
-			for key, n := range read(s) {
-				sums[key] += n
-			}
-		}
-		for key, sum := range sums {
-			out <- prometheus.MustNewConstMetric(desc, kind, float64(sum), append(slices.Clip(labels), key)...)
+	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, stats S, labels []string) {
+		for key, n := range read(stats) {
+			out <- prometheus.MustNewConstMetric(desc, kind, float64(n), append(slices.Clip(labels), key)...)
 		}
 	}})
 }
@@ -76,13 +66,8 @@ func (t *table[S]) split(kind prometheus.ValueType, name, label, help string, re
 // timing adds a summary, which is left out while nothing has been measured.
 func (t *table[S]) timing(name, help string, read func(S) pool.Timing) {
 	desc := t.desc(name, help)
-	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, parts []S, labels []string) {
-		var sum pool.Timing
-		for _, s := range parts {
-			sum.Count += read(s).Count
-			sum.Total += read(s).Total
-		}
-		if sum.Count > 0 {
+	t.families = append(t.families, family[S]{desc, func(out chan<- prometheus.Metric, stats S, labels []string) {
+		if sum := read(stats); sum.Count > 0 {
 			out <- prometheus.MustNewConstSummary(desc, sum.Count, sum.Total.Seconds(), nil, labels...)
 		}
 	}})

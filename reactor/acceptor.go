@@ -158,7 +158,7 @@ func (a *socketAcceptor) take(listener socket.FD, most int) (more bool, err erro
 }
 
 func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr, tune bool) {
-	c, at := a.connector, engine.Addresses{Peer: peer}
+	c, at := a.connector, engine.Addresses{Peer: peer, Local: a.connector.addr}
 	if tune {
 		_ = fd.Tune() // The connection works without, and package net ignores this error too.
 	}
@@ -166,7 +166,7 @@ func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr, tune bool) {
 		at.Bound = fd.LocalAddr()
 	} else if a.unix {
 		if name := fd.PeerName(); name != "" {
-			at.Local, at.Remote = c.addr, &net.UnixAddr{Net: "unix", Name: name}
+			at.Remote = &net.UnixAddr{Net: "unix", Name: name}
 		}
 	}
 	c.conns.Accept(c.reactor.place(peer), transport.OfSocket(fd, a.unix), at)

@@ -24,8 +24,8 @@ type Config struct {
 	Pool pool.Config
 	// Executor, if set, runs the callbacks in place of that pool. The Reactor does not stop it.
 	Executor Executor
-	// MaxConns limits the accepted connections of all connectors together. With or
-	// without it, connections are refused just under RLIMIT_NOFILE.
+	// MaxConns limits the accepted connections of all connectors together. One over it gets its
+	// connector's BusyReply, and is closed. Connections are also refused just under RLIMIT_NOFILE.
 	MaxConns int
 	// MaxBuffered limits the memory held on behalf of all peers together: input, output,
 	// handshakes, calls of Go, datagrams, and what protocols keep. Whoever needs more than there
@@ -55,23 +55,26 @@ const (
 	SourceHash
 )
 
-// Dispatch says when a loop runs a job that it has found. Each loop runs on a worker of the pool,
-// outside its Max, and queues the other jobs.
+// Dispatch is a way for callbacks to get from the loops to the workers. Each loop itself runs on a
+// worker of the pool, which does not count against its Max.
 type Dispatch int
 
 const (
-	// Queued lets a loop run a turn only if it has found no other. Another worker takes over the
-	// loop if more work comes meanwhile.
+	// Queued puts callbacks in the pool's queue. As a shortcut, a loop that finds work for only one
+	// connection does it itself, and another worker takes over the loop if more comes meanwhile.
 	Queued Dispatch = iota
-	// LeaderFollower has the loop always run the first, and another worker take over at once.
+	// LeaderFollower has a loop's worker always serve the first connection that it finds, and
+	// another worker take over the loop at once.
 	LeaderFollower
 )
 
-// An Executor runs connections' turns. Submit is called by event loops and workers, several at
+// An Executor runs connections' callbacks. Submit is called by event loops and workers, several at
 // once. It must neither block nor run the job itself. If it returns an error, that connection is
-// aborted. A [*pool.Pool] is recognized: turns reach it in batches, and bypass its queue limit.
+// aborted. A job that Submit has taken must run, so stop an Executor after its Reactor.
 //
-// A job that Submit has taken must run, so stop an Executor after its Reactor.
+// A [*pool.Pool] is recognized. Jobs reach it in batches and bypass its queue limit, and while a
+// callback waits for its peer, it runs another in its place. Any other Executor cannot, so slow
+// peers can occupy all its workers.
 type Executor interface {
 	Submit(job func()) error
 }
@@ -84,7 +87,7 @@ type ConnectorConfig struct {
 	// Executor, if set, runs this connector's callbacks, so that its work cannot
 	// starve the others'. The Reactor does not stop it.
 	Executor Executor
-	// MaxConns limits the connector's connections. 0 means no limit of its own.
+	// MaxConns limits the connector's connections, as Config.MaxConns does. 0 means no limit of its own.
 	MaxConns int
 	// MaxConnsPerSource limits the connections from one IP address, which is the
 	// Preamble's if there is one. 0 means no limit.
@@ -97,7 +100,8 @@ type ConnectorConfig struct {
 	// it they are refused, so that a balancer missing from the list cannot pass for one.
 	AllowDirect bool
 	// Control sets socket options before the listener is bound, as in
-	// [net.ListenConfig]. Accepted connections inherit most of them.
+	// [net.ListenConfig]. Accepted connections inherit most of them. On Linux, TCP_NODELAY
+	// and keep-alive have been set by then.
 	Control func(network, address string, c syscall.RawConn) error
 }
 

@@ -108,8 +108,6 @@ func (r *Reactor) newConnector(p endpoint.Protocol, cfg ConnectorConfig) (*Conne
 
 func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) error {
 	c.addr = l.Addr()
-	c.conns.Bind(c.addr)
-
 	r := c.reactor
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -132,7 +130,9 @@ func (c *Connector) start(l net.Listener, cfg ConnectorConfig, adopted bool) err
 func (c *Connector) Addr() net.Addr { return c.addr }
 
 // Stats counts the Connector's connections.
-func (c *Connector) Stats() endpoint.Stats { return c.conns.stats() }
+func (c *Connector) Stats() endpoint.Stats {
+	return c.conns.addTo(make([]endpoint.Stats, len(c.reactor.engine.Sets)))
+}
 
 // Shutdown is [Reactor.Shutdown] for this Connector's connections alone, and for the other ends of their
 // Pipes. Dialed connections stay open. The work that they have begun may still write to this

@@ -2,7 +2,6 @@ package reactor
 
 import (
 	"context"
-	"net"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/engine"
@@ -13,24 +12,22 @@ import (
 type connSet struct {
 	*engine.ConnSet
 	host
-	sets int
 }
 
 // host is what [endpoint.NewHost] returns, and is documented there.
 type host interface {
 	Configure(endpoint.Protocol, endpoint.Preamble) error
-	Bind(local net.Addr)
 	Accept(set int, t transport.Transport, at engine.Addresses)
 	Attach(ctx context.Context, set int, t transport.Transport, at engine.Addresses, p endpoint.Protocol, dialed bool, serverName string) (*endpoint.Conn, error)
 	Each(func(member))
-	SetStats(set int) endpoint.Stats
+	Stats() (bySet []endpoint.Stats)
 }
 
 type member = engine.Member[endpoint.ConnInfo]
 
 func (r *Reactor) newConnSet(executor engine.Executor) *connSet {
 	conns := engine.NewConnSet()
-	return &connSet{conns, endpoint.NewHost(&r.engine, conns, executor), len(r.engine.Sets)}
+	return &connSet{conns, endpoint.NewHost(&r.engine, conns, executor)}
 }
 
 func (s *connSet) Drain() {
@@ -52,9 +49,11 @@ func (s *connSet) Abort(cause error) (cut int) {
 	return cut
 }
 
-func (s *connSet) stats() (sum endpoint.Stats) {
-	for set := range s.sets {
-		sum.Add(s.SetStats(set))
+// addTo adds the counts to those of each SelectSet, and returns their sum.
+func (s *connSet) addTo(sets []endpoint.Stats) (sum endpoint.Stats) {
+	for i, part := range s.Stats() {
+		sets[i].Add(part)
+		sum.Add(part)
 	}
 	return sum
 }

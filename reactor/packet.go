@@ -137,13 +137,3 @@ func (c *PacketConnector) Shutdown(ctx context.Context) error {
 }
 
 func (c *PacketConnector) stopIntake() drainer { return c.server }
-
-// packetStats needs mu.
-func (r *Reactor) packetStats() (found []PacketStats) {
-	for _, s := range r.services {
-		if c, ok := s.(*PacketConnector); ok {
-			found = append(found, PacketStats{Addr: c.addr, Stats: c.Stats()})
-		}
-	}
-	return found
-}

@@ -15,9 +15,20 @@ const maxPast = 64
 // past is the counts of what has been shut down or closed.
 type past struct {
 	sets          []endpoint.Stats // of the Connectors, by SelectSet
-	connectors    []ConnectorStats // the same by address, the oldest first
-	packets       []PacketStats
+	addresses     []finalCounts    // the oldest first
 	dialedPackets datagram.Stats
+}
+
+// finalCounts is the sum of all the Connectors, or all the PacketConnectors, that an address has had.
+type finalCounts struct {
+	addr      net.Addr
+	isPacket  bool
+	conns     endpoint.Stats
+	datagrams datagram.Stats
+}
+
+func (f finalCounts) isAt(addr net.Addr) bool {
+	return f.addr.Network() == addr.Network() && f.addr.String() == addr.String()
 }
 
 // forget drops a service that has finished, and keeps its counts.
@@ -29,51 +40,28 @@ func (r *Reactor) forget(s service) {
 		return
 	}
 	r.services = slices.Delete(r.services, i, i+1)
+	final := finalCounts{addr: s.Addr()}
 	switch c := s.(type) {
 	case *Connector:
-		for set := range r.past.sets {
-			r.past.sets[set].Add(c.conns.SetStats(set))
-		}
-		r.past.connectors = keepCounts(r.past.connectors, ConnectorStats{c.addr, c.Stats()}, r.services)
+		final.conns = c.conns.addTo(r.past.sets)
 	case *PacketConnector:
-		r.past.packets = keepCounts(r.past.packets, PacketStats{c.addr, c.Stats()}, r.services)
+		final.isPacket, final.datagrams = true, c.Stats()
 	}
+	r.past.keep(final, r.services)
 }
 
-func sameAddr(a, b net.Addr) bool { return a.Network() == b.Network() && a.String() == b.String() }
-
-// addressCounts is ConnectorStats or PacketStats.
-type addressCounts[S any] interface {
-	address() net.Addr
-	plus(S) S
-}
-
-func (s ConnectorStats) address() net.Addr { return s.Addr }
-func (s PacketStats) address() net.Addr    { return s.Addr }
-
-func (s ConnectorStats) plus(other ConnectorStats) ConnectorStats {
-	s.Add(other.Stats)
-	return s
-}
-
-func (s PacketStats) plus(other PacketStats) PacketStats {
-	s.Add(other.Stats)
-	return s
-}
-
-// keepCounts puts final at the end of past, together with any earlier counts of its address.
-func keepCounts[S addressCounts[S]](past []S, final S, services []service) []S {
-	if i := slices.IndexFunc(past, func(s S) bool { return sameAddr(s.address(), final.address()) }); i >= 0 {
-		final = final.plus(past[i])
-		past = slices.Delete(past, i, i+1)
+func (p *past) keep(final finalCounts, served []service) {
+	i := slices.IndexFunc(p.addresses, func(f finalCounts) bool { return f.isPacket == final.isPacket && f.isAt(final.addr) })
+	if i >= 0 {
+		final.conns.Add(p.addresses[i].conns)
+		final.datagrams.Add(p.addresses[i].datagrams)
+	} else if len(p.addresses) >= maxPast {
+		i = slices.IndexFunc(p.addresses, func(f finalCounts) bool {
+			return !slices.ContainsFunc(served, func(s service) bool { return f.isAt(s.Addr()) })
+		})
 	}
-	excess := len(past) + 1 - maxPast
-	past = slices.DeleteFunc(past, func(s S) bool {
-		if excess <= 0 || slices.ContainsFunc(services, func(served service) bool { return sameAddr(served.Addr(), s.address()) }) {
-			return false
-		}
-		excess--
-		return true
-	})
-	return append(past, final)
+	if i >= 0 {
+		p.addresses = slices.Delete(p.addresses, i, i+1)
+	}
+	p.addresses = append(p.addresses, final)
 }

@@ -54,32 +54,33 @@ type SelectSetStats struct {
 func (r *Reactor) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := Stats{SelectSets: make([]SelectSetStats, len(r.engine.Sets)), Buffered: r.engine.Memory.Total(), MaxBuffered: r.engine.Memory.Limit()}
-	count := func(h *connSet) (sum endpoint.Stats) {
-		for i := range s.SelectSets {
-			part := h.SetStats(i)
-			s.SelectSets[i].Add(part)
-			sum.Add(part)
+	s := Stats{DialedPackets: r.past.dialedPackets, Buffered: r.engine.Memory.Total(), MaxBuffered: r.engine.Memory.Limit()}
+	sets := make([]endpoint.Stats, len(r.engine.Sets))
+	s.Dialed, s.Adopted = r.dialed.addTo(sets), r.adopted.addTo(sets)
+	for _, service := range r.services {
+		switch c := service.(type) {
+		case *Connector:
+			s.Connectors = append(s.Connectors, ConnectorStats{c.addr, c.conns.addTo(sets)})
+		case *PacketConnector:
+			s.Packets = append(s.Packets, PacketStats{c.addr, c.Stats()})
 		}
-		return sum
 	}
-	for _, c := range r.connectors() {
-		s.Connectors = append(s.Connectors, ConnectorStats{Addr: c.addr, Stats: count(c.conns)})
-	}
-	s.Dialed, s.Adopted = count(r.dialed), count(r.adopted)
-	s.Packets = r.packetStats()
-	s.DialedPackets = r.past.dialedPackets
 	for socket := range r.sockets {
 		s.DialedPackets.Add(socket.Stats())
 	}
-	for _, past := range r.past.connectors {
-		s.StoppedConnectors = append(s.StoppedConnectors, ConnectorStats{Addr: past.Addr}.plus(past)) // The maps must not be shared.
+	for _, final := range r.past.addresses {
+		if final.isPacket {
+			s.StoppedPackets = append(s.StoppedPackets, PacketStats{final.addr, final.datagrams})
+			continue
+		}
+		stopped := ConnectorStats{Addr: final.addr}
+		stopped.Add(final.conns) // The maps must not be shared.
+		s.StoppedConnectors = append(s.StoppedConnectors, stopped)
 	}
-	s.StoppedPackets = slices.Clone(r.past.packets)
 	for i, set := range r.engine.Sets {
-		s.SelectSets[i].Add(r.past.sets[i])
-		s.SelectSets[i].Loop = selector.Stats(set.Stats())
-		s.Add(s.SelectSets[i].Stats)
+		sets[i].Add(r.past.sets[i])
+		s.Add(sets[i])
+		s.SelectSets = append(s.SelectSets, SelectSetStats{sets[i], selector.Stats(set.Stats())})
 	}
 	if shared, ok := r.workers.shared.(*pool.Pool); ok {
 		s.Pool = shared.Stats()
@@ -116,18 +117,10 @@ func (r *Reactor) connSets() []*connSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	sets := []*connSet{r.dialed, r.adopted}
-	for _, c := range r.connectors() {
-		sets = append(sets, c.conns)
-	}
-	return sets
-}
-
-// connectors needs mu.
-func (r *Reactor) connectors() (found []*Connector) {
 	for _, s := range r.services {
 		if c, ok := s.(*Connector); ok {
-			found = append(found, c)
+			sets = append(sets, c.conns)
 		}
 	}
-	return found
+	return sets
 }

@@ -80,8 +80,8 @@ type Member[Info any] interface {
 	Info() Info
 }
 
-// Addresses is the two ends of a new connection. One from our own accept has them in the
-// compact form, and any other as net.Addr values.
+// Addresses is the two ends of a new connection. One from our own accept has Peer, which
+// is compact, in place of Remote, and the listener's address as Local.
 type Addresses struct {
 	Peer socket.Addr
 	// Bound is the local address, if the listener has more than one.
