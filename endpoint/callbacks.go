@@ -92,7 +92,7 @@ func (c *Conn) beginStep(t *turn, step state.Step) (e Event, due bool) {
 	case state.ParseHeader:
 		e.Kind, e.task = EventTask, c.parsePreamble
 	case state.CallOpen:
-		c.beginOpen()
+		c.state.Life.Add(state.OpenCalled)
 		e.Kind, e.chain = EventOpen, c.settings().Middleware[c.opened:]
 	case state.CallWritable:
 		c.state.Output.OweWritable(false)
@@ -237,7 +237,7 @@ func (c *Conn) callOpen() (err error) {
 			return err
 		}
 	}
-	c.openSucceeded()
+	c.state.Life.Add(state.OpenSucceeded)
 	return nil
 }
 

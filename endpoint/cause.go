@@ -23,7 +23,7 @@ func (c *Conn) setCause(reason Reason, cause error) {
 	if c.parts().ending != nil || c.state.Life.Phase() == state.Finished {
 		return
 	}
-	c.makeParts().ending = (&ending{reason: reason, cause: cause})
+	c.makeParts().ending = &ending{reason: reason, cause: cause}
 	if reason != ReasonOrderly {
 		c.markCut()
 	}
@@ -130,7 +130,7 @@ func (c *Conn) peerLost(err *transport.Error) {
 	if c.state.Transport.Has(state.Broken) {
 		return
 	}
-	c.markBroken()
+	c.state.Transport.Add(state.Broken)
 	if !c.state.Closing() {
 		c.setCause(ReasonPeerLost, err.Err)
 		c.dropOutput(ReasonPeerLost, c.unsent())

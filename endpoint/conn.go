@@ -19,9 +19,8 @@ import (
 type Conn struct {
 	// An idle connection is this struct alone, so a test holds its size.
 	//
-	// Each part below has its own files, which alone write its fields and its member of
-	// state. A method changes what it has to, and then calls unlock, which wakes whoever
-	// the new state concerns. docs/architecture.md has the map.
+	// Each part below has its own files, and its own member of state. A method changes what it has
+	// to, and then calls unlock, which wakes whoever the new state concerns. docs/architecture.md has the map.
 
 	// Fixed.
 	peer socket.Addr // unless the settings have a remote address

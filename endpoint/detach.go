@@ -43,7 +43,7 @@ func (core) Disown(c *Conn) error {
 	case !c.state.Life.Has(state.Disowned):
 		t.disowned = true
 		t.standAside()
-		c.markDisowned()
+		c.state.Life.Add(state.Disowned)
 		c.endAwaited(&t.awaited, t.worker)
 		c.engine().Disowned.Add(1)
 		c.loop().retireIfDisowned(c)

@@ -23,7 +23,7 @@ const (
 // error, so it keeps a worker while it waits for its peer. That needs no place under the pool's Max.
 func (c *Conn) queueHandshake() {
 	if c.affordHandshake(handshakeMemory) {
-		c.state.Transport.Add(state.HandshakeQueued)
+		c.state.Transport.Add(state.HandshakeRunning)
 		c.countMemory()
 		c.engine().Go(c.loop().set.Index(), (*inHandshake)(c))
 	}
@@ -39,11 +39,10 @@ func (h *inHandshake) Run() {
 
 	c.mu.Lock()
 	if !c.state.Transport.Has(state.Handshaking) {
-		c.state.Transport.Remove(state.HandshakeQueued)
+		c.state.Transport.Remove(state.HandshakeRunning)
 		c.unlock()
 		return
 	}
-	c.state.Transport.Add(state.HandshakeRunning)
 	// What a net.Conn's own handshake waits for cannot be seen.
 	c.state.Transport.Put(state.HandshakeWaits, !c.transport.HasTLS())
 	c.restartTimeout() // Its wait for a worker was not the peer's doing.
@@ -76,7 +75,7 @@ func (h *inHandshake) Run() {
 func (c *Conn) endHandshake(reason Reason, err error) {
 	flags := &c.state.Transport
 	wanted := flags.Has(state.Handshaking)
-	flags.Remove(state.HandshakeRunning | state.HandshakeWaits | state.HandshakeReady | state.HandshakeQueued)
+	flags.Remove(state.HandshakeRunning | state.HandshakeWaits | state.HandshakeReady)
 	c.transport.EndHandshake(wanted && err == nil)
 	c.endInputJob()
 	switch {

@@ -138,7 +138,7 @@ func (c *Conn) endRead(r transport.Received, added int) {
 		return // sendfile may have taken a reset's error. The socket is read again afterwards.
 	}
 	if r.EOF {
-		c.markSocketEnded()
+		c.state.Transport.Add(state.SocketEnded)
 	}
 	if r.Err != nil {
 		c.transportFailed(r.Err)

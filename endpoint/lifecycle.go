@@ -35,8 +35,8 @@ func (c *Conn) beginProtocol() {
 	case c.state.Life.Has(state.Refused):
 		c.sayBusy()
 	case set.Open == nil && len(set.Middleware) == 0 && !c.state.Transport.Has(state.Handshaking):
-		c.beginOpen()
-		c.openSucceeded()
+		c.state.Life.Add(state.OpenCalled)
+		c.state.Life.Add(state.OpenSucceeded)
 		c.endOpen(nil) // There is nothing to call, so it needs no worker.
 	}
 }
@@ -48,9 +48,6 @@ func (c *Conn) reopen() {
 	}
 	c.state.Life.Remove(state.OpenCalled | state.OpenSucceeded)
 }
-
-func (c *Conn) beginOpen()     { c.state.Life.Add(state.OpenCalled) }
-func (c *Conn) openSucceeded() { c.state.Life.Add(state.OpenSucceeded) }
 
 // openFailed leaves a handler that Open has made its OnClose. It was the middleware that failed then.
 func (c *Conn) openFailed() {
@@ -169,8 +166,6 @@ func (c *Conn) close(reason Reason, cause error) {
 
 // markCut records that the other end of a Pipe must not take this one's end for a clean one.
 func (c *Conn) markCut() { c.state.Life.Add(state.Cut) }
-
-func (c *Conn) markDisowned() { c.state.Life.Add(state.Disowned) }
 
 func (c *Conn) markRefused() { c.state.Life.Add(state.Refused) }
 

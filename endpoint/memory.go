@@ -42,7 +42,7 @@ func (c *Conn) usage() (u usage) {
 		x := c.extras()
 		u.input += r.tasks.pinned() + x.charged + x.reserved
 		u.work = r.tasks.footprint()
-		if c.state.Transport.Has(state.HandshakeQueued) {
+		if c.state.Transport.Has(state.HandshakeRunning) {
 			u.input += handshakeMemory
 		}
 	}

@@ -240,7 +240,7 @@ func (c *Conn) sendEnd() {
 			c.transportFailed(err)
 			return
 		}
-		c.markFINSent()
+		c.state.Transport.Add(state.FINSent)
 	}
 	c.state.Output.SentEnd()
 	c.linger()

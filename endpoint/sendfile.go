@@ -113,10 +113,6 @@ func (c *Conn) sendRest(f *os.File, queued *buffer.File, held chan<- struct{}) {
 	}
 }
 
-func fileIsAtRest(c *Conn, _ *waiter) bool { return !c.state.Transport.Has(state.ReadingFile) }
-
-func fileIsDue(c *Conn, w *waiter) bool { return w.file.Gone || c.mayReadFile(w.file) }
-
 func (c *Conn) mayReadFile(f *buffer.File) bool {
 	return !f.Gone && c.out.queue.FrontFile() == f && c.state.CanSend()
 }
@@ -126,9 +122,7 @@ func (c *Conn) mayReadFile(f *buffer.File) bool {
 func (c *Conn) sendFilePart(file *transport.File, queued *buffer.File, wait bool) (size int, more bool) {
 	c.mu.Lock()
 	if wait && !queued.Gone && !c.mayReadFile(queued) {
-		w := c.newWaiter(fileIsDue)
-		w.file = queued
-		c.wait(context.Background(), forWharf, w)
+		c.wait(context.Background(), forWharf, c.newWaiter(func(*Conn, *waiter) bool { return queued.Gone || c.mayReadFile(queued) }))
 	}
 	if !c.mayReadFile(queued) {
 		c.unlock()

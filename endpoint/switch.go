@@ -142,7 +142,8 @@ func (c *Conn) startHelloDeadline() (started bool) {
 	c.mu.Lock()
 	defer c.unlock()
 	limit := c.limits().Handshake
-	if started = limit > 0 && c.extras().readDeadline.IsZero(); started {
+	started = limit > 0 && c.extras().readDeadline.IsZero()
+	if started {
 		c.setReadDeadline(time.Now().Add(limit))
 	}
 	return started

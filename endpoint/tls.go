@@ -73,7 +73,9 @@ func (c *Conn) checkStartTLS() error {
 // checkNewLayer first waits for output that is leaving from a file or from its writer's slice. Until
 // that is done, nobody knows how much of the pending output is to leave as it is.
 func (c *Conn) checkNewLayer(name string) error {
-	atRest := func(c *Conn, w *waiter) bool { return fileIsAtRest(c, w) && !c.out.isStreaming() }
+	atRest := func(c *Conn, _ *waiter) bool {
+		return !c.state.Transport.Has(state.ReadingFile) && !c.out.isStreaming()
+	}
 	if !atRest(c, nil) {
 		c.wait(context.Background(), forCaller, c.newWaiter(atRest))
 	}

@@ -9,8 +9,6 @@ import (
 	"github.com/wharf/wharf/internal/transport"
 )
 
-// This file, tls.go and handshake.go keep state.Transport. Package transport does the I/O.
-
 // register has the loop watch the transport of a connection that has just started.
 func (c *Conn) register() {
 	c.publish() // The first event may come at once.
@@ -18,10 +16,6 @@ func (c *Conn) register() {
 		c.abort(ReasonAborted, fmt.Errorf("endpoint: watching the connection: %w", err))
 	}
 }
-
-func (c *Conn) markBroken()      { c.state.Transport.Add(state.Broken) }
-func (c *Conn) markSocketEnded() { c.state.Transport.Add(state.SocketEnded) }
-func (c *Conn) markFINSent()     { c.state.Transport.Add(state.FINSent) }
 
 func (c *Conn) markReadingFile(on bool) {
 	c.state.Transport.Put(state.ReadingFile, on)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 	"time"
-
-	"github.com/wharf/wharf/internal/buffer"
 )
 
 // A waiter is a goroutine that waits for a connection to reach some state. It names that
@@ -21,7 +19,6 @@ type waiter struct {
 	during *turn
 
 	// What some conditions need.
-	file     *buffer.File
 	deadline time.Time
 	mark     outputMark
 	isReply  bool // a write by one of the connection's calls of Go

@@ -350,7 +350,10 @@ func (q *Queue) pop() {
 
 // rewind makes an empty Queue ready for use again, and small.
 func (q *Queue) rewind() {
-	if q.segments, q.head, q.joins = q.segments[:0], 0, false; cap(q.segments) > keptSegments {
+	q.segments = q.segments[:0]
+	q.head = 0
+	q.joins = false
+	if cap(q.segments) > keptSegments {
 		q.segments = nil
 	}
 	b := q.open

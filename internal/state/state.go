@@ -101,8 +101,7 @@ const (
 	Handshaking      // TLS has been asked for, and is not established
 	PeerSpoke        // some of the peer's part of the handshake has arrived
 	HandshakeReady   // the handshake can start without waiting for the peer
-	HandshakeQueued  // it has its memory, and has been handed to a worker
-	HandshakeRunning // a goroutine is inside it
+	HandshakeRunning // it has its memory, and has been handed to a worker
 	HandshakeWaits   // and that is waiting for the peer
 )
 
@@ -136,9 +135,6 @@ const (
 	HasOnClose
 	HasOnWritable
 	HasOnInputEnd
-
-	// HandlerFlags are those that a new handler replaces.
-	HandlerFlags = HasHandler | HasOnEOF | HasOnShutdown | HasOnDrain | HasOnClose | HasOnWritable | HasOnInputEnd
 )
 
 // Unhandled reports whether input has nowhere to go, as after a Dial with no Handler.

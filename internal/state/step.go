@@ -161,7 +161,7 @@ func (s *State) ChoreReads(signals Signals) bool {
 
 // NeedsHandshake reports whether a handshake is ready to start.
 func (s *State) NeedsHandshake() bool {
-	const stages = Handshaking | HandshakeReady | HandshakeQueued
+	const stages = Handshaking | HandshakeReady | HandshakeRunning
 	return s.Transport.bits&stages == Handshaking|HandshakeReady && s.Life.phase != Preamble && s.Life.phase < Closed &&
 		s.ReadsSocket()
 }

@@ -111,7 +111,7 @@ var axes = [][]choice{
 	{phase(Preamble), phase(Opening), phase(Open), phase(Flushing), phase(Lingering), phase(Closed), phase(Released), phase(Finished)},
 	{
 		none, transport("broken", Broken), transport("reading a file", ReadingFile), transport("awaiting a hello", Handshaking),
-		transport("shaking hands", Handshaking|PeerSpoke|HandshakeReady|HandshakeQueued|HandshakeRunning),
+		transport("shaking hands", Handshaking|PeerSpoke|HandshakeReady|HandshakeRunning),
 	},
 	{none, signal("readable", Readable|Writable), signal("scheduled", Scheduled)},
 	{none, input("undecoded", Undecoded), input("inside a frame", PartialFrame), transport("inside a record", PartialRecord), input("in Read", Awaited)},
@@ -123,7 +123,7 @@ var axes = [][]choice{
 	{none, tasks("a task", Queued), tasks("a timer", Queued|AfterRead), tasks("working", Working)},
 	{
 		none, receiver("handler", HasHandler), receiver("OnDrain", HasHandler|HasOnDrain), receiver("piped", Streams),
-		receiver("every callback", HandlerFlags&^HasOnDrain),
+		receiver("every callback", HasHandler|HasOnEOF|HasOnShutdown|HasOnClose|HasOnWritable|HasOnInputEnd),
 	},
 	{none, paused("paused", ByUser), paused("pipe full", ByReceiver), paused("memory short", ByMemory), paused("at GoLimit", ByWork)},
 	{none, life("rejected", Rejected|Cut)},
