@@ -31,7 +31,7 @@ var (
 
 	// The timeouts also match os.ErrDeadlineExceeded.
 
-	// ErrIdleTimeout is silence for IdleTimeout.
+	// ErrIdleTimeout is no traffic in either direction for IdleTimeout.
 	ErrIdleTimeout = fmt.Errorf("endpoint: the peer was idle: %w", os.ErrDeadlineExceeded)
 	// ErrSilenceTimeout is no input for SilenceTimeout. It also matches ErrIdleTimeout.
 	ErrSilenceTimeout = fmt.Errorf("%w, and sent nothing", ErrIdleTimeout)

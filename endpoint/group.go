@@ -27,7 +27,7 @@ type Group struct {
 	// Codec frames each broadcast once. If it is nil, each member's own codec does,
 	// once for all members whose codecs are equal.
 	Codec Codec
-	// Limit is how far a member may fall behind, in bytes. Files that it has been sent do
+	// Limit is how far a member may fall behind, in bytes. Ranges of SendFile do
 	// not count. 0 means 8 MiB.
 	Limit int
 	// OnSlow, if set, may write a last word to a member that is over Limit. It runs as one of

@@ -21,6 +21,8 @@ var errOpenSkipped = errors.New("endpoint: a Middleware returned nil for EventOp
 // It sees EventOpen first and EventClose last, or nothing if one ahead of it has refused the
 // connection. To refuse, return an error from EventOpen, or close.
 //
+// What it writes itself passes the whole list, itself included. It does not see what Read takes.
+//
 // EventGo, EventSend and EventWrite run on the goroutines that cause them, so they may overlap
 // any other event. A write that is made after the connection has stopped taking writes fails
 // without being seen. A broadcast holds its Group's lock while the middleware runs.

@@ -11,12 +11,14 @@ import (
 // Pipe joins two connections: from the next message on, each one's input, buffered
 // bytes included, is written to the other, past the codecs and the handlers.
 //
-// An end is not read while the other is over its output limit. Each passes on the end that it
-// got: a half-close as a half-close, and a stream that was cut as a reset, after the bytes
-// that came before it. When one end closes, the other follows: with a reset if that leaves input
-// unread. An end that fails, times out or is closed during a shutdown resets each peer whose
-// stream has not ended, its own too. Handlers still get OnShutdown and OnClose.
-// Shutdown lets the stream flow until its peers end it. If Pipe fails, it closes both ends.
+// An end is not read while the other is over its output limit. A half-close is passed on as a
+// half-close, and when one end closes, the other follows.
+//
+// No peer takes part of a stream for the whole. If its stream is cut short, by a reset, a timeout
+// or a close with input unread, it gets the bytes that came before, and then a reset.
+//
+// Shutdown lets the streams flow until the peers end them. Handlers still get OnShutdown and
+// OnClose. If Pipe fails, it closes both ends.
 func Pipe(a, b *Conn) error {
 	err := errors.New("endpoint: Pipe needs two connections")
 	if a != b {

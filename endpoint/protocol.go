@@ -36,7 +36,7 @@ type Protocol struct {
 	Name string
 	// Codec frames messages. If it is nil, a message is whatever has arrived.
 	Codec Codec
-	// Handler serves all connections. Set it or Open, not both.
+	// Handler serves all connections. Set it or Open, not both. Only Dial needs neither.
 	Handler Handler
 	// Open makes a Handler for each connection, after any TLS handshake. If it
 	// fails, the connection closes and has no more callbacks. It may return a nil
@@ -194,11 +194,11 @@ type EOFHandler interface {
 type InputEndHandler interface {
 	// OnInputEnd is called once, after the last message, when the peer has finished, or a bad frame,
 	// a timeout or a shutdown has ended the input. A handler with OnShutdown or OnDrain keeps
-	// receiving in a shutdown. A close or a reset may forestall it: see [Conn.Context].
+	// receiving in a shutdown. A close or a reset may come instead: see [Conn.Context].
 	OnInputEnd(c *Conn) error
 }
 
-// An ErrorHandler can answer a bad frame or a timeout before it closes the connection.
+// An ErrorHandler can answer a bad frame or a timeout. The connection closes when OnError returns.
 type ErrorHandler interface {
 	// OnError gets the codec's error, one for a frame over the limit, [ErrTruncated], [ErrFrameTimeout],
 	// [ErrIdleTimeout] or [ErrSilenceTimeout], or a callback's error that wraps [ErrBadMessage].
@@ -207,20 +207,21 @@ type ErrorHandler interface {
 
 // An IdleHandler decides what idleness means, for instance by sending a heartbeat.
 type IdleHandler interface {
-	// OnIdle is called after each IdleTimeout of silence, in place of closing.
+	// OnIdle is called after each IdleTimeout with no traffic in either direction, in place of closing.
 	OnIdle(c *Conn) error
 }
 
 // A SilenceHandler decides what a silent peer means, for instance by sending it a ping.
 type SilenceHandler interface {
-	// OnSilence is called after each SilenceTimeout with no input, in place of closing.
+	// OnSilence is called after each SilenceTimeout with no input, in place of closing. It is not
+	// called while a callback waits in Read, nor while the peer's not reading has paused the connection.
 	OnSilence(c *Conn) error
 }
 
 // A WritableHandler hears when a full output has room again.
 type WritableHandler interface {
 	// OnWritable is called once there is room, after TrySend or TryWrite has returned [ErrFull].
-	// The peer's FIN and Shutdown wait for it, unless the handler has a callback for them.
+	// The peer's FIN and Shutdown wait for it, unless the handler has OnEOF or OnShutdown.
 	OnWritable(c *Conn) error
 }
 

@@ -49,7 +49,7 @@ func (c *Conn) ReadByte() (byte, error) {
 
 // Peek returns the next n bytes that Read or the codec would get, and does not take them. It
 // waits as Read does. With an error it returns the fewer bytes that there are. The result is
-// valid until the next Read or Peek, or the end of the callback.
+// valid until the next Read or Peek, or the end of the callback. n is at most 64 MiB.
 func (c *Conn) Peek(n int) ([]byte, error) {
 	if n < 0 || n > frameLimit {
 		return nil, fmt.Errorf("endpoint: Peek of %d bytes, and the limit is %d", n, frameLimit)

@@ -13,6 +13,7 @@ var errAnswered = errors.New("endpoint: the Reply has been sent already")
 
 // Reply is a place in a connection's output that [Conn.Reserve] has kept. Any goroutine may
 // fill it, once. That never waits, so a slow client cannot hold up whoever answers it.
+// A second fill is an error, and one after a reset matches [net.ErrClosed].
 type Reply struct {
 	conn   *Conn
 	box    *outbox
@@ -22,6 +23,8 @@ type Reply struct {
 // Reserve keeps the next place in the output for a reply that comes later, as when a request
 // is passed on to a backend. Whatever is written or reserved afterwards leaves after that
 // reply, so replies leave in the order of their requests. It costs no goroutine.
+//
+// The reply passes the middleware that the connection has now. StartTLS and Detach fail meanwhile.
 //
 // The Reply must be filled. The peer's FIN, idleness, Shutdown and Close wait for it, the last
 // for at most WriteTimeout. Reading pauses while GoLimit places are kept. If calls of [Conn.Go] are in

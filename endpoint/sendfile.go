@@ -17,6 +17,7 @@ import (
 // does. The caller may close f at once: the file stays open until the range has been sent.
 // The bytes count as pending output, and are read as the peer takes them, so a change to the
 // file meanwhile may show. If a read finds that it has shrunk, the connection is aborted.
+// No descriptor is duplicated, so the process keeps its POSIX locks on the file.
 func (c *Conn) SendFile(f *os.File, offset, n int64) error {
 	info, err := f.Stat()
 	switch {

@@ -22,7 +22,7 @@ import (
 // The last handler gets no more callbacks, not even OnClose, and an Open that calls Switch returns
 // no Handler. The timeouts and GoLimit become the new Protocol's, and a read deadline is cleared.
 // Timers, groups and the label stay, and so does the Name unless p has one.
-// So does the last Protocol's middleware, outside the new one's.
+// So does the last Protocol's middleware, outside the new one's, up to 255 in all.
 func (c *Conn) Switch(p Protocol) error {
 	resolved, err := resolve(p, c.settings().dialed)
 	if err != nil {

@@ -32,6 +32,8 @@ func (t *scheduled) Entry() *schedule.Entry { return &t.entry }
 // others, and never once the connection has begun to close. Messages that are waiting
 // when it falls due go first, so one of them can still stop it. If a callback is waiting
 // for the peer in Read or Peek, f runs inside that call, so a deadline holds there too.
+// It cannot while another goroutine reads for a callback that may still be running. Bound that
+// with [Conn.SetReadDeadline].
 func (c *Conn) AfterFunc(d time.Duration, f func() error) *Timer {
 	t := &Timer{conn: c, f: f}
 	t.Reset(d)

@@ -40,7 +40,8 @@ func (c *Conn) noteRecords(r transport.Received) {
 }
 
 // SyscallConn gives access to the socket, for options, TCP_INFO or a Unix peer's credentials.
-// Only Control works on the result, since wharf does the reading and the writing.
+// Only Control works on the result, since wharf does the reading and the writing. It fails once
+// the connection has closed, as in OnClose. Never keep the descriptor: its number is reused.
 func (c *Conn) SyscallConn() (syscall.RawConn, error) { return rawConn{c}, nil }
 
 type rawConn struct{ c *Conn }

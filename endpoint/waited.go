@@ -8,14 +8,14 @@ import (
 	"github.com/wharf/wharf/internal/state"
 )
 
-// Waited returns how long the current message waited for the server before its turn began: in the
+// Waited returns how long the current message waited for the server before its callbacks began: in the
 // kernel, for the event loop, and for a worker. The time of the connection's own earlier messages
 // and pauses does not count. So it grows only under overload, and a handler can then refuse work
 // whose answer would come too late.
 //
 // It works while a callback runs, so ask before calling [Conn.Go]. The first call on a Reactor starts
-// the measuring, and its own answer is an estimate. From then on each turn reads the clock, and one
-// that asks makes a system call. The wait in the kernel is seen only for TCP on Linux, and there to
+// the measuring, and its own answer is an estimate. From then on the clock is read for each
+// event, and asking costs a system call. The wait in the kernel is seen only for TCP on Linux, and there to
 // within two clock ticks, which are 1 to 10 ms each.
 func (c *Conn) Waited() time.Duration {
 	c.mu.Lock()

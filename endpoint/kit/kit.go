@@ -7,7 +7,8 @@
 // before they take: while memory is short, the caller waits its turn, and the peer is held back.
 //
 // Start a stream's work with [Go], let it wait on a [Cond], bound its writes with a
-// [WriteDeadline], and pass its panics to [endpoint.Conn.ReportPanic].
+// [WriteDeadline], and pass its panics to [endpoint.Conn.ReportPanic]. A [Carrier] puts one
+// protocol inside another, and [Broadcast] sends each member of a Group bytes of its own.
 //
 // The zero value of each type is ready. None stores its connection, so that it can be pooled and
 // costs an idle connection little. Pass the same one to each call until the value is empty again.
@@ -73,15 +74,15 @@ func AwaitsMemory(c *endpoint.Conn) bool { return endpoint.Core().AwaitsMemory(c
 // only they can bring back. The protocol must bound both.
 func NeedInput(c *endpoint.Conn, needed bool) { endpoint.Core().NeedInput(c, needed) }
 
-// Untaken returns a figure for the output that the system has accepted and the peer has not. It
-// changes while the peer reads, and is 0 if there is none or the system does not say.
+// Untaken returns about how much output the system has accepted and the peer has not, or 0 if it
+// does not say. A change shows that a slow peer is still reading, so a timer can spare it.
 func Untaken(c *endpoint.Conn) int { return endpoint.Core().Untaken(c) }
 
-// Codec returns c's current codec, or nil.
+// Codec returns c's current codec, or nil, for a protocol that keeps its state there or wraps the user's.
 func Codec(c *endpoint.Conn) endpoint.Codec { return endpoint.Core().Codec(c) }
 
-// Enclose puts m between the wire and the middleware that an open connection has. If there is
-// none, it does nothing and reports false.
+// Enclose puts m between the wire and the middleware that an open connection has, so that a
+// protocol can notice what that drops. If there is none, it does nothing and reports false.
 func Enclose(c *endpoint.Conn, m endpoint.Middleware) bool { return endpoint.Core().Enclose(c, m) }
 
 // InCallback reports whether the caller is c's callback, which must not wait for c's next message.

@@ -12,7 +12,7 @@ import (
 )
 
 // Cond is where goroutines wait for a protocol's state to change. It is like [sync.Cond], but a
-// wait also ends at a deadline or with the connection, and takes no place under a pool's Max.
+// wait also ends at a deadline or with the connection, and does not count against a pool's Max.
 // Every method needs the lock that guards that state.
 type Cond struct {
 	sleepers []*sleeper
