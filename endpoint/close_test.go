@@ -102,7 +102,7 @@ func TestCloseEndsOnceThePeerHasTakenEverythingAndGoneQuiet(t *testing.T) {
 }
 
 func TestCloseEndsThoughThePeerNeverStopsSending(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{}).Connect()
 		require.NoError(t, conn.Close())
 		testkit.Until(t, "OnClose", func() bool {

@@ -28,3 +28,10 @@ func StallLargeWrite(c *Conn) {
 	c.reservePlace()
 	c.flush()
 }
+
+// IsWaitedFor reports whether any goroutine waits for c.
+func IsWaitedFor(c *Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.parts().waiters != nil
+}

@@ -95,13 +95,15 @@ func TestIdleTLSConnectionsHaveNoGoroutineEach(t *testing.T) {
 func TestBuffersOfABurstAreGivenBack(t *testing.T) {
 	testkit.EachInTurn(t, func(t *testing.T, k Case) {
 		framing := codec.LengthPrefix(4, 16*miB)
-		peer := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: framing}, Message: testkit.Echo}).Peer()
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: framing}, Message: testkit.Echo}).Connect()
 		const header = "\x01\x00\x00\x00"
 		body := bulk(16 * miB)
 		before := testkit.LiveHeap()
+		greeted := conn.Conn.Received()
 		peer.Send(header)
 		peer.SendBytes(body[:kiB])
-		time.Sleep(tick)
+		testkit.Until(t, "the beginning", func() bool { return conn.Conn.Received() > greeted+kiB })
+		settle(t, conn)
 		assert.Less(t, testkit.LiveHeap()-before, int64(miB), "a declared length allocates nothing")
 		peer.SendBytes(body[kiB:])
 		peer.Expect(header)

@@ -48,7 +48,7 @@ func (c *countingCodec) Decode(buf []byte, scanned int, eof bool) ([]byte, int, 
 }
 
 func TestPartialFrameIsOfferedOnceAndNeverRescanned(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		counter := &countingCodec{Codec: codec.LengthPrefix(4, 100)}
 		peer := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: counter}, Message: testkit.Echo}).Peer()
 		peer.Send("\x00\x00\x00")

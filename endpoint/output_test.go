@@ -224,7 +224,7 @@ func TestRepliesThatCannotWaitNeverPauseReadingBehindOthersOutput(t *testing.T) 
 }
 
 func TestOwnOutputPausesReadingThoughOthersWriteToo(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		var group endpoint.Group
 		peer, conn := k.Serve(t, Script{Protocol: lines, Open: group.Join, Message: func(c *Conn, msg []byte) error {
 			if string(msg) != "first" {

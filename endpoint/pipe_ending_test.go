@@ -9,7 +9,6 @@ import (
 	"net"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -356,8 +355,9 @@ func TestConnectionInAPipeRefusesASecond(t *testing.T) {
 		intruder, third := s.Connect()
 		require.NoError(t, endpoint.Pipe(front.Conn, back.Conn))
 		third.SetCodec(lines.Codec)
+		before := third.Conn.Received()
 		intruder.Send("not for the client")
-		time.Sleep(tick)
+		testkit.Until(t, "the input", func() bool { return third.Conn.Received() > before })
 		require.ErrorContains(t, endpoint.Pipe(third.Conn, front.Conn), "in a Pipe already")
 		got, _ := io.ReadAll(client)
 		assert.Empty(t, got)

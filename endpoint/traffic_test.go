@@ -166,7 +166,7 @@ func TestBurstThatIsLoweredDuringAWriteDoesNotStopTheConnection(t *testing.T) {
 }
 
 func TestRateLimitCanBeLifted(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Message: testkit.Echo}).Connect()
 		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(rate.Every(time.Hour), 100))
 		require.NoError(t, conn.SendFile(tempFile(t, bulk(backlog)), 0, backlog))

@@ -71,7 +71,7 @@ func TestHandlerLeavesItsPlaceWhileItsHelperWaitsToWrite(t *testing.T) {
 					jam(t, conn)
 					if early {
 						help(conn.Conn)
-						time.Sleep(moment)
+						testkit.Until(t, "the helper to wait", func() bool { return endpoint.IsWaitedFor(conn.Conn) })
 					}
 					block(stalled, conn)
 					other.Exchange("served\n")
@@ -230,7 +230,7 @@ func TestOnWritableIsCalledWhileTasksKeepComing(t *testing.T) {
 }
 
 func TestSilentPeerIsFoundInReadWhileWePushToIt(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Message: func(c *Conn, _ []byte) error {
 			go func() {
 				for say(c, "news") == nil {
