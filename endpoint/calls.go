@@ -82,9 +82,9 @@ func (k *calls) placeOf(worker goroutine.Worker) int {
 // panic in f closes the connection. If one of c's callbacks starts f, itself or through other
 // calls of c.Go, that callback's message stays valid until f has returned.
 //
-// Reading pauses while GoLimit calls are in flight. If those may be waiting for the peer, it goes
-// on, and the calls that the next messages make wait for a place. While the Reactor is short of
-// memory, all but the first two wait their turn to start.
+// Reading pauses while GoLimit calls are in flight. If none returns for 500 ms, they may be waiting
+// for later messages. Reading then goes on, and the calls that those messages make wait for a place.
+// While the Reactor is short of memory, all but the first two wait their turn to start.
 func (c *Conn) Go(f func() error) error { return c.startCall(f, false) }
 
 // startCall is Go. With own, the call is one that the protocol bounds itself, and has no message.

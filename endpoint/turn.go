@@ -60,7 +60,10 @@ func (w *onWorker) RunOn(worker goroutine.Worker) {
 	loop := c.loop()
 	t := loop.conns.spareTurns.Get().(*turn)
 	c.mu.Lock()
-	c.turn, t.worker, t.began, t.budget = t, worker, loop.turns.Left(), turnBudget
+	c.turn = t
+	t.worker = worker
+	t.began = loop.turns.Left()
+	t.budget = turnBudget
 	c.borrowBuffer(t)
 
 	var announced state.State // after the last task; with this, a run of tasks costs 7% less

@@ -82,6 +82,7 @@ func (c *Conn) Context() context.Context {
 
 // PeerDone returns a channel that is closed when the peer's FIN arrives, even with
 // input still unread, and when a bad frame, a reset or a close ends the input.
+// A TLS close_notify alone does not close it.
 func (c *Conn) PeerDone() <-chan struct{} {
 	c.mu.Lock()
 	defer c.unlock()
