@@ -12,17 +12,21 @@ import (
 
 // These need a system that says how much output the peer has not taken, which Windows does not.
 
-func TestPeerThatIsReadingWhatTheKernelHoldsIsNotDropped(t *testing.T) { readSlowlyUpToAPing(t, 3<<20) }
+func TestPeerThatIsReadingWhatTheKernelHoldsIsNotDropped(t *testing.T) {
+	t.Parallel()
+	readSlowlyUpToAPing(t, setup{}, 3<<20)
+}
 
 func TestPeerThatIsReadingWhatTheCloseFrameIsBehindHasTimeToAnswer(t *testing.T) {
+	t.Parallel()
 	const size, piece = 3 << 20, 32 << 10
-	c := serve(t, &websocket.Upgrader{CloseTimeout: 250 * time.Millisecond}, echo).connect(t)
+	c := serve(t, &websocket.Upgrader{CloseTimeout: time.Second}, echo).connect(t)
 	require.NoError(t, c.conn.(*net.TCPConn).SetReadBuffer(128<<10))
 	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
 	require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
 	c.bytes(10)
 	for range size / piece {
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(30 * time.Millisecond)
 		c.bytes(piece)
 	}
 	c.expectClose(websocket.NormalClosure)

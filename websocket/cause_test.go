@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"slices"
 	"testing"
 	"time"
@@ -13,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -72,28 +71,25 @@ func TestEveryEndIsCountedAndLoggedAsWhatItIs(t *testing.T) {
 		"unanswered ping":  {ping: soon, reason: endpoint.ReasonIdle, says: "ping"},
 		"callback's error": {sent: frame(fin|text, "fail"), reason: endpoint.ReasonHandler, says: assert.AnError.Error()},
 	} {
-		t.Run(name, func(t *testing.T) {
+		runInFakeTime(t, name, func(t *testing.T) {
 			var h websocket.Handler = obedient{}
 			if tc.streams {
 				h = obedientStreams{}
 			}
 			log := make(logLines, 16)
-			r := newReactor(t, reactor.Config{Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+			r := newReactor(t, reactor.Config{Portable: true, Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 			u := &websocket.Upgrader{Compress: true, MaxMessage: 100, PingInterval: tc.ping, CloseTimeout: soon}
-			connector, err := r.Listen("tcp", "127.0.0.1:0", http1.Config{StallTimeout: tc.stall}.Protocol(u.Handler(h)))
-			require.NoError(t, err)
-
-			s := endpointtest.Server{Addr: connector.Addr().String()}
+			s := listen(t, r, http1.Config{StallTimeout: tc.stall}.Protocol(u.Handler(h)), true)
 			c := newClient(t, s.Dial(t)).upgrade(deflate)
 			c.write(tc.sent)
 			if tc.fin {
-				require.NoError(t, c.conn.(*net.TCPConn).CloseWrite())
+				require.NoError(t, c.conn.(*memnet.Conn).CloseWrite())
 			}
-			_, err = io.ReadAll(c.in)
+			_, err := io.ReadAll(c.in)
 			require.NoError(t, err)
 			require.NoError(t, c.conn.Close())
-			require.Eventually(t, func() bool { return connector.Stats().Open == 0 }, patience, time.Millisecond)
-			assert.EqualValues(t, 1, connector.Stats().Closed[tc.reason], connector.Stats().Closed)
+			require.Eventually(t, func() bool { return r.Stats().Open == 0 }, patience, time.Millisecond)
+			assert.EqualValues(t, 1, r.Stats().Closed[tc.reason], r.Stats().Closed)
 			if tc.says != "" {
 				assert.Contains(t, receive(t, log), tc.says)
 			}

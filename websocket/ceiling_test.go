@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -81,27 +82,29 @@ func TestMemoryHeldForAPeerIsCountedAndGivenBack(t *testing.T) {
 }
 
 func TestHoardersOfFragmentsAreClosedAndOthersServed(t *testing.T) {
-	const limit = 4 << 20
-	s := setup{reactor: reactor.Config{MaxBuffered: limit}}.serve(t, &websocket.Upgrader{})
-	modest, causes := s.connect(t), make(chan error, 16)
-	frames := fragments(bin, filler(1_000_000), 10_000)
-	for range cap(causes) {
-		c := s.connect(t)
-		go func() {
-			_, _ = c.conn.Write(frames[:len(frames)-1])
-			select {
-			case cause := <-c.cause:
-				causes <- cause
-			case <-t.Context().Done():
-			}
-		}()
-	}
-	for range cap(causes) / 2 {
-		require.ErrorIs(t, receive(t, causes), endpoint.ErrMemoryLimit)
-	}
-	s.expectBuffered(t, 0, limit)
-	modest.write(fragments(text, "still served", 5))
-	modest.expect(fin|text, "still served")
+	synctest.Test(t, func(t *testing.T) {
+		const limit = 4 << 20
+		s := setup{fakeTime: true, reactor: reactor.Config{MaxBuffered: limit}}.serve(t, &websocket.Upgrader{})
+		modest, causes := s.connect(t), make(chan error, 16)
+		frames := fragments(bin, filler(1_000_000), 10_000)
+		for range cap(causes) {
+			c := s.connect(t)
+			go func() {
+				_, _ = c.conn.Write(frames[:len(frames)-1])
+				select {
+				case cause := <-c.cause:
+					causes <- cause
+				case <-t.Context().Done():
+				}
+			}()
+		}
+		for range cap(causes) / 2 {
+			require.ErrorIs(t, receive(t, causes), endpoint.ErrMemoryLimit)
+		}
+		s.expectBuffered(t, 0, limit)
+		modest.write(fragments(text, "still served", 5))
+		modest.expect(fin|text, "still served")
+	})
 }
 
 func TestMessagesThatDoNotFitTogetherTakeTurns(t *testing.T) {
@@ -170,23 +173,22 @@ func TestMessageStaysValidInGoWithoutACopy(t *testing.T) {
 }
 
 func TestSmallFramesCannotInflatePastTheCeiling(t *testing.T) {
-	const limit, size, peers = 16 << 20, 4_000_000, 40
-	var delivered atomic.Int64
-	s := setup{reactor: reactor.Config{MaxBuffered: limit}, onMessage: func(*websocket.Conn, websocket.Kind, []byte) error {
-		delivered.Add(size)
-		<-t.Context().Done() // Closing the connection does not free the message.
-		return nil
-	}}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: size})
-	bomb := frame(fin|compressed|bin, pack(string(make([]byte, size))))
-	for range peers {
-		before, c := delivered.Load(), s.connect(t, deflate)
-		c.write(bomb)
-		for end := time.Now().Add(50 * time.Millisecond); delivered.Load() == before && time.Now().Before(end); {
-			time.Sleep(time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		const limit, size, peers = 16 << 20, 4_000_000, 40
+		var delivered atomic.Int64
+		s := setup{fakeTime: true, reactor: reactor.Config{MaxBuffered: limit}, onMessage: func(*websocket.Conn, websocket.Kind, []byte) error {
+			delivered.Add(size)
+			<-t.Context().Done() // Closing the connection does not free the message.
+			return nil
+		}}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: size})
+		bomb := frame(fin|compressed|bin, pack(string(make([]byte, size))))
+		for range peers {
+			s.connect(t, deflate).write(bomb)
+			synctest.Wait()
 		}
-	}
-	assert.Positive(t, delivered.Load())
-	assert.LessOrEqual(t, delivered.Load(), int64(2*limit))
+		assert.Positive(t, delivered.Load())
+		assert.LessOrEqual(t, delivered.Load(), int64(2*limit))
+	})
 }
 
 func TestBroadcastsBehindAStreamCountOnlyUntilTheyAreSent(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -85,9 +86,11 @@ func TestCloseWaitsForThePeersAnswerAndDeliversNothing(t *testing.T) {
 }
 
 func TestUnansweredCloseTimesOut(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{CloseTimeout: 20 * time.Millisecond}, echo).connect(t)
-	require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
-	c.expectFailure(websocket.NormalClosure, websocket.ErrCloseTimeout)
+	synctest.Test(t, func(t *testing.T) {
+		c := setup{fakeTime: true}.serve(t, &websocket.Upgrader{}).connect(t)
+		require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
+		c.expectFailure(websocket.NormalClosure, websocket.ErrCloseTimeout)
+	})
 }
 
 func TestEndWithoutCloseFrameIsAbnormal(t *testing.T) {
@@ -219,23 +222,25 @@ func TestShutdownAnswersWhatArrivedThenSaysGoingAway(t *testing.T) {
 }
 
 func TestShutdownWaitsForRepliesThatAreBeingMade(t *testing.T) {
-	started := make(chan struct{})
-	s := serve(t, &websocket.Upgrader{CloseTimeout: patience}, func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
-		return c.Endpoint().Go(func() error {
-			close(started)
-			<-c.Endpoint().ShutdownStarted()
-			time.Sleep(50 * time.Millisecond) // for a close frame that does not wait
-			return c.Send(kind, []byte("reply"))
-		})
+	synctest.Test(t, func(t *testing.T) {
+		started := make(chan struct{})
+		s := setup{fakeTime: true, onMessage: func(c *websocket.Conn, kind websocket.Kind, _ []byte) error {
+			return c.Endpoint().Go(func() error {
+				close(started)
+				<-c.Endpoint().ShutdownStarted()
+				time.Sleep(time.Second) // for a close frame that does not wait
+				return c.Send(kind, []byte("reply"))
+			})
+		}}.serve(t, &websocket.Upgrader{})
+		c := s.connect(t)
+		c.write(frame(fin|text, "request"))
+		receive(t, started)
+		done := shutDown(s.Server)
+		c.expect(fin|text, "reply")
+		c.expectClose(websocket.GoingAway)
+		c.answerClose(websocket.GoingAway)
+		require.NoError(t, receive(t, done))
 	})
-	c := s.connect(t)
-	c.write(frame(fin|text, "request"))
-	receive(t, started)
-	done := shutDown(s.Server)
-	c.expect(fin|text, "reply")
-	c.expectClose(websocket.GoingAway)
-	c.answerClose(websocket.GoingAway)
-	require.NoError(t, receive(t, done))
 }
 
 func TestShutdownLetsAHalfArrivedMessageFinish(t *testing.T) {
@@ -256,15 +261,15 @@ func TestShutdownLetsAHalfArrivedMessageFinish(t *testing.T) {
 		"about to be streamed":  {fragments(bin, large, 60), 66, large},
 		"while it is streaming": {fragments(bin, large, 60), 660, large},
 	} {
-		t.Run(name, func(t *testing.T) {
-			s := setup{onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: 100})
+		runInFakeTime(t, name, func(t *testing.T) {
+			s := setup{fakeTime: true, onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: true, MaxMessage: 100})
 			c := s.connect(t, deflate)
 			c.write(frame(fin|text, "before"), tc.frames[:tc.cut])
 			c.expect(fin|text, "before")
 			done := shutDown(s.Server)
 			receive(t, c.server.Endpoint().ShutdownStarted())
 			for piece := range slices.Chunk(tc.frames[tc.cut:], 1+len(tc.frames)/6) {
-				time.Sleep(10 * time.Millisecond)
+				synctest.Wait()
 				c.write(piece)
 			}
 			op, msg := c.readMessage()
@@ -292,27 +297,29 @@ func TestShutdownLetsAStreamedMessageGoOut(t *testing.T) {
 }
 
 func TestUpgradeDuringShutdownIsClosedToo(t *testing.T) {
-	var u websocket.Upgrader
-	entered, proceed := make(chan struct{}), make(chan struct{})
-	s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-		close(entered)
-		<-proceed
-		_, _ = u.Upgrade(w, r, websocket.HandlerFunc(echo))
-	})))
-	idle, c := s.Dial(t), newClient(t, s.Dial(t))
-	c.write([]byte(handshake + "\r\n"))
-	receive(t, entered)
-	done := shutDown(s)
-	_, err := idle.Read(make([]byte, 1)) // ends once the shutdown has begun
-	require.Error(t, err)
-	require.NoError(t, idle.Close())
-	close(proceed)
+	synctest.Test(t, func(t *testing.T) {
+		var u websocket.Upgrader
+		entered, proceed := make(chan struct{}), make(chan struct{})
+		s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+			close(entered)
+			<-proceed
+			_, _ = u.Upgrade(w, r, websocket.HandlerFunc(echo))
+		})))
+		idle, c := s.Dial(t), newClient(t, s.Dial(t))
+		c.write([]byte(handshake + "\r\n"))
+		receive(t, entered)
+		done := shutDown(s)
+		_, err := idle.Read(make([]byte, 1)) // ends once the shutdown has begun
+		require.Error(t, err)
+		require.NoError(t, idle.Close())
+		close(proceed)
 
-	require.Equal(t, 101, c.request("").StatusCode)
-	c.expectClose(websocket.GoingAway)
-	c.write(frame(closeOp, ""))
-	c.expectEnd()
-	require.NoError(t, receive(t, done))
+		require.Equal(t, 101, c.request("").StatusCode)
+		c.expectClose(websocket.GoingAway)
+		c.write(frame(closeOp, ""))
+		c.expectEnd()
+		require.NoError(t, receive(t, done))
+	})
 }
 
 // talkative has the optional callbacks that may send.

@@ -71,6 +71,32 @@ func decodeInPieces(t *testing.T, mem *Conn, d decoder, stream []byte, size int)
 	return o
 }
 
+// feedInPieces is decodeInPieces as a carrier or a stream reads, which has no limit.
+func feedInPieces(r frameReader, stream []byte, size int) (o outcome) {
+	var held, message []byte
+	for rest := range slices.Chunk(bytes.Clone(stream), size) {
+		for len(rest) > 0 {
+			var piece []byte
+			var err error
+			piece, rest, err = r.feed(rest, &held)
+			switch {
+			case err != nil:
+				o.refusal = inputFault(err).status.code
+				return o
+			case piece == nil:
+			case r.op.IsControl():
+				o.add(byte(r.op), piece)
+			case r.insideMessage():
+				message = append(message, piece...)
+			default:
+				o.add(byte(r.op), append(message, piece...))
+				message = nil
+			}
+		}
+	}
+	return o
+}
+
 // couldBeText reports whether some further bytes would make p valid UTF-8.
 func couldBeText(p []byte) bool {
 	return slices.ContainsFunc([]string{"", "\x80", "\x80\x80", "\x80\x80\x80", "\xa0\x80", "\x90\x80\x80"},
@@ -162,6 +188,9 @@ func FuzzDecoder(f *testing.F) {
 			want := decodeByTheBook(stream, client)
 			require.Equal(t, want, decodeInPieces(t, shared, decoder{frameReader: frameReader{client: client}}, stream, len(stream)+1))
 			require.Equal(t, want, decodeInPieces(t, shared, decoder{frameReader: frameReader{client: client}}, stream, int(piece)+1))
+			if want.refusal != MessageTooBig {
+				require.Equal(t, want, feedInPieces(frameReader{client: client}, stream, int(piece)+1))
+			}
 		}
 	})
 }

@@ -63,11 +63,12 @@ func script(t testing.TB, response string) (addr string, accepted <-chan scripte
 		}
 		context.AfterFunc(t.Context(), func() { conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(patience))
-		if request, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+		request, err := http.ReadRequest(bufio.NewReader(conn))
+		if err == nil {
 			sum := sha1.Sum([]byte(request.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
 			_, _ = io.WriteString(conn, strings.ReplaceAll(response, "{accept}", base64.StdEncoding.EncodeToString(sum[:])))
-			conns <- scripted{conn, request}
 		}
+		conns <- scripted{conn, request}
 	}()
 	return l.Addr().String(), conns
 }
@@ -94,7 +95,7 @@ func TestClientAndServerTalk(t *testing.T) {
 	trust.ServerName, trust.NextProtos = "", []string{"h2"}
 	for scheme, cfg := range map[string]http1.Config{"ws": {}, "WSS": {TLS: cert.Server()}} {
 		for _, compress := range []bool{false, true} {
-			s := serveWith(t, cfg, &websocket.Upgrader{Compress: true, Subprotocols: []string{"v2", "v1"}}, echo)
+			s := setup{http: cfg}.serve(t, &websocket.Upgrader{Compress: true, Subprotocols: []string{"v2", "v1"}})
 			d, in := &websocket.Dialer{Compress: compress, Subprotocols: []string{"v0", "v1"}, TLS: trust}, newInbox()
 			ctx, cancel := context.WithCancel(t.Context())
 			c, response, err := d.Dial(ctx, newReactor(t, reactor.Config{}), scheme+"://"+s.Addr, nil, in)
@@ -158,7 +159,7 @@ func TestHandlerHasCallbacksExactlyIfDialSucceeds(t *testing.T) {
 }
 
 func TestClientChecksTheCertificate(t *testing.T) {
-	s := serveWith(t, http1.Config{TLS: testkit.NewCertificate(t, "127.0.0.1").Server()}, &websocket.Upgrader{}, echo)
+	s := setup{http: http1.Config{TLS: testkit.NewCertificate(t, "127.0.0.1").Server()}}.serve(t, &websocket.Upgrader{})
 	_, _, err := new(websocket.Dialer).Dial(t.Context(), s.Reactor, "wss://"+s.Addr, nil, newInbox())
 	assert.ErrorAs(t, err, new(*tls.CertificateVerificationError))
 }
@@ -233,6 +234,7 @@ func TestDialRefusesABadResponse(t *testing.T) {
 }
 
 func TestRefusalComesWithItsStatusHeadersAndBody(t *testing.T) {
+	t.Parallel()
 	r := newReactor(t, reactor.Config{})
 	for rest, want := range map[string]string{
 		"Content-Length: 5\r\n\r\nlater":                            "later",

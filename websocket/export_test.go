@@ -8,14 +8,6 @@ func (c *Conn) Writers() int { return int(c.state.Load() / oneWriter) }
 // Closing reports whether closing has begun, likewise.
 func (c *Conn) Closing() bool { return c.is(closeBegun) }
 
-// PassPingInterval does what the end of a PingInterval does, so that a test needs no clock.
-func (c *Conn) PassPingInterval() {
-	r, done := kit.Codec(c.ep).(*receiver), make(chan struct{})
-	if c.ep.Do(func() error { defer close(done); return r.OnSilence(c.ep) }) == nil {
-		<-done
-	}
-}
-
 // IsCollected reports whether msg lies where the decoder has joined or inflated it. It is for OnMessage.
 func (c *Conn) IsCollected(msg []byte) bool {
 	return &msg[0] == &kit.Codec(c.ep).(*receiver).decoder.collected.B[0]

@@ -2,7 +2,9 @@ package websocket_test
 
 import (
 	"bufio"
+	"bytes"
 	"compress/flate"
+	"crypto/subtle"
 	"encoding/binary"
 	"io"
 	"log/slog"
@@ -13,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -21,6 +24,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/reactor"
 	"github.com/wharf/wharf/websocket"
 )
@@ -59,12 +63,10 @@ func frame(first byte, payload string) []byte {
 	default:
 		b = binary.BigEndian.AppendUint64(append(b, 0x80|127), uint64(n))
 	}
-	mask := [4]byte{0x37, 0xfa, 0x21, byte(len(payload))}
-	b = append(slices.Grow(b, 4+len(payload)), mask[:]...)
-	for i := range len(payload) {
-		b = append(b, payload[i]^mask[i%4])
-	}
-	return b
+	mask := []byte{0x37, 0xfa, 0x21, byte(len(payload))}
+	masked := bytes.Repeat(mask, len(payload)/4+1)[:len(payload)]
+	subtle.XORBytes(masked, masked, []byte(payload))
+	return slices.Concat(b, mask, masked)
 }
 
 // fragments builds a message out of frames of at most size bytes.
@@ -251,18 +253,16 @@ type session struct {
 type server struct {
 	*endpointtest.Server
 	accepted chan session
+	memory   *memnet.Listener // takes the place of Server's address, if set
 }
 
 func serve(t testing.TB, u *websocket.Upgrader, h websocket.HandlerFunc) server {
-	return serveWith(t, http1.Config{}, u, h)
-}
-
-func serveWith(t testing.TB, cfg http1.Config, u *websocket.Upgrader, h websocket.HandlerFunc) server {
-	return setup{http: cfg, onMessage: h}.serve(t, u)
+	return setup{onMessage: h}.serve(t, u)
 }
 
 // setup is all that a test may vary about a server.
 type setup struct {
+	fakeTime  bool // the test runs inside synctest
 	reactor   reactor.Config
 	http      http1.Config
 	onMessage websocket.HandlerFunc // echo, if nil
@@ -274,6 +274,7 @@ func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
 	if s.onMessage == nil {
 		s.onMessage = echo
 	}
+	s.reactor.Portable = s.fakeTime
 	accepted, r := make(chan session, 64), newReactor(t, s.reactor)
 	protocol := s.http.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 		watch := watcher{s.onMessage, make(chan error, 1)}
@@ -293,9 +294,39 @@ func (s setup) serve(t testing.TB, u *websocket.Upgrader) server {
 			return e.Next()
 		})
 	}
-	connector, err := r.Listen("tcp", "127.0.0.1:0", protocol)
+	started := listen(t, r, protocol, s.fakeTime)
+	started.accepted = accepted
+	return started
+}
+
+// listen serves p on loopback, or over memory for a test inside synctest.
+func listen(t testing.TB, r *reactor.Reactor, p endpoint.Protocol, fakeTime bool) server {
+	s := server{Server: &endpointtest.Server{Reactor: r}}
+	if fakeTime {
+		s.memory = memnet.Listen()
+		_, err := r.Adopt(s.memory, p)
+		require.NoError(t, err)
+		return s
+	}
+	connector, err := r.Listen("tcp", "127.0.0.1:0", p)
 	require.NoError(t, err)
-	return server{&endpointtest.Server{Reactor: r, Addr: connector.Addr().String()}, accepted}
+	s.Addr = connector.Addr().String()
+	return s
+}
+
+func (s server) Dial(t testing.TB) net.Conn {
+	if s.memory == nil {
+		return s.Server.Dial(t)
+	}
+	conn, err := s.memory.Dial(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { conn.Close() })
+	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	return conn
+}
+
+func runInFakeTime(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
 
 func newReactor(t testing.TB, cfg reactor.Config) *reactor.Reactor {

@@ -5,38 +5,32 @@ import (
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/endpoint/endpointtest"
-	"github.com/wharf/wharf/http1"
 	"github.com/wharf/wharf/websocket"
 )
 
 func TestSilentPeerIsPingedThenDropped(t *testing.T) {
-	c := serve(t, &websocket.Upgrader{PingInterval: 50 * time.Millisecond}, echo).connect(t)
-	c.expect(ping, "")
-	c.expectFailure(websocket.GoingAway, endpoint.ErrIdleTimeout)
+	synctest.Test(t, func(t *testing.T) {
+		c := setup{fakeTime: true}.serve(t, &websocket.Upgrader{PingInterval: time.Second}).connect(t)
+		c.expect(ping, "")
+		c.expectFailure(websocket.GoingAway, endpoint.ErrIdleTimeout)
+	})
 }
 
 func TestPeerThatAnswersPingsIsKept(t *testing.T) {
-	pongs := pongsAndStreams{echo, make(chan string, 1)}
-	accepted := make(chan *websocket.Conn, 1)
-	s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-		c, _ := (&websocket.Upgrader{PingInterval: time.Hour}).Upgrade(w, r, pongs)
-		accepted <- c
-	})))
-	c := newClient(t, s.Dial(t)).upgrade()
-	server := receive(t, accepted)
-	for range 3 {
-		server.PassPingInterval()
-		c.expect(ping, "")
-		c.write(frame(pong, ""))
-		receive(t, pongs.events)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		c := setup{fakeTime: true}.serve(t, &websocket.Upgrader{PingInterval: time.Second}).connect(t)
+		for range 3 {
+			c.expect(ping, "")
+			c.write(frame(pong, ""))
+		}
+	})
 }
 
 func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
@@ -60,6 +54,7 @@ func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			c, stopped := s.connect(t), make(chan error, 1)
 			go func() {
 				var err error
@@ -74,17 +69,19 @@ func TestDeadPeerIsFoundWhileWePushToIt(t *testing.T) {
 	}
 }
 
-func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) { readSlowlyUpToAPing(t, 6<<20) }
+func TestPeerThatIsReadingALargeMessageIsNotDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { readSlowlyUpToAPing(t, setup{fakeTime: true}, 6<<20) })
+}
 
-func readSlowlyUpToAPing(t *testing.T, size int) {
+// readSlowlyUpToAPing takes about a ping interval for each MiB.
+func readSlowlyUpToAPing(t *testing.T, s setup, size int) {
 	t.Helper()
-	t.Parallel()
 	const piece = 32 << 10
-	c := serve(t, &websocket.Upgrader{PingInterval: 250 * time.Millisecond}, echo).connect(t)
+	c := s.serve(t, &websocket.Upgrader{PingInterval: time.Second}).connect(t)
 	require.NoError(t, c.server.Send(websocket.Binary, make([]byte, size)))
 	c.bytes(10)
 	for range size / piece {
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(30 * time.Millisecond)
 		c.bytes(piece)
 	}
 	c.expect(ping, "")

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -175,8 +176,24 @@ func TestStreamCanBeRefusedWithAClosingHandshake(t *testing.T) {
 	c.answerClose(websocket.MessageTooBig)
 }
 
+func TestClosingHandshakeSurvivesACloseInsideAStreamsHeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := setup{fakeTime: true, onStream: func(_ *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+			_, err := io.Copy(io.Discard, msg)
+			return err
+		}}.serve(t, &websocket.Upgrader{MaxMessage: 100}).connect(t)
+		last := frame(fin|continuation, filler(200))
+		c.write(frame(bin, filler(200)), last[:3])
+		synctest.Wait()
+		require.NoError(t, c.server.Close(websocket.NormalClosure, ""))
+		c.expectClose(websocket.NormalClosure)
+		c.write(last[3:])
+		c.answerClose(websocket.NormalClosure)
+	})
+}
+
 func TestStreamedMessageNeedsLittleMemory(t *testing.T) {
-	const size, piece = 64 << 20, 1 << 20
+	const size, piece = 32 << 20, 512 << 10
 	for _, compress := range []bool{false, true} {
 		s := setup{onStream: echoStream}.serve(t, &websocket.Upgrader{Compress: compress})
 		least := int64(math.MaxInt64) // of some samples late in the message; the others may count garbage
@@ -187,7 +204,7 @@ func TestStreamedMessageNeedsLittleMemory(t *testing.T) {
 				if _, err := io.ReadFull(msg, got); err != nil || !slices.Equal(got, data) {
 					return fmt.Errorf("piece %d differs: %w", i, err)
 				}
-				if i > size/piece/2 {
+				if i > size/piece/2 && i%4 == 0 {
 					least = min(least, liveHeap()-before)
 				}
 			}

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -186,14 +187,16 @@ func TestUpgradeStdUnderAnotherServerSaysSo(t *testing.T) {
 }
 
 func TestIdleTimeoutOfHTTPEndsAtTheUpgrade(t *testing.T) {
-	p := http1.Protocol(new(websocket.Upgrader).Handler(websocket.HandlerFunc(echo)))
-	p.IdleTimeout = 200 * time.Millisecond
-	s := endpointtest.Start(t, p)
-	c := newClient(t, s.Dial(t)).upgrade()
-	_, err := io.ReadAll(s.Dial(t)) // a younger HTTP connection times out
-	require.NoError(t, err)
-	c.write(frame(fin|text, "still here"))
-	c.expect(fin|text, "still here")
+	synctest.Test(t, func(t *testing.T) {
+		p := http1.Protocol(new(websocket.Upgrader).Handler(websocket.HandlerFunc(echo)))
+		p.IdleTimeout = 200 * time.Millisecond
+		s := endpointtest.Start(t, p)
+		c := newClient(t, s.Dial(t)).upgrade()
+		_, err := io.ReadAll(s.Dial(t)) // a younger HTTP connection times out
+		require.NoError(t, err)
+		c.write(frame(fin|text, "still here"))
+		c.expect(fin|text, "still here")
+	})
 }
 
 func TestOverTLS(t *testing.T) {

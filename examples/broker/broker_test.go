@@ -159,8 +159,10 @@ func TestSlowSubscriberIsDroppedAndDelaysNobody(t *testing.T) {
 }
 
 func TestSilentClientIsPingedAndThenDropped(t *testing.T) {
-	conn := endpointtest.Start(t, protocol(new(subjects), 1<<20, 20*time.Millisecond)).Dial(t)
-	expect(t, conn, string(info)+"\r\nPING\r\nPING\r\n-ERR 'Stale Connection'\r\n")
+	synctest.Test(t, func(t *testing.T) {
+		conn := endpointtest.Start(t, protocol(new(subjects), 1<<20, 20*time.Millisecond)).Dial(t)
+		expect(t, conn, string(info)+"\r\nPING\r\nPING\r\n-ERR 'Stale Connection'\r\n")
+	})
 }
 
 func TestClientThatStallsInsideAMessageIsToldWhatMakesItReconnect(t *testing.T) {
