@@ -38,6 +38,7 @@ type Config struct {
 	// worker.
 	Min int
 	// Max is how many jobs may run at once. 0 means 16384, or Min or MinSpare if that is more.
+	// In reactor.Config.Pool it means no limit.
 	Max int
 	// MinSpare starts workers ahead of need. Whenever fewer than MinSpare are idle, that many more
 	// are started, within Max. 0 means that workers start on demand.

@@ -7,7 +7,8 @@
 // Most programs need only [New], [Pool.Submit] and [Pool.Shutdown].
 // [Pool.SubmitContext] gives a job a context, and [Pool.After],
 // [Pool.AtFixedRate] and [Pool.WithFixedDelay] run it later. [Pool.Dispatch],
-// [Pool.Lead] and [Pool.Blocking] are for event loops.
+// [Pool.Lead], [Pool.InJob] and [Blocking] are for event loops. A job that waits
+// for another wraps the wait in [Pool.Blocking].
 //
 // # Promises
 //
@@ -17,17 +18,10 @@
 //     its worker is replaced.
 //   - Submit and Dispatch allocate nothing once the queue has grown to its working size.
 //
-// # How it works
-//
-// Jobs wait in queues called shards. A shard that has jobs always has exactly one request for a
-// worker outstanding. The worker that is woken takes one job. If more remain, it requests the next
-// worker before it runs its own. So quick jobs run back to back on one worker, while a job that
-// blocks already has a successor on its way.
-//
-// A worker needs one of Max places to run jobs. While all are taken, the requests wait in line.
+// # Goroutines
 //
 // The goroutines come from github.com/panjf2000/ants. When a worker retires, ants keeps its
-// goroutine for another IdleTimeout, so that a new worker can start on it. ants runs two goroutines
-// of its own for each Pool that is growing or shrinking. Importing it also starts two for its
-// default pool, which this package neither uses nor stops.
+// goroutine for one or two more IdleTimeouts, so that a new worker can start on it. ants runs two
+// goroutines of its own for each Pool that is growing or shrinking. Importing it also starts two for
+// its default pool, which this package neither uses nor stops.
 package pool

@@ -20,7 +20,8 @@ type entry struct {
 
 // shard is one queue of jobs. While it has jobs, requested is true: either a worker is on its way
 // to it, or the shard waits in Pool.requests. When push or pop returns needWorker, the caller must
-// request one. Because of this rule, no job is ever left without a worker.
+// request one. Because of this rule, no job is ever left without a worker. Quick jobs run back to
+// back on one worker, while a job that blocks already has a successor on its way.
 //
 // Producers add jobs to inbox, and workers take them from ready. The two are swapped when ready
 // runs out, so that producers and workers seldom need the same lock. The lock order is Pool.mu,

@@ -5,16 +5,6 @@
 // epoll descriptor as on any other file.
 package epoll
 
-// The conditions that an Event reports, with the values that Linux gives them.
-const (
-	In    = 0x1
-	Pri   = 0x2
-	Out   = 0x4
-	Err   = 0x8
-	Hup   = 0x10
-	RdHup = 0x2000
-)
-
 // Token comes back with every event of the descriptor that it was added with.
 // The zero Token marks the events that Wake causes.
 type Token struct{ Slot, Generation uint32 }

@@ -17,7 +17,7 @@ import (
 // Supported says whether this system has epoll.
 const Supported = true
 
-const allSet = In | Out | Pri | RdHup | unix.EPOLLET
+const allSet = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLPRI | unix.EPOLLRDHUP | unix.EPOLLET
 
 // Event is one descriptor's readiness. Its layout differs between architectures.
 type Event unix.EpollEvent
@@ -73,7 +73,7 @@ func (p *Poller) addWake() (err error) {
 		return os.NewSyscallError("eventfd", err)
 	}
 	// Edge-triggered, each write is an event, so the counter is never read.
-	return p.control(fault.EpollAdd, unix.EPOLL_CTL_ADD, p.wake, In|unix.EPOLLET, Token{})
+	return p.control(fault.EpollAdd, unix.EPOLL_CTL_ADD, p.wake, unix.EPOLLIN|unix.EPOLLET, Token{})
 }
 
 // Add watches fd for every condition.

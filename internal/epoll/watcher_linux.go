@@ -31,7 +31,7 @@ func (p *Poller) Watch() (*Watcher, error) {
 func (w *Watcher) Arm(on bool) {
 	var event unix.EpollEvent
 	if on {
-		event.Events = In
+		event.Events = unix.EPOLLIN
 	}
 	// Changing a registration allocates nothing, so it cannot fail.
 	_, _, _ = syscall.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(w.outer.fd), unix.EPOLL_CTL_MOD, uintptr(w.inner), uintptr(unsafe.Pointer(&event)), 0, 0)

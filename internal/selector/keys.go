@@ -10,14 +10,14 @@ import (
 // Events is a set of conditions on a descriptor.
 type Events uint32
 
-// The conditions.
+// The conditions, with the values that epoll gives them.
 const (
-	Readable   Events = epoll.In
-	Writable   Events = epoll.Out
-	Urgent     Events = epoll.Pri
-	PeerClosed Events = epoll.RdHup
-	Hangup     Events = epoll.Hup
-	Failed     Events = epoll.Err
+	Readable   Events = 0x1
+	Urgent     Events = 0x2
+	Writable   Events = 0x4
+	Failed     Events = 0x8
+	Hangup     Events = 0x10
+	PeerClosed Events = 0x2000
 )
 
 // A Handler hears of one descriptor's readiness, on the loop.
