@@ -55,6 +55,25 @@ func TestShutdownFinishesThoughTheExecutorRefusesEverything(t *testing.T) {
 	})
 }
 
+func TestClosingThePoolThatLeadsTheLoopsAbortsTheNextTurnAndRefusesANewReactor(t *testing.T) {
+	testkit.NoLeaks(t)
+	workers := newPool(t, pool.Config{})
+	cfg := reactor.Config{Dispatch: reactor.LeaderFollower, Executor: workers}
+	s := start(t, cfg)
+	p, causes := witnessing(echo.Handler)
+	peer := served(dial(t, s.listen(p).Addr()))
+	testkit.Until(t, "the turns to end", func() bool {
+		st := workers.Stats()
+		return st.Running+st.Queued == 0
+	})
+
+	workers.Close()
+	peer.Send("ping")
+	assert.ErrorIs(t, testkit.Receive(t, causes, "OnClose"), pool.ErrClosed)
+	_, err := reactor.New(cfg)
+	assert.ErrorIs(t, err, pool.ErrClosed)
+}
+
 func TestTheUsersPoolOutlivesTheReactor(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		workers := newPool(t, pool.Config{Max: 3})

@@ -34,11 +34,9 @@ func Example() {
 		}
 	})
 	set := manager.Sets()[0]
-	key, err := set.Register(pipe[0], read)
-	if err != nil {
+	if _, err := set.Register(pipe[0], read); err != nil {
 		log.Fatal(err)
 	}
-	defer set.Unregister(key)
 
 	if _, err := syscall.Write(pipe[1], []byte("ahoy")); err != nil {
 		log.Fatal(err)
