@@ -269,7 +269,7 @@ func TestShutdownLetsAHalfArrivedMessageFinish(t *testing.T) {
 			done := shutDown(s.Server)
 			receive(t, c.server.Endpoint().ShutdownStarted())
 			for piece := range slices.Chunk(tc.frames[tc.cut:], 1+len(tc.frames)/6) {
-				synctest.Wait()
+				time.Sleep(100 * time.Millisecond) // for a shutdown that does not wait
 				c.write(piece)
 			}
 			op, msg := c.readMessage()
