@@ -25,7 +25,6 @@ type receiver struct {
 	owedPong    *[]byte // the payload of the latest ping that found the output full
 	pinged      bool    // a keep-alive ping is out, and nothing has come since
 	streams     bool    // handler is a StreamHandler
-	partial     bool    // the buffer begins with an incomplete frame
 	shutdownDue bool    // Shutdown waits for the message that is arriving
 }
 
@@ -92,7 +91,6 @@ func (r *receiver) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 		d.release(c)
 		return nil, 0, err
 	}
-	r.partial = n == 0
 	return msg, n, nil
 }
 
@@ -119,8 +117,8 @@ func (r *receiver) OnMessage(_ *endpoint.Conn, payload []byte) (err error) {
 			err = r.call(func() error { return r.handler.OnMessage(c, Kind(d.op), payload) })
 		}
 	}
-	if err == nil && r.shutdownDue && !d.collecting() {
-		return r.shutDown()
+	if err == nil && r.shutdownDue {
+		return r.OnShutdown(c.ep)
 	}
 	return err
 }
@@ -223,18 +221,13 @@ func (r *receiver) OnSilence(ep *endpoint.Conn) error {
 	return nil
 }
 
-// OnShutdown starts the closing handshake, after the message that is arriving.
+// OnShutdown starts the closing handshake, after the message that is arriving. The endpoint has
+// waited only for its first frame.
 func (r *receiver) OnShutdown(*endpoint.Conn) error {
-	d := &r.decoder
-	r.shutdownDue = d.collecting() || r.partial && !d.insideMessage()
+	r.shutdownDue = r.decoder.collecting()
 	if r.shutdownDue {
 		return nil
 	}
-	return r.shutDown()
-}
-
-func (r *receiver) shutDown() error {
-	r.shutdownDue = false
 	if h, ok := r.handler.(ShutdownHandler); ok && !r.conn.is(closeBegun) {
 		if err := r.call(func() error { return h.OnShutdown(r.conn) }); err != nil {
 			return err
