@@ -95,7 +95,8 @@ func (c *Conn) countMemory() {
 		return
 	}
 	from, to := c.counted.bytes(), now.bytes()
-	busy := c.turn != nil || c.state.Output.Has(state.FlushDue) || c.state.Tasks.Has(state.WorkWaiting)
+	serving := c.turn != nil && !c.state.Input.Has(state.Awaited) // A wait in Read may last for ever.
+	busy := serving || c.state.Output.Has(state.FlushDue) || c.state.Tasks.Has(state.WorkWaiting)
 	switch {
 	case busy && max(to-from, from-to) <= busySlack && c.state.Life.Phase() != state.Finished:
 	case to <= budget.Allowance || c.budget().Calm(to-from):
