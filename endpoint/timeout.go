@@ -10,6 +10,9 @@ import (
 	"github.com/wharf/wharf/internal/state"
 )
 
+// lateAlarm is a delay after which the events of input that has arrived may be late too.
+const lateAlarm = 50 * time.Millisecond
+
 // timeouts is a connection's clock, and the one alarm that checks it and fires the timers. Package state decides
 // which timeout runs and when it starts again. state.Timeouts has the rest of this part.
 type timeouts struct {
@@ -197,18 +200,21 @@ func (c *Conn) checkAlarm() {
 	if now < c.timeouts.due {
 		return
 	}
+	// The process may have been stopped. A stream's reader may then have input in hand, where no look finds it.
+	unsure := now-c.timeouts.due > lateAlarm && c.transport.IsStream() && !c.state.Timeouts.Has(state.PutOff)
+	c.state.Timeouts.Remove(state.PutOff)
 	c.timeouts.due = 0
 	if c.state.Transport.Has(state.Limited) {
 		c.checkThrottles(now)
 	}
 	signals := c.loadSignals()
 	if when := c.nextAlarm(signals); when != 0 && when <= now {
-		c.checkTimeouts(signals, now)
+		c.checkTimeouts(signals, now, unsure)
 	}
-	c.fireTimers(now)
+	c.fireTimers(now, unsure)
 }
 
-func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
+func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration, unsure bool) {
 	s, clock, limits := &c.state, &c.timeouts.clock, c.limits()
 	untaken := c.transport.Backlog()
 	clock.Sample(s, untaken, now)
@@ -221,7 +227,9 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 		}
 		return
 	}
-	if c.inputHasCome(signals, now) {
+	blamesInput := clock.Expired(s, limits, now).AwaitsInput() || clock.Silent(s, signals, limits, now)
+	if blamesInput && c.inputMayHaveCome(unsure) {
+		clock.Postpone(s, limits, now)
 		return
 	}
 	if clock.Silent(s, signals, limits, now) {
@@ -263,15 +271,14 @@ func (c *Conn) checkTimeouts(signals state.Signals, now time.Duration) {
 	}
 }
 
-// inputHasCome looks at the socket before a timeout blames the peer, and puts that off if the
-// delay was ours. The event may still be on their way, as after the process has been stopped.
-func (c *Conn) inputHasCome(signals state.Signals, now time.Duration) bool {
-	s, clock, limits := &c.state, &c.timeouts.clock, c.limits()
-	if !clock.Expired(s, limits, now).AwaitsInput() && !clock.Silent(s, signals, limits, now) || !c.transport.InputWaits() {
+// inputMayHaveCome looks at the socket before a deadline blames the peer, since the event may still
+// be on its way. If that look is unsure, the peer gets the benefit of the doubt, but not twice in a row.
+func (c *Conn) inputMayHaveCome(unsure bool) bool {
+	if !unsure && !c.transport.InputWaits() {
 		return false
 	}
+	c.state.Timeouts.Put(state.PutOff, unsure)
 	c.raise(state.Readable)
-	clock.Postpone(s, limits, now)
 	return true
 }
 

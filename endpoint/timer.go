@@ -17,9 +17,6 @@ type Timer struct {
 	entry schedule.Entry
 }
 
-// lateTimer is a delay after which the events of input that has arrived may be late too.
-const lateTimer = 50 * time.Millisecond
-
 // timers is those of a connection's Timers whose time has not come. Its one alarm rings for the
 // first, so most of them never reach the loop.
 type timers = schedule.Heap[*scheduled]
@@ -80,18 +77,16 @@ func (t *Timer) claim() bool {
 }
 
 // fireTimers makes tasks of the timers that are due, and sets the alarm for the next.
-func (c *Conn) fireTimers(now time.Duration) {
+func (c *Conn) fireTimers(now time.Duration, unsure bool) {
 	all := c.parts().timers
 	if all == nil || c.state.Closing() {
 		return
 	}
 	// The process may have been stopped, and a message that stops the timer have come in time.
-	if first := all.Next(); first != 0 && now-first > lateTimer && c.transport.InputWaits() {
-		c.raise(state.Readable)
-		if c.transport.ReaderIsBehind() {
-			c.ringBy(now + time.Millisecond)
-			return
-		}
+	first := all.Next()
+	if first != 0 && now-first > lateAlarm && c.inputMayHaveCome(unsure) && (unsure || c.transport.ReaderIsBehind()) {
+		c.ringBy(now + lateAlarm/10)
+		return
 	}
 	for t, due := all.TakeDue(now); due; t, due = all.TakeDue(now) {
 		c.queueTask(task{f: t.f, timer: (*Timer)(t)}, false)

@@ -41,6 +41,7 @@ const (
 	WaitExpired                          // the running Timeout has expired, and the turn or Read is to deal with that
 	SilenceEnded                         // SilenceTimeout has expired, likewise
 	HeldBack                             // a pause has kept the input waiting
+	PutOff                               // the last alarm rang late, and gave the peer a moment more
 
 	Expired = WaitExpired | SilenceEnded
 )
@@ -211,7 +212,7 @@ func (k *Clock) Postpone(s *State, l *Limits, now time.Duration) {
 	if limit := s.Limit(k.running, l); limit != 0 {
 		k.since = max(k.since, now-limit+max(limit/samples, 1))
 	}
-	k.heard = max(k.heard, now)
+	k.heard = max(k.heard, now-l.Silence+max(l.Silence/samples, 1))
 }
 
 // Skip takes the time from began on, which was spent on tasks, out of a wait for input.

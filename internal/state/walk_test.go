@@ -148,7 +148,7 @@ var sidelines = []choice{
 	tasks("work starved", Working|WorkWaiting|WorkStarved), tasks("write starved", WriteStarved),
 	receiver("intercepted", Intercepted), receiver("source cut", SourceCut),
 	life("opened", OpenCalled|OpenSucceeded|Opened), life("refused", Refused), life("disowned", Disowned),
-	timeouts("progressed", Progressed|Heard), timeouts("silent", SilenceEnded), timeouts("held back", HeldBack),
+	timeouts("progressed", Progressed|Heard), timeouts("silent", SilenceEnded), timeouts("held back", HeldBack), timeouts("put off", PutOff),
 	{"warned", func(p *point) {
 		if p.Drain.Has(LetGo) && !p.Drain.Has(OwesInput) && p.Receiver.Has(HasOnDrain) {
 			p.Drain.Add(Warned)

@@ -117,6 +117,9 @@ func (t *Transport) InputWaits() bool {
 	return t.fd.Available() > 0 || t.HasRecord()
 }
 
+// IsStream reports whether a goroutine reads for the transport.
+func (t *Transport) IsStream() bool { return t.stream() != nil }
+
 // ReaderIsBehind reports whether input waits that a stream's reader is about to take. An event follows.
 func (t *Transport) ReaderIsBehind() bool {
 	s := t.stream()
