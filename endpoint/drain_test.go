@@ -135,7 +135,7 @@ func TestShutdownWaitsSecondsForANewPeerToSpeak(t *testing.T) {
 }
 
 func TestFrameThatOutlastsAShutdownIsResetAndCounted(t *testing.T) {
-	each(t, func(t *testing.T, k Case) {
+	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
 		idle, _ := s.Connect()
 		stalled, conn := s.Connect()

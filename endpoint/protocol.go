@@ -225,19 +225,18 @@ type WritableHandler interface {
 	OnWritable(c *Conn) error
 }
 
-// A ShutdownHandler ends its connection in its own time when the server drains.
+// A ShutdownHandler ends its connection in its own time at a shutdown. [Conn.ShuttingDown] lists the moments of that.
 type ShutdownHandler interface {
-	// OnShutdown is called once, after the work that had begun on any connection, which may still
-	// write to this one. If this connection has such work in a call of Go, it does not wait, since
-	// that may be waiting to be told. The handler keeps receiving, and must close the connection:
-	// see [Conn.AfterGo].
+	// OnShutdown is called once no other connection's work can still write to this one. It comes
+	// earlier if this one has calls of Go or reserved replies open, which may be waiting to be told.
+	// The handler keeps receiving, and must close the connection: see [Conn.AfterGo].
 	OnShutdown(c *Conn) error
 }
 
 // A DrainHandler is a ShutdownHandler for a connection that no other connection writes to, as in HTTP.
 type DrainHandler interface {
-	// OnDrain is like OnShutdown, but does not wait for other connections. A handler that has both
-	// gets both, so it can go on reading the replies that other connections' work needs.
+	// OnDrain does not wait for other connections. A handler that has both methods gets both, and
+	// between them goes on reading the replies that other connections' work needs.
 	OnDrain(c *Conn) error
 }
 

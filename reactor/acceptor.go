@@ -37,10 +37,9 @@ type acceptor interface {
 	accept() error
 	// interrupt makes accept fail, now and from now on.
 	interrupt()
-	// takeBacklog accepts the connections that closing the listener would reset. Their clients
-	// may have sent requests already. It follows the last accept.
-	takeBacklog()
-	close()
+	// finish follows the last accept. It takes the connections that closing the listener would
+	// reset, since their clients may have sent requests already.
+	finish()
 }
 
 // newAcceptor also returns how many goroutines are to share it by default.
@@ -115,7 +114,7 @@ func newSocketAcceptor(c *Connector, listener syscall.Conn, unix, adopted bool) 
 		a.raw, err = a.file.SyscallConn()
 	}
 	if err != nil {
-		a.close()
+		_ = a.file.Close()
 		return nil, err
 	}
 	return a, nil
@@ -174,11 +173,10 @@ func (a *socketAcceptor) handOver(fd socket.FD, peer socket.Addr, tune bool) {
 
 func (a *socketAcceptor) interrupt() { _ = a.file.SetReadDeadline(time.Unix(1, 0)) }
 
-func (a *socketAcceptor) takeBacklog() {
+func (a *socketAcceptor) finish() {
 	_ = a.raw.Control(func(listener uintptr) { _, _ = a.take(socket.FD(listener), maxBacklog) })
+	_ = a.file.Close()
 }
-
-func (a *socketAcceptor) close() { _ = a.file.Close() }
 
 // netAcceptor calls the Accept of one of package net's own listeners.
 type netAcceptor struct {
@@ -204,7 +202,7 @@ func (a *netAcceptor) accept() error {
 
 func (a *netAcceptor) interrupt() { _ = a.listener.SetDeadline(time.Unix(1, 0)) }
 
-func (a *netAcceptor) takeBacklog() {
+func (a *netAcceptor) finish() {
 	// The deadline can pass on a busy machine before Accept has looked, so one miss proves nothing.
 	misses, last := 0, time.Now().Add(maxBacklogTime)
 	for range maxBacklog {
@@ -230,8 +228,6 @@ func (a *netAcceptor) hasBacklog() (has bool) {
 	}
 	return has
 }
-
-func (*netAcceptor) close() {}
 
 // handOver serves conn, or closes it.
 func (c *Connector) handOver(conn net.Conn, at engine.Addresses) error {

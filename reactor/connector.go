@@ -151,9 +151,8 @@ func (c *Connector) stopIntake() drainer {
 		c.conns.Announce()
 		c.acceptor.interrupt()
 		c.accepting.Wait()
-		c.acceptor.takeBacklog()
+		c.acceptor.finish()
 		c.release()
-		c.acceptor.close()
 	})
 	return c.conns
 }

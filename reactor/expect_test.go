@@ -2,8 +2,8 @@ package reactor_test
 
 import (
 	"context"
-	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,26 +14,27 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-func TestShutdownWaitsForAnExpectedDialOrReportsIt(t *testing.T) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+func TestShutdownWaitsForAnExpectedDial(t *testing.T) {
+	backend := start(t, reactor.Config{}).listen(echo).Addr().String()
+	s := start(t, reactor.Config{})
+	done := s.ExpectDial()
+	stopped := draining(s)
+	assert.Never(t, func() bool { return len(stopped) > 0 }, 50*time.Millisecond, 5*time.Millisecond)
+	_, err := s.Dial(t.Context(), "tcp", backend, echo)
 	require.NoError(t, err)
-	defer l.Close()
-	for _, comes := range []bool{true, false} {
-		r, err := reactor.New(reactor.Config{})
+	done()
+	assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}
+
+func TestShutdownReportsAnExpectedDialThatNeverComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, err := reactor.New(reactor.Config{Portable: true})
 		require.NoError(t, err)
-		defer r.Close()
-		done := r.ExpectDial()
-		ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{true: testkit.Patience, false: 100 * time.Millisecond}[comes])
+		r.ExpectDial()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		stopped := testkit.Async(func() error { return r.Shutdown(ctx) })
-		if !comes {
-			assert.ErrorContains(t, testkit.Receive(t, stopped, "Shutdown"), "1 dial(s)")
-			continue
-		}
-		time.Sleep(50 * time.Millisecond)
-		_, err = r.Dial(ctx, "tcp", l.Addr().String(), endpoint.Protocol{Handler: endpoint.HandlerFunc(testkit.Echo)})
-		require.NoError(t, err)
-		done()
-		assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
-	}
+		err = r.Shutdown(ctx)
+		assert.ErrorIs(t, err, endpoint.ErrUndelivered)
+		assert.ErrorContains(t, err, "1 dial(s)")
+	})
 }

@@ -19,8 +19,6 @@ const (
 	closeGrace = time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
 	abortGrace = 100 * time.Millisecond
-	// maxBusyPoll is the longest pause between two looks at whether anything is still busy.
-	maxBusyPoll = 8 * time.Millisecond
 )
 
 var errShutdownInCallback = errors.New("reactor: Shutdown has begun, but cannot wait for the callback that called it")
@@ -30,20 +28,6 @@ type service interface {
 	Addr() net.Addr
 	// stopIntake takes no more connections, and returns those that there are. It may be repeated.
 	stopIntake() drainer
-}
-
-// A drainer goes through a shutdown in the order of its methods. Each may be repeated.
-type drainer interface {
-	// Drain has what has arrived handled, and closes nothing yet.
-	Drain()
-	// Busy reports whether any of the work that a shutdown waits for is left.
-	Busy() bool
-	// Release lets everything close.
-	Release()
-	// Done is closed when nothing is left.
-	Done() <-chan struct{}
-	// Abort, at any time, closes the descriptors and returns how many connections that cut off.
-	Abort(cause error) int
 }
 
 // Serve waits until ctx ends, then shuts down, allowing 30 seconds for that. It also
@@ -99,10 +83,12 @@ func (r *Reactor) Drain(ctx context.Context) error {
 // shutdown drains the accepted connections, and then the dialed ones.
 func (r *Reactor) shutdown(ctx context.Context) error {
 	losses := watchLosses(r.connSets()...)
-	inTime := r.drainAccepted(ctx, r.stopIntake(), r.dialedAreBusy)
+	accepted := r.stopIntake()
+	inTime := r.drainAccepted(ctx, accepted, r.dialedAreBusy)
 	err := r.dials.await(ctx)
 	if !inTime || !drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped) {
-		err = errors.Join(err, cutOff(ctx, r.stopped, r.abort))
+		cut := r.abort(outOfTime(ctx))
+		err = errors.Join(err, cutOff(ctx, cut, append(accepted, r.dialed)...))
 	}
 	return errors.Join(err, losses())
 }
@@ -113,44 +99,15 @@ func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 		// Dialed connections are not told, so their callbacks may run for as long as they last.
 		began := time.Now()
 		if !r.drainAccepted(ctx, []drainer{d}, func() bool { return time.Since(began) < state.ShutdownGrace && r.dialedAreBusy() }) {
-			err = cutOff(ctx, d.Done(), d.Abort)
+			cut := d.Abort(outOfTime(ctx))
+			awaitBriefly(d.Done())
+			err = cutOff(ctx, cut, d)
 		}
 		if !isUnfinished(d) { // Otherwise callbacks are blocked, and the Reactor's Shutdown must still wait for them.
 			r.forget(s)
 		}
 		return err
 	})
-}
-
-// drainAccepted is drain for those that the dialed connections' work may still write to.
-func (r *Reactor) drainAccepted(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
-	r.engine.Streams.CatchUp(ctx)
-	r.watchDialed()
-	return drain(ctx, all, dialedAreBusy)
-}
-
-// watchDialed makes dialedAreBusy true until the work that has begun is done.
-func (r *Reactor) watchDialed() {
-	r.dialed.Each(member.Watch)
-	if r.intake.Err() != nil {
-		for _, s := range r.dialedSockets() {
-			s.Drain() // A dialed one goes on reading until Release.
-		}
-	}
-}
-
-func (r *Reactor) dialedAreBusy() bool {
-	return r.dialed.Busy() || slices.ContainsFunc(r.dialedSockets(), packetServer.Busy)
-}
-
-// sealDialed refuses new dials, and returns what has been dialed.
-func (r *Reactor) sealDialed() []drainer {
-	r.dialed.Seal()
-	all := []drainer{r.dialed}
-	for _, s := range r.dialedSockets() {
-		all = append(all, s)
-	}
-	return all
 }
 
 // Close resets the open connections and frees every descriptor. A connection whose own Close had been
@@ -180,7 +137,6 @@ func (r *Reactor) Close() error {
 		closeAll()
 	}
 	r.abort(cause)
-	awaitBriefly(r.stopped)
 	return gaveUpOn("Close", lost)
 }
 
@@ -260,6 +216,7 @@ func (r *Reactor) abort(cause error) (n int) {
 		n += d.Abort(cause)
 	}
 	r.stopLoops()
+	awaitBriefly(r.stopped)
 	return n
 }
 
@@ -270,72 +227,21 @@ func (r *Reactor) stopLoops() {
 	r.engine.Log.Flush()
 }
 
-// drain takes some drainers through a shutdown together, and reports whether they finished in
-// time. None closes anything until all, and the dialed connections, have stopped being
-// busy.
-func drain(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
-	for _, d := range all {
-		d.Drain()
-	}
-	holdWhile(ctx, func() bool {
-		return slices.ContainsFunc(all, isUnfinished) && (dialedAreBusy() || slices.ContainsFunc(all, drainer.Busy))
-	})
-	for _, d := range all {
-		d.Release()
-	}
-	return !slices.ContainsFunc(all, func(d drainer) bool { return !await(ctx, d.Done()) })
+func outOfTime(ctx context.Context) error {
+	return fmt.Errorf("%w: shutdown ran out of time: %w", endpoint.ErrAborted, context.Cause(ctx))
 }
 
-// holdWhile reports whether busy became false in time. It leaves a quarter of the time for closing.
-func holdWhile(ctx context.Context, busy func() bool) bool {
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
-		defer cancel()
-	}
-	return pollWhile(ctx, busy)
-}
-
-// pollWhile reports whether busy became false before ctx ended.
-func pollWhile(ctx context.Context, busy func() bool) bool {
-	for pause := time.Millisecond; busy(); pause = min(2*pause, maxBusyPoll) {
-		if !await(ctx, time.After(pause)) {
-			return false
-		}
-	}
-	return true
-}
-
-func isUnfinished(d drainer) bool {
-	select {
-	case <-d.Done():
-		return false
-	default:
-		return true
-	}
-}
-
-// cutOff aborts what is left when ctx has ended.
-func cutOff(ctx context.Context, done <-chan struct{}, abort func(cause error) int) error {
-	n := abort(fmt.Errorf("%w: shutdown ran out of time: %w", endpoint.ErrAborted, context.Cause(ctx)))
-	if finished := awaitBriefly(done); finished && n == 0 {
+// cutOff returns the error for an abort that has cut n connections, or nil if it found nothing to cut or to wait for.
+func cutOff(ctx context.Context, n int, aborted ...drainer) error {
+	if n == 0 && !slices.ContainsFunc(aborted, isUnfinished) {
 		return nil
 	}
 	return fmt.Errorf("reactor: shutdown aborted %d connection(s): %w", n, ctx.Err())
 }
 
-// await reports whether event came before ctx ended.
-func await[T any](ctx context.Context, event <-chan T) bool {
+func awaitBriefly(done <-chan struct{}) {
 	select {
-	case <-event:
-		return true
-	case <-ctx.Done():
-		return false
+	case <-done:
+	case <-time.After(abortGrace):
 	}
-}
-
-func awaitBriefly(done <-chan struct{}) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
-	defer cancel()
-	return await(ctx, done)
 }

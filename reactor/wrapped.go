@@ -29,7 +29,6 @@ type wrappedAcceptor struct {
 	// ctx ends shortly after interrupt. Calls that have not returned by then are abandoned.
 	ctx    context.Context
 	cancel context.CancelFunc
-	grace  *time.Timer
 }
 
 func newWrappedAcceptor(c *Connector, l net.Listener) *wrappedAcceptor {
@@ -60,18 +59,11 @@ func (a *wrappedAcceptor) accept() error {
 }
 
 func (a *wrappedAcceptor) interrupt() {
-	a.grace = time.AfterFunc(abortGrace, a.cancel)
+	time.AfterFunc(abortGrace, a.cancel)
 	a.connector.release()
 }
 
-func (*wrappedAcceptor) takeBacklog() {}
-
-func (a *wrappedAcceptor) close() {
-	a.cancel()
-	if a.grace != nil {
-		a.grace.Stop()
-	}
-}
+func (a *wrappedAcceptor) finish() { a.cancel() }
 
 // addressTimeout returns how long a connection may take to give its addresses. Negative is no limit.
 func addressTimeout(p endpoint.Protocol) time.Duration {
