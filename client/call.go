@@ -2,233 +2,130 @@ package client
 
 import (
 	"bytes"
-	"container/list"
 	"context"
-	"log/slog"
-	"math"
-	"runtime/debug"
-
-	"github.com/wharf/wharf/internal/ring"
 )
 
+// A class is the calls that wait for the same things, and so can share a queue.
 type class uint8
 
-// The classes of call, in the order in which they leave the line.
+// The classes, in the order in which they leave the line. What a Peer's handler sends is nested: a call
+// of the other end's may be waiting for it.
 const (
-	nested class = iota // a Peer's handler has made it, so a call in flight may be waiting for it
-	notice              // it only waits for a connection, on which its caller then writes
-	outer
+	answer class = iota
+	login
+	nestedNotice
+	nestedCall
+	outerNotice
+	outerCall
 	classes
 )
 
-// A call stands in its link's line, then in one session's table, and then has its outcome. Whoever
-// takes it out of the line or the table finishes it, after releasing the lock.
+// A call is any message that has a body. It stands in its link's line until it is sent, which is all that
+// a notice or an answer needs. A request then stands in a session's table until it has its outcome.
+// A call from the other end stands in a session's queue while its handler runs, and then becomes the answer.
 type call struct {
-	// Fixed.
-	done  func([]byte, error) // nil if the caller waits for ready
-	class class
+	// Fixed, but for a call that becomes an answer.
+	class   class
+	kind    Kind
+	ctx     context.Context     // once that has ended, it is not sent
+	done    func([]byte, error) // nil if the caller waits for ready
+	handler *handlerContext     // the one that answers it, or has made it
 
 	// Under the link's lock.
-	request []byte        // until it is sent
-	place   *list.Element // in the line
-	sentOn  *session      // while it is in that table
-	id      uint32
-	since   int // the watchdog's tick at which it entered the line or the table
+	body       []byte // until it is sent
+	id         uint32
+	size       int // what it counts for in its queue
+	since      int // the watchdog's tick at which it entered the line or the table
+	in         *queue
+	prev, next *call
 
-	ready chan struct{}
+	// The outcome.
 	reply []byte
 	err   error
+
+	// These last when it is used again.
+	ready chan struct{}
+	run   func() error // serve
 }
 
-func (set *settings) newCall(class class, request []byte, done func([]byte, error)) *call {
-	c := set.spareCalls.Get().(*call)
+func (set *settings) newCall(ctx context.Context, class class, kind Kind, body []byte) *call {
+	c, _ := set.spareCalls.Get().(*call)
+	if c == nil {
+		c = &call{ready: make(chan struct{}, 1)}
+		c.run = c.serve
+	}
+	c.ctx = ctx
 	c.class = class
-	c.request = request
-	c.done = done
+	c.kind = kind
+	c.body = body
+	c.size = len(body)
+	return c
+}
+
+// newMessage is newCall for a request or a notice of the user's, which is nested if ctx is a handler's.
+func (set *settings) newMessage(ctx context.Context, class class, kind Kind, body []byte) *call {
+	c := set.newCall(ctx, class, kind, body)
+	if set.peer != nil {
+		c.handler, _ = ctx.Value(handlerKey{}).(*handlerContext)
+	}
+	if c.handler != nil {
+		c.class -= outerCall - nestedCall
+	}
 	return c
 }
 
 // recycle takes back a call that has had its outcome, and returns that.
 func (set *settings) recycle(c *call) ([]byte, error) {
 	reply, err := c.reply, c.err
-	*c = call{ready: c.ready}
+	*c = call{ready: c.ready, run: c.run}
 	set.spareCalls.Put(c)
 	return reply, err
 }
 
-func (c *call) finish(reply []byte) {
-	if c.done != nil {
-		c.done(reply, c.err)
-		return
-	}
-	c.reply = bytes.Clone(reply)
+// wake gives the outcome to a caller that waits.
+func (c *call) wake(reply []byte, err error) {
+	c.reply, c.err = bytes.Clone(reply), err
 	c.ready <- struct{}{}
 }
 
-// wait reports whether the outcome came before ctx ended.
-func (c *call) wait(ctx context.Context) bool {
-	if ctx.Done() == nil {
-		<-c.ready
-		return true
-	}
-	select {
-	case <-c.ready:
-		return true
-	case <-ctx.Done():
-	}
-	select {
-	case <-c.ready:
-		return true
-	default:
-		return false
-	}
-}
+// A load is a number of calls, and the bytes of their requests.
+type load struct{ calls, bytes int }
 
-// finish is for calls that have no reply.
-func finish(over []*call) {
-	logged := false
-	for _, c := range over {
-		func() {
-			// There may be no connection to blame, and the other calls still need their outcome.
-			defer func() {
-				if value := recover(); value != nil && !logged {
-					logged = true
-					slog.Error("wharf: panic in the done function of a failed call", "panic", value, "stack", string(debug.Stack()))
-				}
-			}()
-			c.finish(nil)
-		}()
-	}
-}
+func (l load) plus(more load) load { return load{l.calls + more.calls, l.bytes + more.bytes} }
 
-// A line is the calls that wait for a connection, or for a place on it. Each class has a list of its own,
-// since one may be able to leave while another cannot.
-type line struct {
+// A queue is calls in their order of arrival. They are its links, so it allocates nothing.
+type queue struct {
 	load
-	lists [classes]list.List
+	first, last *call
 }
 
-func (l *line) push(c *call) {
-	c.place = l.lists[c.class].PushBack(c)
-	l.add(len(c.request))
-}
-
-func (l *line) pull(c *call) {
-	l.lists[c.class].Remove(c.place)
-	c.place = nil
-	l.remove(len(c.request))
-}
-
-// first returns the oldest call of a class, or nil.
-func (l *line) first(of class) *call {
-	if front := l.lists[of].Front(); front != nil {
-		return front.Value.(*call)
-	}
-	return nil
-}
-
-// fail takes out the calls that came before a tick.
-func (l *line) fail(before int, err error) (over []*call) {
-	for class := range classes {
-		for c := l.first(class); c != nil && c.since < before; c = l.first(class) {
-			l.pull(c)
-			c.err = err
-			over = append(over, c)
-		}
-	}
-	return over
-}
-
-// restingIDs is how many IDs are free before one is used again, if MaxCalls allows. A server that
-// answers twice is then likely to be noticed.
-const restingIDs = 256
-
-// A table is the calls on one connection that have had no reply. Each has an ID, even if that is not sent.
-type table struct {
-	load
-	awaited int // the calls that have not been given up
-	nested  int // those of them that handlers have made
-
-	slots   []slot // the first is for ID 1
-	free    ring.Ring[uint32]
-	inOrder ring.Ring[uint32] // empty if replies carry IDs
-}
-
-type slot struct {
-	call  *call // nil once it has been given up. Its reply may still come, so it keeps its ID.
-	size  int
-	taken bool
-}
-
-// nextID returns the ID for put.
-func (t *table) nextID(maxCalls int) uint32 {
-	if len(t.slots) < maxCalls && t.free.Len() < restingIDs {
-		return uint32(len(t.slots) + 1)
-	}
-	return *t.free.At(0)
-}
-
-func (t *table) put(c *call, size int) {
-	if int(c.id) > len(t.slots) {
-		t.slots = append(t.slots, slot{})
+func (q *queue) push(c *call) {
+	c.in = q
+	c.prev = q.last
+	if q.last == nil {
+		q.first = c
 	} else {
-		t.free.Pop()
+		q.last.next = c
 	}
-	t.slots[c.id-1] = slot{c, size, true}
-	t.add(size)
-	t.awaited++
-	if c.class == nested {
-		t.nested++
-	}
+	q.last = c
+	q.calls++
+	q.bytes += c.size
 }
 
-// take frees the oldest call's place if replies come in order, or else this ID's.
-func (t *table) take(id uint32) (c *call, found bool) {
-	if t.inOrder.Len() > 0 {
-		id = t.inOrder.Pop()
+// leave takes c out of its queue.
+func (c *call) leave() {
+	q := c.in
+	if c.prev == nil {
+		q.first = c.next
+	} else {
+		c.prev.next = c.next
 	}
-	if id == 0 || int64(id) > int64(len(t.slots)) || !t.slots[id-1].taken {
-		return nil, false
+	if c.next == nil {
+		q.last = c.prev
+	} else {
+		c.next.prev = c.prev
 	}
-	s := &t.slots[id-1]
-	s.taken = false
-	t.remove(s.size)
-	t.free.Push(id)
-	return t.release(s), true
-}
-
-func (t *table) release(s *slot) *call {
-	c := s.call
-	if c != nil {
-		s.call = nil
-		c.sentOn = nil
-		t.awaited--
-		if c.class == nested {
-			t.nested--
-		}
-	}
-	return c
-}
-
-// giveUp fails the calls that were sent before a tick.
-func (t *table) giveUp(before int, err error) (over []*call) {
-	for i, s := range t.slots {
-		if s.call != nil && s.call.since < before {
-			s.call.err = err
-			over = append(over, t.release(&t.slots[i]))
-		}
-	}
-	return over
-}
-
-// failAll leaves the table empty. Calls that were in order fail in that order.
-func (t *table) failAll(err error) (over []*call) {
-	for t.inOrder.Len() > 0 {
-		c, _ := t.take(0)
-		c.err = err
-		over = append(over, c)
-	}
-	over = append(over, t.giveUp(math.MaxInt, err)...)
-	*t = table{}
-	return over
+	c.in, c.prev, c.next = nil, nil, nil
+	q.calls--
+	q.bytes -= c.size
 }

@@ -47,8 +47,7 @@ func notSent(why error) error { return fmt.Errorf("%w: %w", ErrNotSent, why) }
 type Client struct {
 	// Fixed.
 	links []*link
-	peer  *Peer              // the same Client, as its handlers see it
-	stop  context.CancelFunc // closes the connections
+	stop  context.CancelFunc // ends the dialing
 
 	closed     atomic.Bool
 	turn       atomic.Uint32 // spreads the calls over the links
@@ -56,24 +55,31 @@ type Client struct {
 }
 
 // New starts to connect to a "tcp", "tcp4", "tcp6" or "unix" address, and does not wait for that.
-// It fails only for a bad Config. The Client keeps its connections up until Close.
+// It fails only for a bad Config. The Client keeps dialing until Close, or until the Reactor stops.
 func New(r *reactor.Reactor, network, addr string, cfg Config) (*Client, error) {
-	set, err := newSettings(cfg, nil)
+	set, err := newSettings(cfg)
 	if err != nil {
 		return nil, err
 	}
-	c := newClient(set)
-	c.keepUp(r, network, addr)
-	return c, nil
+	return set.dial(r, network, addr).Client, nil
 }
 
-func newClient(set *settings) *Client {
-	c := new(Client)
-	c.peer = &Peer{c}
+func (set *settings) newPeer(r *reactor.Reactor, stop context.CancelFunc) *Peer {
+	p := &Peer{&Client{stop: stop}}
+	p.unattended.progress = make(chan struct{}, 1)
 	for range set.Conns {
-		c.links = append(c.links, &link{cfg: set, client: c, ended: make(chan struct{})})
+		p.links = append(p.links, &link{cfg: set, peer: p, reactor: r, ended: make(chan struct{})})
 	}
-	return c
+	return p
+}
+
+func (set *settings) dial(r *reactor.Reactor, network, addr string) *Peer {
+	ctx, stop := context.WithCancel(context.Background())
+	p := set.newPeer(r, stop)
+	for _, l := range p.links {
+		go l.keepUp(ctx, network, addr)
+	}
+	return p
 }
 
 // Call sends a request and returns its reply, which is the caller's to keep. If MaxCalls are in
@@ -93,7 +99,7 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if c.wouldWaitForItself(l) {
 		return nil, notSent(errOwnCallback)
 	}
-	return l.await(ctx, l.cfg.newCall(l.cfg.classOf(ctx), request, nil))
+	return l.do(l.cfg.newMessage(ctx, outerCall, KindCall, request))
 }
 
 func (c *Client) refuses(ctx context.Context) error {
@@ -122,7 +128,7 @@ func (c *Client) Start(request []byte, done func(reply []byte, err error)) error
 	c.unattended.open.Add(1) // First, so that a Close which does not refuse the call waits for it.
 	err := c.start(request, c.unattended.note)
 	if err != nil {
-		c.unattended.open.Add(-1)
+		c.unattended.note(nil, nil)
 	}
 	return err
 }
@@ -132,7 +138,10 @@ func (c *Client) start(request []byte, done func([]byte, error)) error {
 		return notSent(errClosed)
 	}
 	l := c.pick()
-	return l.submit(l.cfg.newCall(outer, request, done))
+	started := l.cfg.newCall(context.Background(), outerCall, KindCall, request)
+	started.done = done
+	_, err := l.submit(started)
+	return err
 }
 
 // pick returns the link with the fewest calls, and takes equal ones in turn. It passes over those
@@ -146,7 +155,7 @@ func (c *Client) pick() *link {
 	best, least := c.links[first], int64(math.MaxInt64)
 	for i := uint32(0); i < n && least > 0; i++ {
 		l := c.links[(first+i)%n]
-		if load := l.load.Load(); load < least && l.session() != nil {
+		if load := l.load.Load(); load < least && l.isUp() {
 			best, least = l, load
 		}
 	}

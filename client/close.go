@@ -16,7 +16,7 @@ const closePatience = 2 * time.Second
 var errCloseInCallback = errors.New("client: Close has begun, but its own callback cannot wait for the calls that have no done function")
 
 // Close refuses new calls, and waits for those that were started with no done function, for as long as
-// their replies keep coming. It then closes the connections. Other calls that have no reply by then fail
+// one gets its reply every 2 s. It then closes the connections. Other calls that have no reply by then fail
 // with an error that matches [net.ErrClosed], and Close waits until they have been told.
 //
 // Its error says how many calls with no done function have failed, at any time, and wraps the first one's.
@@ -58,7 +58,7 @@ func (c *Client) drain() {
 // end closes the connections, and returns the links that still have calls to fail.
 func (c *Client) end() (busy []*link) {
 	for _, l := range c.links {
-		if hasCalls := l.refuse(errClosed); hasCalls {
+		if hasCalls := l.close(); hasCalls {
 			busy = append(busy, l)
 		}
 	}
@@ -68,7 +68,8 @@ func (c *Client) end() (busy []*link) {
 
 // unattended is the calls that were started with no done function. Only Close can tell of their failure.
 type unattended struct {
-	open atomic.Int64
+	open     atomic.Int64
+	progress chan struct{} // holds a value if one has ended
 
 	mu     sync.Mutex
 	failed int64
@@ -84,15 +85,19 @@ func (u *unattended) note(_ []byte, err error) {
 		u.failed++
 	}
 	u.open.Add(-1)
+	select {
+	case u.progress <- struct{}{}:
+	default:
+	}
 }
 
 // await returns when all are over, or when none has ended for closePatience.
 func (u *unattended) await() {
-	for open := u.open.Load(); open > 0; open = u.open.Load() {
-		for began := time.Now(); u.open.Load() >= open; time.Sleep(time.Millisecond) {
-			if time.Since(began) > closePatience {
-				return
-			}
+	for u.open.Load() > 0 {
+		select {
+		case <-u.progress:
+		case <-time.After(closePatience):
+			return
 		}
 	}
 }

@@ -13,10 +13,12 @@ import (
 
 // Config describes a Client. Only the Protocol's codec is needed.
 type Config struct {
-	// Protocol gives the codec, TLS, middleware and timeouts. It has no Handler. Its Open, if any,
-	// prepares a connection, for instance with SetCodec. It must not give it a Handler either.
-	// Its OutputLimit bounds the bytes of the requests in flight, and here 0 means 16 MiB. With Middleware,
-	// a call fails if it finds the output full: for lack of memory, or by the limit of a protocol that Open switched to.
+	// Protocol gives the codec, TLS, middleware and timeouts. Leave its Handler nil. Its Open, if any,
+	// prepares a connection, for instance with SetCodec, and returns a nil Handler. Its OutputLimit
+	// bounds the bytes of the requests in flight, and here 0 means 16 MiB.
+	//
+	// A Middleware may pass on each request once, and write nothing else. A request that it drops fails
+	// with [ErrNotSent]. AddID, the codec and a Middleware that is sending must not use the Client.
 	Protocol endpoint.Protocol
 
 	// AddID and CutID are for a protocol whose replies may come in any order. AddID appends to dst
@@ -29,8 +31,8 @@ type Config struct {
 	// error fails the attempt to connect.
 	Login func(call func(request []byte) ([]byte, error)) error
 	// OnPush, if set, sees each message first, and reports whether it is one that the server sent
-	// unasked. Any other that answers no call closes the connection. OnPush is bound by the rules for
-	// the function given to [Client.Start].
+	// unasked. Any other that answers no call closes the connection. OnPush must be quick, and
+	// cannot use Call.
 	OnPush func(msg []byte) bool
 	// OnDown, if set, is told why a connection was lost or could not be made. The next attempt waits
 	// for it. Close and the Reactor's Shutdown are not reported.
@@ -46,10 +48,12 @@ type Config struct {
 	// ends system calls, and delays a call by up to a round trip. It is for a server that is near, and
 	// answers each request before it begins the next. It cannot be used with IDs.
 	Coalesce bool
-	// Timeout bounds a dial, a call's wait in line, and a time in which calls are in flight and none gets
-	// its reply. The server is then taken to be mute, and the connection is dialed again. With IDs, it also
-	// bounds each call in flight. Time in which a large request or reply is moving does not count for
-	// those in flight. 0 means 30 s, and a negative value none.
+	// Timeout is 30 s if it is 0, and none if it is negative. It bounds:
+	//   - a dial, and a call's wait in line;
+	//   - a time in which calls are in flight and none gets its reply, after which the server is dialed again;
+	//   - with IDs, each call in flight.
+	//
+	// Time in which a large request or reply is moving does not count against the calls in flight.
 	Timeout time.Duration
 }
 
@@ -73,15 +77,14 @@ func (cfg *Config) validate() error {
 // settings is a Config with its defaults, and all else that its connections share.
 type settings struct {
 	Config
-	peer *PeerConfig // nil unless the other end may call too
+	peer  *PeerConfig                                                // nil unless the other end may call too
+	frame func(dst []byte, kind Kind, id uint32, body []byte) []byte // nil if messages have no ID
 
-	ended *cancellable // a context that has ended
-
-	spareCalls   sync.Pool
-	spareBuffers sync.Pool
+	ended      *cancellable // a context that has ended
+	spareCalls sync.Pool
 }
 
-func newSettings(cfg Config, peer *PeerConfig) (*settings, error) {
+func newSettings(cfg Config) (*settings, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
@@ -89,24 +92,21 @@ func newSettings(cfg Config, peer *PeerConfig) (*settings, error) {
 	cfg.Conns = cmp.Or(cfg.Conns, 1)
 	cfg.MaxCalls = cmp.Or(cfg.MaxCalls, 4096)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
-	set := &settings{Config: cfg, peer: peer, ended: newCancellable(context.Background())}
+	set := &settings{Config: cfg, ended: newCancellable(context.Background())}
 	set.ended.cancel()
-	set.spareCalls.New = func() any { return &call{ready: make(chan struct{}, 1)} }
-	set.spareBuffers.New = func() any { return new([]byte) }
+	if cfg.AddID != nil {
+		set.frame = func(dst []byte, _ Kind, id uint32, request []byte) []byte { return cfg.AddID(dst, id, request) }
+	}
 	return set, nil
 }
 
-// A load is a number of calls, and the bytes of their requests.
-type load struct{ calls, bytes int }
-
-func (l *load) add(size int) {
-	l.calls++
-	l.bytes += size
-}
-
-func (l *load) remove(size int) {
-	l.calls--
-	l.bytes -= size
+func (set *settings) protocol(open func(*endpoint.Conn) (endpoint.Handler, error)) endpoint.Protocol {
+	p := set.Protocol
+	p.Open = open
+	if set.peer != nil {
+		p.OutputLimit = max(p.OutputLimit/outerShare, 1)
+	}
+	return p
 }
 
 const (
@@ -122,28 +122,10 @@ const (
 func (set *settings) fits(l load, class class) bool {
 	calls, bytes := set.MaxCalls, set.Protocol.OutputLimit
 	switch {
-	case class == nested:
+	case class == nestedCall:
 		return l.calls < calls && (l.bytes < bytes || l.calls < largeCalls)
 	case set.peer != nil:
 		return l.calls <= (calls-1)/outerShare && l.bytes <= bytes/outerShare
 	}
 	return l.calls < calls && l.bytes < bytes
-}
-
-// canWait reports whether one more call of Start may join those that wait.
-func (set *settings) canWait(l load) bool {
-	return l.calls < set.MaxCalls && l.bytes < set.Protocol.OutputLimit
-}
-
-// keptBuffer is the largest buffer for a message that is used again.
-const keptBuffer = 1 << 20
-
-func (set *settings) buffer() *[]byte { return set.spareBuffers.Get().(*[]byte) }
-
-// keep takes back a buffer, which has grown to msg. That is not its own if a Format has returned other memory.
-func (set *settings) keep(buffer *[]byte, msg []byte) {
-	if cap(*buffer) < len(msg) && len(msg) <= keptBuffer {
-		*buffer = make([]byte, 0, len(msg)+len(msg)/8)
-	}
-	set.spareBuffers.Put(buffer)
 }

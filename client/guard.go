@@ -6,97 +6,86 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 )
+
+// A Client's replies reach the right calls only if each call writes one request and each message is handled
+// once. This file holds a connection's Middleware to that. A Peer's messages say what they are.
 
 var (
 	errDropped       = errors.New("a Middleware dropped the request")
 	errExtraWrite    = errors.New("client: a Middleware may pass on each request once, and write nothing else")
-	errSendPanicked  = fmt.Errorf("a Middleware did not return from a request: %w", endpoint.ErrPanic)
 	errReplyDropped  = errors.New("a Middleware dropped a message that may have been a reply: use OnPush for those that are not")
 	errReplyRepeated = errors.New("a Middleware passed on a message twice")
 )
 
-// A guard is the Middleware nearest to the wire, on a connection that has others. Replies reach the
-// right calls only if each call writes one request and each message is handled once, so it sees to that.
-type guard struct {
-	request, message ticket
-}
-
 // A ticket lets one event through. It is atomic because a Middleware may use other goroutines.
-type ticket struct{ state atomic.Int32 }
+type ticket struct{ atomic.Int32 }
 
+// Each use takes a ticket one further, once it has been issued.
 const (
 	unissued int32 = iota
 	issued
 	used
-	overused
 )
 
-func (t *ticket) issue() { t.state.Store(issued) }
+// isOverused uses the ticket. A message that finds none was on its way when the guard was set up.
+func (t *ticket) isOverused() bool { return t.Load() != unissued && t.Add(1) > used }
 
-// use reports whether the event may pass.
-func (t *ticket) use() bool {
-	if t.state.CompareAndSwap(issued, used) {
-		return true
-	}
-	t.state.CompareAndSwap(used, overused)
-	return false
-}
-
-// send reports whether the request has left. If it has, an error is still the call's outcome,
+// sendGuarded reports whether the message has left. If it has, an error is still the call's outcome,
 // since the reply may be to something else that the Middleware wrote.
-func (g *guard) send(c *endpoint.Conn, request []byte) (left bool, err error) {
-	g.request.issue()
-	err = c.TrySend(request)
-	switch state := g.request.state.Swap(unissued); {
-	case err != nil:
-		return state != issued, err
-	case state == issued:
+func (s *session) sendGuarded(msg []byte) (left bool, err error) {
+	s.link.guardedSends.Add(1)
+	defer s.link.guardedSends.Add(1)
+	s.request.Store(issued)
+	err = kit.ForceSend(s.conn, msg)
+	switch state := s.request.Swap(unissued); {
+	case s.cfg.peer != nil:
+		return err == nil, err
+	case err == nil && state == issued:
 		return false, errDropped
-	case state == overused:
+	case err == nil && state > used:
 		return true, errExtraWrite
+	default:
+		return state > issued, err
 	}
-	return true, nil
 }
 
-func (g *guard) passWrite(e endpoint.Event) error {
-	if !g.request.use() {
-		return errExtraWrite
-	}
-	err := e.Next()
-	if err != nil { // Nothing was written, so the Middleware may try something else.
-		g.request.state.CompareAndSwap(used, issued)
-	}
-	return err
-}
-
-// intercept is the guard as a Middleware.
-func (s *session) intercept(_ *endpoint.Conn, e endpoint.Event) error {
+// guard is the Middleware nearest to the wire, on a connection that has others.
+func (s *session) guard(_ *endpoint.Conn, e endpoint.Event) error {
 	switch writes := e.Kind == endpoint.EventSend || e.Kind == endpoint.EventWrite; {
-	case writes && s.duplex == nil:
-		return s.guard.passWrite(e)
-	case writes || e.Kind == endpoint.EventGo: // A Peer's messages say what they are, so none is counted.
+	case writes && s.cfg.peer == nil:
+		return s.passWrite(e)
+	case writes || e.Kind == endpoint.EventGo:
 		return e.Next()
 	}
 	s.link.callbacks.Add(1)
 	defer s.link.callbacks.Add(-1)
-	if e.Kind != endpoint.EventMessage || s.duplex != nil {
+	if e.Kind != endpoint.EventMessage || s.cfg.peer != nil {
 		return e.Next()
 	}
-	s.guard.message.issue()
+	s.message.Store(issued)
 	err := e.Next()
-	if dropped := s.guard.message.use(); dropped && err == nil && s.awaitsReplyInOrder() {
-		s.end(endpoint.ReasonHandler, fmt.Errorf("%w: %.64q", errReplyDropped, e.Msg))
+	if dropped := s.message.CompareAndSwap(issued, used); dropped && err == nil && s.awaitsReplyInOrder() {
+		s.fail(endpoint.ReasonHandler, fmt.Errorf("%w: %.64q", errReplyDropped, e.Msg))
 	}
 	return err
 }
 
-// admit reports whether a message that has reached the handler may be handled. One that has not
-// passed the guard at all was on its way when that was set up.
-func (g *guard) admit() bool { return g.message.state.Load() == unissued || g.message.use() }
+func (s *session) passWrite(e endpoint.Event) error {
+	if !s.request.CompareAndSwap(issued, used) {
+		s.request.CompareAndSwap(used, used+1)
+		return errExtraWrite
+	}
+	err := e.Next()
+	if err != nil { // Nothing was written, so the Middleware may try something else.
+		s.request.CompareAndSwap(used, issued)
+	}
+	return err
+}
 
 func (s *session) awaitsReplyInOrder() bool {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	return s.calls.inOrder.Len() > 0
+	return s.cfg.frame == nil && s.calls.awaited.calls > 0
 }

@@ -89,7 +89,9 @@ func TestMiddlewareThatPanicsAfterARequestEndsTheConnection(t *testing.T) {
 	})})
 	a := s.start("a")
 	s.accept().Expect("a\n")
-	assert.Panics(t, func() { _ = s.Start([]byte("odd"), func([]byte, error) {}) })
+	err := s.Start([]byte("odd"), func([]byte, error) { t.Error("done was called") })
+	assert.ErrorIs(t, err, endpoint.ErrPanic)
+	assert.NotErrorIs(t, err, client.ErrNotSent)
 	a.isLost(endpoint.ErrPanic)
 }
 

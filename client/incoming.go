@@ -1,200 +1,144 @@
 package client
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/wharf/wharf/endpoint/kit"
 )
 
-// contextBatch is how many contexts are allocated together. None is used again, since a handler may keep its own.
-const contextBatch = 32
+// This file answers the other end's calls.
+//
+// Each end keeps its own calls within the limits, so the other has no need to stop reading. A peer that
+// sends more is not read meanwhile, unless a reply is awaited from it. Then its excess is refused.
+// No handler starts while answers wait for room, which bounds a peer that does not read.
 
-// An incoming is a call from the other end, until it is answered. It is then used for another.
+var errNotReading = errors.New("client: the peer keeps making calls that are refused, and does not read")
+
+// incoming is a Peer's part of a session.
 type incoming struct {
-	duplex *duplex
-	run    func() error // serve
-
-	// Written under the link's lock.
-	ctx     *handlerContext
-	request []byte
-	size    int
-	id      uint32
-	index   int // in duplex.serving
+	serving      queue            // the calls whose handlers have not returned
+	contexts     []handlerContext // not yet given out
+	refused      int              // how many calls since the output last had room
+	place        kit.Cond         // where the call that has stopped the reading waits
+	room         kit.Cond         // where handlers wait to start
+	backedUp     atomic.Bool      // answers wait for room. It is read without the lock.
+	needsInput   bool             // as the connection has been told
+	heardStop    atomic.Bool      // other links read it
+	heardGoodbye bool
+	lastWords    *time.Timer // ends the wait for that
+	heartbeat    *time.Timer
 }
 
-// admit starts a call's handler, or refuses the call.
-func (d *duplex) admit(id uint32, request []byte, size int) error {
-	in, refusal := d.enter(id, request, size)
-	if refusal == nil {
-		return d.conn.Go(in.run)
-	}
-	d.refused++
-	if !d.isBackedUp() {
-		d.refused = 0
-	}
-	if d.refused > d.cfg.MaxCalls {
-		d.conn.Abort(errNotReading)
-		return nil
-	}
-	return d.sendError(KindRefusal, id, refusal)
+// served is the calls that have not been answered. From here to cancel, all need the lock.
+func (s *session) served() load { return s.serving.plus(s.link.line[answer].load) }
+
+func (s *session) stopsReading() bool {
+	return s.calls.awaited.calls == 0 && !s.cfg.fits(s.served(), nestedCall)
 }
 
-func (d *duplex) enter(id uint32, request []byte, size int) (_ *incoming, refusal error) {
-	d.link.mu.Lock()
-	defer d.link.unlock()
-	// Only a call too many stops the reading. A peer that has just filled the limits may still cancel or notify.
-	for !d.cfg.fits(d.served, nested) && d.calls.awaited == 0 {
-		if err := d.place.Wait(d.conn, &d.link.mu, time.Time{}); err != nil {
-			return nil, err
-		}
+// settleIncoming wakes whoever may go on, and keeps the replies that handlers need being read.
+func (s *session) settleIncoming() {
+	if s.place.Waiting() && !s.stopsReading() {
+		s.place.Wake()
 	}
+	if backedUp := s.link.line[answer].calls > 0; backedUp != s.backedUp.Load() {
+		s.backedUp.Store(backedUp)
+		s.room.Wake()
+	}
+	if needed := s.calls.nested > 0; needed != s.needsInput {
+		s.needsInput = needed
+		kit.NeedInput(s.conn, needed)
+	}
+}
+
+// startHandler starts a call's handler, or refuses the call.
+func (s *session) startHandler(id uint32, request []byte, size int) error {
 	switch {
-	case d.cfg.peer.OnCall == nil:
-		return nil, errNoOnCall
-	case !d.cfg.fits(d.served, nested):
-		return nil, errTooMany
-	case d.heardGoodbye && d.calls.awaited == 0: // It serves no call of ours.
-		return nil, errLeaving
-	}
-	if d.served.calls == len(d.serving) {
-		in := &incoming{duplex: d, index: len(d.serving)}
-		in.run = in.serve
-		d.serving = append(d.serving, in)
-	}
-	if len(d.contexts) == 0 {
-		d.contexts = make([]handlerContext, contextBatch)
-	}
-	in := d.serving[d.served.calls]
-	in.ctx, d.contexts = &d.contexts[0], d.contexts[1:]
-	in.ctx.session = d.session
-	in.id = id
-	in.request = request
-	in.size = size
-	d.served.add(size)
-	return in, nil
-}
-
-func (in *incoming) serve() error {
-	d, id := in.duplex, in.id
-	_ = d.awaitRoom(context.Background()) // If the connection is lost, the handler's context says so.
-	reply, err := d.cfg.peer.OnCall(in.ctx, d.link.client.peer, in.request)
-	in.ctx.end()
-	if d.leave(in, reply, err == nil && len(reply) <= smallMessage) {
-		return nil
-	}
-	defer d.endWrite()
-	if err == nil {
-		_, err = d.send(d.conn.Send, KindReply, id, reply)
-	}
-	if err != nil {
-		return d.sendError(KindFailure, id, err)
+	case s.cfg.peer.OnCall == nil:
+		s.refuse(id, "it has no OnCall")
+	case !s.cfg.fits(s.served(), nestedCall):
+		s.refuse(id, "it has too many calls in flight: give both ends the same MaxCalls and OutputLimit")
+	case s.draining && s.heardGoodbye && s.calls.awaited.calls == 0: // It serves no call of ours.
+		s.refuse(id, "it is shutting down")
+	default:
+		c := s.cfg.newCall(s.alive, answer, KindReply, request)
+		c.id = id
+		c.size = size
+		c.handler = s.newHandlerContext()
+		s.serving.push(c)
+		return s.conn.Go(c.run)
 	}
 	return nil
 }
 
-// leave frees a call's place no later than its answer, which lets the other end send the next. It
-// reports whether it has sent the reply too. If not, the caller is one of the writers.
-func (d *duplex) leave(in *incoming, reply []byte, small bool) (sent bool) {
-	d.link.mu.Lock()
-	defer d.link.unlock()
-	d.served.remove(in.size)
-	d.place.Wake()
-	last := d.serving[d.served.calls]
-	in.index, last.index = last.index, in.index
-	d.serving[in.index], d.serving[last.index] = in, last
-	in.request = nil
-	if small && !d.guarded {
-		d.scratch = d.format.Append(d.scratch[:0], KindReply, in.id, reply)
-		if d.conn.TrySend(d.scratch) == nil {
-			return true
-		}
+// refuse cannot wait for room, since that would stop the reading.
+func (s *session) refuse(id uint32, why string) {
+	s.refused++
+	if s.outputTakes(len(why)) {
+		s.refused = 0
 	}
-	d.writers.Add(1)
-	return false
-}
-
-// sendError answers a call with an error's text. If there is no way to, it returns the error, which closes the connection.
-func (d *duplex) sendError(kind Kind, id uint32, why error) error {
-	if d.alive.Err() != nil {
-		return nil
+	if s.refused > s.cfg.MaxCalls {
+		s.conn.Abort(errNotReading)
+		return
 	}
-	known, err := d.send(d.conn.Send, kind, id, []byte(why.Error()))
-	if err != nil { // The codec may have refused a line end, or the length.
-		_, err = d.send(d.conn.Send, kind, id, fmt.Appendf(nil, "%.40q", why))
-	}
-	switch {
-	case !known && kind == KindRefusal:
-		return d.sendError(KindFailure, id, why)
-	case !known:
-		return fmt.Errorf("client: the Format has no KindFailure for this error: %w", why)
-	case errors.Is(err, net.ErrClosed):
-		return nil
-	}
-	return err
+	s.writeAnswer(KindRefusal, id, []byte(why))
 }
 
 // cancel ends the context of the call with this ID, unless that has been answered. It is rare, so it searches.
-func (d *duplex) cancel(id uint32) {
-	d.link.mu.Lock()
-	defer d.link.mu.Unlock()
-	for _, in := range d.serving[:d.served.calls] {
-		if in.id == id {
-			in.ctx.end()
+func (s *session) cancel(id uint32) {
+	for c := s.serving.first; c != nil; c = c.next {
+		if c.id == id {
+			c.handler.end()
 		}
 	}
 }
 
-// A handlerContext stands in for a real context, which is made only if the handler looks at it. Few do.
-type handlerContext struct {
-	session *session
-	real    atomic.Pointer[cancellable]
-}
-
-type cancellable struct {
-	context.Context
-	cancel context.CancelFunc
-}
-
-func newCancellable(parent context.Context) *cancellable {
-	ctx, cancel := context.WithCancel(parent)
-	return &cancellable{ctx, cancel}
-}
-
-func (h *handlerContext) end() {
-	if !h.real.CompareAndSwap(nil, h.session.cfg.ended) {
-		h.real.Load().cancel()
+// admit takes a call. Only one too many stops the reading, since a peer that has just filled the limits may
+// still cancel or notify. That one does not wait in the callback, which would keep OnWritable from coming.
+func (s *session) admit(id uint32, request []byte, size int) error {
+	s.link.mu.Lock()
+	defer s.link.unlock()
+	if !s.stopsReading() {
+		return s.startHandler(id, request, size)
 	}
-}
-
-func (h *handlerContext) get() context.Context {
-	if h.real.Load() == nil {
-		if made := newCancellable(h.session.alive); !h.real.CompareAndSwap(nil, made) {
-			made.cancel()
+	s.conn.PauseReading()
+	return s.conn.Go(func() error {
+		defer s.conn.ResumeReading()
+		s.link.mu.Lock()
+		defer s.link.unlock()
+		for s.stopsReading() {
+			if err := s.place.Wait(s.conn, &s.link.mu, time.Time{}); err != nil {
+				return err
+			}
 		}
-	}
-	return h.real.Load()
+		return s.startHandler(id, request, size)
+	})
 }
 
-// handlerKey is the key of a value that only a handler's context has.
-type handlerKey struct{}
-
-func (set *settings) classOf(ctx context.Context) class {
-	if set.peer != nil && ctx.Value(handlerKey{}) != nil {
-		return nested
+// serve runs a call's handler, and makes the call its answer.
+func (c *call) serve() error {
+	s := c.handler.session
+	if s.backedUp.Load() {
+		s.awaitRoom()
 	}
-	return outer
+	reply, err := s.cfg.peer.OnCall(c.handler, s.link.peer, c.body)
+	c.handler.end()
+	c.body = reply
+	if err != nil {
+		c.kind = KindFailure
+		c.body = []byte(err.Error())
+	}
+	_, _ = s.link.do(c) // It fails only with its connection.
+	return nil
 }
 
-func (h *handlerContext) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (h *handlerContext) Done() <-chan struct{}       { return h.get().Done() }
-func (h *handlerContext) Err() error                  { return h.get().Err() }
-
-func (h *handlerContext) Value(key any) any {
-	if key == (handlerKey{}) {
-		return h
+// awaitRoom also ends with the connection, which the handler's context then tells.
+func (s *session) awaitRoom() {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	for s.backedUp.Load() && s.alive.Err() == nil {
+		_ = s.room.Wait(s.conn, &s.link.mu, time.Time{})
 	}
-	return h.get().Value(key)
 }

@@ -3,8 +3,9 @@ package client
 import (
 	"bytes"
 	"cmp"
-	"context"
+	"log/slog"
 	"math"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -12,189 +13,210 @@ import (
 	"github.com/wharf/wharf/reactor"
 )
 
-// A link is one of a Client's connections, through all the times that it is dialed. It holds
-// the calls that have not been sent. Those in flight belong to its session.
+// A link is one of a Client's connections, through all the times that it is dialed. Its line holds what
+// waits for a connection, a place or room in the output. The calls in flight belong to its session.
 type link struct {
 	// Fixed.
 	cfg     *settings
-	client  *Client
+	peer    *Peer            // its Client, as the handlers see it
 	reactor *reactor.Reactor // nil for an accepted connection
 	ended   chan struct{}    // closed when every call has its outcome, and there will be no more
 
-	// These tell whether a caller would wait for itself.
-	keeper       atomic.Uint64                 // the goroutine that dials
-	conn         atomic.Pointer[endpoint.Conn] // the latest
-	callbacks    atomic.Int32                  // how many calls of the user's code hold up a connection that takes calls
-	guardedSends atomic.Uint32                 // counts their beginnings and ends, so it is odd during one
+	session atomic.Pointer[session] // the latest, which may have ended
+	load    atomic.Int64            // the calls waiting and in flight, if there are other links
 
-	// mu guards the sessions too. It is taken before the Conn's lock, so that requests leave in the
-	// order in which they are recorded. No call is finished under it.
+	// These tell whether a caller would wait for itself.
+	dialer       atomic.Uint64 // the goroutine that dials
+	callbacks    atomic.Int32  // how many calls of the user's code are running that may hold up the link
+	guardedSends atomic.Uint32 // counts their beginnings and ends, so it is odd during one
+
+	// mu guards the sessions too. Every message is written under it, so that they leave in the order in
+	// which they are recorded.
 	mu       sync.Mutex
-	current  atomic.Pointer[session] // takes calls; nil while there is none. Written under mu.
-	load     atomic.Int64            // the calls waiting and in flight, if there are other links. Written under mu.
-	latest   *session                // may have calls in flight, even if it takes no more
-	waiting  line
-	watchdog watchdog
+	line     [classes]queue
+	waiting  int     // how many calls are in the line
+	failed   []*call // their done functions are to be called once mu is released
+	now      int     // counts the watchdog's ticks
+	watching bool
 	dialed   func() // set while calls wait for a dial, so that a shutdown does too
 	downFor  error  // why there is no connection, after the first attempt
 	refusal  error  // why no more calls are taken, once that is so
 }
 
+// isUp reports whether a connection takes calls. One that has just been lost takes none, although its
+// OnClose is still to come.
+func (l *link) isUp() bool {
+	s := l.session.Load()
+	return s != nil && s.open.Load() && s.alive.Err() == nil
+}
+
 // unlock follows every change, and is the one place that acts on what follows from it.
 func (l *link) unlock() {
-	defer l.mu.Unlock()
-	if l.latest != nil {
-		l.latest.settle()
+	s := l.session.Load()
+	if s != nil {
+		s.settle()
+		if l.cfg.Conns > 1 {
+			l.load.Store(int64(l.waiting + s.calls.load().calls))
+		}
 	}
-	switch awaitDial := l.waiting.calls > 0 && l.reactor != nil && (l.latest == nil || l.latest.alive.Err() != nil); {
+	switch awaitDial := l.waiting > 0 && l.reactor != nil && (s == nil || s.alive.Err() != nil); {
 	case awaitDial && l.dialed == nil:
 		l.dialed = l.reactor.ExpectDial()
 	case !awaitDial && l.dialed != nil:
 		l.dialed()
 		l.dialed = nil
 	}
-	if l.cfg.Conns > 1 {
-		l.load.Store(int64(l.calls()))
+	failed := l.failed
+	l.failed = nil
+	l.mu.Unlock()
+	for _, c := range failed {
+		l.tellFailure(c)
 	}
 }
 
-// calls needs the lock.
-func (l *link) calls() int {
-	if l.latest == nil {
-		return l.waiting.calls
-	}
-	return l.waiting.calls + l.latest.calls.calls
+func (l *link) tellFailure(c *call) {
+	// There may be no connection to blame, and the other calls still need their outcome.
+	defer func() {
+		if value := recover(); value != nil {
+			slog.Error("wharf: panic in the done function of a failed call", "panic", value, "stack", string(debug.Stack()))
+		}
+	}()
+	l.asCallback(func() { c.done(nil, c.err) })
 }
 
-// session returns the one that takes calls, or nil. A connection that has just been lost takes
-// none, although its OnClose is still to come.
-func (l *link) session() *session {
-	if s := l.current.Load(); s != nil && s.alive.Err() == nil {
-		return s
+// finish gives a call an outcome that is not a reply. It needs the lock.
+func (l *link) finish(c *call, err error) {
+	if c.done == nil {
+		c.wake(nil, err)
+		return
 	}
-	return nil
+	c.err = err
+	l.failed = append(l.failed, c)
 }
 
-// route returns the session for a new call, or nil if that has to wait for one. It needs the lock.
-func (l *link) route(class class) (*session, error) {
-	s := l.session()
-	switch {
-	case l.refusal != nil && (s == nil || class != nested): // A shutdown lets the handlers finish.
-		return nil, notSent(l.refusal)
-	case s == nil || !s.duplex.takes(class):
-		return nil, nil
-	}
-	return s, nil
-}
-
-// submit sends a call, or puts it in the line. A caller that waits holds the request meanwhile,
-// so that needs neither a copy nor a limit.
-func (l *link) submit(c *call) error {
+// submit sends a call, or puts it in the line. It reports whether its outcome is still to come.
+func (l *link) submit(c *call) (pending bool, err error) {
 	if l.callerHoldsLock() {
-		return notSent(errOwnSend)
+		return false, notSent(errOwnSend)
 	}
 	l.mu.Lock()
 	defer l.unlock()
-	s, err := l.route(c.class)
-	switch {
-	case err != nil:
-		return err
-	case s != nil && c.class == notice:
-		c.finish(nil)
-		return nil
-	case s != nil && (l.waiting.calls == 0 || c.class == nested) && s.hasRoom(c.class) && !s.holdsCalls():
-		if err = s.send(c); !s.willRetry(err) {
-			c.request = nil
-			return err
-		}
+	if c.class == answer {
+		c.leave() // Its place is free no later than it is sent, which lets the other end send the next.
 	}
-	switch {
-	case c.done == nil:
-	case !l.cfg.canWait(l.waiting.load):
-		return errFull
+	s, line := l.session.Load(), &l.line[c.class]
+	switch taken := s.takes(c); {
+	case l.refusal != nil && c.class > login && (!taken || c.handler == nil): // A shutdown lets the handlers finish.
+		return false, notSent(l.refusal)
+	case taken && (line.calls == 0 || s.heardStop.Load()) && (c.class == login || !s.holdsCalls()) && s.hasRoom(c):
+		err = s.send(c)
+		return err == nil && c.kind == KindCall, err
+	case c.done == nil: // Its caller holds the body meanwhile, so that needs neither a copy nor a limit.
+	case line.calls >= l.cfg.MaxCalls || line.bytes >= l.cfg.Protocol.OutputLimit:
+		return false, errFull
 	default:
-		c.request = bytes.Clone(c.request)
+		c.body = bytes.Clone(c.body)
 	}
-	c.since = l.watchdog.now
-	l.waiting.push(c)
+	c.since = l.now
+	line.push(c)
+	l.waiting++
 	l.watch()
-	return nil
+	return true, nil
 }
 
-// await submits a call, and returns its outcome.
-func (l *link) await(ctx context.Context, c *call) ([]byte, error) {
-	if err := l.submit(c); err != nil {
-		return nil, err
+// do submits a call, and waits for its outcome.
+func (l *link) do(c *call) ([]byte, error) {
+	pending, err := l.submit(c)
+	if pending {
+		return l.await(c)
 	}
-	if c.wait(ctx) {
+	c.err = err
+	return l.cfg.recycle(c)
+}
+
+func (l *link) await(c *call) ([]byte, error) {
+	ended := c.ctx.Done()
+	if ended == nil {
+		<-c.ready
 		return l.cfg.recycle(c)
 	}
-	// The call may still be given its reply, so it is not used again.
-	l.mu.Lock()
-	defer l.unlock()
-	if c.place != nil {
-		l.waiting.pull(c)
-		return nil, notSent(ctx.Err())
+	select {
+	case <-c.ready:
+		return l.cfg.recycle(c)
+	case <-ended:
+		return l.withdraw(c, c.ctx.Err())
 	}
-	if c.sentOn != nil {
-		c.sentOn.duplex.tell(KindCancel, c.id)
-	}
-	return nil, ctx.Err()
 }
 
-// sendWaiting sends as many waiting calls as have a place. Its caller holds up the connection.
+// withdraw is for a caller that waits no longer. It returns why, unless the call has had its outcome.
+func (l *link) withdraw(c *call, why error) ([]byte, error) {
+	l.mu.Lock()
+	defer l.unlock()
+	switch {
+	case len(c.ready) > 0:
+		return c.reply, c.err
+	case c.in == &l.line[c.class]:
+		l.leaveLine(c)
+		return nil, notSent(why)
+	case c.in != nil:
+		l.session.Load().tell(KindCancel, c.id)
+	}
+	return nil, why
+}
+
+func (l *link) leaveLine(c *call) {
+	c.leave()
+	l.waiting--
+}
+
+// sendWaiting sends as much of the line as can go. It needs the lock.
 func (l *link) sendWaiting() {
-	if over := l.takeWaiting(); len(over) > 0 {
-		l.asCallback(func() { finish(over) })
-	}
-}
-
-func (l *link) takeWaiting() (over []*call) {
-	l.mu.Lock()
-	defer l.unlock()
+	s := l.session.Load()
 	for class := range classes {
-		for c := l.waiting.first(class); c != nil; c = l.waiting.first(class) {
-			s := l.session()
-			if s == nil || !s.duplex.takes(class) || !s.hasRoom(class) {
-				break
-			}
-			if class != notice {
-				err := s.send(c) // If a Middleware panics, the call is still in the line.
-				if s.willRetry(err) {
-					return over
-				}
-				c.err = err
-			}
-			l.waiting.pull(c)
-			c.request = nil
-			if class == notice || c.err != nil {
-				over = append(over, c)
+		line := &l.line[class]
+		for c := line.first; c != nil && s.takes(c) && s.hasRoom(c); c = line.first {
+			l.leaveLine(c)
+			if err := s.send(c); err != nil || c.kind != KindCall {
+				l.finish(c, err)
 			}
 		}
 	}
-	return over
+}
+
+// failLine fails what entered the line before a tick. Answers wait for as long as their connection lasts.
+// It needs the lock.
+func (l *link) failLine(before int, why error) {
+	for class := login; class < classes; class++ {
+		line := &l.line[class]
+		for c := line.first; c != nil && c.since < before; c = line.first {
+			l.leaveLine(c)
+			l.finish(c, notSent(why))
+		}
+	}
 }
 
 // failWaiting gives the waiting calls the link's refusal, or else the cause.
 func (l *link) failWaiting(cause error) {
 	l.mu.Lock()
-	over := l.waiting.fail(math.MaxInt, notSent(cmp.Or(l.refusal, cause)))
-	l.unlock()
-	finish(over)
+	defer l.unlock()
+	l.failLine(math.MaxInt, cmp.Or(l.refusal, cause))
 }
 
-// asCallback runs the user's code, for a caller that holds up the connection meanwhile.
-func (l *link) asCallback(f func()) {
-	l.callbacks.Add(1)
-	defer l.callbacks.Add(-1)
-	f()
-}
-
-// refuse ends the link: it sends no more calls, and is not dialed again.
-func (l *link) refuse(why error) (hasCalls bool) {
+// refuse ends the link: it takes no more calls, and is not dialed again.
+func (l *link) refuse(why error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.refusal = cmp.Or(l.refusal, why)
-	l.current.Store(nil)
-	return l.calls() > 0
+}
+
+// close is refuse, and also ends the connection.
+func (l *link) close() (hasCalls bool) {
+	l.mu.Lock()
+	defer l.unlock()
+	l.refusal = cmp.Or(l.refusal, errClosed)
+	s := l.session.Load()
+	if s != nil {
+		s.end(endpoint.ReasonOrderly, errClosed)
+	}
+	return l.waiting > 0 || s != nil && s.calls.awaited.calls > 0
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/wharf/wharf/codec"
@@ -21,8 +22,8 @@ type PeerConfig struct {
 	// ctx ends when the caller gives up or the connection is lost. Pass it to the calls that are needed
 	// for the answer: those go ahead of others, and are still made during a shutdown.
 	OnCall func(ctx context.Context, from *Peer, request []byte) ([]byte, error)
-	// OnNotice gets the messages of Notify and NotifyBulk, in order. All that follows waits for it, so it is
-	// bound by the rules for the function given to [Client.Start]. Its error closes the connection.
+	// OnNotice gets the messages of Notify and NotifyBulk, in order. All that follows waits for it, so it must
+	// be quick, and cannot use Call. Its error closes the connection.
 	OnNotice func(from *Peer, msg []byte) error
 	// OnUp runs on a goroutine of its own for each new connection. ctx ends with that connection, so what is
 	// sent with ctx never goes on a later one. Its error closes the connection.
@@ -48,10 +49,12 @@ type PeerConfig struct {
 // PeerError is the text of the error that the other end's OnCall returned.
 type PeerError string
 
+// Error returns the text, and says whose it is.
 func (e PeerError) Error() string { return "client: the peer answered: " + string(e) }
 
 // A Peer is the other end of a connection on which both may call. One that was dialed lasts through
-// many connections, and one that was accepted ends with its own. Any goroutine may call any method.
+// many connections, and one that was accepted ends with its own. Any goroutine may call any method,
+// and [Client.Call], [Client.Start] and [Client.Close] are among them.
 type Peer struct{ *Client }
 
 // DialPeer is [New] for a connection on which both ends may call.
@@ -60,9 +63,7 @@ func DialPeer(r *reactor.Reactor, network, addr string, cfg PeerConfig) (*Peer, 
 	if err != nil {
 		return nil, err
 	}
-	c := newClient(set)
-	c.keepUp(r, network, addr)
-	return c.peer, nil
+	return set.dial(r, network, addr), nil
 }
 
 // AcceptPeers returns a Protocol to listen with, which makes a Peer of each connection. It fails only for a
@@ -73,23 +74,18 @@ func AcceptPeers(cfg PeerConfig) (endpoint.Protocol, error) {
 		return endpoint.Protocol{}, err
 	}
 	return set.protocol(func(conn *endpoint.Conn) (endpoint.Handler, error) {
-		c := newClient(set)
-		l := c.links[0]
-		s := newSession(l, conn)
-		c.stop = s.close
+		l := set.newPeer(nil, func() {}).links[0]
+		s, err := l.newSession(conn)
 		context.AfterFunc(s.over, func() {
-			_, cause := s.failCalls()
+			cause := s.failCalls()
 			l.refuse(fmt.Errorf("%w: %w", errClosed, cause))
 			l.failWaiting(nil)
 			close(l.ended)
 		})
-		if _, err := s.open(); err != nil {
+		if err != nil {
 			return nil, err
 		}
-		if err := s.takeOver(); err != nil {
-			return nil, err
-		}
-		return nil, s.takeCalls()
+		return nil, s.start(nil)
 	}), nil
 }
 
@@ -107,11 +103,10 @@ func (cfg PeerConfig) settings() (*settings, error) {
 	if !cfg.has(KindCall) || !cfg.has(KindReply) {
 		return nil, errors.New("client: PeerConfig.Format needs KindCall and KindReply")
 	}
-	set, err := newSettings(Config{Protocol: p, Login: cfg.Login, OnDown: cfg.OnDown, MaxCalls: cfg.MaxCalls, Timeout: cfg.Timeout}, &cfg)
+	set, err := newSettings(Config{Protocol: p, Login: cfg.Login, OnDown: cfg.OnDown, MaxCalls: cfg.MaxCalls, Timeout: cfg.Timeout})
 	if err == nil {
-		set.AddID = func(dst []byte, id uint32, request []byte) []byte {
-			return cfg.Format.Append(dst, KindCall, id, request)
-		}
+		set.peer = &cfg
+		set.frame = cfg.Format.Append
 	}
 	return set, err
 }
@@ -120,49 +115,46 @@ func (cfg *PeerConfig) has(kind Kind) bool { return cfg.Format.Append(nil, kind,
 
 // Conn returns the latest connection, for its addresses, its TLS state or an [endpoint.Local]. It is nil
 // until there has been one. Do not write to it.
-func (p *Peer) Conn() *endpoint.Conn { return p.links[0].conn.Load() }
-
-// Notify sends a message that gets no reply, and does not wait for it to arrive. It waits for a connection
-// as Call does, and while much output is pending. Inside one of the Peer's callbacks other than OnCall and
-// OnUp it fails instead. The reply to a later call shows that the other end has handled the message,
-// unless the connection was lost in between: the context of OnUp or OnCall rules that out.
-func (p *Peer) Notify(ctx context.Context, msg []byte) error { return p.notify(ctx, msg, false) }
-
-// NotifyBulk is Notify for one piece of a large transfer. It waits until the output is nearly empty, so
-// that calls, replies and heartbeats are never behind more than one piece. Use pieces of about 64 KiB.
-func (p *Peer) NotifyBulk(ctx context.Context, msg []byte) error { return p.notify(ctx, msg, true) }
-
-func (p *Peer) notify(ctx context.Context, msg []byte, bulk bool) error {
-	l := p.links[0]
-	if l.callerHoldsLock() {
-		return notSent(errOwnSend)
+func (p *Peer) Conn() *endpoint.Conn {
+	if s := p.links[0].session.Load(); s != nil {
+		return s.conn
 	}
-	for {
-		if err := p.refuses(ctx); err != nil {
-			return err
-		}
-		s, err := l.routeNotice(l.cfg.classOf(ctx))
-		switch {
-		case err != nil:
-			return err
-		case s != nil:
-			return s.duplex.notify(ctx, msg, bulk)
-		case p.wouldWaitForItself(l):
-			return notSent(errOwnCallback)
-		}
-		if _, err = l.await(ctx, l.cfg.newCall(notice, nil, nil)); err != nil {
-			return err
-		}
-	}
+	return nil
 }
 
-// routeNotice is route for a caller that then writes without the lock.
-func (l *link) routeNotice(class class) (*session, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s, err := l.route(class)
-	if s != nil {
-		s.duplex.writers.Add(1)
+// Notify sends a message that gets no reply, and does not wait for it to arrive. It waits for a connection,
+// and while much output is pending, for up to Timeout. Inside one of the Peer's callbacks other than OnCall
+// and OnUp it fails instead.
+//
+// The reply to a later call on the same connection shows that the other end has handled the message. Pass
+// OnUp's or OnCall's ctx to both, and they go on one connection or fail.
+func (p *Peer) Notify(ctx context.Context, msg []byte) error {
+	if err := p.refuses(ctx); err != nil {
+		return err
 	}
-	return s, err
+	l := p.links[0]
+	c := l.cfg.newMessage(ctx, outerNotice, KindNotice, msg)
+	pending, err := l.submit(c)
+	switch {
+	case !pending:
+		_, _ = l.cfg.recycle(c)
+	case p.wouldWaitForItself(l):
+		_, err = l.withdraw(c, errNoWaitForRoom)
+	default:
+		_, err = l.await(c)
+	}
+	return err
+}
+
+// NotifyBulk is Notify for one piece of a large transfer. It waits until the earlier output has left, so
+// that calls, replies and heartbeats are never behind more than one piece. Use pieces of about 64 KiB.
+func (p *Peer) NotifyBulk(ctx context.Context, msg []byte) error {
+	if p.wouldWaitForItself(p.links[0]) || p.links[0].callerHoldsLock() {
+		return notSent(errNoWaitForRoom)
+	}
+	if conn := p.Conn(); conn != nil {
+		_ = conn.Flush(ctx) // If ctx or the connection has ended, Notify finds that out.
+	}
+	defer runtime.Gosched() // A sender that never waits would keep its processor from the calls for 10 ms.
+	return p.Notify(ctx, msg)
 }

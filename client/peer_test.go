@@ -494,7 +494,7 @@ func TestFormatNeedsOnlyCallsAndReplies(t *testing.T) {
 	cfg := client.PeerConfig{Format: callsOnly{}, OnCall: callBack}
 	a, _ := pair(t, cfg, cfg)
 	assert.Equal(t, outcome{reply: "\x00a"}, testkit.Receive(t, a.ask(t.Context(), "\x03a"), "a reply"))
-	assert.ErrorContains(t, a.Notify(t.Context(), nil), "KindNotice")
+	assert.ErrorContains(t, a.Notify(t.Context(), nil), "no Kind 'N'")
 	assert.NoError(t, testkit.Receive(t, a.shutDown(t), "Shutdown"))
 }
 
@@ -627,4 +627,72 @@ func TestNestedCallsAreAnsweredWhileMemoryIsShort(t *testing.T) {
 			}
 		})
 	}
+}
+
+// slowToWake is a context whose user does not get to run from when it begins to wait until a gate opens.
+type slowToWake struct {
+	context.Context
+	waits func()
+}
+
+func (ctx slowToWake) Done() <-chan struct{} {
+	ctx.waits()
+	return ctx.Context.Done()
+}
+
+func TestCallWithTheContextOfALostConnectionNeverGoesOnTheNext(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	accept := func() *testkit.Peer {
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		return testkit.NewPeer(t, conn)
+	}
+	lives, waiting, gate := make(chan context.Context, 9), make(chan struct{}, 9), testkit.NewGate(t)
+	p := end{Peer: dialPeer(t, newReactor(t), listener.Addr(), client.PeerConfig{
+		Protocol: endpoint.Protocol{Codec: codec.Lines(99)},
+		MaxCalls: 1,
+		OnUp:     func(ctx context.Context, _ *client.Peer) error { lives <- ctx; return nil },
+	})}
+	first := accept()
+	p.ask(t.Context(), "takes the place")
+	first.Expect("C1 takes the place\n")
+	old := p.ask(slowToWake{testkit.Receive(t, lives, "OnUp"), func() { waiting <- struct{}{}; gate.Wait() }}, "old")
+	testkit.Receive(t, waiting, "the call to stand in line")
+	first.Reset()
+	second := accept()
+	p.ask(t.Context(), "new")
+	second.Expect("C1 new\n")
+	gate.Open()
+	assert.ErrorIs(t, testkit.Receive(t, old, "Call").err, client.ErrNotSent)
+}
+
+func TestShutdownLetsAHandlerCallBackOnAnotherConnection(t *testing.T) {
+	t.Parallel()
+	var back atomic.Pointer[client.Peer]
+	began, gate := make(chan struct{}), testkit.NewGate(t)
+	a, b := pair(t, client.PeerConfig{OnCall: echoCall}, client.PeerConfig{OnCall: func(ctx context.Context, _ *client.Peer, request []byte) ([]byte, error) {
+		close(began)
+		gate.Wait()
+		return back.Load().Call(ctx, request)
+	}})
+	protocol, err := client.AcceptPeers(client.PeerConfig{OnCall: echoCall})
+	require.NoError(t, err)
+	connector, err := a.reactor.Listen("tcp", "127.0.0.1:0", protocol)
+	require.NoError(t, err)
+	back.Store(dialPeer(t, b.reactor, connector.Addr(), client.PeerConfig{}))
+	_, err = back.Load().Call(t.Context(), nil)
+	require.NoError(t, err)
+
+	result := make(chan outcome, 1)
+	require.NoError(t, a.Conn().Go(func() error { result <- <-a.ask(t.Context(), "a"); return nil }))
+	testkit.Receive(t, began, "the handler")
+	links := []*endpoint.Conn{b.Conn(), back.Load().Conn()}
+	sent := []uint64{links[0].Sent(), links[1].Sent()}
+	stopped := a.shutDown(t)
+	testkit.Until(t, "both goodbyes", func() bool { return links[0].Sent() > sent[0] && links[1].Sent() > sent[1] })
+	gate.Open()
+	assert.Equal(t, outcome{reply: "a"}, testkit.Receive(t, result, "a reply"))
+	assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 }

@@ -2,10 +2,12 @@ package client
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"runtime"
 	"time"
 
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
 )
 
@@ -16,15 +18,23 @@ import (
 const otherSendTime = 50 * time.Millisecond
 
 var (
-	errOwnCallback = errors.New("the Client's own callbacks cannot wait for a reply, which would wait for them: use Start")
-	errOwnSend     = errors.New("a Middleware cannot use the Client while it is passing on one of its requests")
+	errOwnCallback   = errors.New("the Client's own callbacks cannot wait for a reply, which would wait for them: use Start")
+	errNoWaitForRoom = fmt.Errorf("%w, and the Peer's own callbacks cannot wait for room", endpoint.ErrFull)
+	errOwnSend       = errors.New("a Middleware cannot use the Client while it is passing on one of its requests")
 )
+
+// asCallback runs the user's code, for a caller that holds up the link meanwhile.
+func (l *link) asCallback(f func()) {
+	l.callbacks.Add(1)
+	defer l.callbacks.Add(-1)
+	f()
+}
 
 // wouldWaitForItself reports whether the caller holds up the link that has its call, or is a callback
 // of another. That one could be next, and an error that comes only now and then is hard to find.
 func (c *Client) wouldWaitForItself(picked *link) bool {
 	for _, l := range c.links {
-		if (l.callbacks.Load() > 0 || l == picked && l.current.Load() == nil) && l.waitsForCaller() {
+		if (l.callbacks.Load() > 0 || l == picked && !l.isUp()) && l.waitsForCaller() {
 			return true
 		}
 	}
@@ -33,10 +43,10 @@ func (c *Client) wouldWaitForItself(picked *link) bool {
 
 // waitsForCaller reports whether the caller is the link's goroutine, or a callback of its connection.
 func (l *link) waitsForCaller() bool {
-	if conn := l.conn.Load(); conn != nil && kit.InCallback(conn) {
+	if s := l.session.Load(); s != nil && kit.InCallback(s.conn) {
 		return true
 	}
-	return l.keeper.Load() == kit.Goroutine()
+	return l.dialer.Load() == kit.Goroutine()
 }
 
 // callerHoldsLock reports whether the caller is a Middleware that runs under the link's lock. The stack
