@@ -686,7 +686,14 @@ func TestShutdownLetsAHandlerCallBackOnAnotherConnection(t *testing.T) {
 	require.NoError(t, err)
 
 	result := make(chan outcome, 1)
-	require.NoError(t, a.Conn().Go(func() error { result <- <-a.ask(t.Context(), "a"); return nil }))
+	front, err := a.reactor.Listen("tcp", "127.0.0.1:0", endpoint.Protocol{Handler: endpoint.HandlerFunc(func(c *endpoint.Conn, msg []byte) error {
+		result <- <-a.ask(t.Context(), string(msg))
+		return c.Close()
+	})})
+	require.NoError(t, err)
+	conn, err := net.Dial("tcp", front.Addr().String())
+	require.NoError(t, err)
+	testkit.NewPeer(t, conn).Send("a")
 	testkit.Receive(t, began, "the handler")
 	links := []*endpoint.Conn{b.Conn(), back.Load().Conn()}
 	sent := []uint64{links[0].Sent(), links[1].Sent()}
