@@ -36,9 +36,10 @@ var (
 )
 
 var (
-	errClosed   = fmt.Errorf("client: closed: %w", net.ErrClosed)
-	errShutdown = fmt.Errorf("client: the reactor has shut down: %w", net.ErrClosed)
-	errFull     = notSent(endpoint.ErrFull)
+	errClosed    = fmt.Errorf("client: closed: %w", net.ErrClosed)
+	errShutdown  = fmt.Errorf("client: the reactor has shut down: %w", net.ErrClosed)
+	errPeerStops = notSent(errors.New("the peer is shutting down"))
+	errFull      = notSent(endpoint.ErrFull)
 )
 
 func notSent(why error) error { return fmt.Errorf("%w: %w", ErrNotSent, why) }

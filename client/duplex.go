@@ -70,9 +70,10 @@ func (s *session) hear(kind Kind, id uint32) error {
 		s.showLife(KindPong)
 	case KindPong:
 	case KindStop:
-		if !s.heardStop.Swap(true) {
+		if !s.heardStop {
 			s.tell(KindGoodbye, 0)
 		}
+		s.heardStop = true
 	case KindGoodbye:
 		s.heardGoodbye = true
 	default:
@@ -113,9 +114,11 @@ func (s *session) callOnUp() {
 		}
 	}()
 	err := s.cfg.peer.OnUp(s.over, s.link.peer)
+	s.link.mu.Lock()
+	defer s.link.unlock()
 	// The end of the connection, or of the calls on it, is no failure of OnUp's.
-	if err != nil && s.over.Err() == nil && !s.heardStop.Load() && !s.conn.ShuttingDown() {
-		s.fail(endpoint.ReasonHandler, err)
+	if err != nil && s.over.Err() == nil && !s.heardStop && !s.conn.ShuttingDown() {
+		s.end(endpoint.ReasonHandler, err)
 	}
 }
 

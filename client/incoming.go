@@ -25,7 +25,7 @@ type incoming struct {
 	room         kit.Cond         // where handlers wait to start
 	backedUp     atomic.Bool      // answers wait for room. It is read without the lock.
 	needsInput   bool             // as the connection has been told
-	heardStop    atomic.Bool      // other links read it
+	heardStop    bool
 	heardGoodbye bool
 	lastWords    *time.Timer // ends the wait for that
 	heartbeat    *time.Timer

@@ -108,7 +108,9 @@ func (l *link) submit(c *call) (pending bool, err error) {
 	switch taken := s.takes(c); {
 	case l.refusal != nil && c.class > login && (!taken || c.handler == nil): // A shutdown lets the handlers finish.
 		return false, notSent(l.refusal)
-	case taken && (line.calls == 0 || s.heardStop.Load()) && (c.class == login || !s.holdsCalls()) && s.hasRoom(c):
+	case !taken && c.handler != nil && l.isUp(): // The peer's shutdown may be waiting for this handler.
+		return false, errPeerStops
+	case taken && line.calls == 0 && (c.class == login || !s.holdsCalls()) && s.hasRoom(c):
 		err = s.send(c)
 		return err == nil && c.kind == KindCall, err
 	case c.done == nil: // Its caller holds the body meanwhile, so that needs neither a copy nor a limit.
@@ -216,6 +218,9 @@ func (l *link) close() (hasCalls bool) {
 	l.refusal = cmp.Or(l.refusal, errClosed)
 	s := l.session.Load()
 	if s != nil {
+		for c := s.calls.awaited.first; c != nil; c = c.next {
+			s.tell(KindCancel, c.id) // To a peer, the close looks like no more than the end of our sending.
+		}
 		s.end(endpoint.ReasonOrderly, errClosed)
 	}
 	return l.waiting > 0 || s != nil && s.calls.awaited.calls > 0

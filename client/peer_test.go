@@ -668,7 +668,7 @@ func TestCallWithTheContextOfALostConnectionNeverGoesOnTheNext(t *testing.T) {
 	assert.ErrorIs(t, testkit.Receive(t, old, "Call").err, client.ErrNotSent)
 }
 
-func TestShutdownLetsAHandlerCallBackOnAnotherConnection(t *testing.T) {
+func TestShutdownIsNotHeldUpByAHandlerThatCallsBackOnAnotherConnection(t *testing.T) {
 	t.Parallel()
 	var back atomic.Pointer[client.Peer]
 	began, gate := make(chan struct{}), testkit.NewGate(t)
@@ -695,11 +695,11 @@ func TestShutdownLetsAHandlerCallBackOnAnotherConnection(t *testing.T) {
 	require.NoError(t, err)
 	testkit.NewPeer(t, conn).Send("a")
 	testkit.Receive(t, began, "the handler")
-	links := []*endpoint.Conn{b.Conn(), back.Load().Conn()}
-	sent := []uint64{links[0].Sent(), links[1].Sent()}
+	second := back.Load().Conn()
+	sent := second.Sent()
 	stopped := a.shutDown(t)
-	testkit.Until(t, "both goodbyes", func() bool { return links[0].Sent() > sent[0] && links[1].Sent() > sent[1] })
+	testkit.Until(t, "the goodbye", func() bool { return second.Sent() > sent })
 	gate.Open()
-	assert.Equal(t, outcome{reply: "a"}, testkit.Receive(t, result, "a reply"))
+	assert.ErrorContains(t, testkit.Receive(t, result, "a reply").err, "the peer is shutting down")
 	assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 }

@@ -22,18 +22,16 @@ const (
 	header = 32
 )
 
-// takes reports whether c may be sent on s, which may be nil. Once the other end has said stop, that is so only
-// if it is sure to wait: it has a call in flight here, or on the connection whose handler has made c.
+// takes reports whether c may be sent on s, which may be nil. Once the other end has said stop, that is
+// so only while it is sure to wait for c, because it has a call of its own in flight.
 func (s *session) takes(c *call) bool {
 	switch {
 	case s == nil || s.alive.Err() != nil:
 		return false
 	case c.class <= login:
 		return true
-	case s.heardStop.Load():
-		return s.open.Load() && c.handler != nil && (s.served().calls > 0 || c.handler.session.heardStop.Load())
 	}
-	return s.open.Load()
+	return s.open.Load() && (!s.heardStop || c.handler != nil && s.served().calls > 0)
 }
 
 func (s *session) holdsCalls() bool { return s.cfg.Coalesce && s.calls.awaited.calls > 0 }

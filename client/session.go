@@ -115,7 +115,7 @@ func (s *session) settle() {
 	if !s.draining || s.calls.awaited.calls > 0 || s.served().calls > 0 || s.awaitsGoodbye() {
 		return
 	}
-	if s.link.waiting == 0 || s.open.Load() && (!s.hasPlace(outerCall) || s.heardStop.Load()) {
+	if s.link.waiting == 0 || s.open.Load() && (!s.hasPlace(outerCall) || s.heardStop) {
 		s.end(endpoint.ReasonOrderly, errShutdown)
 	}
 }
