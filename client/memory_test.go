@@ -5,7 +5,9 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,4 +74,41 @@ func TestCancelAndGoodbyeAreSentWhileTheOutputIsFullForMemory(t *testing.T) {
 		got = append(got, buf[:n]...)
 	}
 	assert.True(t, bytes.Contains(got, []byte("X1 \n")), "the call is cancelled")
+}
+
+func TestPeersWithNestedCallsTakeTurnsWhileMemoryIsShort(t *testing.T) {
+	const peers, calls = 32, 64
+	for name, size := range map[string]int{"small calls": 1, "large calls": 16 << 10} {
+		t.Run(name, func(t *testing.T) {
+			var began atomic.Int32
+			hub, err := client.AcceptPeers(client.PeerConfig{OnCall: func(ctx context.Context, from *client.Peer, _ []byte) ([]byte, error) {
+				began.Add(1)
+				return from.Call(ctx, nil)
+			}})
+			require.NoError(t, err)
+			r, spokes, gate := newShortReactor(t), newReactor(t), testkit.NewGate(t)
+			connector, err := r.Listen("tcp", "127.0.0.1:0", hub)
+			require.NoError(t, err)
+			results := make(chan error, peers*calls)
+			for range peers {
+				p := dialPeer(t, spokes, connector.Addr(), client.PeerConfig{OnCall: func(context.Context, *client.Peer, []byte) ([]byte, error) {
+					gate.Wait()
+					return nil, nil
+				}})
+				for range calls {
+					require.NoError(t, p.Start(make([]byte, size), func(_ []byte, err error) { results <- err }))
+				}
+			}
+			testkit.Until(t, "no more handlers to start", func() bool {
+				before := began.Load()
+				time.Sleep(brief)
+				return before > 0 && began.Load() == before
+			})
+			assert.Less(t, r.Stats().Buffered, int64(2*littleMemory))
+			gate.Open()
+			for range cap(results) {
+				require.NoError(t, testkit.Receive(t, results, "a reply"))
+			}
+		})
+	}
 }

@@ -84,10 +84,13 @@ func (c *Conn) inputKind(size int64, whole bool) budget.Kind {
 
 // askAs returns the kind in which a read, or a call of Go, asks for memory.
 func (c *Conn) askAs(usual budget.Kind) budget.Kind {
-	if c.extras().needsInput {
+	switch {
+	case !c.extras().needsInput:
+		return usual
+	case c.settings().dialed:
 		return budget.Needed
 	}
-	return usual
+	return budget.Nested
 }
 
 // affordHandshake reports whether a handshake may go on with what it holds, and n bytes more.
@@ -103,7 +106,7 @@ func (c *Conn) affordHandshake(n int) bool {
 
 // protocolIsGrowing reports whether the protocol has a job that spans messages.
 func (c *Conn) protocolIsGrowing() bool {
-	return c.extras().growing || c.isOvercharged()
+	return c.extras().growing || c.extras().needsInput || c.isOvercharged()
 }
 
 // isOvercharged reports whether Charge is what has made memory short, and this connection has a part in that.
@@ -285,8 +288,8 @@ func (core) NeedInput(c *Conn, needed bool) {
 	defer c.unlock()
 	x := c.makeExtras()
 	x.needsInput = needed
-	if needed && x.account != nil { // Whatever is in line asks again, as another kind.
-		x.account.input.Spend()
-		x.account.work.Spend()
+	if x.account != nil { // Whatever is in line asks again, as another kind.
+		x.account.input.Settle()
+		x.account.work.Settle()
 	}
 }

@@ -69,9 +69,9 @@ func Disown(c *endpoint.Conn) error { return endpoint.Core().Disown(c) }
 // of the protocol's must not blame the peer then.
 func AwaitsMemory(c *endpoint.Conn) bool { return endpoint.Core().AwaitsMemory(c) }
 
-// NeedInput says whether work that holds memory waits for c's later messages, as a handler does that
-// has called its peer back. Meanwhile c's reading and its calls of Go do not wait for memory, which
-// only they can bring back. The protocol must bound both.
+// NeedInput says whether work that holds memory waits for c's later messages. That memory would never
+// come back if c waited for it. So while memory is short, such connections take turns in which they are
+// read, and their calls of Go start, whatever that takes. The protocol must bound both.
 func NeedInput(c *endpoint.Conn, needed bool) { endpoint.Core().NeedInput(c, needed) }
 
 // Untaken returns about how much output the system has accepted and the peer has not, or 0 if it

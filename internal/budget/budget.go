@@ -9,7 +9,7 @@
 //   - What does not fit waits in its kind's line, oldest first. The oldest may finish its job
 //     whatever that takes, so holders that wait for each other's memory are never stuck.
 //   - While there is a line, a holder whose peer has stopped making progress is dropped.
-//   - What the holders of memory are waiting for is [Needed], and never waits for them in turn.
+//   - What the holders of memory are waiting for is [Nested] or [Needed], and does not wait behind them.
 package budget
 
 import (
@@ -41,7 +41,8 @@ const (
 	Messages // input behind messages that calls of Go still use
 	Work     // the goroutines of those calls
 	Output
-	Needed // input, and its calls of Go, that unfinished work waits for; its protocol bounds it
+	Nested // input, and its calls of Go, that unfinished work waits for. Both are one job, which its protocol bounds.
+	Needed // the same on a dialed connection. It never waits, or two servers could each wait for the other's line.
 	kinds
 )
 

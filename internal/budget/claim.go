@@ -2,6 +2,7 @@ package budget
 
 import (
 	"container/heap"
+	"slices"
 	"sync/atomic"
 )
 
@@ -266,6 +267,11 @@ func (b *Budget) next(kind Kind) *Claim {
 	if p.favoured != nil && p.favoured.wanted > 0 {
 		return p.favoured
 	}
+	if p.favoured != nil && kind == Nested {
+		if i := slices.IndexFunc(p.line, func(c *Claim) bool { return c.holder == p.favoured.holder }); i >= 0 {
+			return p.line[i]
+		}
+	}
 	oldest := p.line[0]
 	switch {
 	case kind == Needed || b.Fits(b.heldBy(kind), max(oldest.wanted-oldest.counted(), 0)):
@@ -287,6 +293,8 @@ func (b *Budget) mayFavour(kind Kind) bool {
 		return false // Its jobs need nothing more to finish.
 	case kind == SmallInput:
 		return true // Modest clients are served whatever the others do.
+	case kind == Nested:
+		return true // No memory comes back until one of them has been read.
 	case kind <= LargeInput && b.pools[Messages].bulk > b.limit-b.limit/4:
 		return false // Each frame that finished could end up there too.
 	case kind != Messages:
