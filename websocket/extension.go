@@ -76,9 +76,7 @@ func parseWindow(value []byte) window {
 // acceptDeflate picks the first offer in a list that a server can accept. It returns the window
 // for the server's messages and the header's value, or noCompression and "".
 func acceptDeflate(offers []byte) (window, string) {
-	for len(offers) > 0 {
-		var offer []byte
-		offer, offers = cutItem(offers)
+	for offer := range bytes.SplitSeq(offers, []byte(",")) {
 		switch p, ok := parseDeflate(offer); {
 		case !ok:
 		case p.serverWindow == 0:

@@ -30,19 +30,11 @@ func schemePort(scheme string) (port string, secure bool) {
 	return "", false
 }
 
-// cutItem takes the first item off a header's value that is a list. An iterator in its place
-// would allocate more than the connection itself does.
-func cutItem(list []byte) (item, rest []byte) {
-	item, rest, _ = bytes.Cut(list, []byte(","))
-	return trimSpace(item), rest
-}
-
 // hasItem looks for want in a request's header that is a list, on one line or several.
 func hasItem(r *http1.Request, header, want string, equal func(item []byte, want string) bool) bool {
 	for list := range r.Values(header) {
-		for len(list) > 0 {
-			var item []byte
-			if item, list = cutItem(list); equal(item, want) {
+		for item := range bytes.SplitSeq(list, []byte(",")) {
+			if equal(trimSpace(item), want) {
 				return true
 			}
 		}

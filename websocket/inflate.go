@@ -79,7 +79,9 @@ func (p *pools) putInflater(f *inflater) {
 }
 
 func (f *inflater) start(payload io.Reader, history []byte) {
-	f.source, f.history, f.inside = withTrailer{payload: payload, rest: trailer}, history, false
+	f.source = withTrailer{payload: payload, rest: trailer}
+	f.history = history
+	f.inside = false
 	f.in.Reset(&f.source)
 }
 
