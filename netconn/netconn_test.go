@@ -319,26 +319,28 @@ func TestASwitchHandsOverWhatPeekHasSeen(t *testing.T) {
 }
 
 // The budget drops a silent peer that holds memory which others wait for. A library's idle peer must hold none.
-func TestAnIdleConnectionHoldsNoMemoryAfterABurst(t *testing.T) {
+func TestAnIdleConnectionHoldsOnlyItsFirstBufferAfterABurst(t *testing.T) {
+	const firstBuffer = 4 << 10
 	content := testkit.Pattern(3, 3<<20+100_000)
 	testkit.Each(t, func(t *testing.T, k testkit.Case) {
 		for _, maxBuffered := range []int64{0, 1 << 20} {
-			r := start(t, k, reactor.Config{MaxBuffered: maxBuffered})
-			ours, theirs := r.connect()
-			theirs.Pour(content)
-			var read atomic.Int64
-			go func() {
-				piece := make([]byte, 1000)
-				for n, err := ours.Read(piece); err == nil; n, err = ours.Read(piece) {
-					read.Add(int64(n))
-				}
-			}()
-			testkit.Until(t, "the burst", func() bool { return read.Load() == int64(len(content)) })
-			most := int64(16 << 10)
-			if k.Portable {
-				most = 512 << 10 // The stream's reader has a buffer of its own.
+			// A short burst ends in a buffer that is too small to count while the connection is busy.
+			for _, burst := range [][]byte{content[:14_000], content} {
+				r := start(t, k, reactor.Config{MaxBuffered: maxBuffered})
+				ours, theirs := r.connect()
+				theirs.Send("first")
+				expect(t, ours, "first")
+				theirs.Pour(burst)
+				var read atomic.Int64
+				go func() {
+					piece := make([]byte, 1000)
+					for n, err := ours.Read(piece); err == nil; n, err = ours.Read(piece) {
+						read.Add(int64(n))
+					}
+				}()
+				testkit.Until(t, "the burst", func() bool { return read.Load() == int64(len(burst)) })
+				testkit.Until(t, "its memory to go back", func() bool { return r.Reactor.Stats().Buffered <= firstBuffer })
 			}
-			testkit.Until(t, "its memory to go back", func() bool { return r.Reactor.Stats().Buffered <= most })
 		}
 	}, testkit.Accepted, queued)
 }
