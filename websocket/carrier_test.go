@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -155,6 +156,11 @@ func TestPeerMayLeaveWithoutWaitingForOurCloseFrame(t *testing.T) {
 	eachCarried(t, lines, func(t *testing.T, c carried) {
 		c.write(frame(fin|bin, "one\n"))
 		c.expectStream("one\n")
+		// A Unix socket says only that something was left unread, which might have been a reply.
+		// So there the frame must not arrive before the peer has left.
+		if unix, ok := c.peer.Raw.(*net.UnixConn); ok {
+			require.NoError(t, unix.CloseRead())
+		}
 		c.write(frame(closeOp, status(1000, "")))
 		require.NoError(t, c.conn.Close())
 		assert.NoError(t, receive(t, c.cause))
