@@ -57,6 +57,7 @@ func (set *settings) newCall(ctx context.Context, class class, kind Kind, body [
 	c.ctx = ctx
 	c.class = class
 	c.kind = kind
+	c.id = 0
 	c.body = body
 	c.size = len(body)
 	return c
@@ -77,7 +78,7 @@ func (set *settings) newMessage(ctx context.Context, class class, kind Kind, bod
 // recycle takes back a call that has had its outcome, and returns that.
 func (set *settings) recycle(c *call) ([]byte, error) {
 	reply, err := c.reply, c.err
-	*c = call{ready: c.ready, run: c.run}
+	c.reply, c.ctx, c.done, c.handler = nil, nil, nil, nil
 	set.spareCalls.Put(c)
 	return reply, err
 }

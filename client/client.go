@@ -100,7 +100,15 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if c.wouldWaitForItself(l) {
 		return nil, notSent(errOwnCallback)
 	}
-	return l.do(l.cfg.newMessage(ctx, outerCall, KindCall, request))
+	call := l.cfg.newMessage(ctx, outerCall, KindCall, request)
+	if pending, err := l.submit(call); !pending {
+		return nil, err
+	}
+	if ctx.Done() != nil {
+		return l.await(call)
+	}
+	<-call.ready // Here, since each frame beneath a goroutine's wait costs a mispredicted return.
+	return l.cfg.recycle(call)
 }
 
 func (c *Client) refuses(ctx context.Context) error {

@@ -19,6 +19,7 @@ var errNotReading = errors.New("client: the peer keeps making calls that are ref
 // incoming is a Peer's part of a session.
 type incoming struct {
 	serving      queue            // the calls whose handlers have not returned
+	spare        queue            // those that have been answered, to be used again
 	contexts     []handlerContext // not yet given out
 	refused      int              // how many calls since the output last had room
 	place        kit.Cond         // where the call that has stopped the reading waits
@@ -63,7 +64,14 @@ func (s *session) startHandler(id uint32, request []byte, size int) error {
 	case s.draining && s.heardGoodbye && s.calls.awaited.calls == 0: // It serves no call of ours.
 		s.refuse(id, "it is shutting down")
 	default:
-		c := s.cfg.newCall(s.alive, answer, KindReply, request)
+		c := s.spare.last
+		if c == nil {
+			c = s.cfg.newCall(s.alive, answer, KindReply, nil)
+		} else {
+			c.leave()
+		}
+		c.kind = KindReply
+		c.body = request
 		c.id = id
 		c.size = size
 		c.handler = s.newHandlerContext()

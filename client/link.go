@@ -112,6 +112,9 @@ func (l *link) submit(c *call) (pending bool, err error) {
 		return false, errPeerStops
 	case taken && line.calls == 0 && (c.class == login || !s.holdsCalls()) && s.hasRoom(c):
 		err = s.send(c)
+		if c.class == answer && err == nil {
+			s.spare.push(c)
+		}
 		return err == nil && c.kind == KindCall, err
 	case c.done == nil: // Its caller holds the body meanwhile, so that needs neither a copy nor a limit.
 	case line.calls >= l.cfg.MaxCalls || line.bytes >= l.cfg.Protocol.OutputLimit:
@@ -128,24 +131,17 @@ func (l *link) submit(c *call) (pending bool, err error) {
 
 // do submits a call, and waits for its outcome.
 func (l *link) do(c *call) ([]byte, error) {
-	pending, err := l.submit(c)
-	if pending {
-		return l.await(c)
+	if pending, err := l.submit(c); !pending {
+		return nil, err
 	}
-	c.err = err
-	return l.cfg.recycle(c)
+	return l.await(c)
 }
 
 func (l *link) await(c *call) ([]byte, error) {
-	ended := c.ctx.Done()
-	if ended == nil {
-		<-c.ready
-		return l.cfg.recycle(c)
-	}
 	select {
 	case <-c.ready:
 		return l.cfg.recycle(c)
-	case <-ended:
+	case <-c.ctx.Done():
 		return l.withdraw(c, c.ctx.Err())
 	}
 }

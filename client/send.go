@@ -60,6 +60,7 @@ func (s *session) send(c *call) error {
 	}
 	if c.class == answer {
 		s.writeAnswer(c.kind, c.id, c.body)
+		c.body = nil
 		return nil
 	}
 	if c.kind == KindCall && s.cfg.frame != nil {
