@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
@@ -43,9 +42,6 @@ func (d duplex) OnMessage(_ *endpoint.Conn, msg []byte) error {
 		found = d.deliver(id, nil, notSent(fmt.Errorf("the peer refused it: %s", body)))
 	case kind == KindNotice && cfg.OnNotice != nil:
 		d.link.asCallback(func() { err = cfg.OnNotice(d.link.peer, body) })
-		if len(body) > 4<<10 {
-			runtime.Gosched() // The callers that replies have woken would wait for the rest of a transfer's turn.
-		}
 		return err
 	default:
 		err = d.hear(kind, id)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/wharf/wharf/codec"
@@ -154,7 +153,19 @@ func (p *Peer) NotifyBulk(ctx context.Context, msg []byte) error {
 	}
 	if conn := p.Conn(); conn != nil {
 		_ = conn.Flush(ctx) // If ctx or the connection has ended, Notify finds that out.
+		awaitPoll(conn)
 	}
-	defer runtime.Gosched() // A sender that never waits would keep its processor from the calls for 10 ms.
 	return p.Notify(ctx, msg)
+}
+
+// awaitPoll waits until conn's event loop has looked for input, unless a callback holds that up. While
+// every processor is busy, Go polls the network only every 10 ms, and runtime.Gosched does not change that.
+// So a transfer that never waited would keep the replies that have arrived from their callers.
+func awaitPoll(conn *endpoint.Conn) {
+	polled, done := context.WithTimeout(context.Background(), time.Millisecond)
+	defer conn.AfterFunc(0, func() error {
+		done()
+		return nil
+	}).Stop()
+	<-polled.Done()
 }
