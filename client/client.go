@@ -62,23 +62,14 @@ func New(r *reactor.Reactor, network, addr string, cfg Config) (*Client, error) 
 	if err != nil {
 		return nil, err
 	}
-	return set.dial(r, network, addr).Client, nil
+	return set.keepUp(r, dialer(r, network, addr)).Client, nil
 }
 
-func (set *settings) newPeer(r *reactor.Reactor, stop context.CancelFunc) *Peer {
+func (set *settings) newPeer(stop context.CancelFunc) *Peer {
 	p := &Peer{&Client{stop: stop}}
 	p.unattended.progress = make(chan struct{}, 1)
 	for range set.Conns {
-		p.links = append(p.links, &link{cfg: set, peer: p, reactor: r, ended: make(chan struct{})})
-	}
-	return p
-}
-
-func (set *settings) dial(r *reactor.Reactor, network, addr string) *Peer {
-	ctx, stop := context.WithCancel(context.Background())
-	p := set.newPeer(r, stop)
-	for _, l := range p.links {
-		go l.keepUp(ctx, network, addr)
+		p.links = append(p.links, &link{cfg: set, peer: p, ended: make(chan struct{})})
 	}
 	return p
 }

@@ -26,44 +26,34 @@ func (c *Client) Close() error {
 	if c.closed.Swap(true) {
 		return nil
 	}
-	sending := slices.ContainsFunc(c.links, (*link).callerHoldsLock)
-	inside := sending || slices.ContainsFunc(c.links, (*link).waitsForCaller)
-	switch {
-	case !inside:
+	if slices.ContainsFunc(c.links, (*link).isHeldUpByCaller) {
+		go c.drain()
+		if c.unattended.open.Load() > 0 {
+			return errCloseInCallback
+		}
+	} else {
 		c.drain()
-	case c.unattended.open.Load() > 0:
-		go c.drain()
-		return errCloseInCallback
-	case sending:
-		go c.drain()
-	default:
-		c.end()
 	}
 	return c.unattended.report()
 }
 
 func (c *Client) drain() {
 	c.unattended.await()
-	// A done function may be waiting for a lock that the caller of Close holds.
-	limit := time.After(closePatience)
-	for _, l := range c.end() {
-		select {
-		case <-l.ended:
-		case <-limit:
-			return
-		}
-	}
-}
-
-// end closes the connections, and returns the links that still have calls to fail.
-func (c *Client) end() (busy []*link) {
+	var busy []*link
 	for _, l := range c.links {
 		if hasCalls := l.close(); hasCalls {
 			busy = append(busy, l)
 		}
 	}
 	c.stop()
-	return busy
+	limit := time.After(closePatience) // A done function may be waiting for a lock that the caller of Close holds.
+	for _, l := range busy {
+		select {
+		case <-l.ended:
+		case <-limit:
+			return
+		}
+	}
 }
 
 // unattended is the calls that were started with no done function. Only Close can tell of their failure.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/reactor"
 )
 
 // Config describes a Client. Only the Protocol's codec is needed.
@@ -79,6 +80,9 @@ type settings struct {
 	Config
 	peer  *PeerConfig                                                // nil unless the other end may call too
 	frame func(dst []byte, kind Kind, id uint32, body []byte) []byte // nil if messages have no ID
+
+	reactor *reactor.Reactor
+	dial    dialFunc // nil for connections that are accepted
 
 	ended      *cancellable // a context that has ended
 	spareCalls sync.Pool

@@ -9,6 +9,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/reactor"
 )
 
 const (
@@ -19,13 +20,33 @@ const (
 	maxRefusal = 16
 )
 
+type dialFunc func(context.Context, endpoint.Protocol) (*endpoint.Conn, error)
+
+func dialer(r *reactor.Reactor, network, addr string) dialFunc {
+	return func(ctx context.Context, p endpoint.Protocol) (*endpoint.Conn, error) {
+		return r.Dial(ctx, network, addr, p)
+	}
+}
+
+// keepUp returns a Peer whose links dial until it is closed.
+func (set *settings) keepUp(r *reactor.Reactor, dial dialFunc) *Peer {
+	set.reactor = r
+	set.dial = dial
+	ctx, stop := context.WithCancel(context.Background())
+	p := set.newPeer(stop)
+	for _, l := range p.links {
+		go l.keepUp(ctx)
+	}
+	return p
+}
+
 // keepUp dials the link again and again. It sleeps while the connection is up.
-func (l *link) keepUp(ctx context.Context, network, addr string) {
+func (l *link) keepUp(ctx context.Context) {
 	l.dialer.Store(kit.Goroutine())
 	defer close(l.ended)
 	defer l.failWaiting(nil)
 	for backoff := firstBackoff; ctx.Err() == nil; backoff = min(2*backoff, maxBackoff) {
-		s, cause := l.connect(ctx, network, addr)
+		s, cause := l.connect(ctx)
 		if cause != nil {
 			l.failWaiting(cause)
 		} else {
@@ -36,7 +57,7 @@ func (l *link) keepUp(ctx context.Context, network, addr string) {
 				backoff = firstBackoff
 			}
 		}
-		if !l.noteDown(cause) {
+		if !l.noteDown(cause, cause == errShutdown) { //nolint:errorlint // a Login's error may wrap another Client's
 			return
 		}
 		if l.cfg.OnDown != nil {
@@ -57,16 +78,8 @@ func (s *session) hasServed() bool {
 	return s.replies > min(s.opening, maxRefusal)
 }
 
-// noteDown reports whether the link is to be dialed again.
-func (l *link) noteDown(cause error) (again bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.downFor = cause
-	return l.refusal == nil
-}
-
 // connect returns a session that takes calls.
-func (l *link) connect(ctx context.Context, network, addr string) (s *session, err error) {
+func (l *link) connect(ctx context.Context) (s *session, err error) {
 	if l.cfg.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, l.cfg.Timeout)
@@ -75,7 +88,7 @@ func (l *link) connect(ctx context.Context, network, addr string) (s *session, e
 	// Unless a login needs its replies, a Peer is not read until it can answer the first notices.
 	paused := l.cfg.peer != nil && l.cfg.Login == nil
 	opened := make(chan *session, 1)
-	_, err = l.reactor.Dial(ctx, network, addr, l.cfg.protocol(func(c *endpoint.Conn) (endpoint.Handler, error) {
+	_, err = l.cfg.dial(ctx, l.cfg.protocol(func(c *endpoint.Conn) (endpoint.Handler, error) {
 		if paused {
 			c.PauseReading()
 		}
@@ -85,8 +98,7 @@ func (l *link) connect(ctx context.Context, network, addr string) (s *session, e
 	}))
 	switch {
 	case errors.Unwrap(err) == net.ErrClosed && len(opened) == 0: //nolint:errorlint // a failed connection adds its cause
-		l.refuse(errShutdown) // The Reactor has stopped, so no later attempt can work.
-		return nil, err
+		return nil, errShutdown // The Reactor has stopped, so no later attempt can work.
 	case err != nil:
 		return nil, err
 	case len(opened) == 0:

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -75,78 +76,90 @@ func TestMessageThatAnswersNoCallClosesTheConnection(t *testing.T) {
 }
 
 func TestMuteServerIsNoticedEvenIfItPushes(t *testing.T) {
-	s := newStage(t, client.Config{Timeout: brief, OnPush: func([]byte) bool { return true }})
-	server := s.accept()
-	server.ExpectSilence(3 * brief) // An idle connection is left alone.
-	began, call := time.Now(), s.start("a")
-	testkit.Until(t, "the call to fail", func() bool { _, _ = io.WriteString(server, "news\n"); return len(call.outcome) > 0 })
-	call.isLost(client.ErrTimeout, os.ErrDeadlineExceeded)
-	assert.GreaterOrEqual(t, time.Since(began), brief)
-	assert.ErrorIs(t, s.down(), client.ErrTimeout)
-	s.accept()
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{Timeout: brief, OnPush: func([]byte) bool { return true }})
+		server := s.accept()
+		server.ExpectSilence(3 * brief) // An idle connection is left alone.
+		began, call := time.Now(), s.start("a")
+		testkit.Until(t, "the call to fail", func() bool { _, _ = io.WriteString(server, "news\n"); return len(call.outcome) > 0 })
+		call.isLost(client.ErrTimeout, os.ErrDeadlineExceeded)
+		assert.GreaterOrEqual(t, time.Since(began), brief)
+		assert.ErrorIs(t, s.down(), client.ErrTimeout)
+		s.accept()
+	})
 }
 
 func TestServerThatReadsNothingIsNoticed(t *testing.T) {
-	s := newStage(t, client.Config{Timeout: brief})
-	s.accept()
-	s.start(strings.Repeat("x", 15<<20)).isLost(client.ErrTimeout)
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{Timeout: brief})
+		s.accept()
+		s.start(strings.Repeat("x", 15<<20)).isLost(client.ErrTimeout)
+	})
 }
 
 func TestLongQueueThatMovesIsNotTakenForAMuteServer(t *testing.T) {
-	s := newStage(t, client.Config{Timeout: roomy})
-	var calls []pending
-	for range 30 {
-		calls = append(calls, s.start("a"))
-	}
-	server := s.accept()
-	for _, call := range calls {
-		server.Expect("a\n")
-		time.Sleep(roomy / 20)
-		server.Send("A\n")
-		call.gets("A")
-	}
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{Timeout: roomy})
+		var calls []pending
+		for range 30 {
+			calls = append(calls, s.start("a"))
+		}
+		server := s.accept()
+		for _, call := range calls {
+			server.Expect("a\n")
+			time.Sleep(roomy / 20)
+			server.Send("A\n")
+			call.gets("A")
+		}
+	})
 }
 
 func TestOverdueCallWithAnIDFailsAloneAndKeepsItsID(t *testing.T) {
-	s := newStage(t, withIDs(client.Config{Timeout: roomy, MaxCalls: 2}))
-	slow, server := s.start("slow"), s.accept()
-	server.Expect("1 slow\n")
-	quick := func() {
-		call := s.start("quick")
-		server.Expect("2 quick\n")
-		server.Send("2 QUICK\n")
-		call.gets("QUICK")
-	}
-	testkit.Until(t, "the slow call to fail", func() bool { quick(); return len(slow.outcome) > 0 })
-	slow.isLost(client.ErrTimeout)
-	quick()
-	server.Send("1 LATE\n")
-	quick()
-	assert.Empty(t, s.downs)
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, withIDs(client.Config{Timeout: roomy, MaxCalls: 2}))
+		slow, server := s.start("slow"), s.accept()
+		server.Expect("1 slow\n")
+		quick := func() {
+			call := s.start("quick")
+			server.Expect("2 quick\n")
+			server.Send("2 QUICK\n")
+			call.gets("QUICK")
+		}
+		testkit.Until(t, "the slow call to fail", func() bool { quick(); return len(slow.outcome) > 0 })
+		slow.isLost(client.ErrTimeout)
+		quick()
+		server.Send("1 LATE\n")
+		quick()
+		assert.Empty(t, s.downs)
+	})
 }
 
 func TestConnectionThatIsFullOfOverdueCallsIsDialedAgain(t *testing.T) {
-	s := newStage(t, withIDs(client.Config{Timeout: roomy, Protocol: endpoint.Protocol{OutputLimit: 9}}))
-	quick, slow, server := s.start("a"), s.start("too large"), s.accept()
-	server.Expect("1 a\n2 too large\n")
-	time.Sleep(roomy / 2) // The reply then comes too late for the server to seem mute.
-	server.Send("1 A\n")
-	quick.gets("A")
-	slow.isLost(client.ErrTimeout)
-	next := s.start("b")
-	server = s.accept()
-	server.Expect("1 b\n")
-	server.Send("1 B\n")
-	next.gets("B")
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, withIDs(client.Config{Timeout: roomy, Protocol: endpoint.Protocol{OutputLimit: 9}}))
+		quick, slow, server := s.start("a"), s.start("too large"), s.accept()
+		server.Expect("1 a\n2 too large\n")
+		time.Sleep(roomy / 2) // The reply then comes too late for the server to seem mute.
+		server.Send("1 A\n")
+		quick.gets("A")
+		slow.isLost(client.ErrTimeout)
+		next := s.start("b")
+		server = s.accept()
+		server.Expect("1 b\n")
+		server.Send("1 B\n")
+		next.gets("B")
+	})
 }
 
 func TestServerThatOnlyAcceptsIsDialedLessAndLessOften(t *testing.T) {
-	s := newStage(t, client.Config{})
-	began := time.Now()
-	for range 6 {
-		s.accept().Close()
-	}
-	assert.GreaterOrEqual(t, time.Since(began), (10+20+40+80+160)*time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{})
+		began := time.Now()
+		for range 6 {
+			s.accept().Close()
+		}
+		assert.GreaterOrEqual(t, time.Since(began), (10+20+40+80+160)*time.Millisecond)
+	})
 }
 
 func TestCallsAvoidAConnectionThatIsDown(t *testing.T) {

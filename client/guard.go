@@ -9,8 +9,8 @@ import (
 	"github.com/wharf/wharf/endpoint/kit"
 )
 
-// A Client's replies reach the right calls only if each call writes one request and each message is handled
-// once. This file holds a connection's Middleware to that. A Peer's messages say what they are.
+// Replies reach the right calls only if each call writes one request and each message is handled once. This
+// file holds a connection's Middleware to that.
 
 var (
 	errDropped       = errors.New("a Middleware dropped the request")
@@ -40,8 +40,8 @@ func (s *session) sendGuarded(msg []byte) (left bool, err error) {
 	s.request.Store(issued)
 	err = kit.ForceSend(s.conn, msg)
 	switch state := s.request.Swap(unissued); {
-	case s.cfg.peer != nil:
-		return err == nil, err
+	case err == nil && s.cfg.peer != nil: // Its messages say what they are, so none has to be counted.
+		return true, nil
 	case err == nil && state == issued:
 		return false, errDropped
 	case err == nil && state > used:
@@ -53,27 +53,27 @@ func (s *session) sendGuarded(msg []byte) (left bool, err error) {
 
 // guard is the Middleware nearest to the wire, on a connection that has others.
 func (s *session) guard(_ *endpoint.Conn, e endpoint.Event) error {
-	switch writes := e.Kind == endpoint.EventSend || e.Kind == endpoint.EventWrite; {
-	case writes && s.cfg.peer == nil:
+	if e.Kind == endpoint.EventSend || e.Kind == endpoint.EventWrite {
 		return s.passWrite(e)
-	case writes || e.Kind == endpoint.EventGo:
+	}
+	if e.Kind == endpoint.EventGo {
 		return e.Next()
 	}
 	s.link.callbacks.Add(1)
 	defer s.link.callbacks.Add(-1)
-	if e.Kind != endpoint.EventMessage || s.cfg.peer != nil {
+	if e.Kind != endpoint.EventMessage {
 		return e.Next()
 	}
 	s.message.Store(issued)
 	err := e.Next()
-	if dropped := s.message.CompareAndSwap(issued, used); dropped && err == nil && s.awaitsReplyInOrder() {
+	if dropped := s.message.CompareAndSwap(issued, used); dropped && err == nil && s.cfg.frame == nil && s.awaitsReply() {
 		s.fail(endpoint.ReasonHandler, fmt.Errorf("%w: %.64q", errReplyDropped, e.Msg))
 	}
 	return err
 }
 
 func (s *session) passWrite(e endpoint.Event) error {
-	if !s.request.CompareAndSwap(issued, used) {
+	if !s.request.CompareAndSwap(issued, used) && s.cfg.peer == nil {
 		s.request.CompareAndSwap(used, used+1)
 		return errExtraWrite
 	}
@@ -84,8 +84,8 @@ func (s *session) passWrite(e endpoint.Event) error {
 	return err
 }
 
-func (s *session) awaitsReplyInOrder() bool {
+func (s *session) awaitsReply() bool {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	return s.cfg.frame == nil && s.calls.awaited.calls > 0
+	return s.calls.awaited.calls > 0
 }

@@ -2,16 +2,20 @@ package client_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/client"
 	"github.com/wharf/wharf/codec"
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -61,7 +65,7 @@ type stage struct {
 	*client.Client
 	t        *testing.T
 	reactor  *reactor.Reactor
-	listener *net.TCPListener
+	listener net.Listener
 	downs    chan error
 }
 
@@ -76,9 +80,38 @@ func newStage(t *testing.T, cfg client.Config) *stage {
 	return s
 }
 
+// newStageInMemory is newStage for a test in fake time.
+func newStageInMemory(t *testing.T, cfg client.Config) *stage {
+	listener := memnet.Listen()
+	s := &stage{t: t, listener: listener, reactor: newReactorInMemory(t), downs: make(chan error, 1024)}
+	cfg.OnDown = func(cause error) { s.downs <- cause }
+	cfg.Protocol.Codec = codec.Lines(1 << 20)
+	var err error
+	s.Client, err = client.NewWithDial(s.reactor, func(ctx context.Context, p endpoint.Protocol) (*endpoint.Conn, error) {
+		conn, err := listener.Dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s.reactor.AdoptConn(ctx, conn, p)
+	}, cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func newReactorInMemory(t *testing.T) *reactor.Reactor {
+	r, err := reactor.New(reactor.Config{Portable: true})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		r.Close()
+		time.Sleep(time.Minute) // The clock stops when the test ends, and some goroutines end by a timer.
+	})
+	return r
+}
+
 func (s *stage) accept() *testkit.Peer {
 	s.t.Helper()
-	require.NoError(s.t, s.listener.SetDeadline(time.Now().Add(testkit.Patience)))
+	defer time.AfterFunc(testkit.Patience, func() { s.listener.Close() }).Stop()
 	conn, err := s.listener.Accept()
 	require.NoError(s.t, err)
 	return testkit.NewPeer(s.t, conn)
@@ -130,4 +163,8 @@ func (p pending) isLost(causes ...error) {
 	err := p.fails(causes...)
 	require.Error(p.t, err)
 	require.NotErrorIs(p.t, err, client.ErrNotSent)
+}
+
+func runInFakeTime(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }

@@ -10,17 +10,15 @@ import (
 	"sync/atomic"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/reactor"
 )
 
 // A link is one of a Client's connections, through all the times that it is dialed. Its line holds what
 // waits for a connection, a place or room in the output. The calls in flight belong to its session.
 type link struct {
 	// Fixed.
-	cfg     *settings
-	peer    *Peer            // its Client, as the handlers see it
-	reactor *reactor.Reactor // nil for an accepted connection
-	ended   chan struct{}    // closed when every call has its outcome, and there will be no more
+	cfg   *settings
+	peer  *Peer         // its Client, as the handlers see it
+	ended chan struct{} // closed when every call has its outcome, and there will be no more
 
 	session atomic.Pointer[session] // the latest, which may have ended
 	load    atomic.Int64            // the calls waiting and in flight, if there are other links
@@ -59,9 +57,9 @@ func (l *link) unlock() {
 			l.load.Store(int64(l.waiting + s.calls.load().calls))
 		}
 	}
-	switch awaitDial := l.waiting > 0 && l.reactor != nil && (s == nil || s.alive.Err() != nil); {
+	switch awaitDial := l.waiting > 0 && l.cfg.dial != nil && (s == nil || s.alive.Err() != nil); {
 	case awaitDial && l.dialed == nil:
-		l.dialed = l.reactor.ExpectDial()
+		l.dialed = l.cfg.reactor.ExpectDial()
 	case !awaitDial && l.dialed != nil:
 		l.dialed()
 		l.dialed = nil
@@ -152,7 +150,8 @@ func (l *link) withdraw(c *call, why error) ([]byte, error) {
 	defer l.unlock()
 	switch {
 	case len(c.ready) > 0:
-		return c.reply, c.err
+		<-c.ready
+		return l.cfg.recycle(c)
 	case c.in == &l.line[c.class]:
 		l.leaveLine(c)
 		return nil, notSent(why)
@@ -193,6 +192,17 @@ func (l *link) failLine(before int, why error) {
 	}
 }
 
+// noteDown follows a connection or an attempt. If that was the last, the link takes no more calls.
+func (l *link) noteDown(cause error, last bool) (again bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.downFor = cause
+	if last {
+		l.refusal = cmp.Or(l.refusal, cause)
+	}
+	return l.refusal == nil
+}
+
 // failWaiting gives the waiting calls the link's refusal, or else the cause.
 func (l *link) failWaiting(cause error) {
 	l.mu.Lock()
@@ -200,14 +210,7 @@ func (l *link) failWaiting(cause error) {
 	l.failLine(math.MaxInt, cmp.Or(l.refusal, cause))
 }
 
-// refuse ends the link: it takes no more calls, and is not dialed again.
-func (l *link) refuse(why error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.refusal = cmp.Or(l.refusal, why)
-}
-
-// close is refuse, and also ends the connection.
+// close ends the link and its connection. It takes no more calls, and is not dialed again.
 func (l *link) close() (hasCalls bool) {
 	l.mu.Lock()
 	defer l.unlock()

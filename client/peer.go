@@ -28,7 +28,8 @@ type PeerConfig struct {
 	// sent with ctx never goes on a later one. Its error closes the connection.
 	OnUp func(ctx context.Context, p *Peer) error
 
-	// Protocol is as in [Config]. The default codec is codec.LengthPrefix(4, 16<<20). SilenceTimeout, here
+	// Protocol is as in [Config], but its Middleware may write messages of its own.
+	// The default codec is codec.LengthPrefix(4, 16<<20). SilenceTimeout, here
 	// 20 s by default, is when the other end is taken for dead. Four heartbeats are sent in that time.
 	Protocol endpoint.Protocol
 	// Format is the messages' layout. nil means the default, which suits any codec.
@@ -62,7 +63,7 @@ func DialPeer(r *reactor.Reactor, network, addr string, cfg PeerConfig) (*Peer, 
 	if err != nil {
 		return nil, err
 	}
-	return set.dial(r, network, addr), nil
+	return set.keepUp(r, dialer(r, network, addr)), nil
 }
 
 // AcceptPeers returns a Protocol to listen with, which makes a Peer of each connection. It fails only for a
@@ -73,11 +74,10 @@ func AcceptPeers(cfg PeerConfig) (endpoint.Protocol, error) {
 		return endpoint.Protocol{}, err
 	}
 	return set.protocol(func(conn *endpoint.Conn) (endpoint.Handler, error) {
-		l := set.newPeer(nil, func() {}).links[0]
+		l := set.newPeer(func() {}).links[0]
 		s, err := l.newSession(conn)
 		context.AfterFunc(s.over, func() {
-			cause := s.failCalls()
-			l.refuse(fmt.Errorf("%w: %w", errClosed, cause))
+			l.noteDown(fmt.Errorf("%w: %w", errClosed, s.failCalls()), true)
 			l.failWaiting(nil)
 			close(l.ended)
 		})

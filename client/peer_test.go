@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +20,7 @@ import (
 	"github.com/wharf/wharf/client"
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -102,6 +104,20 @@ func played(t *testing.T, cfg client.PeerConfig) (end, *testkit.Peer) {
 	cfg.Protocol.Codec = codec.Lines(1 << 20)
 	r, addr, up := listenForPeers(t, cfg)
 	conn, err := net.Dial("tcp", addr)
+	require.NoError(t, err)
+	return end{testkit.Receive(t, up, "OnUp"), r}, testkit.NewPeer(t, conn)
+}
+
+// playedInMemory is played for a test in fake time.
+func playedInMemory(t *testing.T, cfg client.PeerConfig) (end, *testkit.Peer) {
+	cfg.Protocol.Codec = codec.Lines(1 << 20)
+	cfg, up := announce(cfg)
+	p, err := client.AcceptPeers(cfg)
+	require.NoError(t, err)
+	r, listener := newReactorInMemory(t), memnet.Listen()
+	_, err = r.Adopt(listener, p)
+	require.NoError(t, err)
+	conn, err := listener.Dial(t.Context())
 	require.NoError(t, err)
 	return end{testkit.Receive(t, up, "OnUp"), r}, testkit.NewPeer(t, conn)
 }
@@ -217,9 +233,9 @@ func untilCancelled() (h handler, began, ended chan struct{}) {
 func TestHandlerHearsThatItsCallerHasGivenUp(t *testing.T) {
 	bothWays(t, func(t *testing.T, connect func(a, b client.PeerConfig) (end, end)) {
 		h, began, ended := untilCancelled()
-		a, _ := connect(client.PeerConfig{Timeout: roomy / 2, MaxCalls: 1}, client.PeerConfig{OnCall: h})
+		a, _ := connect(client.PeerConfig{MaxCalls: 1}, client.PeerConfig{OnCall: h})
 		conn := a.Conn()
-		for _, want := range []error{context.Canceled, client.ErrTimeout, net.ErrClosed} {
+		for _, want := range []error{context.Canceled, net.ErrClosed} {
 			require.Equal(t, outcome{reply: "quick"}, testkit.Receive(t, a.ask(t.Context(), "quick"), "a reply"))
 			require.Same(t, conn, a.Conn())
 			ctx, cancel := context.WithCancel(t.Context())
@@ -317,40 +333,64 @@ func TestBadMessageFromAPeerClosesItsConnection(t *testing.T) {
 }
 
 func TestSilentPeerIsPingedAndThenTakenForDead(t *testing.T) {
-	p, other := played(t, client.PeerConfig{Protocol: endpoint.Protocol{SilenceTimeout: roomy}})
-	other.Expect("P0 \n")
-	assert.ErrorIs(t, testkit.Receive(t, p.ask(t.Context(), "a"), "Call").err, endpoint.ErrSilenceTimeout)
+	synctest.Test(t, func(t *testing.T) {
+		p, other := playedInMemory(t, client.PeerConfig{Protocol: endpoint.Protocol{SilenceTimeout: roomy}})
+		other.Expect("P0 \n")
+		assert.ErrorIs(t, testkit.Receive(t, p.ask(t.Context(), "a"), "Call").err, endpoint.ErrSilenceTimeout)
+	})
 }
 
 func TestHeartbeatsKeepALinkWhoseReaderIsBusy(t *testing.T) {
-	t.Parallel()
-	cfg := client.PeerConfig{Protocol: endpoint.Protocol{SilenceTimeout: roomy}, OnCall: echoCall}
-	cfg.OnNotice = func(*client.Peer, []byte) error { time.Sleep(2 * roomy); return nil }
-	a, _ := pair(t, cfg, cfg)
-	require.NoError(t, a.Notify(t.Context(), nil))
-	assert.Equal(t, outcome{reply: "a"}, testkit.Receive(t, a.ask(t.Context(), "a"), "a reply"))
+	synctest.Test(t, func(t *testing.T) {
+		p, other := playedInMemory(t, client.PeerConfig{
+			Protocol: endpoint.Protocol{SilenceTimeout: roomy},
+			OnNotice: func(*client.Peer, []byte) error { time.Sleep(2 * roomy); return nil },
+		})
+		other.Send("N0 a\n")
+		for range 12 {
+			other.Expect("P0 \n")
+			other.Send("O0 \n")
+		}
+		assert.NoError(t, p.Conn().Context().Err())
+	})
+}
+
+func TestPeersOverdueCallIsCancelledAndCostsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, other := playedInMemory(t, client.PeerConfig{Timeout: roomy, MaxCalls: 1})
+		slow := p.ask(t.Context(), "slow")
+		other.Expect("C1 slow\nX1 \n")
+		assert.ErrorIs(t, testkit.Receive(t, slow, "Call").err, client.ErrTimeout)
+		other.Send("F1 cancelled\n")
+		next := p.ask(t.Context(), "next")
+		other.Expect("C1 next\n")
+		other.Send("R1 NEXT\n")
+		assert.Equal(t, outcome{reply: "NEXT"}, testkit.Receive(t, next, "a reply"))
+	})
 }
 
 func TestPeerOverTheLimitWaitsUnlessItOwesAReply(t *testing.T) {
-	began, release := make(chan string, 9), make(chan struct{}, 9)
-	p, other := played(t, client.PeerConfig{MaxCalls: 1, OnCall: func(_ context.Context, _ *client.Peer, request []byte) ([]byte, error) {
-		began <- string(request)
-		<-release
-		return request, nil
-	}})
-	other.Send("C1 a\nC2 b\nC3 c\n")
-	assert.Equal(t, "a", testkit.Receive(t, began, "a handler"))
-	other.ExpectSilence(moment)
-	assert.Empty(t, began)
-	release <- struct{}{}
-	other.Expect("R1 a\n")
-	assert.Equal(t, "b", testkit.Receive(t, began, "a handler"))
+	synctest.Test(t, func(t *testing.T) {
+		began, release := make(chan string, 9), make(chan struct{}, 9)
+		p, other := playedInMemory(t, client.PeerConfig{MaxCalls: 1, OnCall: func(_ context.Context, _ *client.Peer, request []byte) ([]byte, error) {
+			began <- string(request)
+			<-release
+			return request, nil
+		}})
+		other.Send("C1 a\nC2 b\nC3 c\n")
+		assert.Equal(t, "a", testkit.Receive(t, began, "a handler"))
+		other.ExpectSilence(moment)
+		assert.Empty(t, began)
+		release <- struct{}{}
+		other.Expect("R1 a\n")
+		assert.Equal(t, "b", testkit.Receive(t, began, "a handler"))
 
-	result := p.ask(t.Context(), "mine")
-	other.Expect("C1 mine\nU3 it has too many calls")
-	other.Send("R1 yours\n")
-	assert.Equal(t, outcome{reply: "yours"}, testkit.Receive(t, result, "a reply"))
-	close(release)
+		result := p.ask(t.Context(), "mine")
+		other.Expect("C1 mine\nU3 it has too many calls")
+		other.Send("R1 yours\n")
+		assert.Equal(t, outcome{reply: "yours"}, testkit.Receive(t, result, "a reply"))
+		close(release)
+	})
 }
 
 func TestPeerThatNeverReadsStaysBounded(t *testing.T) {
@@ -466,14 +506,16 @@ func TestShutdownUnderLoadAnswersEveryCallThatWasSent(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitLongForAGoodbye(t *testing.T) {
-	p, other := played(t, client.PeerConfig{OnCall: echoCall})
-	stopped := p.shutDown(t)
-	other.Expect("S0 \n")
-	other.Send("C1 on its way\n")
-	other.Expect("R1 on its way\n")
-	other.ExpectEOF()
-	other.Close()
-	assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+	synctest.Test(t, func(t *testing.T) {
+		p, other := playedInMemory(t, client.PeerConfig{OnCall: echoCall})
+		stopped := p.shutDown(t)
+		other.Expect("S0 \n")
+		other.Send("C1 on its way\n")
+		other.Expect("R1 on its way\n")
+		other.ExpectEOF()
+		other.Close()
+		assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+	})
 }
 
 // callsOnly is a Format that has nothing but calls and replies.
@@ -592,18 +634,20 @@ func TestDialerCanAnswerTheFirstNoticeOfAConnection(t *testing.T) {
 }
 
 func TestNotifyBulkEndsWithItsContext(t *testing.T) {
-	p, _ := played(t, client.PeerConfig{})
-	ctx, cancel := context.WithTimeout(t.Context(), roomy/2)
-	defer cancel()
-	result := testkit.Async(func() (err error) {
-		for piece := make([]byte, 64<<10); err == nil; {
-			err = p.NotifyBulk(ctx, piece)
-		}
-		return err
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := playedInMemory(t, client.PeerConfig{})
+		ctx, cancel := context.WithTimeout(t.Context(), roomy/2)
+		defer cancel()
+		result := testkit.Async(func() (err error) {
+			for piece := make([]byte, 64<<10); err == nil; {
+				err = p.NotifyBulk(ctx, piece)
+			}
+			return err
+		})
+		err := testkit.Receive(t, result, "NotifyBulk")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, err, client.ErrNotSent)
 	})
-	err := testkit.Receive(t, result, "NotifyBulk")
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
-	assert.ErrorIs(t, err, client.ErrNotSent)
 }
 
 func TestNestedCallsAreAnsweredWhileMemoryIsShort(t *testing.T) {
@@ -702,4 +746,39 @@ func TestShutdownIsNotHeldUpByAHandlerThatCallsBackOnAnotherConnection(t *testin
 	gate.Open()
 	assert.ErrorContains(t, testkit.Receive(t, result, "a reply").err, "the peer is shutting down")
 	assert.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
+}
+
+func TestNotifyGoesOnWhileOnNoticeWaitsForItsCaller(t *testing.T) {
+	inside, gate := make(chan struct{}), testkit.NewGate(t)
+	p, other := played(t, client.PeerConfig{Protocol: endpoint.Protocol{OutputLimit: 1 << 20}, OnNotice: func(*client.Peer, []byte) error {
+		close(inside)
+		gate.Wait()
+		return nil
+	}})
+	other.Send("N0 a\n")
+	testkit.Receive(t, inside, "OnNotice")
+	const pieces, size = 32, 512 << 10
+	result := testkit.Async(func() (err error) {
+		for i := 0; i < pieces && err == nil; i++ {
+			err = p.Notify(t.Context(), make([]byte, size))
+		}
+		return err
+	})
+	testkit.Until(t, "the output to fill", func() bool { return p.Conn().Pending() > size/2 })
+	other.Take(pieces * size)
+	assert.NoError(t, testkit.Receive(t, result, "Notify"))
+	gate.Open()
+}
+
+func TestPeersCallThatAMiddlewareFailsAfterItLeftKeepsItsID(t *testing.T) {
+	p, other := played(t, client.PeerConfig{Protocol: meddle(endpoint.EventSend, func(_ *endpoint.Conn, e endpoint.Event) error {
+		return errors.Join(e.Next(), errors.New("late"))
+	})})
+	_, err := p.Call(t.Context(), []byte("odd"))
+	require.Error(t, err)
+	assert.NotErrorIs(t, err, client.ErrNotSent)
+	result := p.ask(t.Context(), "mine")
+	other.Expect("C1 odd\nC2 mine\n")
+	other.Send("R1 ODD\nR2 MINE\n")
+	assert.Equal(t, outcome{reply: "MINE"}, testkit.Receive(t, result, "a reply"))
 }

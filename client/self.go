@@ -34,19 +34,19 @@ func (l *link) asCallback(f func()) {
 // of another. That one could be next, and an error that comes only now and then is hard to find.
 func (c *Client) wouldWaitForItself(picked *link) bool {
 	for _, l := range c.links {
-		if (l.callbacks.Load() > 0 || l == picked && !l.isUp()) && l.waitsForCaller() {
+		if (l.callbacks.Load() > 0 || l == picked && !l.isUp()) && l.isHeldUpByCaller() {
 			return true
 		}
 	}
 	return false
 }
 
-// waitsForCaller reports whether the caller is the link's goroutine, or a callback of its connection.
-func (l *link) waitsForCaller() bool {
+// isHeldUpByCaller reports whether the caller is the link's goroutine, its connection's callback, or under its lock.
+func (l *link) isHeldUpByCaller() bool {
 	if s := l.session.Load(); s != nil && kit.InCallback(s.conn) {
 		return true
 	}
-	return l.dialer.Load() == kit.Goroutine()
+	return l.dialer.Load() == kit.Goroutine() || l.callerHoldsLock()
 }
 
 // callerHoldsLock reports whether the caller is a Middleware that runs under the link's lock. The stack

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
@@ -18,6 +19,8 @@ const (
 	headStart = 64
 	// allowance is how many bytes are written before the connection is asked again whether it has room.
 	allowance = 16 << 10
+	// retryPause is how long OnWritable has to come by itself.
+	retryPause = 10 * time.Millisecond
 	// header is the room that a message gets for its kind and ID.
 	header = 32
 )
@@ -44,13 +47,26 @@ func (s *session) hasRoom(c *call) bool {
 }
 
 func (s *session) outputTakes(size int) bool {
-	if s.unasked+size > allowance {
-		if !kit.HasRoom(s.conn, size) {
-			return false
-		}
+	switch {
+	case s.unasked+size <= allowance:
+	case kit.HasRoom(s.conn, size):
 		s.unasked = 0
+	default:
+		s.retryLater()
+		return false
 	}
 	return true
+}
+
+// retryLater stands in for an OnWritable that is behind a callback, which may be waiting for the sender.
+func (s *session) retryLater() {
+	if !s.retrying.Swap(true) {
+		time.AfterFunc(retryPause, func() {
+			_ = s.conn.Flush(s.alive) // Nothing is sent on a connection that has failed.
+			s.retrying.Store(false)
+			_ = s.OnWritable(s.conn)
+		})
+	}
 }
 
 // send writes a call, and puts it in the table if it is to get a reply.

@@ -33,6 +33,7 @@ type session struct {
 	setOver context.CancelCauseFunc
 
 	open             atomic.Bool   // it has logged in, and takes everybody's calls. Written under the lock.
+	retrying         atomic.Bool   // see retryLater
 	arrived          atomic.Uint32 // written by the codec, and read by the watchdog
 	request, message ticket
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -99,18 +100,21 @@ func TestCallBesideAnotherGoroutinesDoneWaitsForIt(t *testing.T) {
 }
 
 func TestTimeoutHoldsWhileDoneBlocks(t *testing.T) {
-	s, gate := newStage(t, client.Config{Timeout: roomy}), testkit.NewGate(t)
-	require.NoError(t, s.Start([]byte("a"), func([]byte, error) { gate.Wait() }))
-	b, server := s.start("b"), s.accept()
-	server.Expect("a\nb\n")
-	server.Send("A\nB\n")
-	assert.ErrorContains(t, b.fails(client.ErrTimeout), "callbacks")
-	gate.Open()
+	synctest.Test(t, func(t *testing.T) {
+		s, gate := newStageInMemory(t, client.Config{Timeout: roomy}), testkit.NewGate(t)
+		require.NoError(t, s.Start([]byte("a"), func([]byte, error) { gate.Wait() }))
+		b, server := s.start("b"), s.accept()
+		server.Expect("a\nb\n")
+		server.Send("A\nB\n")
+		assert.ErrorContains(t, b.fails(client.ErrTimeout), "callbacks")
+		gate.Open()
+	})
 }
 
 func TestTimeoutBoundsTheWaitInLine(t *testing.T) {
-	t.Run("for a place", func(t *testing.T) {
-		s := newStage(t, client.Config{Timeout: roomy, MaxCalls: 1})
+	runInFakeTime(t, "for a place", func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{Timeout: roomy, MaxCalls: 1})
+		s.accept()
 		began, results := time.Now(), make(chan error, 100)
 		for range cap(results) {
 			go func() { _, err := s.Call(t.Context(), []byte("a")); results <- err }()
@@ -121,19 +125,20 @@ func TestTimeoutBoundsTheWaitInLine(t *testing.T) {
 		}
 		assert.LessOrEqual(t, len(s.downs), 3, "they do not each try a connection")
 	})
-	t.Run("for a login", func(t *testing.T) {
+	runInFakeTime(t, "for a login", func(t *testing.T) {
 		gate := testkit.NewGate(t)
-		s := newStage(t, client.Config{Timeout: roomy, Login: func(func([]byte) ([]byte, error)) error { gate.Wait(); return nil }})
+		s := newStageInMemory(t, client.Config{Timeout: roomy, Login: func(func([]byte) ([]byte, error)) error { gate.Wait(); return nil }})
+		server := s.accept()
 		_ = s.start("a").fails(client.ErrTimeout, client.ErrNotSent)
 		gate.Open()
-		s.accept().ExpectSilence(moment)
+		server.ExpectSilence(moment)
 	})
 }
 
 func TestLargeReplyThatKeepsArrivingIsNotTakenForAMuteServer(t *testing.T) {
 	for id, cfg := range map[string]client.Config{"": {Timeout: roomy}, "1 ": withIDs(client.Config{Timeout: roomy})} {
-		t.Run(fmt.Sprintf("ID %q", id), func(t *testing.T) {
-			s := newStage(t, cfg)
+		runInFakeTime(t, fmt.Sprintf("ID %q", id), func(t *testing.T) {
+			s := newStageInMemory(t, cfg)
 			call, server := s.start("a"), s.accept()
 			server.Expect(id + "a\n")
 			server.Send(id)
@@ -148,21 +153,23 @@ func TestLargeReplyThatKeepsArrivingIsNotTakenForAMuteServer(t *testing.T) {
 }
 
 func TestLargeRequestThatKeepsLeavingIsNotTakenForAMuteServer(t *testing.T) {
-	const pieces, piece = 32, 1 << 20
-	s := newStage(t, client.Config{Timeout: roomy})
-	call, server := s.start(strings.Repeat("x", pieces*piece-1)), s.accept()
-	for range pieces {
-		time.Sleep(roomy / 20)
-		server.Take(piece)
-	}
-	server.Send("A\n")
-	call.gets("A")
+	synctest.Test(t, func(t *testing.T) {
+		const pieces, piece = 32, 1 << 20
+		s := newStageInMemory(t, client.Config{Timeout: roomy})
+		call, server := s.start(strings.Repeat("x", pieces*piece-1)), s.accept()
+		for range pieces {
+			time.Sleep(roomy / 20)
+			server.Take(piece)
+		}
+		server.Send("A\n")
+		call.gets("A")
+	})
 }
 
 func TestServerThatStopsInsideAReplyOrSendsOnlyPartsOfPushesIsMute(t *testing.T) {
 	for name, more := range map[string]string{"stops": "", "pushes": "ws\nne"} {
-		t.Run(name, func(t *testing.T) {
-			s := newStage(t, client.Config{Timeout: brief, OnPush: func([]byte) bool { return true }})
+		runInFakeTime(t, name, func(t *testing.T) {
+			s := newStageInMemory(t, client.Config{Timeout: brief, OnPush: func([]byte) bool { return true }})
 			server := s.accept()
 			server.Send("ne")
 			call := s.start("a")
@@ -201,18 +208,20 @@ func TestCallsGoToAnIdleConnectionBeforeABlockedOne(t *testing.T) {
 }
 
 func TestFullServerThatAnswersWithAnErrorIsDialedLessAndLessOften(t *testing.T) {
-	s, began := newStage(t, client.Config{}), time.Now()
-	for range 6 {
-		a, b := s.start("a"), s.start("b")
-		server := s.accept()
-		server.Expect("a\nb\n")
-		server.Send("ERR full\nERR goodbye\n")
-		server.Finish()
-		a.gets("ERR full")
-		b.gets("ERR goodbye")
-		require.Error(t, s.down())
-	}
-	assert.GreaterOrEqual(t, time.Since(began), (10+20+40+80+160)*time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		s, began := newStageInMemory(t, client.Config{}), time.Now()
+		for range 6 {
+			a, b := s.start("a"), s.start("b")
+			server := s.accept()
+			server.Expect("a\nb\n")
+			server.Send("ERR full\nERR goodbye\n")
+			server.Finish()
+			a.gets("ERR full")
+			b.gets("ERR goodbye")
+			require.Error(t, s.down())
+		}
+		assert.GreaterOrEqual(t, time.Since(began), (10+20+40+80+160)*time.Millisecond)
+	})
 }
 
 func TestCloseDeliversTheCallsThatHaveNoDone(t *testing.T) {
@@ -235,8 +244,8 @@ func TestCloseDeliversTheCallsThatHaveNoDone(t *testing.T) {
 }
 
 func TestCloseReportsTheCallsThatHaveNoDoneAndGotNoReply(t *testing.T) {
-	t.Run("lost earlier", func(t *testing.T) {
-		s := newStage(t, client.Config{})
+	runInFakeTime(t, "lost earlier", func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{})
 		require.NoError(t, s.Start([]byte("a"), nil))
 		server := s.accept()
 		server.Expect("a\n")
@@ -245,16 +254,16 @@ func TestCloseReportsTheCallsThatHaveNoDoneAndGotNoReply(t *testing.T) {
 		assert.ErrorIs(t, s.Close(), cause)
 		assert.NoError(t, s.Close())
 	})
-	t.Run("a mute server", func(t *testing.T) {
-		s := newStage(t, client.Config{Timeout: -1})
+	runInFakeTime(t, "a mute server", func(t *testing.T) {
+		s := newStageInMemory(t, client.Config{Timeout: -1})
 		require.NoError(t, s.Start([]byte("a"), nil))
 		require.NoError(t, s.Start([]byte("b"), nil))
 		err := s.Close()
 		assert.ErrorIs(t, err, net.ErrClosed)
 		assert.ErrorContains(t, err, "2 call(s)")
 	})
-	t.Run("from done", func(t *testing.T) {
-		s, closed := newStage(t, client.Config{Coalesce: true}), make(chan error, 1)
+	runInFakeTime(t, "from done", func(t *testing.T) {
+		s, closed := newStageInMemory(t, client.Config{Coalesce: true}), make(chan error, 1)
 		require.NoError(t, s.Start([]byte("a"), func([]byte, error) { closed <- s.Close() }))
 		server := s.accept()
 		server.Expect("a\n")
