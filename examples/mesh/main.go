@@ -11,13 +11,19 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
+	"log"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/wharf/wharf/client"
 	"github.com/wharf/wharf/codec"
@@ -28,52 +34,115 @@ import (
 func main() {
 	addr := flag.String("addr", "127.0.0.1:9001", "`address` to listen on; the other nodes' follow the flags")
 	flag.Parse()
-	if err := run(*addr, flag.Args()); err != nil {
-		fmt.Fprintln(os.Stderr, "mesh:", err)
-		os.Exit(1)
-	}
-}
-
-func run(addr string, others []string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	r, err := reactor.New(reactor.Config{})
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-
-	n := &node{entries: map[string]entry{}, ready: make(chan struct{})}
+	check(err)
+	n := &node{entries: map[string]string{}}
+	n.missing.Store(int32(flag.NArg()))
 	cfg := client.PeerConfig{Protocol: endpoint.Protocol{Codec: codec.Lines(1 << 20)}, OnCall: n.onCall, OnNotice: n.onPiece}
 	protocol, err := client.AcceptPeers(cfg)
-	if err != nil {
-		return err
-	}
-	var missing sync.WaitGroup
-	for _, other := range others {
-		missing.Add(1)
-		synced := sync.OnceFunc(missing.Done)
+	check(err)
+	for _, other := range flag.Args() {
+		var first sync.Once
 		cfg.OnUp = func(ctx context.Context, p *client.Peer) error {
 			_, err := p.Call(ctx, []byte("snapshot")) // The reply follows the last piece.
 			if err == nil {
-				synced()
+				first.Do(func() { log.Println(n.missing.Add(-1), "snapshots to go") })
 			}
 			return err
 		}
 		p, err := client.DialPeer(r, "tcp", other, cfg)
-		if err != nil {
-			return err
-		}
-		defer p.Close()
+		check(err)
 		n.others = append(n.others, p)
 	}
-	if _, err = r.Listen("tcp", addr, protocol); err != nil {
-		return err
+	_, err = r.Listen("tcp", *addr, protocol)
+	check(err)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	check(r.Serve(ctx))
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
 	}
-	go func() {
-		missing.Wait()
-		close(n.ready)
-		slog.Info("ready", "addr", addr)
-	}()
-	return r.Serve(ctx)
+}
+
+type node struct {
+	others  []*client.Peer
+	missing atomic.Int32 // how many of their snapshots have yet to come
+
+	mu      sync.Mutex
+	entries map[string]string // "KEY TIME VALUE". TIME has a fixed width, so the later of two sorts last.
+}
+
+// merge keeps the later of entry and the one that its key has, and returns that. A key alone is older than any.
+func (n *node) merge(entry string) string {
+	key, _, _ := strings.Cut(entry, " ")
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if entry != key && entry > n.entries[key] {
+		n.entries[key] = entry
+	}
+	return max(entry, n.entries[key])
+}
+
+func (n *node) onCall(ctx context.Context, from *client.Peer, request []byte) ([]byte, error) {
+	op, arg, _ := strings.Cut(string(request), " ")
+	key, value, _ := strings.Cut(arg, " ")
+	switch {
+	case op == "snapshot":
+		return nil, n.sendSnapshot(ctx, from)
+	case n.missing.Load() > 0:
+		return nil, errors.New("this node is still catching up")
+	case op == "merge":
+		return []byte(n.merge(arg)), nil
+	case op == "set" && len(arg) <= 1<<10 && !strings.Contains(arg, "\t"):
+		return []byte("OK"), n.spread(ctx, fmt.Sprintf("%s %020d %s", key, time.Now().UnixNano(), value))
+	case op == "get":
+		err := n.spread(ctx, key)
+		_, stamped, _ := strings.Cut(n.merge(key), " ")
+		_, value, _ = strings.Cut(stamped, " ")
+		return []byte(value), err
+	}
+	return nil, errors.New("use get KEY, or set KEY VALUE with at most 1 KiB and no tab")
+}
+
+// spread merges entry here and on the other nodes, and their answers here. It returns when most nodes have done so.
+func (n *node) spread(ctx context.Context, entry string) error {
+	request := []byte("merge " + n.merge(entry))
+	results := make(chan error, len(n.others))
+	for _, p := range n.others {
+		go func() {
+			theirs, err := p.Call(ctx, request)
+			n.merge(string(theirs))
+			results <- err
+		}()
+	}
+	for needed, left := (len(n.others)+1)/2, len(n.others); needed > 0; left-- {
+		if err := <-results; err == nil {
+			needed--
+		} else if left == needed {
+			return fmt.Errorf("too few nodes answered: %w", err)
+		}
+	}
+	return nil
+}
+
+func (n *node) sendSnapshot(ctx context.Context, to *client.Peer) error {
+	n.mu.Lock()
+	entries := slices.Collect(maps.Values(n.entries))
+	n.mu.Unlock()
+	for piece := range slices.Chunk(entries, 64) {
+		if err := to.NotifyBulk(ctx, []byte(strings.Join(piece, "\t"))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *node) onPiece(_ *client.Peer, piece []byte) error {
+	for entry := range strings.SplitSeq(string(piece), "\t") {
+		n.merge(strings.Clone(entry))
+	}
+	return nil
 }

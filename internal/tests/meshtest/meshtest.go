@@ -61,7 +61,7 @@ func (p *process) kill() {
 }
 
 func (p *process) awaitReady(t *testing.T) {
-	require.Eventually(t, func() bool { return strings.Contains(p.log.String(), "ready") }, patience, 5*time.Millisecond)
+	require.Eventually(t, func() bool { return strings.Contains(p.log.String(), " 0 snapshots to go") }, patience, 5*time.Millisecond)
 }
 
 func valueOf(key string) string { return strings.Repeat(key+" ", 40) }
