@@ -1,7 +1,7 @@
 // Package http1 serves HTTP on wharf's reactor: HTTP/1.0, HTTP/1.1 and, despite its name, HTTP/2. One handler serves
 // every version, on one port.
 //
-// A request and its response have two faces. A [Handler] sees the request where it lies, and in HTTP/1 costs no
+// There are two kinds of handler. A [Handler] sees the request as slices of the read buffer, and in HTTP/1 costs no
 // allocation:
 //
 //	reactor.Run(ctx, ":8080", http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {

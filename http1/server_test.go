@@ -224,7 +224,7 @@ func TestServerShutdownFromAHandlerBeginsItAndReturns(t *testing.T) {
 		res, err := client.Get("http://" + l.Addr().String())
 		require.NoError(t, err)
 		defer res.Body.Close()
-		expectRead(t, res.Body, "http1: Shutdown has begun")
+		expectRead(t, res.Body, "reactor: Shutdown has begun")
 		assert.Equal(t, http.ErrServerClosed, receive(t, served))
 		assert.NoError(t, srv.Shutdown(t.Context()))
 	})
@@ -628,6 +628,20 @@ func TestServerWithoutKeepAlivesClosesIdleConnections(t *testing.T) {
 		s.SetKeepAlivesEnabled(false)
 		assert.Empty(t, c.rest())
 		dial(t, s.Server).send(get).last(200)
+	})
+}
+
+func TestKeepAlivesCanBeSwitchedOnTheInnerServer(t *testing.T) {
+	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+		inner := &http.Server{Handler: http.HandlerFunc(stdEcho)}
+		s := run(inner)
+		idle := dial(t, s.Server)
+		idle.send(get).reply()
+		inner.SetKeepAlivesEnabled(false)
+		dial(t, s.Server).send(get).last(200)
+		assert.Empty(t, idle.rest())
+		inner.SetKeepAlivesEnabled(true)
+		assert.False(t, dial(t, s.Server).send(get).reply().Close)
 	})
 }
 

@@ -1,13 +1,18 @@
 package http1
 
 import (
-	"cmp"
+	"context"
 	"net/http"
+	"time"
+
+	"github.com/wharf/wharf/http1/internal/exchange"
+	"github.com/wharf/wharf/http1/internal/std"
 )
 
-// Std adapts an [http.Handler]; nil means [http.DefaultServeMux]. What the handler does under an [http.Server] with
-// default settings, it does here, in HTTP/1 and HTTP/2. To bring a whole http.Server, see [NewServer].
-func Std(h http.Handler) Handler { return &stdHandler{server: &http.Server{Handler: h}} }
+// Std adapts an [http.Handler]; nil means [http.DefaultServeMux]. The handler works as under an [http.Server] with
+// default settings, in HTTP/1 and HTTP/2, with three differences: a request with ambiguous framing is refused, a
+// client that stalls times out, and a panic is answered with 500. To bring a whole http.Server, see [NewServer].
+func Std(h http.Handler) Handler { return stdHandler{&http.Server{Handler: h}} }
 
 type stdHandler struct {
 	// server never listens. ReverseProxy looks for one in the context, and without it lets a broken response end
@@ -15,51 +20,35 @@ type stdHandler struct {
 	server *http.Server
 }
 
-func isStd(h Handler) bool {
-	_, ok := h.(*stdHandler)
-	return ok
+func (h stdHandler) ServeHTTP1(_ *Response, r *Request) { std.Serve(h.server, nil, r.x) }
+
+// Native returns the Response and the Request behind a ResponseWriter that comes from [Std]. It looks through middleware
+// that has an Unwrap method, or that passes Header and Hijack on. Fields set on w.Header() are sent with the Response's
+// own, also by [Response.Upgrade].
+func Native(w http.ResponseWriter) (*Response, *Request, bool) {
+	x := std.Native(w)
+	if x == nil {
+		return nil, nil, false
+	}
+	f := faceOf(x)
+	return &f.response, &f.request, true
 }
 
-// stdExchange gathers what one request needs into one allocation. It is not pooled, because handlers written for
-// net/http may keep any part of it.
-type stdExchange struct {
-	stdRequest
-	writer stdWriter
-	ctx    requestContext
+// ShutdownStarted returns a channel that is closed when the server begins to shut down, given the context of a request
+// or one derived from it. A handler that streams without end should then finish, since the shutdown waits for it.
+// For any other context it returns nil, which never becomes ready.
+func ShutdownStarted(ctx context.Context) <-chan struct{} {
+	if c := exchange.ContextOf(ctx); c != nil {
+		return c.Conn.ShutdownStarted()
+	}
+	return nil
 }
 
-func (h *stdHandler) ServeHTTP1(res *Response, req *Request) {
-	if string(req.head.Target) == "*" && string(req.head.Method) == http.MethodOptions && !h.server.DisableGeneralOptionsHandler {
-		return // OPTIONS * asks about the server, and net/http keeps it from handlers too
+// Waited is [Request.Waited] for an http.Handler, given the context of its request or one derived
+// from it. It returns 0 for any other context, and once the handler has returned.
+func Waited(ctx context.Context) time.Duration {
+	if c := exchange.ContextOf(ctx); c != nil {
+		return c.Waited()
 	}
-	x, std := req.x, new(stdExchange)
-	x.endContext() // one that a native handler in front has asked for is replaced
-	x.adoptContext(&std.ctx)
-	std.ctx.server = h.server
-	w := &std.writer
-	w.res, w.x, w.conn, w.ctx, w.body, x.std = res, x, x.conn, &std.ctx, std.fill(&std.ctx, req), w
-	res.limit = 0
-	std.request.RemoteAddr = x.session.remoteAddr()
-	if state, ok := x.session.tlsState(); ok {
-		std.request.TLS = new(state)
-	}
-
-	returned := false
-	defer func() {
-		cause := recover()
-		w.end()
-		if form := std.request.MultipartForm; form != nil {
-			_ = form.RemoveAll()
-		}
-		if cause == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
-			res.abandon(nil) // the one panic that is not a failure, and is not to be logged
-		} else if cause != nil {
-			panic(cause)
-		} else if !returned {
-			res.abandon(errHandlerFailed) // runtime.Goexit, or panic(nil) under GODEBUG=panicnil=1
-		}
-	}()
-	handler := cmp.Or[http.Handler](h.server.Handler, http.DefaultServeMux)
-	handler.ServeHTTP(x.wire.adapt(w, &std.request), &std.request)
-	returned = true
+	return 0
 }

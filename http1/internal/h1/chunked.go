@@ -8,6 +8,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/exchange"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
@@ -17,14 +18,14 @@ const (
 	maxChunkOverhead = 16 << 10
 )
 
-// Chunks reads what stands between the data of a chunked body. The caller reads the data from Source itself.
-type Chunks struct {
+// chunks reads what stands between the data of a chunked body. The caller reads the data from Source itself.
+type chunks struct {
 	Source interface {
 		io.Reader
 		io.ByteReader
 	}
 	Conn   *endpoint.Conn // for the memory of Lines
-	Limits *Limits
+	Limits *exchange.Config
 	Lines  kit.Buffer // the current chunk line, and in the end the trailer
 
 	declared int64 // the sum of the chunk sizes
@@ -32,35 +33,35 @@ type Chunks struct {
 }
 
 // Reset ends a body, and the use of its trailer.
-func (c *Chunks) Reset() {
+func (c *chunks) Reset() {
 	c.Lines.Reset(c.Conn)
-	*c = Chunks{Lines: c.Lines}
+	*c = chunks{Lines: c.Lines}
 }
 
 // Next reads up to the next chunk's data, and returns its size. After the last chunk it fills trailer, and returns 0.
-func (c *Chunks) Next(trailer *Fields) (int64, error) {
+func (c *chunks) Next(trailer *exchange.Fields) (int64, error) {
 	if c.declared > 0 {
 		c.Lines.B = c.Lines.B[:0]
 		if _, err := c.readLine(len("\r\n")); err != nil {
-			return 0, ifLong(err, BadRequest("a chunk is longer than its size"))
+			return 0, ifLong(err, exchange.BadRequest("a chunk is longer than its size"))
 		}
 	}
 	c.Lines.B = c.Lines.B[:0]
 	line, err := c.readLine(maxChunkLine)
 	if err != nil {
-		return 0, ifLong(err, OverLimit(http.StatusBadRequest, "too many bytes in a chunk line", maxChunkLine))
+		return 0, ifLong(err, exchange.OverLimit(http.StatusBadRequest, "too many bytes in a chunk line", maxChunkLine))
 	}
 	size := parseChunkLine(line)
 	if size < 0 {
-		return 0, BadRequest("malformed chunk line")
+		return 0, exchange.BadRequest("malformed chunk line")
 	}
 	if size > c.Limits.MaxBodyBytes-c.declared {
-		return 0, BodyTooLarge(c.Limits.MaxBodyBytes)
+		return 0, exchange.BodyTooLarge(c.Limits.MaxBodyBytes)
 	}
 	const allowance = 16 // for each chunk, beside twice its size
 	c.overhead = max(0, c.overhead+int64(len(line))-allowance-2*min(size, maxChunkOverhead))
 	if c.overhead > maxChunkOverhead {
-		return 0, BadRequest("chunk extensions outweigh the data")
+		return 0, exchange.BadRequest("chunk extensions outweigh the data")
 	}
 	if size == 0 {
 		return 0, c.readTrailer(trailer)
@@ -69,18 +70,18 @@ func (c *Chunks) Next(trailer *Fields) (int64, error) {
 	return size, nil
 }
 
-func (c *Chunks) readTrailer(trailer *Fields) error {
+func (c *chunks) readTrailer(trailer *exchange.Fields) error {
 	c.Lines.B = c.Lines.B[:0]
 	for {
 		line, err := c.readLine(c.Limits.MaxHeaderBytes)
 		if err != nil {
-			return ifLong(err, OverLimit(http.StatusRequestHeaderFieldsTooLarge, "too many bytes in the trailer", c.Limits.MaxHeaderBytes))
+			return ifLong(err, exchange.OverLimit(http.StatusRequestHeaderFieldsTooLarge, "too many bytes in the trailer", c.Limits.MaxHeaderBytes))
 		}
 		if len(line) == 0 {
 			break
 		}
 	}
-	_, err := trailer.parse(c.Lines.B, 0, c.Limits.MaxHeaderFields)
+	_, err := parseFields(trailer, c.Lines.B, 0, c.Limits.MaxHeaderFields)
 	return err
 }
 
@@ -95,7 +96,7 @@ func ifLong(err, instead error) error {
 
 // readLine appends a line to c.Lines, which may grow to limit, and returns it without its CRLF. A lone LF does not
 // end a line here as it does in the head: a proxy that read it otherwise would disagree on where the body ends.
-func (c *Chunks) readLine(limit int) ([]byte, error) {
+func (c *chunks) readLine(limit int) ([]byte, error) {
 	for start := len(c.Lines.B); len(c.Lines.B) < limit; {
 		next, err := c.Source.ReadByte()
 		if err != nil {
@@ -103,7 +104,7 @@ func (c *Chunks) readLine(limit int) ([]byte, error) {
 		}
 		afterCR := len(c.Lines.B) > start && c.Lines.B[len(c.Lines.B)-1] == '\r'
 		if afterCR != (next == '\n') {
-			return nil, BadRequest("a line of a chunked body does not end in CRLF")
+			return nil, exchange.BadRequest("a line of a chunked body does not end in CRLF")
 		}
 		if err := c.Lines.Grow(c.Conn, 1); err != nil {
 			return nil, err

@@ -1,45 +1,45 @@
-// Package h1 reads the requests of HTTP/1, by RFC 9112: a [Head] where it lies in the input, and the lines around a
-// body's [Chunks]. It knows no handler and no response. Package http1 lays out an HTTP/2 request as a Head too.
+// Package h1 is the server side of HTTP/1, by RFC 9112. A session parses each head where it lies in the input, and runs
+// the handler in the connection's callback. Between requests it holds no goroutine and no buffer.
 package h1
 
 import (
-	"fmt"
-	"net/http"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/exchange"
 )
 
-// Limits bounds a request. The Config of package http1 documents the fields.
-type Limits struct {
-	MaxRequestLine, MaxHeaderBytes, MaxHeaderFields int
-	MaxBodyBytes                                    int64
+// A Server is what the connections of one Protocol share. Its fields do not change once it serves.
+type Server struct {
+	*exchange.Server
+	// FirstByteTimeout is the idle timeout that a connection opens with.
+	FirstByteTimeout time.Duration
+	// OnPreface takes over a connection that has begun with the preface of HTTP/2.
+	OnPreface func(*exchange.Link) error
+	// PassesPreface gives a preface that is not taken so to the handler, as net/http does. Middleware that speaks HTTP/2
+	// by itself relies on that.
+	PassesPreface bool
+	// FlushesBeforeIdle is for a Host whose program may close the connections that it calls idle.
+	FlushesBeforeIdle bool
+
+	wires sync.Pool
 }
 
-// A Fault is what is wrong with a request. Users see it as the Error of package http1.
-type Fault struct {
-	Status int
-	Reason string
-	Cause  error
+// Open starts HTTP/1 on a connection. It sets the codec, and the caller must make the result the handler.
+func (srv *Server) Open(link exchange.Link, mayBeH2 bool) exchange.Session {
+	s := &session{Link: link, srv: srv, mayBeH2: mayBeH2}
+	s.Conn.SetCodec(s)
+	return s
 }
 
-func (f *Fault) Error() string { return f.Reason }
-
-// ErrVersion refuses a request's version of HTTP.
-var ErrVersion = &Fault{Status: http.StatusHTTPVersionNotSupported, Reason: "that version is not served on this connection"}
-
-// BadRequest returns a Fault with the status 400.
-func BadRequest(reason string) error {
-	return &Fault{Status: http.StatusBadRequest, Reason: reason}
-}
-
-// OverLimit returns a Fault that names the limit.
-func OverLimit(status int, what string, limit int) error {
-	return &Fault{Status: status, Reason: fmt.Sprintf("%s: the limit is %d", what, limit)}
-}
-
-// BodyTooLarge returns a Fault with the status 413.
-func BodyTooLarge(limit int64) error {
-	return &Fault{
-		Status: http.StatusRequestEntityTooLarge,
-		Reason: fmt.Sprintf("too many bytes in the body: the limit is %d", limit),
-		Cause:  &http.MaxBytesError{Limit: limit},
+// closeFor closes a connection for a fault of its client's, which is then counted and logged as what it is.
+func closeFor(c *endpoint.Conn, cause error) {
+	reason := endpoint.ReasonBadInput
+	if errors.Is(cause, os.ErrDeadlineExceeded) {
+		reason = endpoint.ReasonTimeout
 	}
+	c.CloseWithCause(reason, cause)
 }

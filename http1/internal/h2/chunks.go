@@ -1,15 +1,16 @@
 package h2
 
 import (
+	"slices"
+
 	"github.com/wharf/wharf/endpoint/kit"
-	"github.com/wharf/wharf/internal/ring"
 )
 
 const chunkSize = 16 << 10
 
 // A chunkQueue holds the part of a body that has arrived and not been read, and keeps its Conn's total.
 type chunkQueue struct {
-	chunks ring.Ring[kit.Buffer]
+	chunks []kit.Buffer
 	taken  int // of the first chunk
 	size   int
 }
@@ -19,8 +20,8 @@ func (q *chunkQueue) push(c *Conn, p []byte) {
 	q.size += len(p)
 	c.bodyBytes += len(p)
 	for len(p) > 0 {
-		if q.chunks.Len() == 0 || len(q.last().B) == cap(q.last().B) {
-			q.chunks.Push(kit.Buffer{})
+		if len(q.chunks) == 0 || len(q.last().B) == cap(q.last().B) {
+			q.chunks = append(q.chunks, kit.Buffer{})
 			q.last().ForceGrow(c.conn, min(q.size, chunkSize))
 		}
 		last := q.last()
@@ -30,11 +31,11 @@ func (q *chunkQueue) push(c *Conn, p []byte) {
 	}
 }
 
-func (q *chunkQueue) last() *kit.Buffer { return q.chunks.At(q.chunks.Len() - 1) }
+func (q *chunkQueue) last() *kit.Buffer { return &q.chunks[len(q.chunks)-1] }
 
 func (q *chunkQueue) pop(c *Conn, p []byte) (total int) {
-	for q.chunks.Len() > 0 && total < len(p) {
-		first := q.chunks.At(0).B
+	for len(q.chunks) > 0 && total < len(p) {
+		first := q.chunks[0].B
 		n := copy(p[total:], first[q.taken:])
 		total += n
 		q.taken += n
@@ -48,7 +49,7 @@ func (q *chunkQueue) pop(c *Conn, p []byte) (total int) {
 }
 
 func (q *chunkQueue) drop(c *Conn) {
-	for q.chunks.Len() > 0 {
+	for len(q.chunks) > 0 {
 		q.freeChunk(c)
 	}
 	c.bodyBytes -= q.size
@@ -56,7 +57,7 @@ func (q *chunkQueue) drop(c *Conn) {
 }
 
 func (q *chunkQueue) freeChunk(c *Conn) {
-	q.chunks.At(0).Free(c.conn)
-	q.chunks.Pop()
+	q.chunks[0].Free(c.conn)
+	q.chunks = slices.Delete(q.chunks, 0, 1)
 	q.taken = 0
 }

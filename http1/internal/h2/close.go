@@ -28,8 +28,8 @@ const (
 	drainTime = time.Second
 )
 
-// Drain closes the connection once it has served the streams that the client has opened, by RFC 9113 section 6.8.
-func (c *Conn) Drain() {
+// EndKeepAlive closes the connection once it has served the streams that the client has opened, by RFC 9113 section 6.8.
+func (c *Conn) EndKeepAlive() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.drain()
@@ -49,9 +49,9 @@ func (c *Conn) drain() {
 	})
 }
 
-// OnDrain is Drain at Shutdown.
+// OnDrain is EndKeepAlive at Shutdown.
 func (c *Conn) OnDrain(*endpoint.Conn) error {
-	c.Drain()
+	c.EndKeepAlive()
 	return nil
 }
 

@@ -3,7 +3,6 @@ package h2
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,8 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/exchange"
+	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
 // countStep is the unit in which headers and the backlog are counted, so that most requests count nothing.
@@ -32,7 +33,6 @@ type Conn struct {
 	frames                        []byte // from Decode to OnMessage
 	decoder                       *hpack.Decoder
 	block                         blockState
-	partial                       *partialBlock   // a block that waits for CONTINUATION
 	headerTimer                   *endpoint.Timer // runs while a block is unfinished
 	rates                         rates
 
@@ -75,7 +75,8 @@ type Conn struct {
 func (srv *Server) NewConn(conn *endpoint.Conn, h Handler, sawPreface bool) *Conn {
 	c := &Conn{
 		srv: srv, conn: conn, handler: h, awaitsPreface: !sawPreface, awaitsSettings: true, frameLimit: defaultFrameSize,
-		sendWindow: defaultWindow, windows: windows{recvWindow: defaultWindow, firstWindow: srv.firstWindow()}, peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
+		sendWindow: defaultWindow, windows: windows{recvWindow: defaultWindow, firstWindow: srv.firstWindow()},
+		peerWindow: defaultWindow, peerFrameSize: defaultFrameSize,
 	}
 	c.decoder = hpack.NewDecoder(defaultTableSize, c.addField)
 	c.decoder.SetAllowedMaxDynamicTableSize(uint32(max(srv.HeaderTableSize, defaultTableSize)))
@@ -160,9 +161,10 @@ func (c *Conn) survivePanic() {
 func (c *Conn) MaxFrame() int { return frameHeaderSize + c.srv.MaxFrameSize }
 
 // Encode refuses, since only a Stream may write.
-func (c *Conn) Encode(dst, _ []byte) ([]byte, error) {
-	return dst, errors.New("http2: Send on an HTTP connection; write to the Response")
-}
+func (c *Conn) Encode(dst, _ []byte) ([]byte, error) { return dst, exchange.ErrNoFraming }
+
+// Dialect returns the rules of HTTP/2.
+func (c *Conn) Dialect() exchange.Dialect { return dialect }
 
 // Decode takes all the frames in buf at once. Handlers then start after the last of them, so a short
 // body is there before its handler, and a stream that is reset at once never gets one.
@@ -204,11 +206,11 @@ func (c *Conn) Decode(buf []byte, _ int, _ bool) ([]byte, int, error) {
 }
 
 func (c *Conn) decodePreface(buf []byte) ([]byte, int, error) {
-	n := min(len(buf), len(Preface))
-	if string(buf[:n]) != Preface[:n] {
+	n := min(len(buf), len(syntax.Preface))
+	if string(buf[:n]) != syntax.Preface[:n] {
 		return nil, 0, &Error{ProtocolError, "the connection does not start with the preface of HTTP/2"}
 	}
-	if n < len(Preface) {
+	if n < len(syntax.Preface) {
 		return nil, 0, nil
 	}
 	c.awaitsPreface = false
@@ -217,8 +219,6 @@ func (c *Conn) decodePreface(buf []byte) ([]byte, int, error) {
 
 // OnMessage handles the frames that Decode has found.
 func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
-	frames := c.frames
-	c.frames = nil
 	if c.awaitsPong {
 		c.awaitsPong = false
 		if c.srv.PingAfter > 0 {
@@ -227,7 +227,7 @@ func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	if err := c.handleFrames(frames); err != nil {
+	if err := c.handleFrames(); err != nil {
 		c.fail(endpoint.ReasonBadInput, err)
 	} else if len(c.streams) == 0 {
 		c.closeIfIdle()
@@ -236,10 +236,11 @@ func (c *Conn) OnMessage(*endpoint.Conn, []byte) error {
 }
 
 // handleFrames acts on the frames of one read, and puts the streams that they leave open in line for a handler.
-func (c *Conn) handleFrames(frames []byte) error {
-	for len(frames) > 0 {
+func (c *Conn) handleFrames() error {
+	defer func() { c.frames = nil }()
+	for len(c.frames) > 0 {
 		var f frame
-		frames = frames[c.splitter.next(&f, frames):]
+		c.nextFrame(&f)
 		if err := c.handleFrame(&f); err != nil {
 			return err
 		}
@@ -253,6 +254,8 @@ func (c *Conn) handleFrames(frames []byte) error {
 	c.progress += uint32(requests)
 	return c.weighResets(requests)
 }
+
+func (c *Conn) nextFrame(f *frame) { c.frames = c.frames[c.splitter.next(f, c.frames):] }
 
 // find returns the stream with that id, or nil if it is closed or has never been opened.
 func (c *Conn) find(id uint32) *Stream {

@@ -87,7 +87,8 @@ func (s *splitter) next(f *frame, buf []byte) int {
 		s.data, s.left, start = *f, f.size, frameHeaderSize
 	}
 	f.payload = buf[start:min(len(buf), start+s.left)]
-	if s.left -= len(f.payload); s.left > 0 {
+	s.left -= len(f.payload)
+	if s.left > 0 {
 		f.flags &^= flagEndStream
 	}
 	return start + len(f.payload)

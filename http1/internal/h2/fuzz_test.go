@@ -45,13 +45,12 @@ func (s *script) add(kind frameType, flags uint8, id uint32, payload []byte) {
 func (s *script) step() {
 	op, a, b := s.take(), s.take(), s.take()
 	id, end := s.lastID-min(uint32(2*(a%4)), s.lastID-1), uint8(b)&flagEndStream
-	var encoder Encoder
 	switch op % 16 {
 	case 0, 1, 2, 3:
 		s.lastID += 2
-		block := encoder.Append([]byte{0x83, 0x86}, []byte(":path"), []byte{'/', 'a' + byte(a%5)}) // POST, http
+		block := appendField([]byte{0x83, 0x86}, ":path", "/"+string(rune('a'+a%5))) // POST, http
 		if b&6 == 6 {
-			block = encoder.Append(block, []byte("content-length"), []byte("200"))
+			block = appendField(block, "content-length", "200")
 		}
 		cut := a % len(block)
 		if op%16 == 3 {
@@ -65,7 +64,7 @@ func (s *script) step() {
 	case 8:
 		s.add(frameData, end|flagPadded, id, append([]byte{byte(a)}, make([]byte, a+b)...))
 	case 9:
-		s.add(frameHeaders, end|flagEndHeaders, id, encoder.Append(nil, []byte("trailer-field"), nil))
+		s.add(frameHeaders, end|flagEndHeaders, id, appendField(nil, "trailer-field", ""))
 	case 10:
 		s.frames = appendWord(s.frames, frameReset, id, uint32(b))
 	case 11:

@@ -7,10 +7,7 @@ import (
 
 // handleFrame acts on one frame. An error ends the connection; a fault that costs only a stream is dealt with here.
 func (c *Conn) handleFrame(f *frame) error {
-	switch {
-	case c.partial != nil && (f.kind != frameContinuation || f.stream != c.partial.stream):
-		return &Error{ProtocolError, "a header is interrupted by another frame"}
-	case c.awaitsSettings && (f.kind != frameSettings || f.has(flagAck)):
+	if c.awaitsSettings && (f.kind != frameSettings || f.has(flagAck)) {
 		return &Error{ProtocolError, "the first frame is not SETTINGS"}
 	}
 	if err := c.checkShape(f); err != nil {
@@ -19,8 +16,6 @@ func (c *Conn) handleFrame(f *frame) error {
 	switch f.kind {
 	case frameHeaders:
 		return c.handleHeaders(f)
-	case frameContinuation:
-		return c.handleContinuation(f)
 	case frameData:
 		return c.handleData(f)
 	case frameWindowUpdate:
@@ -62,7 +57,7 @@ func (c *Conn) checkShape(f *frame) error {
 	case frameGoAway:
 		sized, placed = size >= 8, f.stream == 0
 	case frameContinuation:
-		placed = c.partial != nil
+		placed = false // handleHeaders takes those that are in their place
 	}
 	switch {
 	case !placed:

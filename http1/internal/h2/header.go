@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/exchange"
 	"github.com/wharf/wharf/http1/internal/syntax"
 )
 
@@ -32,8 +32,8 @@ func (cfg *Config) maxHeaderList() int {
 // maxContinuations lets the largest header come in frames of 8 KiB.
 func (cfg *Config) maxContinuations() int { return 32 + cfg.MaxHeaderBytes/(8<<10) }
 
-// A Head is a request's header, which is known to be well formed.
-type Head struct {
+// A request is a stream's header, which is known to be well formed.
+type request struct {
 	Method, Scheme, Path string
 	Authority            string // or else the first Host field
 
@@ -46,7 +46,7 @@ type Head struct {
 
 // blockState gathers the fields of the header or trailer that is being decoded.
 type blockState struct {
-	head  *Head
+	head  *request
 	size  int
 	fault *Error
 }
@@ -67,13 +67,6 @@ func (b *openBlock) goesOn(f *frame, cfg *Config) bool {
 	return true
 }
 
-// A partialBlock is an encoded header or trailer that needs more frames.
-type partialBlock struct {
-	opening
-	encoded []byte
-	frames  int
-}
-
 // opening is what a HEADERS frame says beside its block.
 type opening struct {
 	stream                   uint32
@@ -92,41 +85,25 @@ func (c *Conn) handleHeaders(f *frame) error {
 		}
 		o.selfDependent, encoded = uint31(encoded) == f.stream, encoded[5:]
 	}
-	if f.has(flagEndHeaders) {
-		return c.handleBlock(o, encoded)
+	encoded = slices.Clip(encoded) // It lies in the input, so the first append must copy it.
+	for count := 0; !f.has(flagEndHeaders); count++ {
+		// Decode gives up a block before its end only if that is interrupted or too large.
+		if len(c.frames) == 0 || count == c.srv.maxContinuations() || len(encoded) > c.srv.maxHeaderList() {
+			return &Error{EnhanceYourCalm, "a header is far too large, or in too many frames"}
+		}
+		c.nextFrame(f)
+		if f.kind != frameContinuation || f.stream != o.stream {
+			return &Error{ProtocolError, "a header is interrupted by another frame"}
+		}
+		encoded = append(encoded, f.payload...)
 	}
-	c.partial = &partialBlock{opening: o, encoded: append([]byte(nil), encoded...)}
-	return nil
-}
-
-func (c *Conn) handleContinuation(f *frame) error {
-	p := c.partial
-	p.frames++
-	switch {
-	case p.frames > c.srv.maxContinuations():
-		return &Error{EnhanceYourCalm, "too many CONTINUATION frames"}
-	case len(p.encoded) > c.srv.maxHeaderList():
-		return &Error{EnhanceYourCalm, "a header is far larger than SETTINGS_MAX_HEADER_LIST_SIZE"}
-	}
-	p.encoded = append(p.encoded, f.payload...)
-	if !f.has(flagEndHeaders) {
-		return nil
-	}
-	c.partial = nil
-	return c.handleBlock(p.opening, p.encoded)
+	return c.handleBlock(o, encoded)
 }
 
 // startHeaderTimer starts the clock on a block that arrives in pieces. Most arrive whole, and never pay for a timer.
 func (c *Conn) startHeaderTimer() {
 	if c.headerTimer == nil && c.srv.HeaderTimeout > 0 {
-		c.headerTimer = c.conn.AfterFunc(c.srv.HeaderTimeout, func() error {
-			if kit.AwaitsMemory(c.conn) {
-				c.headerTimer.Reset(c.srv.HeaderTimeout)
-			} else {
-				c.failLocking(endpoint.ReasonTimeout, errHeaderTimeout)
-			}
-			return nil
-		})
+		c.headerTimer = exchange.HeadTimer(c.conn, c.srv.HeaderTimeout, func() { c.failLocking(endpoint.ReasonTimeout, errHeaderTimeout) })
 	}
 }
 
@@ -139,7 +116,7 @@ func (c *Conn) handleBlock(o opening, encoded []byte) error {
 	if o.stream > c.lastID {
 		return c.openStream(o, encoded)
 	}
-	var trailer Head
+	var trailer request
 	if err := c.decodeBlock(&trailer, encoded); err != nil {
 		return err
 	}
@@ -178,7 +155,7 @@ func (c *Conn) affordBlock() bool {
 func (c *Conn) openStream(o opening, encoded []byte) error {
 	c.lastID = o.stream
 	s := c.newStream(o.stream)
-	err := c.decodeBlock(&s.Head, encoded)
+	err := c.decodeBlock(&s.request, encoded)
 	fault := c.block.fault
 	switch {
 	case err != nil, fault != nil:
@@ -211,7 +188,7 @@ func (c *Conn) openStream(o opening, encoded []byte) error {
 // noField is a block that changes nothing: an index into the static table.
 var noField = []byte{0x82}
 
-func (c *Conn) decodeBlock(head *Head, encoded []byte) error {
+func (c *Conn) decodeBlock(head *request, encoded []byte) error {
 	head.Length, c.block = -1, blockState{head: head}
 	c.decoder.SetEmitEnabled(true)
 	if _, err := c.decoder.Write(encoded); err != nil || c.decoder.Close() != nil {
@@ -239,7 +216,7 @@ func (c *Conn) addField(f hpack.HeaderField) {
 }
 
 // add applies RFC 9113 sections 8.2 and 8.3 to one field. It returns what is wrong with it, if anything.
-func (h *Head) add(f hpack.HeaderField) (fault string) {
+func (h *request) add(f hpack.HeaderField) (fault string) {
 	if syntax.HasControl(f.Value) {
 		return "control character in a field value"
 	}
@@ -289,7 +266,7 @@ func forOneConnection(name string) bool {
 }
 
 // check looks at the header as a whole, and completes its Authority.
-func (h *Head) check(endStream bool) *Error {
+func (h *request) check(endStream bool) *Error {
 	complete := h.Method != "" && (h.Scheme == "http" || h.Scheme == "https") && h.Path != ""
 	if h.Method == http.MethodConnect {
 		complete = h.Authority != "" && h.Scheme == "" && h.Path == ""
@@ -310,7 +287,7 @@ func (h *Head) check(endStream bool) *Error {
 	return nil
 }
 
-func (h *Head) announcesTrailer() bool {
+func (h *request) announcesTrailer() bool {
 	for _, f := range h.Fields {
 		if f.Name == "trailer" {
 			for range syntax.TrailerNames(f.Value) {

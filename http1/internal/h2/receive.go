@@ -21,7 +21,8 @@ func (c *Conn) handleData(f *frame) error {
 	if err != nil {
 		return err
 	}
-	if c.recvWindow -= len(f.payload); c.recvWindow < 0 {
+	c.recvWindow -= len(f.payload)
+	if c.recvWindow < 0 {
 		return &Error{FlowControlError, "DATA exceeds the connection's window"}
 	}
 	c.windowDue = true

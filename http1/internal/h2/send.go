@@ -18,7 +18,7 @@ const (
 
 // A Part is the next part of a response. Any of its slices may be empty.
 type Part struct {
-	Header     []byte // a block from an Encoder
+	Header     []byte // a block in HPACK
 	Body, More []byte // sent as if they were one
 	Trailer    []byte // a block; only with Last
 	Last       bool
@@ -68,7 +68,8 @@ func (s *Stream) sendPiece(p *Part) (done bool, err error) {
 		}
 	}
 	s.leaveQueue()
-	if done = p.size() == 0; done && p.Last && s.err == nil {
+	done = p.size() == 0
+	if done && p.Last && s.err == nil {
 		s.responseEnded, s.endedEarly = true, p.Early
 		if p.Early {
 			s.tellGone()
@@ -153,7 +154,8 @@ func (s *Stream) sendData(p *Part, n int) bool {
 	frames := s.appendHeader(s.frames[:0], p, false)
 	for left := n; left > 0; count += 3 {
 		size, flags := min(left, c.peerFrameSize), uint8(0)
-		if left -= size; left == 0 && ends && len(p.Trailer) == 0 {
+		left -= size
+		if left == 0 && ends && len(p.Trailer) == 0 {
 			flags = flagEndStream
 		}
 		frames = appendFrameHeader(frames, size, frameData, flags, s.id)
@@ -223,7 +225,8 @@ func (c *Conn) write(pieces ...[]byte) bool {
 	default:
 		c.abandon(endpoint.ReasonHandler, err) // If it was a middleware that refused, the connection is still open.
 	}
-	if c.backlog = c.backlog[:0]; cap(c.backlog) > 128 {
+	c.backlog = c.backlog[:0]
+	if cap(c.backlog) > 128 {
 		c.backlog = nil
 	}
 	if c.paused {

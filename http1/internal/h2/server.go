@@ -1,5 +1,5 @@
 // Package h2 is the server side of HTTP/2, by RFC 9113, on the public API of packages endpoint and kit.
-// It knows frames, streams and flow control. Package http1 turns each [Stream] into a request and a response.
+// It knows frames, streams and flow control. A wire makes an exchange of each [Stream].
 //
 // A [Conn] reads frames in its connection's callbacks, which never wait for a handler or for the peer. Each stream's
 // handler runs beside them, through kit.Go, and writes its own frames. One mutex guards a Conn and its
@@ -9,13 +9,14 @@
 package h2
 
 import (
+	"cmp"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
-)
 
-// Preface is what a client sends first.
-const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+	"github.com/wharf/wharf/http1/internal/exchange"
+)
 
 // Config holds a server's limits. It has no defaults, and a timeout that is not positive means none.
 type Config struct {
@@ -41,8 +42,45 @@ type Config struct {
 // A Server is what the connections of one Config share.
 type Server struct {
 	Config
-	streams sync.Pool
-	timed   atomic.Bool // a handler has called Waited
+	streams, wires sync.Pool
+	timed          atomic.Bool // a handler has called Waited
+}
+
+// NewServer gives a value that is out of range its default, as [http.HTTP2Config] says.
+func NewServer(cfg *exchange.Config) *Server {
+	within := func(set, least, most, standard int) int {
+		if set < least || set > most {
+			return standard
+		}
+		return set
+	}
+	set := cfg.HTTP2
+	return &Server{Config: Config{
+		MaxStreams:      within(set.MaxConcurrentStreams, 1, 1<<29, 250),
+		MaxHeaderBytes:  cfg.MaxHeaderBytes,
+		MaxHeaderFields: cfg.MaxHeaderFields,
+		MaxFrameSize:    within(set.MaxReadFrameSize, 16<<10, 1<<24-1, 1<<20),
+		HeaderTableSize: within(set.MaxDecoderHeaderTableSize, 1, 4<<20, 4<<10),
+		StreamBuffer:    within(set.MaxReceiveBufferPerStream, 1, math.MaxInt32, 1<<20),
+		ConnBuffer:      within(set.MaxReceiveBufferPerConnection, 1<<16-1, math.MaxInt32, 0),
+		HeaderTimeout:   cfg.HeaderTimeout,
+		StallTimeout:    cfg.StallTimeout,
+		WriteTimeout:    cfg.WriteTimeout,
+		IdleTimeout:     cfg.IdleTimeout,
+		PingAfter:       set.SendPingTimeout,
+		PingTimeout:     cmp.Or(max(set.PingTimeout, 0), 15*time.Second),
+		AnyCipher:       set.PermitProhibitedCipherSuites,
+		CountError:      set.CountError,
+	}}
+}
+
+// Open starts HTTP/2 on a connection, as NewConn does.
+func (srv *Server) Open(link exchange.Link, sawPreface bool) exchange.Session {
+	link.Remote() // before the streams share the Link
+	if srv.WriteTimeout != link.Server.WriteTimeout {
+		link.Conn.SetWriteTimeout(srv.WriteTimeout)
+	}
+	return srv.NewConn(link.Conn, &linked{link}, sawPreface)
 }
 
 // A Handler serves one connection's streams.

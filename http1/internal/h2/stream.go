@@ -32,7 +32,7 @@ var errUnfinished = errors.New("http2: the response was abandoned")
 // A Stream is one request and its response. One goroutine may read while another sends, and any may call the other
 // methods.
 type Stream struct {
-	Head // does not change once the handler runs
+	request // does not change once the handler runs
 	streamState
 
 	// Kept from one use to the next.
@@ -93,10 +93,10 @@ func (s *Stream) recycle() {
 	if cap(s.frames) > keptBytes {
 		s.frames = nil
 	}
-	if s.body.chunks.Cap() > keptChunks {
+	if cap(s.body.chunks) > keptChunks {
 		s.body = chunkQueue{}
 	}
-	s.Head, s.streamState = Head{Fields: fields[:0]}, streamState{}
+	s.request, s.streamState = request{Fields: fields[:0]}, streamState{}
 	srv.streams.Put(s)
 }
 
@@ -106,7 +106,7 @@ func (s *Stream) serve() error {
 		// The endpoint closes the connection once runtime.Goexit reaches it, so let the other streams finish first.
 		s.handlerReturned()
 		if exited {
-			c.Drain()
+			c.EndKeepAlive()
 			<-c.conn.Context().Done()
 		}
 	}()

@@ -10,6 +10,9 @@ import (
 	"unsafe"
 )
 
+// Preface is what a client of HTTP/2 sends first. It begins as a request of HTTP/1 does.
+const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
 // text is header text as it arrives or as a handler supplies it.
 type text interface{ string | []byte }
 
@@ -86,7 +89,8 @@ func Unhex(c byte) int {
 	if IsDigit(c) {
 		return int(c - '0')
 	}
-	if c = Lower(c); 'a' <= c && c <= 'f' {
+	c = Lower(c)
+	if 'a' <= c && c <= 'f' {
 		return int(c-'a') + 10
 	}
 	return -1
@@ -121,6 +125,9 @@ func HasControl(s string) bool { return SkipValue(Bytes(s), 0) < len(s) }
 
 // Bytes returns s without a copy, for a function that neither changes nor keeps it.
 func Bytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
+
+// String is the reverse of Bytes, for a function that does not keep the result.
+func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // EqualFold compares in any letter case. It folds ASCII letters only:
 // under Unicode's folding the Kelvin sign would spell "chunked".
@@ -164,7 +171,8 @@ func NextItem[T text](list T) (item, rest T) {
 func HasItem[T text](list T, want string) bool {
 	for len(list) >= len(want) {
 		var item T
-		if item, list = NextItem(list); EqualFold(item, want) {
+		item, list = NextItem(list)
+		if EqualFold(item, want) {
 			return true
 		}
 	}
@@ -198,4 +206,9 @@ func ParseLength[T text](s T) int64 {
 		n = n*10 + digit
 	}
 	return n
+}
+
+// GovernsFraming reports whether a field of that name says where a request ends or goes.
+func GovernsFraming[T text](name T) bool {
+	return EqualFold(name, "Content-Length") || EqualFold(name, "Transfer-Encoding") || EqualFold(name, "Host")
 }

@@ -1,4 +1,4 @@
-package http1
+package host
 
 import (
 	"cmp"
@@ -11,14 +11,13 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/http1/internal/exchange"
+	"github.com/wharf/wharf/http1/internal/versions"
 )
 
 // This file reads an http.Server's settings.
 
-// Protocol returns the server as a protocol, for a reactor of the caller's. It speaks TLS if TLSConfig has a
-// certificate. That reactor owns the listener and the log, and its Shutdown stops everything. The Server's Shutdown and
-// Close end its HTTP connections, and refuse new ones. ConnContext gets a stand-in too, and BaseContext a listener that
-// has only an address.
+// Protocol is for a reactor of the caller's.
 func (s *Server) Protocol() (endpoint.Protocol, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -39,31 +38,33 @@ func (s *Server) Protocol() (endpoint.Protocol, error) {
 	s.unhold()
 	var once sync.Once
 	var base context.Context
-	return srv.hosted(func(c *endpoint.Conn) context.Context {
-		once.Do(func() { base = s.baseContext(addressOnly{c.LocalAddr()}) })
+	return s.protocolFor(srv, func(c *endpoint.Conn) context.Context {
+		once.Do(func() { base = s.baseContext(versions.AddressOnly{Address: c.LocalAddr()}) })
 		return base
 	}, true), nil
 }
 
-// hosted returns the protocol for connections that a reactor accepts by itself. A borrowed reactor is the caller's.
-func (srv *server) hosted(base func(*endpoint.Conn) context.Context, borrowed bool) endpoint.Protocol {
-	begin := func(c *endpoint.Conn) *connHooks {
-		hooks := &connHooks{host: srv.host, borrowed: borrowed}
-		hooks.watch(base(c), c)
-		return hooks
-	}
-	p := srv.protocol()
+// protocol lacks the callbacks that find a connection's conn.
+func (s *Server) protocol(srv *versions.Server) endpoint.Protocol {
+	p := srv.Protocol()
+	p.HandshakeTimeout = s.handshakeTimeout()
+	return p
+}
+
+// protocolFor is for connections that a reactor accepts by itself. A borrowed reactor is the caller's.
+func (s *Server) protocolFor(srv *versions.Server, base func(*endpoint.Conn) context.Context, borrowed bool) endpoint.Protocol {
+	var shookHands endpoint.Local[*conn]
+	p := s.protocol(srv)
 	p.HandshakeContext = func(c *endpoint.Conn) context.Context {
-		hooks := begin(c)
-		srv.handshakes.Set(c, handshake{ours: true, hooks: hooks})
-		return hooks.ctx
+		h := s.watch(base(c), c, borrowed)
+		shookHands.Set(c, h)
+		return h.Context
 	}
 	p.Open = func(c *endpoint.Conn) (endpoint.Handler, error) {
-		hooks := srv.handshakes.Get(c).hooks
-		if hooks == nil {
-			hooks = begin(c)
+		if h := shookHands.Get(c); h != nil {
+			return h.open(srv, c, true)
 		}
-		return srv.openWith(c, hooks)
+		return s.watch(base(c), c, borrowed).open(srv, c, false)
 	}
 	return p
 }
@@ -83,29 +84,39 @@ func (s *Server) baseContext(l net.Listener) context.Context {
 }
 
 // configure needs mu.
-func (s *Server) configure(secure *tls.Config) *server {
+func (s *Server) configure(secure *tls.Config) *versions.Server {
 	s.prepare()
-	cfg := Config{
+	cfg := exchange.Config{
 		HeaderTimeout: cmp.Or(s.ReadHeaderTimeout, s.ReadTimeout),
 		IdleTimeout:   cmp.Or(s.IdleTimeout, s.ReadTimeout, -1),
 		StallTimeout:  stallUnder(s.ReadTimeout),
 		WriteTimeout:  stallUnder(s.WriteTimeout),
 		TLS:           secure,
-		Protocols:     s.versions(),
+		Protocols:     s.served(),
 		HTTP2:         s.HTTP2,
 	}
 	if s.MaxHeaderBytes > 0 {
-		cfg.MaxHeaderBytes = max(s.MaxHeaderBytes, s.MaxHeaderBytes+headerSlack)
+		cfg.MaxHeaderBytes = max(s.MaxHeaderBytes, s.MaxHeaderBytes+versions.HeaderSlack)
 	}
-	srv := newServer(cfg, &stdHandler{server: s.Server})
-	srv.host = s
-	srv.h2.WriteTimeout = cmp.Or(srv.HTTP2.WriteByteTimeout, srv.WriteTimeout)
-	for _, d := range []time.Duration{s.ReadHeaderTimeout, s.ReadTimeout, s.WriteTimeout} {
-		if d > 0 {
-			srv.handshakeTimeout = min(cmp.Or(srv.handshakeTimeout, d), d)
-		}
+	srv := versions.NewServer(cfg, nil)
+	srv.H1.FirstByteTimeout = srv.HeaderTimeout // IdleTimeout has no say in that.
+	srv.H1.PassesPreface = true
+	srv.H1.FlushesBeforeIdle = s.connState != nil
+	srv.H2.WriteTimeout = cmp.Or(srv.HTTP2.WriteByteTimeout, srv.WriteTimeout)
+	if s.nextProto[clearHTTP2] != nil {
+		srv.H1.OnPreface = func(link *exchange.Link) error { return link.Host.(*conn).handOverClear(link.Conn) }
 	}
 	return srv
+}
+
+// handshakeTimeout is the shortest that is set, or 0.
+func (s *Server) handshakeTimeout() (shortest time.Duration) {
+	for _, d := range []time.Duration{s.ReadHeaderTimeout, s.ReadTimeout, s.WriteTimeout} {
+		if d > 0 {
+			shortest = min(cmp.Or(shortest, d), d)
+		}
+	}
+	return shortest
 }
 
 // stallUnder returns how long a client may stall under a timeout for a whole request or response. The default must not
@@ -114,11 +125,11 @@ func stallUnder(whole time.Duration) time.Duration {
 	if whole < 0 {
 		return whole
 	}
-	return max(whole, defaultStall)
+	return max(whole, versions.DefaultStall)
 }
 
-// versions returns those that net/http would serve.
-func (s *Server) versions() *http.Protocols {
+// served returns the versions that net/http would serve.
+func (s *Server) served() *http.Protocols {
 	var served http.Protocols
 	_, configured := s.nextProto["h2"]
 	if s.Protocols != nil {
@@ -127,23 +138,15 @@ func (s *Server) versions() *http.Protocols {
 		served.SetHTTP1(true)
 		served.SetHTTP2(s.nextProto == nil || configured) // A map without it is how net/http is told to leave it out.
 	}
-	if !configured && !http2Allowed() {
+	if !configured && !versions.HTTP2Allowed() {
 		served.SetHTTP2(false)
 		served.SetUnencryptedHTTP2(false)
 	}
 	return &served
 }
 
-// http2Allowed is false under GODEBUG=http2server=0. That may also be set in go.mod or by a directive, so net/http is
-// asked: a server sets HTTP/2 up before it finds that it has been closed.
-func http2Allowed() bool {
-	var probe http.Server
-	_ = probe.Close()
-	_ = probe.Serve(addressOnly{})
-	return probe.TLSNextProto["h2"] != nil
-}
-
-func (s *Server) tlsConfig(certFile, keyFile string) (*tls.Config, error) {
+// LoadTLS returns a copy of TLSConfig that has a certificate.
+func (s *Server) LoadTLS(certFile, keyFile string) (*tls.Config, error) {
 	s.mu.Lock() // Another call may be setting up an anchor.
 	config := cmp.Or(s.TLSConfig.Clone(), new(tls.Config))
 	s.mu.Unlock()

@@ -1,11 +1,10 @@
-package http1
+package host
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"runtime/debug"
@@ -13,7 +12,8 @@ import (
 
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/kit"
-	"github.com/wharf/wharf/http1/internal/h2"
+	"github.com/wharf/wharf/http1/internal/std"
+	"github.com/wharf/wharf/http1/internal/versions"
 )
 
 // This file hands connections to the functions of an http.Server's TLSNextProto. Those that http2.ConfigureServer adds
@@ -26,11 +26,9 @@ const clearHTTP2 = "unencrypted_http2"
 
 var errReadAhead = errors.New("http1: TLSNextProto needs Protocol.TLS, or else the Server's own Serve")
 
-func meansHTTP1(alpn string) bool { return alpn == "" || alpn == "http/1.1" || alpn == "http/1.0" }
-
-// takerOf returns the function that serves a protocol, or nil. Without a Server there is none.
+// takerOf returns the function that serves a protocol, or nil.
 func (s *Server) takerOf(name string) nextProtoFunc {
-	if s == nil || meansHTTP1(name) {
+	if versions.MeansHTTP1(name) {
 		return nil
 	}
 	return s.nextProto[name]
@@ -38,14 +36,14 @@ func (s *Server) takerOf(name string) nextProtoFunc {
 
 // handOverAccepted serves a *tls.Conn that Serve has accepted, if it turns out to be for TLSNextProto. That comes before
 // the reactor has it, which would read ahead. A failed handshake fails again there, and is reported then.
-func (srv *server) handOverAccepted(opening context.Context, h *connHooks) (served bool) {
-	conn, secure := h.accepted.(*tls.Conn)
-	if !secure || len(srv.host.nextProto) == 0 {
+func (h *conn) handOverAccepted(opening context.Context) (served bool) {
+	conn, secure := h.Accepted.(*tls.Conn)
+	if !secure || len(h.host.nextProto) == 0 {
 		return false
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			srv.host.logf("http: panic serving %v: %v\n%s", conn.RemoteAddr(), cause, debug.Stack())
+			h.host.logf("http: panic serving %v: %v\n%s", conn.RemoteAddr(), cause, debug.Stack())
 			served = true
 		}
 		if served {
@@ -54,63 +52,47 @@ func (srv *server) handOverAccepted(opening context.Context, h *connHooks) (serv
 		}
 	}()
 	const defaultTimeout = 10 * time.Second // as for the reactor's own handshakes
-	ctx, cancel := context.WithTimeout(h.ctx, cmp.Or(srv.handshakeTimeout, defaultTimeout))
+	ctx, cancel := context.WithTimeout(h.Context, cmp.Or(h.host.handshakeTimeout(), defaultTimeout))
 	defer cancel()
 	defer context.AfterFunc(opening, cancel)()
-	defer context.AfterFunc(srv.host.ended, cancel)()
+	defer context.AfterFunc(h.host.ended, cancel)()
 	if conn.HandshakeContext(ctx) != nil {
 		return false
 	}
-	take := srv.host.takerOf(conn.ConnectionState().NegotiatedProtocol)
+	take := h.host.takerOf(conn.ConnectionState().NegotiatedProtocol)
 	if take != nil {
 		h.serveWith(take, conn, conn)
 	}
 	return take != nil
 }
 
-func (s *session) handOverTLS(take nextProtoFunc) error {
-	defer s.lend()()
-	conn, early, err := kit.DetachBuffered(s.conn)
+func (h *conn) handOverTLS(c *endpoint.Conn, take nextProtoFunc) error {
+	defer h.lend()()
+	conn, early, err := kit.DetachBuffered(c)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	secure, ok := conn.(*tls.Conn)
 	if !ok || len(early) > 0 {
-		s.srv.host.logf("%v", errReadAhead)
+		h.host.logf("%v", errReadAhead)
 		return errReadAhead
 	}
-	_ = kit.Disown(s.conn) // It fails only outside a callback.
-	s.hooks.serveWith(take, secure, conn)
+	_ = kit.Disown(c) // It fails only outside a callback.
+	h.serveWith(take, secure, conn)
 	return nil
 }
 
-// handOverAfterPreface is for a server that speaks nothing but HTTP/2 in the clear.
-func (s *session) handOverAfterPreface() error {
-	preface := make([]byte, len(h2.Preface))
-	if s.srv.HeaderTimeout > 0 {
-		s.conn.SetReadDeadline(time.Now().Add(s.srv.HeaderTimeout))
-	}
-	if _, err := io.ReadFull(s.conn, preface); err != nil {
-		return s.conn.Close()
-	}
-	if string(preface) != h2.Preface {
-		s.conn.CloseWithCause(endpoint.ReasonBadInput, errVersion)
-		return nil
-	}
-	return s.handOverClear()
-}
-
 // handOverClear follows the preface.
-func (s *session) handOverClear() error {
-	defer s.lend()()
-	conn, err := s.conn.Detach()
+func (h *conn) handOverClear(c *endpoint.Conn) error {
+	defer h.lend()()
+	conn, err := c.Detach()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_ = kit.Disown(s.conn) // It fails only outside a callback.
-	s.hooks.serveWith(s.srv.host.takerOf(clearHTTP2), tls.Client(clearConn{plain: lentConn{conn, s.hooks.shown()}}, nil), conn)
+	_ = kit.Disown(c) // It fails only outside a callback.
+	h.serveWith(h.host.takerOf(clearHTTP2), tls.Client(clearConn{plain: lentConn{conn, h.shown()}}, nil), conn)
 	return nil
 }
 
@@ -129,23 +111,23 @@ type lentConn struct {
 }
 
 // lend keeps the connection counted as busy after it has left the reactor, until the result is called.
-func (s *session) lend() (ended func()) {
+func (h *conn) lend() (ended func()) {
 	set := func(lent bool) {
-		s.hooks.mu.Lock()
-		defer s.hooks.mu.Unlock()
-		s.hooks.lent = lent
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.lent = lent
 	}
 	set(true)
 	return func() {
 		set(false)
-		s.hooks.connEnded()
+		h.connEnded()
 	}
 }
 
 // serveWith calls a function of TLSNextProto. The Server's Close closes conn.
-func (h *connHooks) serveWith(take nextProtoFunc, secure *tls.Conn, conn net.Conn) {
+func (h *conn) serveWith(take nextProtoFunc, secure *tls.Conn, conn net.Conn) {
 	defer context.AfterFunc(h.host.ended, func() { _ = conn.Close() })()
-	take(h.host.Server, secure, nextProtoHandler{h.host.Server, conn, context.WithValue(h.ctx, http.LocalAddrContextKey, conn.LocalAddr())})
+	take(h.host.Server, secure, nextProtoHandler{h.host.Server, conn, context.WithValue(h.Context, http.LocalAddrContextKey, conn.LocalAddr())})
 }
 
 // nextProtoHandler fills in what a function of TLSNextProto may leave out of a request, as [http.Server] promises.
@@ -168,7 +150,5 @@ func (h nextProtoHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.RemoteAddr == "" {
 		r.RemoteAddr = h.conn.RemoteAddr().String()
 	}
-	if r.RequestURI != "*" || r.Method != http.MethodOptions || h.server.DisableGeneralOptionsHandler {
-		cmp.Or[http.Handler](h.server.Handler, http.DefaultServeMux).ServeHTTP(w, r)
-	}
+	std.HandlerFor(h.server, r).ServeHTTP(w, r)
 }

@@ -1,4 +1,4 @@
-package http1
+package host
 
 import (
 	"cmp"
@@ -8,29 +8,12 @@ import (
 	"log"
 	"log/slog"
 	"net/http"
-	"path"
-	"runtime"
 	"strings"
 
 	"github.com/wharf/wharf/endpoint"
 )
 
 // This file writes to an http.Server's ErrorLog.
-
-// logMisuse reports a call on a ResponseWriter that has no effect, in net/http's words. Without a Server it is silent.
-func (s *Server) logMisuse(what string) {
-	if s == nil {
-		return
-	}
-	var callers [16]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])])
-	frame, more := frames.Next()
-	for ours := strings.TrimSuffix(frame.Function, "(*Server).logMisuse"); more &&
-		(strings.HasPrefix(frame.Function, ours) || strings.HasPrefix(frame.Function, "net/http.")); {
-		frame, more = frames.Next()
-	}
-	s.logf("http: %s from %s (%s:%d)", what, frame.Function, path.Base(frame.File), frame.Line)
-}
 
 func (s *Server) logf(format string, args ...any) {
 	cmp.Or(s.ErrorLog, log.Default()).Printf(format, args...)

@@ -1,4 +1,4 @@
-package http1
+package std
 
 import (
 	"bufio"
@@ -9,12 +9,11 @@ import (
 	"slices"
 
 	"github.com/wharf/wharf/endpoint/kit"
+	"github.com/wharf/wharf/http1/internal/exchange"
 )
 
-// Native returns the other face of a ResponseWriter that comes from [Std]. It looks through middleware that has an
-// Unwrap method, or that passes Header and Hijack on. Fields set on w.Header() are sent with the Response's own,
-// also by [Response.Upgrade].
-func Native(w http.ResponseWriter) (*Response, *Request, bool) {
+// Native returns the exchange behind a ResponseWriter of ours, through any middleware, or else nil.
+func Native(w http.ResponseWriter) *exchange.Exchange {
 	for {
 		switch t := w.(type) {
 		case connWriter:
@@ -27,33 +26,33 @@ func Native(w http.ResponseWriter) (*Response, *Request, bool) {
 			if inner := probe(w, t); inner != nil {
 				return inner.native()
 			}
-			return nil, nil, false
+			return nil
 		default:
-			return nil, nil, false
+			return nil
 		}
 	}
 }
 
-func (w *stdWriter) native() (*Response, *Request, bool) {
+func (w *writer) native() *exchange.Exchange {
 	w.writing.Lock()
 	defer w.writing.Unlock()
 	if w.res == nil {
-		return nil, nil, false
+		return nil
 	}
-	return w.res, &w.res.x.req, true
+	return w.x
 }
 
 // probeKey is in the header only during probe. It is not a token, so no message can hold it.
 const probeKey, probeAnswer = "\x00native", "here"
 
 // A probeResult is the error by which Hijack names its writer, having hijacked nothing.
-type probeResult struct{ writer *stdWriter }
+type probeResult struct{ writer *writer }
 
 func (probeResult) Error() string { return "http1: Hijack was called only to find the ResponseWriter" }
 
 // probe finds the writer behind a wrapper that cannot be unwrapped. First Header must show that it is one of ours,
 // and in HTTP/1: any other server would take the call of Hijack seriously, and HTTP/2 has no Hijack to pass it to.
-func probe(w http.ResponseWriter, hijacker http.Hijacker) *stdWriter {
+func probe(w http.ResponseWriter, hijacker http.Hijacker) *writer {
 	header, answer := w.Header(), []string{""}
 	if header == nil {
 		return nil
@@ -74,7 +73,7 @@ func (w connWriter) Header() http.Header {
 	if answer := w.header[probeKey]; answer != nil {
 		answer[0] = probeAnswer
 	}
-	return w.stdWriter.Header()
+	return w.writer.Header()
 }
 
 // Hijack returns the bare *net.TCPConn, *net.UnixConn or *tls.Conn. What had arrived is in the reader's buffer.
@@ -87,31 +86,31 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	case res == nil:
 		return nil, nil, errHandlerEnded
 	case w.header[probeKey] != nil:
-		return nil, nil, probeResult{w.stdWriter}
-	case w.exported || res.err != nil:
-		if err := res.send(nil, false); err != nil {
+		return nil, nil, probeResult{w.writer}
+	case w.exported || res.Err != nil:
+		if err := res.Send(nil, false); err != nil {
 			return nil, nil, err
 		}
 	}
-	x := res.x.wire.(*textExchange) // No other makes a connWriter.
-	x.withdrawContinue()
+	x := w.x
+	x.WithdrawContinue()
 	w.body.stop()
-	w.ctx.detached.Store(true)
-	conn, buffered, err := kit.DetachBuffered(x.conn)
+	w.ctx.Detach()
+	conn, buffered, err := kit.DetachBuffered(x.Conn)
 	if err != nil {
-		w.ctx.end()
+		w.ctx.End()
 		return nil, nil, err
 	}
-	if _, secure := conn.(*tls.Conn); !secure && x.conn.Preamble() != nil {
-		conn = proxiedConn{conn, x.conn.LocalAddr(), x.conn.RemoteAddr()}
+	if _, secure := conn.(*tls.Conn); !secure && x.Conn.Preamble() != nil {
+		conn = proxiedConn{conn, x.Conn.LocalAddr(), x.Conn.RemoteAddr()}
 	}
-	_ = kit.Disown(x.conn) // It fails only outside a callback, where there is none to wait for.
+	_ = kit.Disown(x.Conn) // It fails only outside a callback, where there is none to wait for.
 	w.mu.Lock()
 	w.hijacked = conn
 	w.mu.Unlock()
-	x.handOver()
+	x.Wire.(exchange.Owner).HandOver() // No other has a connWriter.
 
-	early := slices.Concat(x.req.body.arrived, buffered)
+	early := slices.Concat(x.Body.Arrived, buffered)
 	reader := bufio.NewReaderSize(&hijackedInput{early, conn, w.ctx}, max(len(early), 4<<10))
 	_, _ = reader.Peek(len(early)) // cannot fail or wait
 	return conn, bufio.NewReadWriter(reader, bufio.NewWriter(conn)), nil
@@ -137,20 +136,21 @@ func (c proxiedConn) CloseWrite() error {
 type hijackedInput struct {
 	early []byte
 	conn  net.Conn
-	ctx   *requestContext
+	ctx   *exchange.Context
 }
 
 func (in *hijackedInput) Read(p []byte) (int, error) {
 	if len(in.early) > 0 {
 		n := copy(p, in.early)
-		if in.early = in.early[n:]; len(in.early) == 0 {
+		in.early = in.early[n:]
+		if len(in.early) == 0 {
 			in.early = nil
 		}
 		return n, nil
 	}
 	n, err := in.conn.Read(p)
 	if err != nil {
-		in.ctx.end() // as in net/http
+		in.ctx.End() // as in net/http
 	}
 	return n, err
 }

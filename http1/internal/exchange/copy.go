@@ -1,4 +1,4 @@
-package http1
+package exchange
 
 import (
 	"io"
@@ -16,35 +16,34 @@ const (
 	sendFileSize = 32 << 10
 )
 
-// ReadFrom adds all of src to the body. What it has read is sent before it waits for more, which commits the response,
-// unless src is a regular file. A file behind an [io.LimitedReader], as [io.CopyN] passes it, goes through sendfile if
-// the response has a Content-Type and a Content-Length, and is in HTTP/1.
+// ReadFrom is for a native handler. What it has read is sent before it waits for more, unless src is a regular file.
 func (w *Response) ReadFrom(src io.Reader) (int64, error) {
-	if part, ok := asFilePart(src); ok {
-		if n, sent, err := w.x.wire.sendFile(part); sent {
+	owner, owns := w.x.Wire.(Owner)
+	if part, ok := AsFilePart(src); ok && owns {
+		if n, sent, err := owner.SendFile(part); sent {
 			return n, err
 		}
 	}
 	mayWait := !isRegularFile(src)
-	return copyPieces(w.x.conn, src, func(piece []byte, more bool) (int, error) {
+	return CopyPieces(w.x.Conn, src, func(piece []byte, more bool) (int, error) {
 		if more && mayWait {
-			return w.writeNow(piece)
+			return w.WriteNow(piece)
 		}
 		return w.Write(piece)
 	})
 }
 
-// writeNow is Write with nothing held back.
-func (w *Response) writeNow(p []byte) (int, error) {
-	if err := w.admit(int64(len(p))); err != nil {
+// WriteNow is Write with nothing held back.
+func (w *Response) WriteNow(p []byte) (int, error) {
+	if err := w.Admit(int64(len(p))); err != nil {
 		return 0, err
 	}
 	return w.writeThrough(p)
 }
 
-// copyPieces gives each piece of src to write, and tells it whether more may follow. It reads into a buffer that is not
+// CopyPieces gives each piece of src to write, and tells it whether more may follow. It reads into a buffer that is not
 // the Response's: src may use the Response, or wait until that is another request's.
-func copyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
+func CopyPieces(c *endpoint.Conn, src io.Reader, write func(piece []byte, more bool) (int, error)) (total int64, err error) {
 	var buf kit.Buffer
 	defer buf.Free(c)
 	limited, _ := src.(*io.LimitedReader)
@@ -92,24 +91,25 @@ func isRegularFile(src io.Reader) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// A filePart is a stretch of a regular file that is worth a sendfile.
-type filePart struct {
-	src    *io.LimitedReader
-	file   *os.File
-	offset int64
+// A FilePart is a stretch of a regular file that is worth a sendfile.
+type FilePart struct {
+	Source *io.LimitedReader
+	File   *os.File
+	Offset int64
 }
 
-func asFilePart(src io.Reader) (filePart, bool) {
+// AsFilePart recognises what io.CopyN makes of a file.
+func AsFilePart(src io.Reader) (FilePart, bool) {
 	limited, ok := src.(*io.LimitedReader)
 	if !ok || limited.N <= sendFileSize {
-		return filePart{}, false
+		return FilePart{}, false
 	}
 	file, ok := limited.R.(*os.File)
 	if !ok {
-		return filePart{}, false
+		return FilePart{}, false
 	}
 	info, statErr := file.Stat()
 	offset, seekErr := file.Seek(0, io.SeekCurrent)
 	ok = statErr == nil && seekErr == nil && info.Mode().IsRegular() && info.Size()-offset >= limited.N
-	return filePart{limited, file, offset}, ok
+	return FilePart{limited, file, offset}, ok
 }

@@ -1,4 +1,4 @@
-package http1
+package host
 
 import (
 	"context"
@@ -128,9 +128,8 @@ func (l anchorListener) Accept() (net.Conn, error) {
 		l.accepted = true
 		return anchorConn(l), nil
 	}
-	select {
-	case <-l.held.Done():
-	case <-l.stopping:
+	l.host.followKeepAlives(l.held.Done(), l.stopping)
+	if l.held.Err() == nil {
 		l.host.innerStops()
 	}
 	if l.held.Err() != nil {

@@ -1,4 +1,4 @@
-package http1
+package h1
 
 import (
 	"fmt"
@@ -22,66 +22,66 @@ type deadlines struct {
 	read, write bool // the handler has set one
 }
 
-func (x *textExchange) SetReadDeadline(t time.Time) {
+func (x *wire) SetReadDeadline(t time.Time) {
 	d := &x.deadlines
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.used.Store(true)
-	x.conn.SetReadDeadline(t)
+	x.Conn.SetReadDeadline(t)
 	if !d.read {
 		d.read = true
-		x.conn.SetFrameTimeout(-1)
+		x.Conn.SetFrameTimeout(-1)
 	}
 }
 
-func (x *textExchange) interruptRead() (resume func()) {
-	x.conn.SetReadDeadline(time.Unix(1, 0))
+func (x *wire) InterruptRead() (resume func()) {
+	x.Conn.SetReadDeadline(time.Unix(1, 0))
 	return func() {
 		x.interrupted = true
-		x.conn.SetReadDeadline(time.Time{})
+		x.Conn.SetReadDeadline(time.Time{})
 	}
 }
 
-func (x *textExchange) setWriteDeadline(t time.Time) {
+func (x *wire) SetWriteDeadline(t time.Time) {
 	d := &x.deadlines
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.used.Store(true)
 	if !d.write {
 		d.write = true
-		x.conn.SetWriteTimeout(-1)
+		x.Conn.SetWriteTimeout(-1)
 	}
 	d.writeBy.Set(t, x.writeDeadlinePassed)
 }
 
 // writeDeadlinePassed does as net/http does. Nothing is lost until a write meets the deadline, so a handler that was not
 // writing may still move it.
-func (x *textExchange) writeDeadlinePassed(writing bool) {
+func (x *wire) writeDeadlinePassed(writing bool) {
 	if writing {
 		x.breakOff(errWriteDeadline)
-		x.conn.Abort(errWriteDeadline) // only a reset frees a write that is waiting
+		x.Conn.Abort(errWriteDeadline) // only a reset frees a write that is waiting
 	}
 }
 
 // inTime makes a call that may wait for an HTTP/1 client. If it is too late, the response fails for good: a later write
 // would leave a hole in a body that looks whole.
-func (x *textExchange) inTime(write func() error) { x.res.err = x.deadlines.writeBy.Do(write) }
+func (x *wire) inTime(write func() error) { x.Response.Err = x.deadlines.writeBy.Do(write) }
 
 // endDeadlines puts the server's timeouts back.
-func (x *textExchange) endDeadlines() {
+func (x *wire) endDeadlines() {
 	d := &x.deadlines
 	if !d.used.Load() {
 		return
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	cfg := &x.session.srv.Config
+	cfg := &x.Server.Config
 	if d.read {
-		x.conn.SetReadDeadline(time.Time{})
-		x.conn.SetFrameTimeout(cfg.StallTimeout)
+		x.Conn.SetReadDeadline(time.Time{})
+		x.Conn.SetFrameTimeout(cfg.StallTimeout)
 	}
 	if d.write {
-		x.conn.SetWriteTimeout(cfg.WriteTimeout)
+		x.Conn.SetWriteTimeout(cfg.WriteTimeout)
 	}
 	d.writeBy.Set(time.Time{}, nil)
 	d.read, d.write = false, false

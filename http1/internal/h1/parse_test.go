@@ -1,4 +1,4 @@
-package http1
+package h1
 
 import (
 	"bufio"
@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"testing"
@@ -14,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/wharf/wharf/http1/internal/h1"
+	"github.com/wharf/wharf/http1/internal/exchange"
+	"github.com/wharf/wharf/http1/internal/std"
 )
 
 const browserRequest = "GET /articles/2026/reactors?ref=home HTTP/1.1\r\nHost: www.example.com\r\nConnection: keep-alive\r\n" +
@@ -51,32 +53,33 @@ func describe(req *http.Request, rest io.Reader) (parsed, error) {
 	return p, err
 }
 
+var limits = exchange.Config{MaxRequestLine: 200, MaxHeaderBytes: 1000, MaxHeaderFields: math.MaxInt, MaxBodyBytes: math.MaxInt64}
+
 var errUnfinished = errors.New("unfinished")
 
 // parseInSteps reads a request as a session does when the input arrives step bytes at a time.
-func parseInSteps(input string, step int, srv *server) (parsed, *Request, error) {
+func parseInSteps(input string, step int, srv *Server) (parsed, *exchange.Head, error) {
 	for scanned := 0; scanned < len(input); scanned += step {
 		buf := []byte(input[:min(scanned+step, len(input))])
-		if scanned > 0 && !h1.WorthParsing(buf, scanned, &srv.limits) {
+		if scanned > 0 && !worthParsing(buf, scanned, &srv.Config) {
 			continue
 		}
-		text := (&session{srv: srv}).newText()
-		r := &text.req
+		text := (&session{Link: exchange.Link{Server: srv.Server}, srv: srv}).newWire()
+		r := &text.Head
 		n, err := text.parse(buf)
 		if err != nil {
 			return parsed{}, nil, err
 		}
-		if n > 0 && r.head.Major == 2 {
-			return parsed{}, nil, errVersion // the preface of HTTP/2, which is no request
+		if n > 0 && r.Major == 2 {
+			return parsed{}, nil, exchange.ErrVersion // the preface of HTTP/2, which is no request
 		}
 		if n > 0 {
 			rest := strings.NewReader(input[n:])
-			text.chunks.Source, r.head.Expects = rest, false
+			text.chunks.Source, r.Expects = rest, false
 			text.chunks.Lines.B = make([]byte, 0, len(input)+1) // There is no connection to borrow from.
-			var x stdRequest
-			x.fill(context.Background(), r)
-			text.adapt(nil, &x.request)
-			p, err := describe(&x.request, rest)
+			var x std.Request
+			x.Fill(context.Background(), &text.Exchange)
+			p, err := describe(&x.Request, rest)
 			return p, r, err
 		}
 	}
@@ -85,7 +88,7 @@ func parseInSteps(input string, step int, srv *server) (parsed, *Request, error)
 
 // agreesWithNetHTTP checks that net/http reads the input as we do if we accept it, and reports whether we do.
 func agreesWithNetHTTP(t require.TestingT, input string) bool {
-	srv := newServer(Config{MaxRequestLine: 200, MaxHeaderBytes: 1000}, nil)
+	srv := &Server{Server: &exchange.Server{Config: limits}}
 	ours, native, err := parseInSteps(input, len(input), srv)
 	for _, step := range []int{1, 7} {
 		again, _, errAgain := parseInSteps(input, step, srv)
@@ -105,12 +108,12 @@ func agreesWithNetHTTP(t require.TestingT, input string) bool {
 	require.NoError(t, err)
 	require.Equal(t, theirs, ours)
 
-	require.Equal(t, req.Host, string(native.Host()))
-	require.Equal(t, req.URL.RawQuery, string(native.Query()))
+	require.Equal(t, req.Host, string(native.Host))
+	require.Equal(t, req.URL.RawQuery, string(native.Query))
 	if req.URL.Path != "" {
-		require.Equal(t, req.URL.Path, string(native.Path()))
+		require.Equal(t, req.URL.Path, string(native.Path))
 	}
-	for name, value := range native.Headers() {
+	for name, value := range native.Header.All() {
 		require.True(t, httpguts.ValidHeaderFieldName(string(name)) && httpguts.ValidHeaderFieldValue(string(value)))
 	}
 	return true
@@ -145,10 +148,10 @@ func FuzzAgreesWithNetHTTP(f *testing.F) {
 }
 
 func TestTrickledHeadIsParsedABoundedNumberOfTimes(t *testing.T) {
-	cfg, parses := h1.Limits{MaxRequestLine: 8 << 10, MaxHeaderBytes: 64 << 10}, 0
+	cfg, parses := exchange.Config{MaxRequestLine: 8 << 10, MaxHeaderBytes: 64 << 10}, 0
 	head := append([]byte("GET / HTTP/1.1\r\n"), bytes.Repeat([]byte("X: a\r\n"), 20_000)...)
 	for n := 2; n <= cfg.MaxHeaderBytes; n++ {
-		if h1.WorthParsing(head[:n], n-1, &cfg) {
+		if worthParsing(head[:n], n-1, &cfg) {
 			parses++
 		}
 	}
@@ -156,17 +159,16 @@ func TestTrickledHeadIsParsedABoundedNumberOfTimes(t *testing.T) {
 }
 
 func BenchmarkParse(b *testing.B) {
-	cfg := newServer(Config{}, nil).limits
 	for name, request := range map[string]string{
 		"wrk":     "GET /plaintext HTTP/1.1\r\nHost: 127.0.0.1:8080\r\n\r\n",
 		"browser": browserRequest,
 	} {
 		b.Run(name, func(b *testing.B) {
-			var r h1.Head
+			var r exchange.Head
 			buf := []byte(request)
 			b.SetBytes(int64(len(buf)))
 			for b.Loop() {
-				if n, err := r.Parse(buf, &cfg); n != len(buf) {
+				if n, err := parseHead(&r, buf, &limits); n != len(buf) {
 					b.Fatal(n, err)
 				}
 				r.Reset()
