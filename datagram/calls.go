@@ -18,19 +18,14 @@ const (
 
 // calls is a socket's calls of Go. It is under the server's lock.
 type calls struct {
-	waiting      ring.Ring[call]
+	waiting      ring.Ring[task]
 	running      int
 	workerCalled bool
 	retry        selector.Timer
 }
 
-type call struct {
-	f      func() error
-	packet *Packet
-}
-
 // Go runs f on a worker, beside the handler, so that the sender's next datagram need not wait for it.
-// p and its Data stay valid until f has returned, and Shutdown waits for f. It takes no place under
+// p and its Data stay valid until f has returned, and Shutdown waits for f. It does not count against
 // the pool's Max. An error or a panic in f counts as the handler's.
 //
 // While a sender has GoLimit calls in flight, its datagrams wait in the backlog. While the Reactor is
@@ -41,13 +36,13 @@ func (p *Packet) Go(f func() error) error {
 	s := q.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.aborted.Load() || q.session != nil && q.session.closing.Load() {
+	if s.aborted || q.session != nil && q.session.closing.Load() {
 		return errClosed
 	}
 	p.holds++
 	q.calls++
 	s.countMemory(taskMemory)
-	s.calls.waiting.Push(call{f, p})
+	s.calls.waiting.Push(task{f: f, packet: p})
 	s.callWorker()
 	return nil
 }
@@ -86,42 +81,26 @@ func (c *caller) Apply() {
 // its way. So quick calls run back to back, and one that blocks delays no other.
 func (c *caller) Run() {
 	s := (*server)(c)
-	var running *Packet
-	defer func() {
-		if running != nil {
-			err := s.panicked(running.sender.addr, recover())
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.endCall(running, err)
-			s.callWorker()
-		}
-	}()
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.calls.workerCalled = false
+	defer s.callWorker() // A call may end in runtime.Goexit.
 	for s.mayStartCall() {
-		next := s.calls.waiting.Pop()
-		s.calls.running++
-		s.countMemory(workerMemory)
-		s.callWorker()
-		s.mu.Unlock()
-		running = next.packet
-		err := s.noteError(running.sender.addr, next.f())
-		running = nil
-		s.mu.Lock()
-		s.endCall(next.packet, err)
+		s.makeCall(s.calls.waiting.Pop())
 	}
-	s.mu.Unlock()
 }
 
-// endCall needs mu.
-func (s *server) endCall(p *Packet, err error) {
-	q := p.sender
-	s.calls.running--
-	s.countMemory(-workerMemory - taskMemory)
-	if err != nil && q.session != nil {
-		q.session.close(err)
-	}
-	q.calls--
-	q.release(p)
-	q.wake()
+// makeCall needs mu.
+func (s *server) makeCall(t task) {
+	q := t.packet.sender
+	s.calls.running++
+	s.countMemory(workerMemory)
+	s.callWorker()
+	defer func() {
+		s.calls.running--
+		s.countMemory(-workerMemory - taskMemory)
+		q.calls--
+		q.wake()
+	}()
+	q.perform(t)
 }

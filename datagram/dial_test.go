@@ -134,26 +134,36 @@ func TestHandlersMayDialAndWaitForRepliesDuringAShutdown(t *testing.T) {
 	})
 }
 
+// keepBusy dials a Session in which each round is still at work when the next has arrived.
+func (s *server) keepBusy(backend net.Addr) {
+	var rounds atomic.Int64
+	session, err := s.reactor.DialPacket(s.t.Context(), "udp", backend.String(), handling(func(p *datagram.Packet) error {
+		round := rounds.Add(1)
+		return p.Go(func() error {
+			err := echo(p)
+			for limit := time.Now().Add(200 * time.Millisecond); rounds.Load() == round && time.Now().Before(limit); {
+				time.Sleep(time.Millisecond)
+			}
+			return err
+		})
+	}))
+	require.NoError(s.t, err)
+	require.NoError(s.t, session.Send([]byte("again")))
+	testkit.Until(s.t, "the stream", func() bool { return rounds.Load() > 10 })
+}
+
 func TestShutdownEndsThoughADialedSessionIsNeverIdle(t *testing.T) {
 	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
 		backend := serve(t, reactor.Config{}, handling(echo))
-		s := start(t, cfg)
-		var rounds atomic.Int64
-		// Each round is still at work when the next has arrived.
-		session, err := s.reactor.DialPacket(t.Context(), "udp", backend.Addr().String(), handling(func(p *datagram.Packet) error {
-			round := rounds.Add(1)
-			return p.Go(func() error {
-				err := echo(p)
-				for limit := time.Now().Add(200 * time.Millisecond); rounds.Load() == round && time.Now().Before(limit); {
-					time.Sleep(time.Millisecond)
-				}
-				return err
-			})
-		}))
-		require.NoError(t, err)
-		require.NoError(t, session.Send([]byte("again")))
-		testkit.Until(t, "the stream", func() bool { return rounds.Load() > 10 })
+		gate := testkit.NewGate(t)
+		s := serve(t, cfg, blockingOn("block", gate))
+		s.keepBusy(backend.Addr())
+		s.client().send("block")
+		s.awaitReceived(1)
 		stopped := testkit.Async(func() error { return s.reactor.Shutdown(t.Context()) })
+		expectWaiting(t, stopped)
+		s.keepBusy(backend.Addr()) // This one begins during the shutdown.
+		gate.Open()
 		require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 	})
 }

@@ -157,7 +157,7 @@ func TestATinyBacklogStillTakesALargeDatagram(t *testing.T) {
 }
 
 func TestABurstIsReadToItsEndWithNoFurtherTraffic(t *testing.T) {
-	s, gate := stallLoop(t, handling(echo), reactor.PacketConfig{})
+	s, gate := stallReading(t, handling(echo), reactor.PacketConfig{})
 	client := s.client()
 	client.send(numbered(200)...)
 	gate.Open()

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheKernelsDropsAreCounted(t *testing.T) {
-	s, gate := stallLoop(t, handling(echo), option(unix.SO_RCVBUF, 4096))
+	s, gate := stallReading(t, handling(echo), option(unix.SO_RCVBUF, 4096))
 	s.client().send(numbered(100)...)
 	gate.Open()
 	testkit.Until(t, "every datagram to be counted", func() bool {

@@ -67,12 +67,18 @@ func TestInjectedFullSendBufferIsGivenUpOn(t *testing.T) {
 	assert.GreaterOrEqual(t, time.Since(began), time.Second)
 }
 
-func TestInjectedFailureToWatchClosesTheSocket(t *testing.T) {
-	testkit.NoLeaks(t)
-	s := start(t, reactor.Config{})
-	failing(t, fault.EpollAdd, func(int64) syscall.Errno { return syscall.ENOSPC })
-	_, err := s.reactor.ListenPacket("udp", "127.0.0.1:0", handling(echo))
-	assert.ErrorIs(t, err, syscall.ENOSPC)
+func TestAShortBatchDoesNotPassForAnEmptySocket(t *testing.T) {
+	s, gate := stallReading(t, handling(echo), reactor.PacketConfig{})
+	t.Cleanup(fault.Set(func(call fault.Call, size int) (int, syscall.Errno) {
+		if call == fault.Recv {
+			size = 1
+		}
+		return size, 0
+	}))
+	client := s.client()
+	client.send(numbered(20)...)
+	gate.Open()
+	client.expect(numbered(20)...)
 }
 
 func TestSendsOfManyGoroutinesShareSystemCalls(t *testing.T) {

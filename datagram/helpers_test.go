@@ -157,9 +157,9 @@ type executor func(job func()) error
 
 func (e executor) Submit(job func()) error { return e(job) }
 
-// stallLoop makes a server of one SelectSet whose loop is stuck until the gate opens,
+// stallReading makes a server whose reading is stuck until the gate opens,
 // so that datagrams stay in the socket. One datagram has been read by then.
-func stallLoop(t *testing.T, p datagram.Protocol, cfg reactor.PacketConfig) (*server, *testkit.Gate) {
+func stallReading(t *testing.T, p datagram.Protocol, cfg reactor.PacketConfig) (*server, *testkit.Gate) {
 	gate := testkit.NewGate(t)
 	cfg.Executor = executor(func(job func()) error {
 		gate.Wait()

@@ -27,10 +27,9 @@ type outbox struct {
 	server     *server
 	flushLater func() // o.yieldAndFlush, bound once so that starting it does not allocate
 
-	waiting         atomic.Int32 // datagrams from its peers whose handlers have yet to start
-	sent, sentBytes atomic.Uint64
+	waiting atomic.Int32 // datagrams from its peers whose handlers have yet to start
 
-	mu       sync.Mutex // never taken on the loop, since a flush may wait for room in the socket
+	mu       sync.Mutex // taken before the server's lock; a flush may wait for room in the socket
 	writer   transport.PacketWriter
 	batch    []socket.Datagram
 	peers    int    // how many different ones batch is for
@@ -110,11 +109,7 @@ func (o *outbox) flush(lastIsCallers bool) (lastErr error) {
 			o.server.warnAboutPeer("wharf: a datagram could not be sent", d.Remote, d.Err)
 		}
 	}
-	o.sent.Add(sent)
-	o.sentBytes.Add(bytes)
-	if unsent := uint64(len(o.batch)) - sent; unsent > 0 {
-		o.server.failures.unsent.Add(unsent)
-	}
+	o.server.countSent(sent, bytes, uint64(len(o.batch))-sent)
 	clear(o.batch)
 	o.batch, o.payloads = o.batch[:0], o.payloads[:0]
 	o.peers = 0

@@ -22,9 +22,9 @@ type Packet struct {
 	replied atomic.Bool // a Reply has been sent at once, so later ones are batched
 
 	// Under the server's lock.
-	next    *Packet // from the same sender
-	holds   int     // its place in the queue, and its calls of Go
-	awaited bool    // by a shutdown
+	ticket
+	next  *Packet // from the same sender
+	holds int     // its handler, and its calls of Go
 }
 
 // RemoteAddr returns the sender's address. IPv4 is never in its mapped form.
@@ -34,8 +34,7 @@ func (p *Packet) RemoteAddr() netip.AddrPort { return p.peer.Addr() }
 // sent to, unless that was a broadcast or multicast address.
 func (p *Packet) LocalAddr() netip.AddrPort { return p.peer.localAddr() }
 
-// Reply is [Peer.Send] to the sender. The first reply leaves at once if no other datagram
-// is waiting to be handled, unless replies have been coming in bursts.
+// Reply is [Peer.Send] to the sender, but a lone reply leaves at once.
 func (p *Packet) Reply(data []byte) error {
 	out := p.peer.out
 	return out.send(data, p.peer.path, out.waiting.Load() == 0 && !p.replied.Swap(true))
@@ -63,9 +62,8 @@ func (p Peer) localAddr() netip.AddrPort {
 }
 
 // Send sends data as one datagram, behind any earlier ones to that peer, and does not keep the
-// slice. The datagram leaves after the goroutines that are runnable now have run, in one
-// system call with what they send. If the socket's send buffer is full, Send waits up to a
-// second for room.
+// slice. The datagram leaves a moment later, together with others. If the socket's send
+// buffer is full, Send waits up to a second for room.
 //
 // The error wraps [syscall.EMSGSIZE] if UDP cannot carry that much, and [net.ErrClosed] after
 // shutdown. A failure after Send has returned, such as a missing route, is counted and logged.

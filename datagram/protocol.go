@@ -1,5 +1,9 @@
 // Package datagram is UDP on a Reactor: a [Protocol] says what to do with each
-// [Packet], and the Reactor's ListenPacket or DialPacket serves it.
+// [Packet], and the Reactor's ListenPacket or DialPacket serves it:
+//
+//	echo := datagram.HandlerFunc(func(p *datagram.Packet) error { return p.Reply(p.Data) })
+//	socket, err := r.ListenPacket("udp", ":9000", datagram.Protocol{Handler: echo})
+//
 // [Packet.Go] handles one sender's datagrams side by side, and a [Session] keeps state for a sender.
 //
 // # Promises
@@ -20,7 +24,7 @@
 // A sender's address can be forged. A server on the open internet should not answer
 // an unproven sender with more bytes than it sent.
 //
-// One loop reads each socket. To read on more loops, listen several times with
+// One goroutine reads each socket. To read on more cores, listen several times with
 // SO_REUSEPORT.
 package datagram
 
@@ -56,8 +60,8 @@ type Protocol struct {
 	// 65,527 over IPv6.
 	MaxSize int
 	// Backlog limits the memory, in bytes, of the datagrams that have been read and not yet
-	// handled. Datagrams over the limit are dropped. One sender may hold no more than is still
-	// free, so a sender that floods leaves room for the others. 0 means 16 MiB.
+	// handled. Datagrams over the limit are dropped. One sender gets at most half of what the
+	// others leave, so one that floods leaves room for them. 0 means 16 MiB.
 	Backlog int
 	// GoLimit is how many calls of [Packet.Go] one sender may have in flight before its next
 	// datagram waits. 0 means 128.
@@ -67,13 +71,13 @@ type Protocol struct {
 	// 0 means 100,000.
 	MaxSessions int
 	// IdleTimeout bounds the time for which a Session waits for a datagram. What it sends does not
-	// count, since sending to a peer that has gone succeeds. 0 means 2 minutes, or none if the Session
-	// was dialed. A negative value means none.
+	// count, since sending to a peer that has gone succeeds. The cause is endpoint.ErrIdleTimeout.
+	// 0 means 2 minutes, or none if the Session was dialed. A negative value means none.
 	IdleTimeout time.Duration
 }
 
 // A Handler is called for each datagram. It must be safe to call for several
-// senders at once. Its error is counted and logged.
+// senders at once. Its error is counted and logged. It may also be a [TruncatedHandler].
 //
 // A [Session]'s Handler gets more callbacks by having the methods of [IdleHandler], [ErrorHandler],
 // [ShutdownHandler] and [CloseHandler].

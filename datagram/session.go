@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ring"
 	"github.com/wharf/wharf/internal/schedule"
 	"github.com/wharf/wharf/internal/selector"
+	"github.com/wharf/wharf/internal/socket"
 )
 
 const (
@@ -32,45 +32,25 @@ var errClosed = fmt.Errorf("datagram: %w", net.ErrClosed)
 // a panic in one closes the Session, and is the cause. Any goroutine may call any method.
 type Session struct {
 	// Fixed.
-	queue  *senderQueue // another sender's, once the Session has finished
-	peer   Peer
-	opened chan error // for whoever dialed
+	queue    *senderQueue // another sender's, once the Session has finished
+	peer     Peer
+	opened   chan error // for whoever dialed
+	openedBy uint64     // the number of the datagram that it was opened for
 
-	// Turn only.
-	handler  Handler
-	running  origin // of the task that is running
-	finished bool   // OnClose has been called
+	handler Handler // turn only
 
-	closing atomic.Bool // written under the server's lock
+	closing    atomic.Bool // written under the server's lock
+	errorWaits atomic.Bool // a task for OnError is queued
 
 	// Under the server's lock.
-	cause      error
-	tasks      ring.Ring[task]
-	popped     uint64 // how many of the sender's datagrams have left the queue
-	errorWaits bool   // a task for OnError is queued
-	timers     schedule.Heap[*scheduled]
-	alarm      selector.Timer // rings for the first of timers
-	rung       bool           // a task for the timers is queued
-	idle       Timer
-	lastHeard  time.Duration
+	cause     error
+	tasks     ring.Ring[task]
+	timers    schedule.Heap[*scheduled]
+	alarm     selector.Timer // rings for the first of timers
+	rung      bool           // a task for the timers is queued
+	idle      Timer
+	lastHeard time.Duration
 }
-
-// A task is a callback other than a datagram's.
-type task struct {
-	f      func() error
-	after  uint64 // the value of popped once the datagrams that were ahead of it have been handled
-	origin origin
-}
-
-// origin says whether a shutdown waits for a piece of work, and why.
-type origin uint8
-
-const (
-	unawaited origin = iota
-	begun            // it, or its datagram, came before the shutdown
-	followUp         // work that the shutdown waits for may have posted it
-	originCount
-)
 
 // RemoteAddr returns the peer's address.
 func (s *Session) RemoteAddr() netip.AddrPort { return s.peer.Addr() }
@@ -98,7 +78,7 @@ func (s *Session) Do(f func() error) error {
 	if s.tasks.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", endpoint.ErrFull, taskLimit)
 	}
-	s.post(f, s.server().originOfNewWork())
+	s.post(f, s.server().callerIsAwaited())
 	return nil
 }
 
@@ -113,71 +93,6 @@ func (s *Session) Close() error {
 }
 
 func (s *Session) server() *server { return s.peer.out.server }
-
-// reportError has OnError called, unless a call is due already.
-func (s *Session) reportError(err error) {
-	server := s.server()
-	server.mu.Lock()
-	defer server.mu.Unlock()
-	if s.errorWaits || s.queue.session != s || !s.takesTasks() {
-		return
-	}
-	s.errorWaits = true
-	s.post(func() error {
-		server.mu.Lock()
-		s.errorWaits = false
-		server.mu.Unlock()
-		if h, ok := s.handler.(ErrorHandler); ok {
-			h.OnError(s, err)
-		} else {
-			server.warnAboutPeer("wharf: reading datagrams failed", s.peer.path.Remote, err)
-		}
-		return nil
-	}, unawaited)
-}
-
-// sessionStep is step for a server that has Sessions.
-func (q *senderQueue) sessionStep() error {
-	server := q.server
-	server.mu.Lock()
-	s := q.session
-	if s == nil {
-		admitted := q.admit()
-		server.mu.Unlock()
-		if !admitted {
-			server.warn("wharf: datagrams dropped, because MaxSessions or MaxBuffered allows no more sessions", slog.Int("max_sessions", server.protocol.MaxSessions))
-		}
-		return nil
-	}
-	step := s.nextStep()
-	var next task
-	if step == stepTask {
-		next = s.tasks.Pop()
-		s.running = next.origin
-		server.countMemory(-taskMemory)
-	}
-	server.mu.Unlock()
-
-	switch step {
-	case stepTask:
-		return server.runTask(next)
-	case stepDatagram:
-		return q.handleFirst(s.handler)
-	case stepShutdown:
-		return s.shutDown()
-	}
-	return nil
-}
-
-// runTask lets originOfNewWork recognize a follow-up. That takes too long to do for all work.
-func (s *server) runTask(t task) error {
-	if t.origin == followUp {
-		worker := goroutine.Plain()
-		s.engine.Awaited.Add(worker)
-		defer s.engine.Awaited.Remove(worker)
-	}
-	return t.f()
-}
 
 // open is a Session's first task.
 func (s *Session) open() (err error) {
@@ -216,10 +131,12 @@ func (s *Session) shutDown() (err error) {
 
 // finish is a Session's last task.
 func (s *Session) finish() error {
-	s.finished = true
+	defer s.leave()
 	if server := s.server(); s == server.dialed {
+		server.mu.Lock()
+		server.release()
+		server.mu.Unlock()
 		server.close()
-		server.releaseSenders()
 		s.tellDialer(cmp.Or(s.cause, errClosed))
 	}
 	if h, ok := s.handler.(CloseHandler); ok {
@@ -228,79 +145,14 @@ func (s *Session) finish() error {
 	return nil
 }
 
-// The rest of this file needs the server's lock.
-
-// admit gives the sender a Session, or drops its datagrams. It reports false if a limit was the reason.
-func (q *senderQueue) admit() bool {
-	server := q.server
-	if server.aborted.Load() || server.dialed != nil {
-		q.dropAll()
-		return true
-	}
-	open := server.counts.Sessions
-	if open >= server.protocol.MaxSessions || open > 0 && !server.engine.Memory.Fits(int64(open)*sessionMemory, sessionMemory) {
-		for q.first != nil {
-			q.dropFirst(&server.counts.Refused)
-		}
-		return false
-	}
-	s := &Session{queue: q, peer: q.first.peer}
-	s.begin()
-	return true
-}
-
-// begin makes s its sender's Session.
-func (s *Session) begin() {
-	server := s.server()
-	s.queue.session = s
-	server.counts.Sessions++
-	server.countMemory(sessionMemory)
-	s.post(s.open, begun)
-	s.tasks.At(0).after = 0 // ahead of the datagram that caused it
-	s.startTimers()
-}
-
-type step uint8
-
-const (
-	stepNone step = iota
-	stepTask
-	stepDatagram
-	stepShutdown
-)
-
-// nextStep decides the order of the callbacks. Tasks and datagrams go in the order in which they
-// came, except that no task waits for a datagram that is held up by GoLimit.
-func (s *Session) nextStep() step {
-	q := s.queue
-	switch {
-	case s.closing.Load() && q.calls > 0:
-		return stepNone
-	case s.closing.Load(), s.tasks.Len() > 0 && (s.tasks.At(0).after <= s.popped || !q.hasDatagram()):
-		return stepTask
-	case q.hasDatagram():
-		return stepDatagram
-	case q.server.released && q.backlog == 0:
-		return stepShutdown
-	}
-	return stepNone
-}
-
-func (s *Session) endStep(err error) {
-	q := s.queue
-	server := q.server
-	if err != nil {
-		s.close(err)
-	}
-	if s.running != unawaited {
-		server.work[s.running]--
-		s.running = unawaited
-	}
-	if !s.finished {
-		return
-	}
-	if s.popped == 0 && q.first != nil {
-		q.dropFirst(&server.counts.Refused) // or it would open one Session after another
+// leave lets the sender's next datagram open a new Session.
+func (s *Session) leave() {
+	q, server := s.queue, s.server()
+	server.mu.Lock()
+	defer server.mu.Unlock()
+	if q.first != nil && q.first.number == s.openedBy { // It would open one Session after another.
+		server.counts.Refused++
+		q.release(q.pop())
 	}
 	q.session = nil
 	s.handler = nil
@@ -308,31 +160,65 @@ func (s *Session) endStep(err error) {
 	server.countMemory(-sessionMemory)
 }
 
+// The rest of this file needs the server's lock.
+
+// admit opens a Session for the sender, or drops its datagrams.
+func (q *senderQueue) admit() {
+	server := q.server
+	switch open := server.counts.Sessions; {
+	case server.dialed != nil:
+		q.dropAll(&server.counts.Dropped)
+	case open >= server.protocol.MaxSessions || open > 0 && !server.engine.Memory.Fits(int64(open)*sessionMemory, sessionMemory):
+		q.dropAll(&server.counts.Refused)
+		server.warn("wharf: datagrams dropped, because MaxSessions or MaxBuffered allows no more sessions", slog.Int("max_sessions", server.protocol.MaxSessions))
+	default:
+		s := q.newSession(q.first.peer.path)
+		s.openedBy = q.first.number
+		q.perform(task{f: s.open})
+	}
+}
+
+func (q *senderQueue) newSession(path socket.Path) *Session {
+	server := q.server
+	s := &Session{queue: q, peer: Peer{q.out, path}, lastHeard: server.set.Now()}
+	q.session = s
+	server.counts.Sessions++
+	server.countMemory(sessionMemory)
+	s.alarm.Change = (*alarm)(s)
+	if timeout := server.protocol.IdleTimeout; timeout > 0 {
+		s.idle = Timer{session: s, f: s.checkIdle}
+		s.idle.set(timeout)
+	}
+	return s
+}
+
 // takesTasks is false from the time that nothing but OnShutdown or OnClose is left to do.
 func (s *Session) takesTasks() bool {
 	return !s.closing.Load() && (!s.server().released || s.queue.backlog > 0)
 }
 
-// originOfNewWork is for a task that is posted now. Work that had begun cannot be recognized, so any
-// caller counts as that until it is done. After that, calls from outside cannot prolong a shutdown.
-func (s *server) originOfNewWork() origin {
-	switch {
-	case !s.draining:
-		return begun
-	case s.work[begun] > 0 || s.engine.Awaited.HasCaller():
-		return followUp
-	}
-	return unawaited
+func (s *Session) post(f func() error, followUp bool) {
+	server := s.server()
+	s.tasks.Push(task{f: f, ticket: server.work.begin(followUp)})
+	server.countMemory(taskMemory)
+	s.queue.wake()
 }
 
-func (s *Session) post(f func() error, origin origin) {
-	q := s.queue
-	s.tasks.Push(task{f: f, after: s.popped + uint64(q.length), origin: origin})
-	q.server.countMemory(taskMemory)
-	if origin != unawaited {
-		q.server.work[origin]++
+// reportError has OnError called, unless a call is due already.
+func (s *Session) reportError(err error) {
+	if s.errorWaits.Load() || !s.takesTasks() {
+		return
 	}
-	q.wake()
+	s.errorWaits.Store(true)
+	s.post(func() error {
+		s.errorWaits.Store(false)
+		if h, ok := s.handler.(ErrorHandler); ok {
+			h.OnError(s, err)
+		} else {
+			s.server().warnAboutPeer("wharf: reading datagrams failed", s.peer.path.Remote, err)
+		}
+		return nil
+	}, false)
 }
 
 // close leaves finish as the only task.
@@ -342,13 +228,12 @@ func (s *Session) close(cause error) {
 	}
 	server := s.server()
 	s.cause = cause
-	s.stopTimers()
-	origin := server.originOfNewWork()
+	s.timers = schedule.Heap[*scheduled]{}
+	server.set.Cancel(&s.alarm)
+	followUp := server.callerIsAwaited()
 	for s.tasks.Len() > 0 {
 		server.countMemory(-taskMemory)
-		if dropped := s.tasks.Pop(); dropped.origin != unawaited {
-			server.work[dropped.origin]--
-		}
+		server.work.count(s.tasks.Pop().ticket, -1)
 	}
-	s.post(s.finish, origin)
+	s.post(s.finish, followUp)
 }

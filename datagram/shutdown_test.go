@@ -39,7 +39,7 @@ func TestShutdownAnswersWhatHadArrived(t *testing.T) {
 }
 
 func TestShutdownAnswersWhatWasStillInTheSocket(t *testing.T) {
-	s, gate := stallLoop(t, handling(echo), reactor.PacketConfig{})
+	s, gate := stallReading(t, handling(echo), reactor.PacketConfig{})
 	client := s.client()
 	client.send(numbered(200)...)
 	time.AfterFunc(10*time.Millisecond, gate.Open)

@@ -1,7 +1,5 @@
 package datagram
 
-import "sync/atomic"
-
 // Stats counts a socket's datagrams.
 type Stats struct {
 	Received      uint64 // read from the socket, including those then Dropped
@@ -14,7 +12,8 @@ type Stats struct {
 	Dropped uint64
 	// KernelDropped were never read, mostly because the receive buffer was full. Only Linux reports it.
 	KernelDropped uint64
-	// Refused were read and never handled, because no Session could be opened for their sender.
+	// Refused were read and never handled, because MaxSessions or MaxBuffered allowed their
+	// sender no Session, or Open turned it away.
 	Refused   uint64
 	Truncated uint64 // over Protocol.MaxSize
 	Unsent    uint64 // refused by the kernel
@@ -42,31 +41,28 @@ func (s *Stats) Add(other Stats) {
 	s.Sessions += other.Sessions
 }
 
-// failures counts rare events, so all workers can share its counters without contention.
-type failures struct {
-	unsent, errors, panics atomic.Uint64
-}
-
 // Stats returns the current counts.
 func (s *server) Stats() Stats {
-	s.mu.Lock()
-	stats := s.counts
-	s.mu.Unlock()
-	s.kernelMu.Lock()
 	s.countKernelDrops()
-	stats.KernelDropped = s.kernelDropped
-	s.kernelMu.Unlock()
-	for _, out := range s.outboxes {
-		stats.Sent += out.sent.Load()
-		stats.SentBytes += out.sentBytes.Load()
-	}
-	stats.Unsent, stats.Errors, stats.Panics = s.failures.unsent.Load(), s.failures.errors.Load(), s.failures.panics.Load()
-	return stats
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counts
 }
 
-// countKernelDrops needs kernelMu. The kernel's counter wraps at 32 bits.
+// countKernelDrops allows for a counter that wraps at 32 bits, and for a later reading that is counted first.
 func (s *server) countKernelDrops() {
-	if !s.closed {
-		s.kernelDropped += uint64(s.socket.Dropped() - uint32(s.kernelDropped))
+	drops := s.socket.Dropped()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if more := int32(drops - uint32(s.counts.KernelDropped)); drops != 0 && more > 0 {
+		s.counts.KernelDropped += uint64(more)
 	}
+}
+
+func (s *server) countSent(sent, bytes, unsent uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts.Sent += sent
+	s.counts.SentBytes += bytes
+	s.counts.Unsent += unsent
 }

@@ -114,26 +114,8 @@ func (s *Session) setAlarm() {
 	case next == 0 || s.rung || !s.takesTasks():
 	case next > server.set.Now():
 		server.set.Schedule(&s.alarm, next)
-	case server.draining:
-		s.rung = true
-		s.post(s.runTimer, unawaited)
 	default:
 		s.rung = true
-		s.post(s.runTimer, begun)
+		s.post(s.runTimer, false)
 	}
-}
-
-func (s *Session) startTimers() {
-	server := s.server()
-	s.alarm.Change = (*alarm)(s)
-	if timeout := server.protocol.IdleTimeout; timeout > 0 {
-		s.lastHeard = server.set.Now()
-		s.idle = Timer{session: s, f: s.checkIdle}
-		s.idle.set(timeout)
-	}
-}
-
-func (s *Session) stopTimers() {
-	s.timers = schedule.Heap[*scheduled]{}
-	s.server().set.Cancel(&s.alarm)
 }

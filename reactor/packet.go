@@ -12,7 +12,7 @@ import (
 	"github.com/wharf/wharf/internal/socket"
 )
 
-// receiveBuffer is what a UDP socket asks for, to ride out a burst while its loop is
+// receiveBuffer is what a UDP socket asks for, to ride out a burst while the process is
 // busy. The usual default holds fewer than 200 datagrams.
 const receiveBuffer = 4 << 20
 
@@ -36,6 +36,7 @@ type PacketConnector struct {
 // packetServer is what [datagram.NewServer] returns, and is documented there.
 type packetServer interface {
 	drainer
+	Watch()
 	Serve(conn net.PacketConn, adopted bool, p datagram.Protocol) error
 	Dial(conn *net.UDPConn, p datagram.Protocol) (s *datagram.Session, opened <-chan error, err error)
 	Send(data []byte, to netip.AddrPort) error
@@ -88,8 +89,9 @@ func checkPacket(network string) error {
 // from systemd or joined to a multicast group. Once it has succeeded, the
 // PacketConnector closes conn at shutdown, and nobody else in the process may read it.
 //
-// On Linux a [*net.UDPConn] is watched with epoll. Any other conn is read and written through
-// its own methods. Its addresses must be of the type [*net.UDPAddr].
+// On Linux a [*net.UDPConn] is read and written in batches, but UDP_GRO is left alone, since another process
+// may share the socket. Any other conn is served through its own methods.
+// Its addresses must be of the type [*net.UDPAddr].
 func (r *Reactor) AdoptPacket(conn net.PacketConn, p datagram.Protocol) (*PacketConnector, error) {
 	return r.AdoptPacketWith(conn, p, PacketConfig{})
 }
@@ -108,7 +110,7 @@ func (r *Reactor) servePackets(conn net.PacketConn, p datagram.Protocol, executo
 	if r.intake.Err() != nil {
 		return nil, errStopped
 	}
-	// In turn whatever the Balance, so that sockets that share a port get a loop each.
+	// In turn whatever the Balance, so that sockets that share a port get a shard each.
 	set := len(r.services) % len(r.engine.Sets)
 	server := datagram.NewServer(&r.engine, set, r.workers.executor(executor))
 	if err := server.Serve(conn, adopted, p); err != nil {
@@ -131,7 +133,7 @@ func (c *PacketConnector) Send(data []byte, to netip.AddrPort) error { return c.
 
 // Shutdown handles the datagrams that have arrived, read or not, sends their replies,
 // and closes the Sessions and the socket. If ctx ends first, it closes the socket at once, drops what
-// waits, and returns an error that counts each sender cut off as a connection.
+// waits, and returns an error that says how many senders that cut off.
 func (c *PacketConnector) Shutdown(ctx context.Context) error {
 	return c.reactor.shutdownService(ctx, c)
 }

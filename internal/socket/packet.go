@@ -25,8 +25,7 @@ type Path struct{ Remote, Local Addr }
 type Datagram struct {
 	Data []byte
 	Path
-	Size int   // of one that was received; more than len(Data) if it was cut short
-	Err  error // why it could not be sent
+	Err error // why it could not be sent
 }
 
 // GrowPacketBuffers asks for a receive buffer of size bytes, and takes less if the system

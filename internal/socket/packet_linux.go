@@ -133,8 +133,7 @@ func NewInbox() *Inbox {
 }
 
 // Receive returns a batch, which is valid until the next call, and how many messages it came in.
-// A datagram over maxSize is cut short.
-func (in *Inbox) Receive(fd FD, maxSize int) (received []Datagram, messages int, err syscall.Errno) {
+func (in *Inbox) Receive(fd FD) (received []Datagram, messages int, err syscall.Errno) {
 	for i := range in.used {
 		in.messages[i].Namelen = unix.SizeofSockaddrAny
 		in.messages[i].SetControllen(len(in.controls[i].Bytes()))
@@ -148,7 +147,7 @@ func (in *Inbox) Receive(fd FD, maxSize int) (received []Datagram, messages int,
 		segment := cmp.Or(segmentSize(controls), len(data))
 		for more := true; more; more = len(data) > 0 {
 			size := min(segment, len(data))
-			in.datagrams = append(in.datagrams, Datagram{Data: data[:min(size, maxSize)], Size: size, Path: path})
+			in.datagrams = append(in.datagrams, Datagram{Data: data[:size], Path: path})
 			data = data[size:]
 		}
 	}

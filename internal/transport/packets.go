@@ -1,33 +1,24 @@
 package transport
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 	"time"
 
-	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/socket"
 )
 
-const (
-	// readRetry follows a read that failed and may have left datagrams behind.
-	readRetry = 10 * time.Millisecond
-	// sendTimeout is how long a batch waits for room in the send buffer.
-	sendTimeout = time.Second
-)
+// sendTimeout is how long a batch waits for room in the send buffer.
+const sendTimeout = time.Second
 
-// Packets is a UDP socket. As for streams there are two back ends: a Linux socket that epoll
-// watches, and any net.PacketConn. Any goroutine but a loop may call its methods.
+// Packets is a UDP socket. There are two back ends: a Linux socket, which moves a batch in each
+// system call, and any net.PacketConn.
 type Packets interface {
-	// Start gives the Receiver each datagram from now on. If it fails, the net.PacketConn stays open.
-	Start() error
-	// Drain gives it those that have arrived, and ends the reading.
-	Drain()
-	// Abort ends the reading, and any wait for room.
-	Abort()
-	// Close follows Drain or Abort, and the last Send.
-	Close()
+	// Read waits for a batch of datagrams, and gives it to the Receiver. One goroutine may call it.
+	Read() error
+	// ReadLast gives it those that have arrived. It follows a Read that the deadline has ended.
+	ReadLast()
+	SetReadDeadline(time.Time) error
 
 	// NewWriter returns a writer for one goroutine at a time.
 	NewWriter() PacketWriter
@@ -36,6 +27,10 @@ type Packets interface {
 	Batches(size int, to socket.Addr) bool
 	// Dropped returns how many datagrams the kernel has dropped, or 0 if it does not say.
 	Dropped() uint32
+
+	// Abort ends any wait for room. Close must still follow.
+	Abort()
+	Close() error
 }
 
 // A PacketWriter sends datagrams.
@@ -44,48 +39,37 @@ type PacketWriter interface {
 	Send([]socket.Datagram)
 }
 
-// A Receiver hears from one goroutine at a time, which may be a loop, so it must not block.
-type Receiver interface {
-	// Received must copy what it keeps. last says that Drain has read these.
-	Received(batch []socket.Datagram, last bool)
-	ReadFailed(error)
-}
-
 // PacketConfig is what either back end needs.
 type PacketConfig struct {
-	Set      *selector.SelectSet
-	Room     *PacketRoom // the Set's
-	Streams  *Streams
-	Receiver Receiver
-	MaxSize  int // a larger datagram is cut short
-	// Adopted says that conn is the user's, who may go on setting options until Close.
+	// Receiver must copy what it keeps, and must not block. last says that ReadLast has read these.
+	Receiver func(batch []socket.Datagram, last bool)
+	Room     *PacketRoom
+	// Portable serves even a Linux socket through its own methods.
+	Portable bool
+	// Adopted says that conn is the user's, who may share it with another process.
 	Adopted bool
 }
 
-// TakePackets is [Take] for a UDP socket.
+// TakePackets takes over conn, unless it fails.
 func TakePackets(conn net.PacketConn, cfg PacketConfig) (Packets, error) {
 	local, ok := conn.LocalAddr().(*net.UDPAddr)
 	if !ok {
 		return nil, fmt.Errorf("a %T is not a UDP socket: its address is a %T", conn, conn.LocalAddr())
 	}
+	_ = conn.SetDeadline(time.Time{}) // An adopted one may have come with a deadline.
 	udp, bare := conn.(*net.UDPConn)
 	if !bare {
 		return newNetPackets(conn, cfg), nil
 	}
-	ipv6, wildcard := len(local.IP) == net.IPv6len, local.IP.IsUnspecified()
-	if wildcard {
-		raw, err := udp.SyscallConn()
-		if err != nil {
-			return nil, err
-		}
-		if closed := raw.Control(func(fd uintptr) { err = socket.ReportDestinations(fd, ipv6) }); closed != nil || err != nil {
-			return nil, cmp.Or(closed, err)
-		}
+	raw, err := udp.SyscallConn()
+	if err == nil && local.IP.IsUnspecified() {
+		err = socket.Control(raw, func(fd socket.FD) error { return socket.ReportDestinations(uintptr(fd), len(local.IP) == net.IPv6len) })
 	}
-	if watched := watchPackets(udp, cfg); watched != nil {
-		return watched, nil
+	if err != nil {
+		return nil, err
 	}
-	p := newNetPackets(conn, cfg)
-	p.udp, p.ipv6, p.wildcard, p.connected = udp, ipv6, wildcard, udp.RemoteAddr() != nil
-	return p, nil
+	if cfg.Portable {
+		return newNetPackets(conn, cfg), nil
+	}
+	return newBatchPackets(udp, raw, cfg)
 }

@@ -1,19 +1,21 @@
 package transport
 
 import (
+	"cmp"
 	"net"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/wharf/wharf/internal/selector"
 	"github.com/wharf/wharf/internal/socket"
 )
 
 const (
-	// readsPerCycle is how many batches the loop reads before it serves others.
-	readsPerCycle = 4
-	// kernelCost is less than what a message takes of the receive buffer, besides its bytes.
+	// readsInARow is how many batches are read before the workers get a chance to run.
+	readsInARow = 4
+	// kernelCost is less than what a datagram takes of the receive buffer, besides its bytes.
 	kernelCost = 256
 	// sendPoll is how often a wait for room looks for an abort.
 	sendPoll = 10 * time.Millisecond
@@ -25,159 +27,108 @@ const (
 	plainBatches = 256
 )
 
-// PacketRoom is where one loop reads the datagrams of all its sockets. Its zero value is ready.
-type PacketRoom struct{ inbox *socket.Inbox }
+// PacketRoom is where several sockets take turns to read a batch, since that needs 2 MiB. Its zero value is ready.
+type PacketRoom struct {
+	mu    sync.Mutex
+	inbox *socket.Inbox
+}
 
-// epollPackets reads on a loop with recvmmsg, and writes with sendmmsg.
-type epollPackets struct {
-	// Fixed by Start.
+// batchPackets reads with recvmmsg, and writes with sendmmsg. It waits in Go's poller.
+type batchPackets struct {
+	// Fixed.
+	*net.UDPConn
 	PacketConfig
-	conn                 *net.UDPConn
-	fd                   socket.FD
+	raw                  syscall.RawConn
+	tryRead              func(fd uintptr) bool // p.readOrWait, bound once so that a read does not allocate
 	maxBatched           int
 	reachesV4, reachesV6 bool
 	sendsTrains          bool
 
 	aborted atomic.Bool
 
-	// Loop only.
-	key selector.Key // 0 once the reading has ended
-	// No event comes for datagrams that a read left behind. resume reads on, by its
-	// timer or as a change, which lets the workers run first.
-	resume   selector.Timer
-	resuming bool
+	// Reader only.
+	reads   int // since the socket was last empty
+	readErr error
 }
 
-// watchPackets returns nil if epoll is not to be used.
-func watchPackets(conn *net.UDPConn, cfg PacketConfig) Packets {
-	if cfg.Streams.Always {
+func newBatchPackets(conn *net.UDPConn, raw syscall.RawConn, cfg PacketConfig) (Packets, error) {
+	p := &batchPackets{UDPConn: conn, PacketConfig: cfg, raw: raw, maxBatched: maxBatched}
+	p.tryRead = p.readOrWait
+	return p, socket.Control(raw, func(fd socket.FD) error {
+		if !fd.MayFragment() {
+			p.maxBatched = maxUnfragmented
+		}
+		p.sendsTrains = fd.SendsTrains()
+		if !p.Adopted { // Another process would take a train for one datagram.
+			fd.AcceptTrains()
+		}
+		v6Only, _ := socket.Option(uintptr(fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY)
+		local := fd.LocalAddr()
+		p.reachesV4 = local.Is4() || v6Only == 0 && local.IP == [16]byte{}
+		p.reachesV6 = !local.Is4()
 		return nil
-	}
-	return &epollPackets{PacketConfig: cfg, conn: conn}
-}
-
-func (p *epollPackets) Start() (err error) {
-	if p.fd, err = socket.Dup(p.conn); err != nil {
-		return err
-	}
-	p.maxBatched = maxBatched
-	if !p.fd.MayFragment() {
-		p.maxBatched = maxUnfragmented
-	}
-	p.sendsTrains = p.fd.SendsTrains()
-	if !p.Adopted { // Another process may share an adopted socket, and would take a train for one datagram.
-		p.fd.AcceptTrains()
-	}
-	v6Only, _ := socket.Option(uintptr(p.fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY)
-	local := p.fd.LocalAddr()
-	p.reachesV4, p.reachesV6 = local.Is4() || v6Only == 0 && local.IP == [16]byte{}, !local.Is4()
-	p.resume.Change = selector.ChangeFunc(func() {
-		p.resuming = false
-		if p.key != 0 {
-			p.read()
-		}
 	})
-	err = net.ErrClosed
-	p.onLoop(func() { p.key, err = p.Set.Register(int(p.fd), p) })
-	if err != nil {
-		p.fd.Close()
-	} else if !p.Adopted {
-		_ = p.conn.Close() // Left open, it would wake Go's poller for every datagram.
-	}
-	return err
 }
 
-// onLoop runs f on the loop and waits for it, unless the loop has ended.
-func (p *epollPackets) onLoop(f func()) {
-	done := make(chan struct{})
-	if p.Set.Submit(selector.ChangeFunc(func() { f(); close(done) })) {
-		<-done
+func (p *batchPackets) Read() error {
+	p.reads++
+	if p.reads%readsInARow == 0 {
+		runtime.Gosched()
 	}
+	p.readErr = nil
+	err := p.raw.Read(p.tryRead)
+	return cmp.Or(err, p.readErr)
 }
 
-// Ready is the socket's selector.Handler.
-func (p *epollPackets) Ready(events selector.Events) {
-	if events&(selector.Readable|selector.Failed) != 0 && !p.resuming {
-		p.read()
+// readOrWait waits only after EAGAIN. A short batch proves nothing, since any error cuts one short.
+func (p *batchPackets) readOrWait(fd uintptr) (done bool) {
+	_, errno := p.receive(socket.FD(fd), false)
+	if errno == syscall.EAGAIN {
+		p.reads = 0
+		return false
 	}
+	if errno != 0 {
+		p.readErr = errno
+	}
+	return true
 }
 
-func (p *epollPackets) read() {
-	for range readsPerCycle {
-		_, messages, ok := p.receive(false)
-		if !ok {
-			p.Set.Schedule(&p.resume, p.Set.Now()+readRetry)
-		}
-		if messages < socket.PacketBatch {
-			return
-		}
-	}
-	p.resuming = p.Set.Submit(p.resume.Change)
-}
-
-// receive passes on one batch, and reports false if the read failed.
-func (p *epollPackets) receive(last bool) (batch []socket.Datagram, messages int, ok bool) {
+// receive passes on one batch, and returns at most how much of the receive buffer that has freed.
+func (p *batchPackets) receive(fd socket.FD, last bool) (freed int, errno syscall.Errno) {
+	p.Room.mu.Lock()
+	defer p.Room.mu.Unlock()
 	if p.Room.inbox == nil {
 		p.Room.inbox = socket.NewInbox()
 	}
-	batch, messages, errno := p.Room.inbox.Receive(p.fd, p.MaxSize)
-	switch errno {
-	case 0:
-		p.Receiver.Received(batch, last)
-	case syscall.EAGAIN:
-	default:
-		p.Receiver.ReadFailed(errno)
-		return nil, 0, false
+	batch, messages, errno := p.Room.inbox.Receive(fd)
+	if errno != 0 {
+		return 0, errno
 	}
-	return batch, messages, true
+	p.Receiver(batch, last)
+	for i := range batch {
+		freed += len(batch[i].Data)
+	}
+	return freed + messages*kernelCost, 0
 }
 
-func (p *epollPackets) Drain() {
-	p.onLoop(func() {
-		if p.key != 0 {
-			p.readLast()
-			p.stopReading()
+// ReadLast empties the socket. Against senders that keep coming, it stops when it has
+// read as much as the receive buffer can hold.
+func (p *batchPackets) ReadLast() {
+	_ = socket.Control(p.raw, func(fd socket.FD) error { // A closed socket has nothing to read.
+		for left, _ := fd.ReceiveQueue(); left >= 0; {
+			freed, errno := p.receive(fd, true)
+			if errno == syscall.EAGAIN {
+				break
+			}
+			left -= max(freed, kernelCost) // A pending error is reported once, ahead of the datagrams.
 		}
+		return nil
 	})
 }
 
-// readLast empties the socket. Against senders that keep coming, it stops when it has
-// read as much as the receive buffer can hold.
-func (p *epollPackets) readLast() {
-	for left, _ := p.fd.ReceiveQueue(); left >= 0; {
-		batch, messages, ok := p.receive(true)
-		if !ok {
-			batch, messages, _ = p.receive(true) // A pending error is reported once, ahead of the datagrams.
-		}
-		if len(batch) == 0 {
-			return
-		}
-		left -= messages * kernelCost
-		for i := range batch {
-			left -= batch[i].Size
-		}
-	}
-}
+func (p *batchPackets) Abort() { p.aborted.Store(true) }
 
-func (p *epollPackets) stopReading() {
-	if p.key != 0 {
-		p.Set.Cancel(&p.resume)
-		_ = p.Set.Unregister(p.key) // The registration ends either way.
-		p.key = 0
-	}
-}
-
-func (p *epollPackets) Abort() {
-	p.aborted.Store(true)
-	p.onLoop(p.stopReading)
-}
-
-func (p *epollPackets) Close() {
-	p.fd.Close()
-	_ = p.conn.Close()
-}
-
-func (p *epollPackets) Batches(size int, to socket.Addr) bool {
+func (p *batchPackets) Batches(size int, to socket.Addr) bool {
 	reaches := p.reachesV6
 	if to.Is4() {
 		reaches = p.reachesV4
@@ -185,29 +136,47 @@ func (p *epollPackets) Batches(size int, to socket.Addr) bool {
 	return size <= p.maxBatched && reaches && to.Port() != 0
 }
 
-func (p *epollPackets) Dropped() uint32 {
-	_, drops := p.fd.ReceiveQueue()
+func (p *batchPackets) Dropped() (drops uint32) {
+	_ = p.raw.Control(func(fd uintptr) { _, drops = socket.FD(fd).ReceiveQueue() }) // A closed socket does not say.
 	return drops
 }
 
-func (p *epollPackets) NewWriter() PacketWriter { return &batchWriter{socket: p} }
+func (p *batchPackets) NewWriter() PacketWriter {
+	w := &batchWriter{socket: p}
+	w.sendOn = w.send
+	return w
+}
 
 type batchWriter struct {
-	socket *epollPackets
+	socket *batchPackets
+	sendOn func(fd uintptr) // w.send, bound once
+	batch  []socket.Datagram
 	outbox socket.Outbox
 	plain  int // how many more batches go without trains
 }
 
+// Send goes through Control, because Write would let only one goroutine send at a time.
 func (w *batchWriter) Send(batch []socket.Datagram) {
+	w.batch = batch
+	if err := w.socket.raw.Control(w.sendOn); err != nil {
+		for i := range batch {
+			batch[i].Err = err
+		}
+	}
+}
+
+func (w *batchWriter) send(raw uintptr) {
 	var deadline time.Time
+	fd, batch := socket.FD(raw), w.batch
 	inTrains := w.socket.sendsTrains && w.plain == 0
 	w.plain = max(w.plain-1, 0)
 	for retriedAt := 0; len(batch) > 0; {
-		n, errno := w.outbox.Send(w.socket.fd, batch, inTrains)
+		n, errno := w.outbox.Send(fd, batch, inTrains)
 		switch {
 		case errno == 0:
 			batch = batch[n:]
-		case errno == syscall.EAGAIN && w.awaitRoom(&deadline):
+		case errno == syscall.EAGAIN && w.mayWait(&deadline):
+			fd.AwaitRoom(sendPoll)
 		case (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH) && retriedAt != len(batch):
 			// With IP_RECVERR, or on a connected socket, this is news of an earlier datagram.
 			retriedAt = len(batch)
@@ -224,14 +193,10 @@ func (w *batchWriter) Send(batch []socket.Datagram) {
 	}
 }
 
-// awaitRoom waits a moment, or reports false if the batch has waited enough.
-func (w *batchWriter) awaitRoom(deadline *time.Time) bool {
+// mayWait reports false once the batch has waited enough for room.
+func (w *batchWriter) mayWait(deadline *time.Time) bool {
 	if deadline.IsZero() {
 		*deadline = time.Now().Add(sendTimeout)
 	}
-	if w.socket.aborted.Load() || time.Now().After(*deadline) {
-		return false
-	}
-	w.socket.fd.AwaitRoom(sendPoll)
-	return true
+	return !w.socket.aborted.Load() && time.Now().Before(*deadline)
 }

@@ -2,9 +2,14 @@
 
 package transport
 
-import "net"
+import (
+	"net"
+	"syscall"
+)
 
-// PacketRoom is empty, since no loop reads datagrams here.
+// PacketRoom is empty, since no call reads a batch here.
 type PacketRoom struct{}
 
-func watchPackets(*net.UDPConn, PacketConfig) Packets { return nil }
+func newBatchPackets(conn *net.UDPConn, _ syscall.RawConn, cfg PacketConfig) (Packets, error) {
+	return newNetPackets(conn, cfg), nil
+}
