@@ -167,3 +167,11 @@ func TestShutdownEndsThoughADialedSessionIsNeverIdle(t *testing.T) {
 		require.NoError(t, testkit.Receive(t, stopped, "Shutdown"))
 	})
 }
+
+func TestABusyDialedSessionDoesNotHoldUpOneSocketsShutdown(t *testing.T) {
+	s := serve(t, reactor.Config{}, handling(echo))
+	s.keepBusy(serve(t, reactor.Config{}, handling(echo)).Addr())
+	began := time.Now()
+	require.NoError(t, s.Shutdown(t.Context()))
+	assert.Less(t, time.Since(began), 5*time.Second, "that is the most that dialed work gets")
+}

@@ -81,10 +81,8 @@ func (r *Reactor) drainAccepted(ctx context.Context, all []drainer, dialedAreBus
 // watchDialed makes dialedAreBusy true until the work that has begun is done.
 func (r *Reactor) watchDialed() {
 	r.dialed.Each(member.Watch)
-	if r.intake.Err() != nil {
-		for _, s := range r.dialedSockets() {
-			s.Drain() // A dialed one goes on reading until Release.
-		}
+	for _, s := range r.dialedSockets() {
+		s.Watch()
 	}
 }
 
