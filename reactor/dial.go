@@ -73,9 +73,9 @@ func (d *expectedDials) await(ctx context.Context) error {
 }
 
 // AdoptConn serves p on a connection that is already open, such as an SSH channel or a yamux
-// stream, as if it had been accepted, though MaxConns does not apply. It takes conn over, and closes it even if it fails. It
-// returns after any TLS handshake and Open, with their errors; ctx bounds only that. If conn's
-// RemoteAddr waits for the peer, ctx and p.HandshakeTimeout bound that too.
+// stream, as if it had been accepted, though MaxConns does not apply. It takes conn over, and closes
+// it even if it fails. It returns after any TLS handshake and Open, with their errors; ctx bounds
+// only that. If conn's RemoteAddr waits for the peer, ctx and p.HandshakeTimeout bound that too.
 //
 // On Linux a *net.TCPConn or *net.UnixConn is watched with epoll. Any other is read and
 // written through its own methods, by goroutines. It need not be a net.Conn, but its Close must
