@@ -359,6 +359,14 @@ func TestShutdownFromAnyCallbackBeginsItAndReturns(t *testing.T) {
 	}
 }
 
+// setAfterOpen waits for Open to return, since the handler that it returns would replace h.
+func setAfterOpen(t *testing.T, conn *Session, h endpoint.Handler) {
+	t.Helper()
+	set := make(chan error, 1)
+	require.NoError(t, conn.Do(func() error { set <- conn.SetHandler(h); return nil }))
+	require.NoError(t, outcome(t, set))
+}
+
 // draining has OnDrain, and closes there.
 type draining struct{ endpoint.HandlerFunc }
 
@@ -370,7 +378,7 @@ func TestOnDrainDoesNotWaitForOtherConnections(t *testing.T) {
 		s := k.Serve(t, Script{Protocol: lines, Message: blockOn(gate)})
 		block(s.Connect())
 		peer, conn := s.Connect()
-		require.NoError(t, conn.SetHandler(draining{testkit.Echo}))
+		setAfterOpen(t, conn, draining{testkit.Echo})
 		stopped := testkit.Async(s.Shutdown)
 		began := time.Now()
 		drained(t, peer, []byte("draining"))
@@ -564,7 +572,7 @@ func TestHandlerWithOnDrainAndOnShutdownIsReadWhileOthersFinish(t *testing.T) {
 			return say(c, <-messages)
 		}})
 		agent, conn := s.Connect()
-		require.NoError(t, conn.SetHandler(twoSteps{messages}))
+		setAfterOpen(t, conn, twoSteps{messages})
 		caller, _ := s.Connect()
 		caller.Send("ask the agent\n")
 		testkit.Receive(t, waits, "the handler")
@@ -588,7 +596,7 @@ func TestMiddlewareSeesBothStepsOfAShutdown(t *testing.T) {
 		}
 		s := k.Serve(t, Script{Protocol: endpoint.Protocol{Middleware: []endpoint.Middleware{count}}})
 		peer, conn := s.Connect()
-		require.NoError(t, conn.SetHandler(twoSteps{}))
+		setAfterOpen(t, conn, twoSteps{})
 		stopped := testkit.Async(s.Shutdown)
 		drained(t, peer, []byte("drainingclosing"))
 		require.NoError(t, outcome(t, stopped))

@@ -142,10 +142,6 @@ func (c *Connector) Shutdown(ctx context.Context) error {
 	return errors.Join(c.reactor.shutdownService(ctx, c), losses())
 }
 
-// StopAccepting is the first step of Shutdown, which must follow. When it returns, the listener is
-// closed and its port is free, and [endpoint.Conn.ShuttingDown] is true.
-func (c *Connector) StopAccepting() { c.stopIntake() }
-
 func (c *Connector) stopIntake() drainer {
 	c.stopping.Do(func() {
 		c.conns.Announce()

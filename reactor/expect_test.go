@@ -38,3 +38,15 @@ func TestShutdownReportsAnExpectedDialThatNeverComes(t *testing.T) {
 		assert.ErrorContains(t, err, "1 dial(s)")
 	})
 }
+
+func TestDrainEndsWithCloseThoughADialIsExpected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, err := reactor.New(reactor.Config{Portable: true})
+		require.NoError(t, err)
+		r.ExpectDial()
+		drained := testkit.Async(func() error { return r.Drain(t.Context()) })
+		synctest.Wait()
+		require.NoError(t, r.Close())
+		assert.ErrorIs(t, testkit.Receive(t, drained, "Drain"), endpoint.ErrUndelivered)
+	})
+}

@@ -51,8 +51,10 @@ type Reactor struct {
 	dialed  *connSet
 	adopted *connSet // through AdoptConn
 	seed    maphash.Seed
-	stopped chan struct{}   // closed when nothing is left
-	intake  context.Context // ends when the Reactor takes no more connections
+
+	intake      context.Context // ends when the Reactor takes no more connections
+	stopped     context.Context // ends when nothing is left
+	markStopped context.CancelFunc
 
 	placed   atomic.Uint32
 	stopping sync.Once
@@ -88,7 +90,8 @@ func New(cfg Config) (*Reactor, error) {
 		return nil, fmt.Errorf("reactor: %w", err)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), stopped: make(chan struct{}), sockets: map[packetServer]struct{}{}}
+	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), sockets: map[packetServer]struct{}{}}
+	r.stopped, r.markStopped = context.WithCancel(context.Background())
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = budget.New(cfg.maxBuffered(memlimit.FromCgroup), cfg.sets())

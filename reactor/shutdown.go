@@ -35,7 +35,7 @@ type service interface {
 func (r *Reactor) Serve(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
-	case <-r.stopped:
+	case <-r.stopped.Done():
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
@@ -68,7 +68,7 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 func (r *Reactor) Drain(ctx context.Context) error {
 	r.stopIntake()
 	result := make(chan error, 1)
-	go func() { result <- r.shutdown(context.Background()) }()
+	go func() { result <- r.shutdown(r.stopped) }()
 	if r.workers.includeCaller() {
 		return errShutdownInCallback
 	}
@@ -86,7 +86,7 @@ func (r *Reactor) shutdown(ctx context.Context) error {
 	accepted := r.stopIntake()
 	inTime := r.drainAccepted(ctx, accepted, r.dialedAreBusy)
 	err := r.dials.await(ctx)
-	if !inTime || !drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped) {
+	if !inTime || !drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped.Done()) {
 		cut := r.abort(outOfTime(ctx))
 		err = errors.Join(err, cutOff(ctx, cut, append(accepted, r.dialed)...))
 	}
@@ -160,10 +160,6 @@ func gaveUpOn(call string, n int64) error {
 	return fmt.Errorf("reactor: %s gave up on %d connection(s): %w", call, n, endpoint.ErrUndelivered)
 }
 
-// InCallback reports whether the caller is one of this Reactor's callbacks or calls of Go. Such a
-// caller must not wait for a shutdown, since that waits for it.
-func (r *Reactor) InCallback() bool { return r.workers.includeCaller() }
-
 // outsideCallbacks calls shutdown, in the background if the caller is one of those that it would wait for.
 func (r *Reactor) outsideCallbacks(ctx context.Context, shutdown func(context.Context) error) error {
 	if !r.workers.includeCaller() {
@@ -208,7 +204,7 @@ func (r *Reactor) stopWhenDone(all []drainer) {
 	} else {
 		r.workers.stop()
 	}
-	close(r.stopped)
+	r.markStopped()
 }
 
 func (r *Reactor) abort(cause error) (n int) {
@@ -216,7 +212,7 @@ func (r *Reactor) abort(cause error) (n int) {
 		n += d.Abort(cause)
 	}
 	r.stopLoops()
-	awaitBriefly(r.stopped)
+	awaitBriefly(r.stopped.Done())
 	return n
 }
 
