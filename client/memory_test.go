@@ -51,7 +51,7 @@ func TestCancelAndGoodbyeAreSentWhileTheOutputIsFullForMemory(t *testing.T) {
 	defer listener.Close()
 	heard := make(chan struct{})
 	p := end{Peer: dialPeer(t, newShortReactor(t), listener.Addr(), client.PeerConfig{
-		Protocol: endpoint.Protocol{Codec: codec.Lines(1 << 20), OutputLimit: 1 << 30},
+		Protocol: endpoint.Protocol{Codec: codec.Lines(1 << 20), OutputLimit: 1 << 30, SilenceTimeout: -1},
 		OnNotice: func(*client.Peer, []byte) error { close(heard); return nil },
 	})}
 	conn, err := listener.Accept()

@@ -725,7 +725,7 @@ func TestShutdownIsNotHeldUpByAHandlerThatCallsBackOnAnotherConnection(t *testin
 	require.NoError(t, err)
 	connector, err := a.reactor.Listen("tcp", "127.0.0.1:0", protocol)
 	require.NoError(t, err)
-	back.Store(dialPeer(t, b.reactor, connector.Addr(), client.PeerConfig{}))
+	back.Store(dialPeer(t, b.reactor, connector.Addr(), client.PeerConfig{Protocol: endpoint.Protocol{SilenceTimeout: -1}}))
 	_, err = back.Load().Call(t.Context(), nil)
 	require.NoError(t, err)
 
