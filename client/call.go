@@ -25,23 +25,20 @@ const (
 // A call from the other end stands in a session's queue while its handler runs, and then becomes the answer.
 type call struct {
 	// Fixed, but for a call that becomes an answer.
-	class   class
-	kind    Kind
 	ctx     context.Context     // once that has ended, it is not sent
 	done    func([]byte, error) // nil if the caller waits for ready
 	handler *handlerContext     // the one that answers it, or has made it
+	class   class
+	kind    Kind
 
-	// Under the link's lock.
-	body       []byte // until it is sent
+	// Under the link's lock while it is in a queue.
 	id         uint32
-	size       int // what it counts for in its queue
+	size       int // what it counts for there
 	since      int // the watchdog's tick at which it entered the line or the table
 	in         *queue
 	prev, next *call
-
-	// The outcome.
-	reply []byte
-	err   error
+	body       []byte // what is to be sent, and later the reply
+	err        error
 
 	// These last when it is used again.
 	ready chan struct{}
@@ -77,15 +74,15 @@ func (set *settings) newMessage(ctx context.Context, class class, kind Kind, bod
 
 // recycle takes back a call that has had its outcome, and returns that.
 func (set *settings) recycle(c *call) ([]byte, error) {
-	reply, err := c.reply, c.err
-	c.reply, c.ctx, c.done, c.handler = nil, nil, nil, nil
+	reply, err := c.body, c.err
+	c.body, c.ctx, c.done, c.handler = nil, nil, nil, nil
 	set.spareCalls.Put(c)
 	return reply, err
 }
 
 // wake gives the outcome to a caller that waits.
 func (c *call) wake(reply []byte, err error) {
-	c.reply, c.err = bytes.Clone(reply), err
+	c.body, c.err = bytes.Clone(reply), err
 	c.ready <- struct{}{}
 }
 

@@ -84,8 +84,8 @@ func (set *settings) newPeer(stop context.CancelFunc) *Peer {
 // The Client's own callbacks, such as done, OnPush, Login and OnDown, would wait for themselves, so
 // there Call fails at once.
 func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
-	if err := c.refuses(ctx); err != nil {
-		return nil, err
+	if c.closed.Load() {
+		return nil, notSent(errClosed)
 	}
 	l := c.pick()
 	if c.wouldWaitForItself(l) {
@@ -100,16 +100,6 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 	}
 	<-call.ready // Here, since each frame beneath a goroutine's wait costs a mispredicted return.
 	return l.cfg.recycle(call)
-}
-
-func (c *Client) refuses(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return notSent(err)
-	}
-	if c.closed.Load() {
-		return notSent(errClosed)
-	}
-	return nil
 }
 
 // Start is Call for a caller that must not wait. The caller keeps request. Unless Start fails,

@@ -128,8 +128,8 @@ func (p *Peer) Conn() *endpoint.Conn {
 // The reply to a later call on the same connection shows that the other end has handled the message. Pass
 // OnUp's or OnCall's ctx to both, and they go on one connection or fail.
 func (p *Peer) Notify(ctx context.Context, msg []byte) error {
-	if err := p.refuses(ctx); err != nil {
-		return err
+	if p.closed.Load() {
+		return notSent(errClosed)
 	}
 	l := p.links[0]
 	c := l.cfg.newMessage(ctx, outerNotice, KindNotice, msg)

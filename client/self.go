@@ -34,7 +34,9 @@ func (l *link) asCallback(f func()) {
 // of another. That one could be next, and an error that comes only now and then is hard to find.
 func (c *Client) wouldWaitForItself(picked *link) bool {
 	for _, l := range c.links {
-		if (l.callbacks.Load() > 0 || l == picked && !l.isUp()) && l.isHeldUpByCaller() {
+		s := l.session.Load()
+		isDown := s == nil || !s.open.Load()
+		if (l.callbacks.Load() > 0 || l == picked && isDown) && l.isHeldUpByCaller() {
 			return true
 		}
 	}
