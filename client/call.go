@@ -45,6 +45,7 @@ type call struct {
 	run   func() error // serve
 }
 
+// newCall makes an outer call or notice a nested one if ctx is a handler's.
 func (set *settings) newCall(ctx context.Context, class class, kind Kind, body []byte) *call {
 	c, _ := set.spareCalls.Get().(*call)
 	if c == nil {
@@ -57,13 +58,7 @@ func (set *settings) newCall(ctx context.Context, class class, kind Kind, body [
 	c.id = 0
 	c.body = body
 	c.size = len(body)
-	return c
-}
-
-// newMessage is newCall for a request or a notice of the user's, which is nested if ctx is a handler's.
-func (set *settings) newMessage(ctx context.Context, class class, kind Kind, body []byte) *call {
-	c := set.newCall(ctx, class, kind, body)
-	if set.peer != nil {
+	if set.peer != nil && class >= outerNotice {
 		c.handler, _ = ctx.Value(handlerKey{}).(*handlerContext)
 	}
 	if c.handler != nil {

@@ -91,7 +91,7 @@ func (c *Client) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if c.wouldWaitForItself(l) {
 		return nil, notSent(errOwnCallback)
 	}
-	call := l.cfg.newMessage(ctx, outerCall, KindCall, request)
+	call := l.cfg.newCall(ctx, outerCall, KindCall, request)
 	if pending, err := l.submit(call); !pending {
 		return nil, err
 	}

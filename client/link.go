@@ -51,11 +51,14 @@ func (l *link) isUp() bool {
 // unlock follows every change, and is the one place that acts on what follows from it.
 func (l *link) unlock() {
 	s := l.session.Load()
-	if s != nil {
-		s.settle()
-		if l.cfg.Conns > 1 {
-			l.load.Store(int64(l.waiting + s.calls.load().calls))
-		}
+	if s != nil && l.cfg.peer != nil {
+		s.settleIncoming()
+	}
+	if s != nil && s.draining {
+		s.settleDrain()
+	}
+	if s != nil && l.cfg.Conns > 1 {
+		l.load.Store(int64(l.waiting + s.calls.load().calls))
 	}
 	switch awaitDial := l.waiting > 0 && l.cfg.dial != nil && (s == nil || s.alive.Err() != nil); {
 	case awaitDial && l.dialed == nil:

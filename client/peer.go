@@ -132,7 +132,7 @@ func (p *Peer) Notify(ctx context.Context, msg []byte) error {
 		return notSent(errClosed)
 	}
 	l := p.links[0]
-	c := l.cfg.newMessage(ctx, outerNotice, KindNotice, msg)
+	c := l.cfg.newCall(ctx, outerNotice, KindNotice, msg)
 	pending, err := l.submit(c)
 	switch {
 	case !pending:

@@ -107,13 +107,10 @@ func (s *session) takeCalls() error {
 	return nil
 }
 
-// settle ends a drain once its work is done. A login is finished only for calls that wait for it.
+// settleDrain ends a drain once its work is done. A login is finished only for calls that wait for it.
 // It needs the lock.
-func (s *session) settle() {
-	if s.cfg.peer != nil {
-		s.settleIncoming()
-	}
-	if !s.draining || s.calls.awaited.calls > 0 || s.served().calls > 0 || s.awaitsGoodbye() {
+func (s *session) settleDrain() {
+	if s.calls.awaited.calls > 0 || s.served().calls > 0 || s.awaitsGoodbye() {
 		return
 	}
 	if s.link.waiting == 0 || s.open.Load() && (!s.hasPlace(outerCall) || s.heardStop) {
