@@ -73,9 +73,6 @@ func (r *Reactor) keepDialed(s packetServer) {
 	r.mu.Lock()
 	r.sockets[s] = struct{}{}
 	r.mu.Unlock()
-	if r.intake.Err() != nil {
-		s.Drain() // Or a steady stream to it would hold up the shutdown.
-	}
 	go func() {
 		<-s.Done()
 		r.mu.Lock()

@@ -21,7 +21,6 @@ func (FD) Sendv([][]byte) (int, syscall.Errno)               { return 0, syscall
 func (FD) SendFile(uintptr, int64, int) (int, syscall.Errno) { return 0, syscall.EINVAL }
 func (FD) Accept(bool) (FD, Addr, syscall.Errno)             { return -1, Addr{}, syscall.EINVAL }
 func (FD) CloseWrite() syscall.Errno                         { return syscall.EINVAL }
-func (FD) Error() syscall.Errno                              { return syscall.EINVAL }
 func (FD) Dup() (FD, error)                                  { return -1, errors.ErrUnsupported }
 func (FD) Conn() (net.Conn, error)                           { return nil, errors.ErrUnsupported }
 func (FD) Tune() error                                       { return errors.ErrUnsupported }
@@ -29,13 +28,10 @@ func (FD) File() *os.File                                    { return nil }
 func (FD) LocalAddr() Addr                                   { return Addr{} }
 func (FD) PeerName() string                                  { return "" }
 func (FD) Readable() bool                                    { return false }
-func (FD) Available() int                                    { return 0 }
 func (FD) Arrived() int                                      { return 0 }
-func (FD) Untaken() int                                      { return 0 }
-func (FD) Unsent() int                                       { return 0 }
-func (FD) LimitUnsent(int)                                   {}
 func (FD) Close()                                            {}
 func (FD) Reset()                                            {}
+func LimitUnsent(uintptr, int)                               {}
 func Dup(syscall.Conn) (FD, error)                           { return -1, errors.ErrUnsupported }
 
 // Limit returns how many descriptors the process may hold. Here a failed accept says so.

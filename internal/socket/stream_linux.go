@@ -48,9 +48,6 @@ func (fd FD) RecvUnix(p []byte) (n int, more bool, err syscall.Errno) {
 	}
 }
 
-// Send writes as much of p as fits.
-func (fd FD) Send(p []byte) (int, syscall.Errno) { return fd.Sendv([][]byte{p}) }
-
 // Sendv writes as much of the first MaxPieces pieces as fits.
 func (fd FD) Sendv(pieces [][]byte) (n int, err syscall.Errno) {
 	beforeSend()
@@ -96,10 +93,12 @@ func (fd FD) SendFile(file uintptr, offset int64, size int) (int, syscall.Errno)
 	for {
 		n, err := fault.Inject(fault.SendFile, size)
 		if err == 0 {
-			n, err = result(unix.Sendfile(int(fd), int(file), &offset, n))
+			var failure error
+			n, failure = unix.Sendfile(int(fd), int(file), &offset, n)
+			err, _ = failure.(syscall.Errno) //nolint:errorlint // x/sys returns it bare
 		}
 		if err != unix.EINTR {
-			return n, err
+			return count(uintptr(n), err), err
 		}
 	}
 }
@@ -122,26 +121,11 @@ func (fd FD) Reset() {
 	fd.Close()
 }
 
-// Error takes the socket's pending error.
-func (fd FD) Error() syscall.Errno {
-	pending, err := result(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR))
-	if err != 0 {
-		return err
-	}
-	return syscall.Errno(pending)
-}
-
-// Available returns how many bytes have arrived and wait to be read.
-func (fd FD) Available() int {
-	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCINQ)
-	return int(n)
-}
-
-// Arrived is at least Available. That count stops at urgent data, so then this is the most
+// Arrived is at least Unread. That count stops at urgent data, so then this is the most
 // that the socket can hold.
 func (fd FD) Arrived() int {
 	if !fd.poll(unix.POLLPRI) {
-		return fd.Available()
+		return Unread(uintptr(fd))
 	}
 	most, _ := fd.ReceiveQueue()
 	return most
@@ -156,24 +140,6 @@ func (fd FD) poll(events int16) bool {
 	watched := unix.PollFd{Fd: int32(fd), Events: events}
 	n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
 	return n != 0 // A call that a signal has interrupted counts as yes.
-}
-
-// Unsent returns how many bytes of a TCP socket have not been sent even once.
-func (fd FD) Unsent() int {
-	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQNSD)
-	return int(n)
-}
-
-// LimitUnsent sets TCP_NOTSENT_LOWAT. The connection works without it, so an error is ignored.
-func (fd FD) LimitUnsent(n int) {
-	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, n)
-}
-
-// Untaken measures what was sent and has not been taken: over TCP the bytes and
-// the FIN not yet acknowledged, over a Unix socket the memory not yet read.
-func (fd FD) Untaken() int {
-	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
-	return int(n)
 }
 
 // Dup returns a second descriptor for the same open file.
@@ -200,13 +166,6 @@ func count(r uintptr, err syscall.Errno) int {
 		return 0
 	}
 	return int(r)
-}
-
-func result(n int, err error) (int, syscall.Errno) {
-	if errno, failed := err.(syscall.Errno); failed { //nolint:errorlint // x/sys returns it bare
-		return 0, errno
-	}
-	return n, 0
 }
 
 // Conn returns the socket as a net.Conn with a descriptor of its own.

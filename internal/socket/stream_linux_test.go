@@ -38,23 +38,23 @@ func receive(recv func([]byte) (int, bool, syscall.Errno), size int) received {
 func TestRecvTellsMoreFromDrainedFromEnded(t *testing.T) {
 	a, b := pair(t)
 	assert.Equal(t, received{err: unix.EAGAIN}, receive(b.Recv, 4))
-	_, err := a.Send([]byte("abcdef"))
+	_, err := a.Sendv([][]byte{[]byte("abcdef")})
 	require.Zero(t, err)
-	assert.Equal(t, 6, b.Available())
-	assert.Positive(t, a.Untaken())
+	assert.Equal(t, 6, Unread(uintptr(b)))
+	assert.Positive(t, Unacknowledged(uintptr(a)))
 	assert.Equal(t, received{"abcd", true, 0}, receive(b.Recv, 4))
 	assert.Equal(t, received{"ef", false, 0}, receive(b.Recv, 4))
-	assert.Zero(t, a.Untaken())
+	assert.Zero(t, Unacknowledged(uintptr(a)))
 	require.Zero(t, a.CloseWrite())
 	assert.Equal(t, received{}, receive(b.Recv, 4))
-	_, err = a.Send([]byte("late"))
+	_, err = a.Sendv([][]byte{[]byte("late")})
 	assert.Equal(t, unix.EPIPE, err)
 }
 
 func TestAReadThatStopsAtAncillaryDataSaysThatThereIsMore(t *testing.T) {
 	a, b := pair(t)
 	require.NoError(t, unix.Sendmsg(int(a), []byte("one"), unix.UnixRights(0), nil, 0))
-	_, err := a.Send([]byte("two"))
+	_, err := a.Sendv([][]byte{[]byte("two")})
 	require.Zero(t, err)
 	assert.Equal(t, received{"one", true, 0}, receive(b.RecvUnix, 64))
 	assert.Equal(t, received{"two", false, 0}, receive(b.RecvUnix, 64))
@@ -76,10 +76,10 @@ func TestSendvTakesItsFirstPiecesInOrder(t *testing.T) {
 func TestAFullSocketTakesPartAndThenNothing(t *testing.T) {
 	a, _ := pair(t)
 	bulk := make([]byte, 16<<20)
-	n, err := a.Send(bulk)
+	n, err := a.Sendv([][]byte{bulk})
 	require.Zero(t, err)
 	assert.Less(t, n, len(bulk))
-	n, err = a.Send(bulk)
+	n, err = a.Sendv([][]byte{bulk})
 	assert.Equal(t, unix.EAGAIN, err)
 	assert.Zero(t, n)
 }

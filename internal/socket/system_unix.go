@@ -24,10 +24,12 @@ func SetOption(fd uintptr, level, name, value int) error {
 // Named returns err, which package syscall's names match already. On Windows they do not.
 func Named(err error) error { return err }
 
-// Connected reports whether the socket still has a peer. After a reset it has none.
-func Connected(fd uintptr) bool {
-	_, err := unix.Getpeername(int(fd))
-	return err == nil
+// Disconnected is 1 if the socket has no peer any more, as after a reset, and otherwise 0.
+func Disconnected(fd uintptr) int {
+	if _, err := unix.Getpeername(int(fd)); err != nil {
+		return 1
+	}
+	return 0
 }
 
 // PendingError takes the number of the socket's pending error, or 0.

@@ -82,10 +82,12 @@ func (e namedError) Error() string        { return e.error.Error() + " (" + e.na
 func (e namedError) Unwrap() error        { return e.error }
 func (e namedError) Is(target error) bool { return target == error(e.name) }
 
-// Connected reports whether the socket still has a peer.
-func Connected(fd uintptr) bool {
-	_, err := windows.Getpeername(windows.Handle(fd))
-	return err == nil
+// Disconnected is 1 if the socket has no peer any more, and otherwise 0.
+func Disconnected(fd uintptr) int {
+	if _, err := windows.Getpeername(windows.Handle(fd)); err != nil {
+		return 1
+	}
+	return 0
 }
 
 // Unread returns how many bytes have arrived, and wait to be read.

@@ -99,22 +99,19 @@ func (t *Transport) Available() (n int) {
 	if s := t.stream(); s != nil {
 		return n + s.available()
 	}
-	return n + t.fd.Available()
+	return n + t.ask(socket.Unread)
 }
 
 // HasUnread reports whether any bytes have arrived that have not become input, even those that a
 // stream's reader has yet to take from the socket.
 func (t *Transport) HasUnread() bool {
-	s := t.stream()
-	return s != nil && s.conn.unread() > 0 || t.Available() > 0 // In this order, since bytes move on meanwhile.
+	return t.IsStream() && t.ask(socket.Unread) > 0 || t.Available() > 0 // In this order, since bytes move on meanwhile.
 }
 
 // InputWaits reports whether a read would find something new, or a stream's reader is about to.
 func (t *Transport) InputWaits() bool {
-	if s := t.stream(); s != nil {
-		return s.conn.unread() > 0 || s.available() > 0 || t.HasRecord()
-	}
-	return t.fd.Available() > 0 || t.HasRecord()
+	s := t.stream()
+	return t.ask(socket.Unread) > 0 || s != nil && s.available() > 0 || t.HasRecord()
 }
 
 // IsStream reports whether a goroutine reads for the transport.
@@ -140,11 +137,5 @@ func (t *Transport) Behind() bool { return t.stream() != nil && t.stream().behin
 
 // SinceInput returns at least how long ago the last input reached this machine. It is 0 if the system does not say.
 func (t *Transport) SinceInput() time.Duration {
-	if t.unix() {
-		return 0
-	}
-	if s := t.stream(); s != nil {
-		return time.Duration(s.conn.ask(socket.MillisSinceInput)) * time.Millisecond
-	}
-	return time.Duration(socket.MillisSinceInput(uintptr(t.fd))) * time.Millisecond
+	return time.Duration(t.ask(socket.MillisSinceInput)) * time.Millisecond
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/wharf/wharf/internal/buffer"
 	"github.com/wharf/wharf/internal/selector"
+	"github.com/wharf/wharf/internal/socket"
 	"github.com/wharf/wharf/internal/state"
 )
 
@@ -137,7 +138,7 @@ func (s *stream) boundLastRead() { _ = s.conn.SetReadDeadline(time.Now().Add(las
 // is reported once, and after a Write has taken it, Read returns io.EOF.
 func (s *stream) endInput() {
 	clean := s.in.err == io.EOF //nolint:errorlint // as io.Reader says
-	if s.out.inCall && (!clean || s.conn.disconnected()) {
+	if s.out.inCall && (!clean || s.conn.ask(socket.Disconnected) != 0) {
 		s.await(lastCallTime, func() bool { return !s.out.inCall })
 	}
 	switch {

@@ -80,12 +80,6 @@ func (s *stream) closeWrite(bare bool) {
 	s.startWriter()
 }
 
-func (s *stream) unwritten() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.out.size()
-}
-
 // startWriter needs mu.
 func (s *stream) startWriter() {
 	if !s.out.running && s.out.err == nil {

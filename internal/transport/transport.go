@@ -77,6 +77,22 @@ func (t *Transport) stream() *stream {
 
 func (t *Transport) unix() bool { return t.layers != nil && t.layers.unix }
 
+// ask puts a question to the socket, of either back end. The answer is 0 if there is none.
+func (t *Transport) ask(question func(fd uintptr) int) int {
+	if s := t.stream(); s != nil {
+		return s.conn.ask(question)
+	}
+	return question(uintptr(t.fd))
+}
+
+// askTCP is ask for what only a TCP socket knows.
+func (t *Transport) askTCP(question func(fd uintptr) int) int {
+	if s := t.stream(); t.unix() || s != nil && s.conn.tcp == nil {
+		return 0
+	}
+	return t.ask(question)
+}
+
 // Register has set report the transport's events to h, and list h until Unregister.
 func (t *Transport) Register(set *selector.SelectSet, h selector.Handler) (err error) {
 	if t.key, err = set.Register(int(t.fd), h); err == nil && t.stream() != nil {
@@ -124,7 +140,7 @@ func (t *Transport) Failure() *Error {
 	if s := t.stream(); s != nil {
 		return s.failure()
 	}
-	return socketError("connection", t.fd.Error())
+	return socketError("connection", syscall.Errno(t.ask(socket.PendingError)))
 }
 
 // Close lets go of the socket or the stream. With reset, the peer sees that in place of an end.

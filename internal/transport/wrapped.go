@@ -127,14 +127,6 @@ func (w *wrappedConn) untaken() int {
 	return w.ask(socket.Unacknowledged)
 }
 
-// unsent is untaken, less what has left and may have arrived.
-func (w *wrappedConn) unsent() int {
-	if w.tcp == nil {
-		return 0
-	}
-	return w.ask(socket.Unsent)
-}
-
 // endSize returns at most how much of untaken is the end of the stream, once that has been sent.
 func (w *wrappedConn) endSize() int {
 	if _, secured := w.Conn.(securedConn); secured {
@@ -144,16 +136,6 @@ func (w *wrappedConn) endSize() int {
 		return socket.FINSize
 	}
 	return 0
-}
-
-// disconnected reports whether the socket is known to have no peer any more.
-func (w *wrappedConn) disconnected() bool {
-	return w.ask(func(fd uintptr) int {
-		if socket.Connected(fd) {
-			return 0
-		}
-		return 1
-	}) != 0
 }
 
 // pendingError takes an error that has ended the connection, and that no call has reported.

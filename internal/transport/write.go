@@ -59,7 +59,7 @@ func (l *layers) canWrite(ready bool) bool {
 // as for any other pending output.
 func (t *Transport) AwaitWritten() bool {
 	s := t.stream()
-	if s == nil || s.closed || t.lessEnd(s.unwritten()) == 0 {
+	if s == nil || s.closed || t.lessEnd(t.unwritten()) == 0 {
 		return false
 	}
 	s.awaited = true
@@ -109,12 +109,7 @@ func (t *Transport) Buffered() int64 {
 }
 
 // Held returns at least how much of what Write has taken has not reached the kernel or a net.Conn.
-func (t *Transport) Held() int64 {
-	if s := t.stream(); s != nil {
-		return t.Buffered() + int64(s.unwritten())
-	}
-	return t.Buffered()
-}
+func (t *Transport) Held() int64 { return t.Buffered() + int64(t.unwritten()) }
 
 // DropOutput forgets the records that wait for the socket, and awaits nothing any more.
 func (t *Transport) DropOutput() {
@@ -134,46 +129,41 @@ func (t *Transport) CloseWrite(bare bool) *Error {
 	}
 	errno := t.fd.CloseWrite()
 	if errno == syscall.ENOTCONN { // A reset came first, and the loop has yet to hear of it.
-		errno = cmp.Or(t.fd.Error(), syscall.EPIPE)
+		errno = cmp.Or(syscall.Errno(t.ask(socket.PendingError)), syscall.EPIPE)
 	}
 	return socketError("shutdown", errno)
 }
 
 // Backlog returns a figure that changes whenever the peer takes output.
-func (t *Transport) Backlog() int {
-	if s := t.stream(); s != nil {
-		return s.unwritten() + s.conn.ask(socket.Unacknowledged)
-	}
-	return t.fd.Untaken()
-}
+func (t *Transport) Backlog() int { return t.unwritten() + t.ask(socket.Unacknowledged) }
 
 // Untaken returns how many of the user's bytes the peer has not acknowledged. The FIN and
 // what AnnounceEnd adds do not count, since a peer that has all the rest may leave without them.
 // A Unix socket delivers at once.
-func (t *Transport) Untaken(finSent bool) int {
-	return t.inTransit(socket.FD.Untaken, (*wrappedConn).untaken, finSent)
-}
+func (t *Transport) Untaken(finSent bool) int { return t.inTransit(socket.Unacknowledged, finSent) }
 
 // Unsent is Untaken, less the bytes that have left and may have arrived.
-func (t *Transport) Unsent(finSent bool) int {
-	return t.inTransit(socket.FD.Unsent, (*wrappedConn).unsent, finSent)
-}
+func (t *Transport) Unsent(finSent bool) int { return t.inTransit(socket.Unsent, finSent) }
 
-// IsWriting reports whether a stream's writer has yet to say what has become of some output.
-func (t *Transport) IsWriting() bool { return t.stream() != nil && t.stream().unwritten() > 0 }
-
-func (t *Transport) inTransit(ofSocket func(socket.FD) int, ofConn func(*wrappedConn) int, finSent bool) int {
-	var n, end int
-	switch s := t.stream(); {
-	case s != nil:
-		n, end = s.unwritten()+ofConn(&s.conn), s.conn.endSize()
-	case !t.unix():
-		n, end = ofSocket(t.fd), socket.FINSize
-	}
-	if finSent {
-		n -= end
+func (t *Transport) inTransit(inKernel func(fd uintptr) int, finSent bool) int {
+	n := t.unwritten() + t.askTCP(inKernel)
+	if s := t.stream(); finSent && s != nil {
+		n -= s.conn.endSize()
+	} else if finSent {
+		n -= socket.FINSize
 	}
 	return t.lessEnd(n)
+}
+
+// unwritten returns how much output a stream has yet to give to its net.Conn.
+func (t *Transport) unwritten() int {
+	s := t.stream()
+	if s == nil {
+		return 0
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.out.size()
 }
 
 // lessEnd takes from n what of AnnounceEnd's bytes has been given to the socket.
@@ -191,9 +181,8 @@ func (t *Transport) LostOutput(err *Error) bool { return t.unix() && err.Kind ==
 // LimitUnsent has a TCP socket refuse writes while it holds about n bytes that it has not sent, where
 // the system can. 0 is the system's own limit.
 func (t *Transport) LimitUnsent(n int) {
-	if s := t.stream(); s != nil {
-		s.conn.ask(func(fd uintptr) int { socket.FD(fd).LimitUnsent(n); return 0 })
-	} else if !t.unix() {
-		t.fd.LimitUnsent(n)
-	}
+	t.ask(func(fd uintptr) int {
+		socket.LimitUnsent(fd, n)
+		return 0
+	})
 }
