@@ -18,7 +18,7 @@ func TestIdleHTTP2ConnectionHoldsNoGoroutineAndNoBuffer(t *testing.T) {
 	visit := func() *net.TCPConn {
 		f := dialFrames(t, s)
 		f.request(1, false, "POST", "/", "cookie", strings.Repeat("c", 20_000)).data(1, true, make([]byte, 50_000)).answer(1, "200")
-		return f.sync().conn
+		return f.sync().conn.(*net.TCPConn)
 	}
 	visit()
 	before, goroutines := liveHeap(), runtime.NumGoroutine()

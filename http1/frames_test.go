@@ -2,6 +2,7 @@ package http1_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -32,6 +33,18 @@ func eachVersion(t *testing.T, test func(*testing.T, *http.Client)) {
 	}
 }
 
+func eachVersionInFakeTime(t *testing.T, test func(*testing.T, *http.Client)) {
+	for _, major := range []int{1, 2} {
+		t.Run(fmt.Sprint("HTTP", major), inFakeTime(func(t *testing.T) { test(t, goClient(t, major)) }))
+	}
+}
+
+// dialFrom makes a client of goClient's reach s, whatever the URL says.
+func dialFrom(t *testing.T, client *http.Client, s dialer) *http.Client {
+	client.Transport.(*http.Transport).DialContext = func(context.Context, string, string) (net.Conn, error) { return s.Dial(t), nil }
+	return client
+}
+
 // streamTranscript describes all that a client can tell of a response in HTTP/2, but for the time.
 func streamTranscript(t *testing.T, s *endpointtest.Server, method, path string) string {
 	req, err := http.NewRequest(method, "http://"+s.Addr+path, nil)
@@ -57,7 +70,7 @@ func streamTranscript(t *testing.T, s *endpointtest.Server, method, path string)
 type framer struct {
 	*http2.Framer
 	t    testing.TB
-	conn *net.TCPConn
+	conn socket
 	held *heldWriter
 }
 
@@ -74,10 +87,10 @@ func (w *heldWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-func dialFrames(t testing.TB, s *endpointtest.Server, settings ...http2.Setting) *framer {
+func dialFrames(t testing.TB, s dialer, settings ...http2.Setting) *framer {
 	t.Helper()
 	c := dial(t, s).send(http2.ClientPreface)
-	f := &framer{t: t, conn: c.TCPConn, held: &heldWriter{Writer: c}}
+	f := &framer{t: t, conn: c.socket, held: &heldWriter{Writer: c}}
 	f.Framer = http2.NewFramer(f.held, c.in)
 	f.AllowIllegalWrites, f.ReadMetaHeaders = true, hpack.NewDecoder(4096, nil)
 	f.must(f.WriteSettings(settings...))

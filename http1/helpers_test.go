@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,6 +19,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -68,9 +70,42 @@ func eachFace(t *testing.T, cfg http1.Config, test func(*testing.T, *endpointtes
 	t.Run("std", func(t *testing.T) { test(t, endpointtest.Start(t, cfg.Protocol(http1.Std(http.HandlerFunc(stdEcho))))) })
 }
 
+type socket interface {
+	net.Conn
+	CloseWrite() error
+}
+
+type dialer interface{ Dial(testing.TB) net.Conn }
+
+// inFakeTime makes a subtest in which a sleep costs nothing, and ends only when all else has come to rest.
+func inFakeTime(test func(*testing.T)) func(*testing.T) {
+	return func(t *testing.T) { synctest.Test(t, test) }
+}
+
+// inMemory is a listener for a test in fake time.
+type inMemory struct{ *memnet.Listener }
+
+func (l inMemory) Dial(t testing.TB) net.Conn {
+	conn, err := l.Listener.Dial(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Hour)))
+	t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+// startInMemory is start for a test in fake time.
+func startInMemory(t testing.TB, cfg reactor.Config, p endpoint.Protocol) (inMemory, *reactor.Reactor, *logBuffer) {
+	cfg.Portable = true
+	r, logged := newReactor(t, cfg)
+	l := memnet.Listen()
+	_, err := r.Adopt(l, p)
+	require.NoError(t, err)
+	return inMemory{l}, r, logged
+}
+
 // client sends raw bytes, and reads the responses with net/http.
 type client struct {
-	*net.TCPConn
+	socket
 	t  testing.TB
 	in *bufio.Reader
 }
@@ -80,9 +115,9 @@ type reply struct {
 	text string
 }
 
-func dial(t testing.TB, s *endpointtest.Server) *client {
+func dial(t testing.TB, s dialer) *client {
 	t.Helper()
-	conn := s.Dial(t).(*net.TCPConn)
+	conn := s.Dial(t).(socket)
 	return &client{conn, t, bufio.NewReader(conn)}
 }
 
@@ -156,14 +191,20 @@ func eventually(t testing.TB, condition func() bool) {
 	require.Eventually(t, condition, 20*time.Second, time.Millisecond)
 }
 
-// start serves p on a reactor with those settings, and returns what that logs.
-func start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) (*endpointtest.Server, *logBuffer) {
+func newReactor(t testing.TB, cfg reactor.Config) (*reactor.Reactor, *logBuffer) {
 	t.Helper()
 	logged := new(logBuffer)
 	cfg.Logger = slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	r, err := reactor.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.Close() })
+	return r, logged
+}
+
+// start serves p on a reactor with those settings, and returns what that logs.
+func start(t testing.TB, cfg reactor.Config, p endpoint.Protocol) (*endpointtest.Server, *logBuffer) {
+	t.Helper()
+	r, logged := newReactor(t, cfg)
 	connector, err := r.Listen("tcp", "127.0.0.1:0", p)
 	require.NoError(t, err)
 	return &endpointtest.Server{Addr: connector.Addr().String(), Reactor: r}, logged
@@ -187,10 +228,10 @@ func (l *logBuffer) String() string {
 }
 
 // closedAs waits until one connection has closed for that reason, and the log has the text.
-func closedAs(t testing.TB, s *endpointtest.Server, logged *logBuffer, reason endpoint.Reason, text string) {
+func closedAs(t testing.TB, r *reactor.Reactor, logged *logBuffer, reason endpoint.Reason, text string) {
 	t.Helper()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.EqualValues(t, 1, s.Reactor.Stats().Closed[reason], s.Reactor.Stats().Closed)
+		assert.EqualValues(t, 1, r.Stats().Closed[reason], r.Stats().Closed)
 		assert.Contains(t, logged.String(), text)
 	}, 20*time.Second, time.Millisecond)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,6 +23,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
@@ -92,7 +94,7 @@ func TestGoexitCostsNoOtherStream(t *testing.T) {
 }
 
 func TestReadTimeoutSparesABodyThatCameInTime(t *testing.T) {
-	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+	eachServerInFakeTime(t, func(t *testing.T, run func(*http.Server) dialer) {
 		const short = 200 * time.Millisecond
 		srv := &http.Server{ReadTimeout: short, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, Protocols: new(http.Protocols)}
 		srv.Protocols.SetUnencryptedHTTP2(true)
@@ -100,7 +102,7 @@ func TestReadTimeoutSparesABodyThatCameInTime(t *testing.T) {
 			time.Sleep(2 * short)
 			stdEcho(w, r)
 		})
-		f := dialFrames(t, run(srv).Server)
+		f := dialFrames(t, run(srv))
 		f.together(func() { f.request(1, false, "POST", "/").data(1, true, []byte("ab")) })
 		assert.Equal(t, "/ab", f.answer(1, "200"))
 	})
@@ -113,22 +115,24 @@ func TestEndlessAnswerToHEADIsStoppedWithItsStream(t *testing.T) {
 }
 
 func TestPingsDoNotKeepAnIdleConnectionOpen(t *testing.T) {
-	const short = 200 * time.Millisecond
-	cfg := http1.Config{IdleTimeout: short, HTTP2: &http.HTTP2Config{SendPingTimeout: short / 10}}
-	f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(echo)))).request(1, false, "POST", "/")
-	for range 20 { // With a stream open, the connection is not idle.
-		f.must(f.WritePing(true, next[*http2.PingFrame](f).Data))
-	}
-	f.must(f.WriteRSTStream(1, http2.ErrCodeCancel))
-	for range 100 {
-		ping, ok := next[http2.Frame](f).(*http2.PingFrame)
-		if !ok {
-			f.expectGoAway(http2.ErrCodeNo) // the second
-			return
+	synctest.Test(t, func(t *testing.T) {
+		const short = 200 * time.Millisecond
+		cfg := http1.Config{IdleTimeout: short, HTTP2: &http.HTTP2Config{SendPingTimeout: short / 10}}
+		f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(echo)))).request(1, false, "POST", "/")
+		for range 20 { // With a stream open, the connection is not idle.
+			f.must(f.WritePing(true, next[*http2.PingFrame](f).Data))
 		}
-		f.must(f.WritePing(true, ping.Data))
-	}
-	t.Fatal("no GOAWAY")
+		f.must(f.WriteRSTStream(1, http2.ErrCodeCancel))
+		for range 100 {
+			ping, ok := next[http2.Frame](f).(*http2.PingFrame)
+			if !ok {
+				f.expectGoAway(http2.ErrCodeNo) // the second
+				return
+			}
+			f.must(f.WritePing(true, ping.Data))
+		}
+		t.Fatal("no GOAWAY")
+	})
 }
 
 // floodedClient asks for /flood on stream 1 with its windows wide open, and reads nothing until the output is full.
@@ -292,18 +296,19 @@ func TestGoLimitIsTheProtocolsAfterAnUpgradeAndDoesNotBindStreams(t *testing.T) 
 }
 
 func TestUpgradedConnectionOutlivesItsListener(t *testing.T) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	srv, served := http1.NewServer(&http.Server{Handler: upgradeTo(func(c *endpoint.Conn, msg []byte) error { return c.Send(msg) })}), make(chan error)
-	defer srv.Close()
-	go func() { served <- srv.Serve(l) }()
-	c := dial(t, &endpointtest.Server{Addr: l.Addr().String()}).send(get)
-	c.head(http.MethodGet)
-	c.send("a").expect("a")
-	require.NoError(t, l.Close())
-	assert.ErrorIs(t, receive(t, served), net.ErrClosed)
-	time.Sleep(50 * time.Millisecond)
-	c.send("b").expect("b")
+	synctest.Test(t, func(t *testing.T) {
+		l := memnet.Listen()
+		srv, served := http1.NewServer(&http.Server{Handler: upgradeTo(func(c *endpoint.Conn, msg []byte) error { return c.Send(msg) })}), make(chan error)
+		defer srv.Close()
+		go func() { served <- srv.Serve(l) }()
+		c := dial(t, inMemory{l}).send(get)
+		c.head(http.MethodGet)
+		c.send("a").expect("a")
+		require.NoError(t, l.Close())
+		assert.ErrorIs(t, receive(t, served), net.ErrClosed)
+		time.Sleep(time.Minute)
+		c.send("b").expect("b")
+	})
 }
 
 func TestPortIsFreeOnceListenAndServeOrShutdownReturns(t *testing.T) {

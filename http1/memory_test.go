@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,7 +20,6 @@ import (
 	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
-	"github.com/wharf/wharf/pool"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -173,22 +173,25 @@ func TestClientThatStallsWithMemoryIsDroppedForOthers(t *testing.T) {
 
 func TestHeaderThatWaitsForMemoryDoesNotTimeOut(t *testing.T) {
 	const timeout, size = 300 * time.Millisecond, 900_000
-	eachVersion(t, func(t *testing.T, client *http.Client) {
+	eachVersionInFakeTime(t, func(t *testing.T, client *http.Client) {
 		holding := make(chan struct{})
-		s, _ := start(t, reactor.Config{MaxBuffered: 1 << 20}, http1.Config{HeaderTimeout: timeout}.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		s, _, _ := startInMemory(t, reactor.Config{MaxBuffered: 1 << 20}, http1.Config{HeaderTimeout: timeout}.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
 			countBody(w, r)
 			if r.ContentLength() > 0 {
 				close(holding)
-				time.Sleep(2 * timeout)
+				time.Sleep(2*timeout - time.Millisecond) // so that the memory comes just before a whole period ends
 			}
 		})))
+		// A client that got SETTINGS while it wrote the header would wait for a mutex, which stops the fake clock.
+		upload(t, dialFrom(t, client, s), "http://a", nil, 0)
+		synctest.Wait()
 		var first sync.WaitGroup
 		defer first.Wait()
 		first.Go(func() {
-			upload(t, goClient(t, 1), "http://"+s.Addr+"/whole", bytes.NewReader(make([]byte, size)), size)
+			upload(t, dialFrom(t, goClient(t, 1), s), "http://a/whole", bytes.NewReader(make([]byte, size)), size)
 		})
 		<-holding
-		req, err := http.NewRequest(http.MethodGet, "http://"+s.Addr, nil)
+		req, err := http.NewRequest(http.MethodGet, "http://a", nil)
 		require.NoError(t, err)
 		req.Header.Set("Token", strings.Repeat("~", 300_000))
 		res, err := client.Do(req)
@@ -199,15 +202,17 @@ func TestHeaderThatWaitsForMemoryDoesNotTimeOut(t *testing.T) {
 }
 
 func TestBodyThatIsSentAfterOthersHasNotStalled(t *testing.T) {
-	const timeout = 200 * time.Millisecond
-	s, _ := stalling(t, http1.Config{StallTimeout: timeout}, pool.Config{})
-	f := dialFrames(t, s).request(1, false, "POST", "/").request(3, false, "POST", "/")
-	for range 30 {
-		time.Sleep(timeout / 10)
-		f.data(1, false, []byte("a"))
-	}
-	f.data(1, true, nil).answer(1, "200")
-	assert.Equal(t, "/b", f.data(3, true, []byte("b")).answer(3, "200"))
+	synctest.Test(t, func(t *testing.T) {
+		const timeout = 200 * time.Millisecond
+		s := endpointtest.Start(t, http1.Config{StallTimeout: timeout}.Protocol(http1.HandlerFunc(echo)))
+		f := dialFrames(t, s).request(1, false, "POST", "/").request(3, false, "POST", "/")
+		for range 30 {
+			time.Sleep(timeout / 10)
+			f.data(1, false, []byte("a"))
+		}
+		f.data(1, true, nil).answer(1, "200")
+		assert.Equal(t, "/b", f.data(3, true, []byte("b")).answer(3, "200"))
+	})
 }
 
 func TestServerTakesTheConfigOfItsReactor(t *testing.T) {

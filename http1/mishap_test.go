@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -178,38 +179,43 @@ func TestBodyCutShortUnderTLSGets400(t *testing.T) {
 }
 
 // serveOnOneWorker returns a server whose only worker is held that long by a request for /slow, and says when it is.
-func serveOnOneWorker(t *testing.T, cfg http1.Config, hold time.Duration) (*endpointtest.Server, <-chan struct{}) {
+func serveOnOneWorker(t *testing.T, cfg http1.Config, hold time.Duration) (dialer, *reactor.Reactor, <-chan struct{}) {
 	entered := make(chan struct{})
-	s, _ := start(t, reactor.Config{SelectSets: 1, Pool: pool.Fixed(1)}, cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
+	s, r, _ := startInMemory(t, reactor.Config{SelectSets: 1, Pool: pool.Fixed(1)}, cfg.Protocol(http1.HandlerFunc(func(_ *http1.Response, r *http1.Request) {
 		if string(r.Path()) == "/slow" {
 			close(entered)
 			time.Sleep(hold)
 		}
 	})))
-	return s, entered
+	return s, r, entered
 }
 
 func TestHeaderThatCameInTimeIsServedHoweverLateItsWorker(t *testing.T) {
-	s, entered := serveOnOneWorker(t, http1.Config{HeaderTimeout: 300 * time.Millisecond}, 500*time.Millisecond)
-	c := dial(t, s).send(get + post)
-	c.reply()
-	dial(t, s).send(getPath("/slow"))
-	receive(t, entered)
-	assert.Equal(t, 200, c.send("\r\n").reply().StatusCode)
+	synctest.Test(t, func(t *testing.T) {
+		s, _, entered := serveOnOneWorker(t, http1.Config{HeaderTimeout: 300 * time.Millisecond}, 500*time.Millisecond)
+		c := dial(t, s).send(get + post)
+		c.reply()
+		dial(t, s).send(getPath("/slow"))
+		receive(t, entered)
+		assert.Equal(t, 200, c.send("\r\n").reply().StatusCode)
+	})
 }
 
 func TestShutdownServesAFirstRequestThatWaitedForAWorker(t *testing.T) {
-	s, entered := serveOnOneWorker(t, http1.Config{}, 1200*time.Millisecond) // longer than a new connection's grace
-	fresh, slow, idle := dial(t, s), dial(t, s), dial(t, s)
-	idle.send(get).reply()
+	synctest.Test(t, func(t *testing.T) {
+		s, r, entered := serveOnOneWorker(t, http1.Config{}, 1200*time.Millisecond) // longer than a new connection's grace
+		fresh, slow, idle := dial(t, s), dial(t, s), dial(t, s)
+		idle.send(get).reply()
 
-	done := shutDown(t, s)
-	assert.Empty(t, idle.rest())
-	idle.Close()
-	time.Sleep(50 * time.Millisecond) // for the other two to be told of the shutdown
-	slow.send(getPath("/slow"))
-	receive(t, entered)
-	fresh.send(get).last(200)
-	slow.last(200)
-	assert.NoError(t, receive(t, done))
+		synctest.Wait()
+		done := beginShutdown(&endpointtest.Server{Reactor: r})
+		assert.Empty(t, idle.rest())
+		idle.Close()
+		synctest.Wait() // for the other two to be told of the shutdown
+		slow.send(getPath("/slow"))
+		receive(t, entered)
+		fresh.send(get).last(200)
+		slow.last(200)
+		assert.NoError(t, receive(t, done))
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -49,16 +50,18 @@ func TestBodiesArriveWholeInAnyPieces(t *testing.T) {
 }
 
 func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
-	c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/slow" {
-			time.Sleep(200 * time.Millisecond)
-		}
-		_, _ = w.Write(r.Path())
-	})).send(getPath("/slow") + getPath("/quick"))
-	require.NoError(t, c.CloseWrite())
-	assert.Equal(t, "/slow", c.reply().text)
-	assert.Equal(t, "/quick", c.reply().text)
-	assert.Empty(t, c.rest())
+	synctest.Test(t, func(t *testing.T) {
+		c := dial(t, serve(t, func(w *http1.Response, r *http1.Request) {
+			if string(r.Path()) == "/slow" {
+				time.Sleep(200 * time.Millisecond)
+			}
+			_, _ = w.Write(r.Path())
+		})).send(getPath("/slow") + getPath("/quick"))
+		require.NoError(t, c.CloseWrite())
+		assert.Equal(t, "/slow", c.reply().text)
+		assert.Equal(t, "/quick", c.reply().text)
+		assert.Empty(t, c.rest())
+	})
 }
 
 func TestInterimReplyDoesNotShiftLaterOnes(t *testing.T) {
@@ -209,20 +212,22 @@ func speakLines(w *http1.Response, _ *http1.Request) {
 }
 
 func TestUpgradeKeepsBufferedBytesAndOnlyTheStallTimeout(t *testing.T) {
-	const short = 150 * time.Millisecond
-	cfg := http1.Config{IdleTimeout: short, HeaderTimeout: short, StallTimeout: short}
-	s := endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(speakLines)))
-	c, midLine := dial(t, s).send(chunkPost+"1\r\na\r\n0\r\n\r\nearly\n"), dial(t, s).send(get+"ha")
-	res := c.head(http.MethodPost)
-	assert.Equal(t, 101, res.StatusCode)
-	assert.Equal(t, []string{"lines", "Upgrade"}, []string{res.Header.Get("Upgrade"), res.Header.Get("Connection")})
-	c.expect("early\n")
-	midLine.head(http.MethodGet)
+	synctest.Test(t, func(t *testing.T) {
+		const short = 150 * time.Millisecond
+		cfg := http1.Config{IdleTimeout: short, HeaderTimeout: short, StallTimeout: short}
+		s := endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(speakLines)))
+		c, midLine := dial(t, s).send(chunkPost+"1\r\na\r\n0\r\n\r\nearly\n"), dial(t, s).send(get+"ha")
+		res := c.head(http.MethodPost)
+		assert.Equal(t, 101, res.StatusCode)
+		assert.Equal(t, []string{"lines", "Upgrade"}, []string{res.Header.Get("Upgrade"), res.Header.Get("Connection")})
+		c.expect("early\n")
+		midLine.head(http.MethodGet)
 
-	time.Sleep(2 * short)
-	c.send("late\n").expect("late\n")
-	assert.Empty(t, midLine.rest())
-	dial(t, s).send("GET / HTTP/1.0\r\n\r\n").last(http.StatusUpgradeRequired)
+		time.Sleep(2 * short)
+		c.send("late\n").expect("late\n")
+		assert.Empty(t, midLine.rest())
+		dial(t, s).send("GET / HTTP/1.0\r\n\r\n").last(http.StatusUpgradeRequired)
+	})
 }
 
 func TestLargeWritesOfEveryKindArriveWhole(t *testing.T) {

@@ -189,7 +189,7 @@ func TestHalfCloseEndsTheContextOnlyOnceTheBodyIsRead(t *testing.T) {
 
 func TestHandlersDeadlinesOutrankTheTimeoutsForOneRequest(t *testing.T) {
 	const short, size = 50 * time.Millisecond, 32 << 20
-	s := endpointtest.Start(t, http1.Config{StallTimeout: short, WriteTimeout: short}.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	p := http1.Config{StallTimeout: short, WriteTimeout: short}.Protocol(http1.Std(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		if r.URL.Path == "/patient" {
 			assert.NoError(t, control.SetReadDeadline(time.Now().Add(time.Hour)))
@@ -198,13 +198,14 @@ func TestHandlersDeadlinesOutrankTheTimeoutsForOneRequest(t *testing.T) {
 		if _, err := io.ReadAll(r.Body); err == nil {
 			_, _ = io.CopyN(w, zeros{}, size)
 		}
-	}))))
-	eachVersion(t, func(t *testing.T, client *http.Client) {
+	})))
+	eachVersionInFakeTime(t, func(t *testing.T, client *http.Client) {
+		dialFrom(t, client, endpointtest.Start(t, p))
 		upload := func(path string) *http.Response {
 			out, in := io.Pipe()
 			defer time.AfterFunc(6*short, func() { in.Close() }).Stop()
 			defer in.Close()
-			res, err := client.Post("http://"+s.Addr+path, "", io.MultiReader(strings.NewReader("a"), out))
+			res, err := client.Post("http://a"+path, "", io.MultiReader(strings.NewReader("a"), out))
 			require.NoError(t, err)
 			t.Cleanup(func() { res.Body.Close() })
 			return res

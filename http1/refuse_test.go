@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -149,30 +150,34 @@ func TestBodyBeyondTheBufferLimitGets413(t *testing.T) {
 }
 
 func TestTrickledHeaderGets408HoweverSteadilyItComes(t *testing.T) {
-	s := endpointtest.Start(t, http1.Config{HeaderTimeout: 200 * time.Millisecond}.Protocol(http1.HandlerFunc(echo)))
-	c := dial(t, s).send(post + "X: ")
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for range time.Tick(10 * time.Millisecond) {
-			if _, err := io.WriteString(c, "a"); err != nil {
-				return
+	synctest.Test(t, func(t *testing.T) {
+		s := endpointtest.Start(t, http1.Config{HeaderTimeout: 200 * time.Millisecond}.Protocol(http1.HandlerFunc(echo)))
+		c := dial(t, s).send(post + "X: ")
+		stopped := make(chan struct{})
+		go func() {
+			defer close(stopped)
+			for range time.Tick(10 * time.Millisecond) {
+				if _, err := io.WriteString(c, "a"); err != nil {
+					return
+				}
 			}
-		}
-	}()
-	c.last(408)
-	receive(t, stopped)
+		}()
+		c.last(408)
+		receive(t, stopped)
+	})
 }
 
 func TestHeaderTimeoutEndsWithTheHeader(t *testing.T) {
-	const timeout = 200 * time.Millisecond
-	s := endpointtest.Start(t, http1.Config{HeaderTimeout: timeout}.Protocol(http1.HandlerFunc(echo)))
-	c := dial(t, s)
-	c.send(get + post).reply()
-	c.send("\r\n").reply()
-	assert.Empty(t, dial(t, s).rest(), "a silent new connection is closed without a word")
-	time.Sleep(timeout / 2)
-	assert.Equal(t, 200, c.send(get).reply().StatusCode)
+	synctest.Test(t, func(t *testing.T) {
+		const timeout = 200 * time.Millisecond
+		s := endpointtest.Start(t, http1.Config{HeaderTimeout: timeout}.Protocol(http1.HandlerFunc(echo)))
+		c := dial(t, s)
+		c.send(get + post).reply()
+		c.send("\r\n").reply()
+		assert.Empty(t, dial(t, s).rest(), "a silent new connection is closed without a word")
+		time.Sleep(timeout / 2)
+		assert.Equal(t, 200, c.send(get).reply().StatusCode)
+	})
 }
 
 func TestStalledRequestGets408(t *testing.T) {
@@ -183,45 +188,49 @@ func TestStalledRequestGets408(t *testing.T) {
 }
 
 func TestFailuresAreCountedAndLoggedAsWhatTheyAre(t *testing.T) {
-	const short = 50 * time.Millisecond
-	handler := http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-		switch string(r.Path()) {
-		case "/flood":
-			w.SetWriteDeadline(time.Now().Add(short))
-			_, _ = io.Copy(w, zeros{})
-		case "/hurry":
-			r.SetReadDeadline(time.Now())
+	synctest.Test(t, func(t *testing.T) {
+		const short = 50 * time.Millisecond
+		handler := http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+			switch string(r.Path()) {
+			case "/flood":
+				w.SetWriteDeadline(time.Now().Add(short))
+				_, _ = io.Copy(w, zeros{})
+			case "/hurry":
+				r.SetReadDeadline(time.Now())
+			}
+			echo(w, r)
+		})
+		for _, c := range []struct {
+			cfg          http1.Config
+			request, log string
+			reason       endpoint.Reason
+		}{
+			{http1.Config{}, "nonsense\r\n\r\n", "400 Bad Request", endpoint.ReasonBadInput},
+			{http1.Config{}, chunkPost + "x\r\n", "malformed chunk line", endpoint.ReasonBadInput},
+			{http1.Config{MaxBufferedBody: 1}, post + "Content-Length: 2\r\n\r\nab", "413", endpoint.ReasonBadInput},
+			{http1.Config{HeaderTimeout: 10 * short}, post, "the header took too long", endpoint.ReasonTimeout},
+			{http1.Config{StallTimeout: short}, post + "Content-Length: 2\r\n\r\na", "stalled", endpoint.ReasonTimeout},
+			{http1.Config{}, "PUT /hurry HTTP/1.0\r\nContent-Length: 2\r\n\r\na", "the body took too long", endpoint.ReasonTimeout},
+			{http1.Config{}, getPath("/flood"), "write deadline", endpoint.ReasonTimeout},
+		} {
+			s, r, logged := startInMemory(t, reactor.Config{}, c.cfg.Protocol(handler))
+			conn := dial(t, s).send(c.request)
+			if c.log != "write deadline" {
+				conn.rest()
+				conn.Close()
+			}
+			closedAs(t, r, logged, c.reason, c.log)
 		}
-		echo(w, r)
 	})
-	for _, c := range []struct {
-		cfg          http1.Config
-		request, log string
-		reason       endpoint.Reason
-	}{
-		{http1.Config{}, "nonsense\r\n\r\n", "400 Bad Request", endpoint.ReasonBadInput},
-		{http1.Config{}, chunkPost + "x\r\n", "malformed chunk line", endpoint.ReasonBadInput},
-		{http1.Config{MaxBufferedBody: 1}, post + "Content-Length: 2\r\n\r\nab", "413", endpoint.ReasonBadInput},
-		{http1.Config{HeaderTimeout: 10 * short}, post, "the header took too long", endpoint.ReasonTimeout},
-		{http1.Config{StallTimeout: short}, post + "Content-Length: 2\r\n\r\na", "stalled", endpoint.ReasonTimeout},
-		{http1.Config{}, "PUT /hurry HTTP/1.0\r\nContent-Length: 2\r\n\r\na", "the body took too long", endpoint.ReasonTimeout},
-		{http1.Config{}, getPath("/flood"), "write deadline", endpoint.ReasonTimeout},
-	} {
-		s, logged := start(t, reactor.Config{}, c.cfg.Protocol(handler))
-		conn := dial(t, s).send(c.request)
-		if c.log != "write deadline" {
-			conn.rest()
-			conn.Close()
-		}
-		closedAs(t, s, logged, c.reason, c.log)
-	}
 }
 
 func TestIdleConnectionIsClosedWithoutAWord(t *testing.T) {
-	s := endpointtest.Start(t, http1.Config{IdleTimeout: 200 * time.Millisecond}.Protocol(http1.HandlerFunc(echo)))
-	c := dial(t, s)
-	c.send(get).reply()
-	assert.Empty(t, c.rest())
+	synctest.Test(t, func(t *testing.T) {
+		s := endpointtest.Start(t, http1.Config{IdleTimeout: 200 * time.Millisecond}.Protocol(http1.HandlerFunc(echo)))
+		c := dial(t, s)
+		c.send(get).reply()
+		assert.Empty(t, c.rest())
+	})
 }
 
 func TestTricklingClientsDoNotStarveTheRest(t *testing.T) {

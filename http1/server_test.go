@@ -74,6 +74,26 @@ func eachServer(t *testing.T, test func(t *testing.T, run func(*http.Server) run
 	}
 }
 
+// eachServerInFakeTime is eachServer for a test of time.
+func eachServerInFakeTime(t *testing.T, test func(t *testing.T, run func(*http.Server) dialer)) {
+	for name, wrap := range map[string]func(*http.Server) netServer{
+		"reference": func(srv *http.Server) netServer { return srv },
+		"wharf":     func(srv *http.Server) netServer { return http1.NewServer(srv) },
+	} {
+		t.Run(name, inFakeTime(func(t *testing.T) {
+			test(t, func(srv *http.Server) dialer {
+				s, l := wrap(srv), memnet.Listen()
+				t.Cleanup(func() {
+					assert.NoError(t, s.Close())
+					time.Sleep(time.Second) // net/http lingers after an error, and the clock stops with the test.
+				})
+				go func() { _ = s.Serve(l) }()
+				return inMemory{l}
+			})
+		}))
+	}
+}
+
 type key string
 
 func TestServerHonoursItsContextsAndReportsStates(t *testing.T) {
@@ -143,7 +163,7 @@ func TestConnContextIsGivenTheRealConnection(t *testing.T) {
 }
 
 func TestServerHonoursItsTimeoutsAndLimits(t *testing.T) {
-	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+	eachServerInFakeTime(t, func(t *testing.T, run func(*http.Server) dialer) {
 		const short = 200 * time.Millisecond
 		failed := make(chan error, 1)
 		s := run(&http.Server{ReadTimeout: short, WriteTimeout: 3 * short, MaxHeaderBytes: 100, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -153,18 +173,18 @@ func TestServerHonoursItsTimeoutsAndLimits(t *testing.T) {
 			}
 			failed <- err
 		})})
-		c := dial(t, s.Server).send(post + "Content-Length: 1000\r\n\r\n")
+		c := dial(t, s).send(post + "Content-Length: 1000\r\n\r\n")
 		for len(failed) == 0 { // however steadily the body comes
 			_, _ = io.WriteString(c, "a")
 			time.Sleep(short / 10)
 		}
 		assert.ErrorIs(t, receive(t, failed), os.ErrDeadlineExceeded)
-		dial(t, s.Server).send(getPath("/flood"))
+		dial(t, s).send(getPath("/flood"))
 		assert.ErrorIs(t, receive(t, failed), os.ErrDeadlineExceeded)
-		idle := dial(t, s.Server).send(post + "X: " + strings.Repeat("a", 4000) + "\r\n\r\n")
+		idle := dial(t, s).send(post + "X: " + strings.Repeat("a", 4000) + "\r\n\r\n")
 		assert.Equal(t, 200, idle.reply().StatusCode)
 		assert.Empty(t, idle.rest())
-		dial(t, s.Server).send(post + "X: " + strings.Repeat("a", 4200) + "\r\n\r\n").last(431)
+		dial(t, s).send(post + "X: " + strings.Repeat("a", 4200) + "\r\n\r\n").last(431)
 	})
 }
 
@@ -632,16 +652,16 @@ func TestServerWithoutKeepAlivesClosesIdleConnections(t *testing.T) {
 }
 
 func TestKeepAlivesCanBeSwitchedOnTheInnerServer(t *testing.T) {
-	eachServer(t, func(t *testing.T, run func(*http.Server) runningServer) {
+	eachServerInFakeTime(t, func(t *testing.T, run func(*http.Server) dialer) {
 		inner := &http.Server{Handler: http.HandlerFunc(stdEcho)}
 		s := run(inner)
-		idle := dial(t, s.Server)
+		idle := dial(t, s)
 		idle.send(get).reply()
 		inner.SetKeepAlivesEnabled(false)
-		dial(t, s.Server).send(get).last(200)
+		dial(t, s).send(get).last(200)
 		assert.Empty(t, idle.rest())
 		inner.SetKeepAlivesEnabled(true)
-		assert.False(t, dial(t, s.Server).send(get).reply().Close)
+		assert.False(t, dial(t, s).send(get).reply().Close)
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -137,7 +138,7 @@ func TestContextEndsWhenTheClientGoesAway(t *testing.T) {
 	for _, linger := range []int{-1, 0} { // a FIN, then a reset
 		c := dial(t, s).send(get)
 		receive(t, waiting)
-		require.NoError(t, c.SetLinger(linger))
+		require.NoError(t, c.socket.(*net.TCPConn).SetLinger(linger))
 		c.Close()
 		assert.ErrorIs(t, receive(t, ended), context.Canceled)
 	}
@@ -166,16 +167,18 @@ func TestWhatAHandlerKeepsCannotReachTheNextRequest(t *testing.T) {
 }
 
 func TestReadThatOutlivesTheHandlerIsInterrupted(t *testing.T) {
-	failed := make(chan error, 1)
-	dial(t, serveStd(t, func(w http.ResponseWriter, r *http.Request) {
-		go func() {
-			_, err := io.ReadAll(r.Body)
-			failed <- err
-		}()
-		time.Sleep(20 * time.Millisecond)
-		w.WriteHeader(403)
-	})).send(post + "Content-Length: 1000000\r\n\r\na").last(403)
-	assert.Error(t, receive(t, failed))
+	synctest.Test(t, func(t *testing.T) {
+		failed := make(chan error, 1)
+		dial(t, serveStd(t, func(w http.ResponseWriter, r *http.Request) {
+			go func() {
+				_, err := io.ReadAll(r.Body)
+				failed <- err
+			}()
+			time.Sleep(20 * time.Millisecond)
+			w.WriteHeader(403)
+		})).send(post + "Content-Length: 1000000\r\n\r\na").last(403)
+		assert.Error(t, receive(t, failed))
+	})
 }
 
 func TestDeadlines(t *testing.T) {

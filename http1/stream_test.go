@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -47,18 +48,20 @@ func TestALPNOffersWhatProtocolsSays(t *testing.T) {
 }
 
 func TestPrefaceMayArriveInAnyPieces(t *testing.T) {
-	c := dial(t, serve(t, echo))
-	for i := range len(http2.ClientPreface) {
-		c.send(http2.ClientPreface[i : i+1])
-		time.Sleep(time.Millisecond)
-	}
-	frame, err := http2.NewFramer(nil, c).ReadFrame()
-	require.NoError(t, err)
-	assert.Equal(t, http2.FrameSettings, frame.Header().Type)
+	synctest.Test(t, func(t *testing.T) {
+		c := dial(t, serve(t, echo))
+		for i := range len(http2.ClientPreface) {
+			c.send(http2.ClientPreface[i : i+1])
+			time.Sleep(time.Millisecond)
+		}
+		frame, err := http2.NewFramer(nil, c).ReadFrame()
+		require.NoError(t, err)
+		assert.Equal(t, http2.FrameSettings, frame.Header().Type)
 
-	c = dial(t, serve(t, echo)).send("PR")
-	time.Sleep(10 * time.Millisecond)
-	assert.Equal(t, "/", c.send("OPFIND / HTTP/1.0\n\n").reply().text)
+		c = dial(t, serve(t, echo)).send("PR")
+		time.Sleep(10 * time.Millisecond)
+		assert.Equal(t, "/", c.send("OPFIND / HTTP/1.0\n\n").reply().text)
+	})
 }
 
 func TestNativeHandlerSeesAStreamAsARequest(t *testing.T) {
@@ -145,7 +148,12 @@ func TestSmallerHeaderTableIsAcknowledgedInTheNextBlock(t *testing.T) {
 // stalling serves /deaf, which reads nothing, /flood, which writes without end, and echo.
 func stalling(t *testing.T, cfg http1.Config, workers pool.Config) (*endpointtest.Server, <-chan error) {
 	ended := make(chan error, 1000)
-	s, _ := start(t, reactor.Config{Pool: workers}, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+	s, _ := start(t, reactor.Config{Pool: workers}, cfg.Protocol(staller(ended)))
+	return s, ended
+}
+
+func staller(ended chan<- error) http1.HandlerFunc {
+	return func(w *http1.Response, r *http1.Request) {
 		switch string(r.Path()) {
 		case "/deaf":
 			<-r.Context().Done()
@@ -156,8 +164,7 @@ func stalling(t *testing.T, cfg http1.Config, workers pool.Config) (*endpointtes
 		default:
 			echo(w, r)
 		}
-	})))
-	return s, ended
+	}
 }
 
 func TestStalledStreamsHoldUpNoOther(t *testing.T) {
@@ -188,7 +195,7 @@ func TestEveryEndOfTheClientReachesWaitingHandlers(t *testing.T) {
 			f.must(f.WriteRSTStream(1, http2.ErrCodeCancel)).must(f.WriteRSTStream(3, http2.ErrCodeCancel))
 		},
 		"FIN":        func(f *framer) { f.must(f.conn.CloseWrite()) },
-		"reset":      func(f *framer) { f.must(f.conn.SetLinger(0)).must(f.conn.Close()) },
+		"reset":      func(f *framer) { endpointtest.Reset(f.t, f.conn) },
 		"bad frame":  func(f *framer) { f.must(f.WriteRawFrame(http2.FramePing, 0, 0, nil)) },
 		"long frame": func(f *framer) { f.must(f.WriteRawFrame(http2.FrameData, 0, 1, make([]byte, 20<<10))) },
 		"half a frame": func(f *framer) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -159,7 +160,7 @@ func TestFloodsOfCheapFramesAreRefused(t *testing.T) {
 				}
 			})
 			assert.Contains(t, f.expectGoAway(http2.ErrCodeEnhanceYourCalm), "too many")
-			closedAs(t, s, logged, endpoint.ReasonBadInput, "ENHANCE_YOUR_CALM")
+			closedAs(t, s.Reactor, logged, endpoint.ReasonBadInput, "ENHANCE_YOUR_CALM")
 		})
 	}
 }
@@ -226,44 +227,49 @@ func TestLargeHeadersAreServedWhileThereIsMemory(t *testing.T) {
 }
 
 func TestStalledStreamsTimeOutOneByOne(t *testing.T) {
-	const short = 100 * time.Millisecond
-	s, ended := stalling(t, http1.Config{StallTimeout: short, WriteTimeout: short}, pool.Config{})
-	f := dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 100})
-	f.request(1, false, "POST", "/", "content-type", "application/grpc")
-	f.request(3, false, "POST", "/").answer(3, "408")
-	f.expectReset(3, http2.ErrCodeNo).request(5, true, "GET", "/flood").header(5)
-	next[*http2.DataFrame](f)
-	next[*http2.PingFrame](f)
-	f.expectReset(5, http2.ErrCodeCancel)
-	assert.ErrorIs(t, receive(t, ended), os.ErrDeadlineExceeded)
-	assert.Equal(t, "/a call may pause", f.data(1, true, []byte("a call may pause")).answer(1, "200"))
+	synctest.Test(t, func(t *testing.T) {
+		const short = 100 * time.Millisecond
+		ended := make(chan error, 10)
+		s := endpointtest.Start(t, http1.Config{StallTimeout: short, WriteTimeout: short}.Protocol(staller(ended)))
+		f := dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 100})
+		f.request(1, false, "POST", "/", "content-type", "application/grpc")
+		f.request(3, false, "POST", "/").answer(3, "408")
+		f.expectReset(3, http2.ErrCodeNo).request(5, true, "GET", "/flood").header(5)
+		next[*http2.DataFrame](f)
+		next[*http2.PingFrame](f)
+		f.expectReset(5, http2.ErrCodeCancel)
+		assert.ErrorIs(t, receive(t, ended), os.ErrDeadlineExceeded)
+		assert.Equal(t, "/a call may pause", f.data(1, true, []byte("a call may pause")).answer(1, "200"))
 
-	// Here it is the connection's window that stays shut.
-	f = dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
-	f.request(1, true, "GET", "/flood").request(3, true, "GET", "/flood")
-	assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
-	assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
+		// Here it is the connection's window that stays shut.
+		f = dialFrames(t, s, http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
+		f.request(1, true, "GET", "/flood").request(3, true, "GET", "/flood")
+		assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
+		assert.ErrorIs(t, receive(t, ended), endpoint.ErrWriteTimeout)
+	})
 }
 
 func TestStreamWithNoDeadlineDoesNotKeepThoseBehindItFromTimingOut(t *testing.T) {
-	ended := make(chan string, 2)
-	cfg := http1.Config{WriteTimeout: 50 * time.Millisecond}
-	f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
-		if string(r.Path()) == "/patient" {
-			w.SetWriteDeadline(time.Time{})
+	synctest.Test(t, func(t *testing.T) {
+		ended := make(chan string, 2)
+		cfg := http1.Config{WriteTimeout: 50 * time.Millisecond}
+		f := dialFrames(t, endpointtest.Start(t, cfg.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+			if string(r.Path()) == "/patient" {
+				w.SetWriteDeadline(time.Time{})
+			}
+			_, _ = w.Write(make([]byte, 100_000))
+			ended <- string(r.Path())
+		}))), http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
+		f.request(1, true, "GET", "/patient").header(1)
+		for window := 1<<16 - 1; window > 0; {
+			window -= len(next[*http2.DataFrame](f).Data())
 		}
-		_, _ = w.Write(make([]byte, 100_000))
-		ended <- string(r.Path())
-	}))), http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30})
-	f.request(1, true, "GET", "/patient").header(1)
-	for window := 1<<16 - 1; window > 0; {
-		window -= len(next[*http2.DataFrame](f).Data())
-	}
-	f.request(3, true, "GET", "/plain").header(3)
-	next[*http2.PingFrame](f)
-	f.expectReset(3, http2.ErrCodeCancel)
-	assert.Equal(t, "/plain", receive(t, ended))
-	assert.Len(t, f.must(f.WriteWindowUpdate(0, 1<<20)).body(1), 100_000-(1<<16-1))
+		f.request(3, true, "GET", "/plain").header(3)
+		next[*http2.PingFrame](f)
+		f.expectReset(3, http2.ErrCodeCancel)
+		assert.Equal(t, "/plain", receive(t, ended))
+		assert.Len(t, f.must(f.WriteWindowUpdate(0, 1<<20)).body(1), 100_000-(1<<16-1))
+	})
 }
 
 func TestConnectionTimeoutsSayGoAway(t *testing.T) {
@@ -295,13 +301,13 @@ func TestConnectionTimeoutsSayGoAway(t *testing.T) {
 			}
 		}, endpoint.ReasonIdle},
 	} {
-		t.Run(name, func(t *testing.T) {
-			s, logged := start(t, reactor.Config{}, c.cfg.Protocol(http1.HandlerFunc(echo)))
+		t.Run(name, inFakeTime(func(t *testing.T) {
+			s, r, logged := startInMemory(t, reactor.Config{}, c.cfg.Protocol(http1.HandlerFunc(echo)))
 			f := dialFrames(t, s)
 			c.send(f)
 			f.expectGoAway(http2.ErrCodeNo)
-			closedAs(t, s, logged, c.reason, "")
-		})
+			closedAs(t, r, logged, c.reason, "")
+		}))
 	}
 }
 

@@ -3,7 +3,6 @@ package h1
 import (
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,24 +11,16 @@ import (
 
 var errWriteDeadline = fmt.Errorf("http1: the response missed its write deadline: %w", os.ErrDeadlineExceeded)
 
-// deadlines is what a handler's own deadlines need in HTTP/1. They take the place of the server's timeouts for one
-// exchange. Any goroutine may set them, also during a read or a write.
+// deadlines is what a handler's own deadlines need. They take the place of the server's timeouts for one exchange.
+// Any goroutine may set them, also during a read or a write.
 type deadlines struct {
-	used    atomic.Bool
-	writeBy kit.WriteDeadline
-
-	mu          sync.Mutex
-	read, write bool // the handler has set one
+	read, write atomic.Bool // the handler has set one
+	writeBy     kit.WriteDeadline
 }
 
 func (x *wire) SetReadDeadline(t time.Time) {
-	d := &x.deadlines
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.used.Store(true)
 	x.Conn.SetReadDeadline(t)
-	if !d.read {
-		d.read = true
+	if !x.deadlines.read.Swap(true) {
 		x.Conn.SetFrameTimeout(-1)
 	}
 }
@@ -43,15 +34,10 @@ func (x *wire) InterruptRead() (resume func()) {
 }
 
 func (x *wire) SetWriteDeadline(t time.Time) {
-	d := &x.deadlines
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.used.Store(true)
-	if !d.write {
-		d.write = true
+	if !x.deadlines.write.Swap(true) {
 		x.Conn.SetWriteTimeout(-1)
 	}
-	d.writeBy.Set(t, x.writeDeadlinePassed)
+	x.deadlines.writeBy.Set(t, x.writeDeadlinePassed)
 }
 
 // writeDeadlinePassed does as net/http does. Nothing is lost until a write meets the deadline, so a handler that was not
@@ -70,20 +56,14 @@ func (x *wire) inTime(write func() error) { x.Response.Err = x.deadlines.writeBy
 // endDeadlines puts the server's timeouts back.
 func (x *wire) endDeadlines() {
 	d := &x.deadlines
-	if !d.used.Load() {
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	cfg := &x.Server.Config
-	if d.read {
+	if d.read.Load() {
+		d.read.Store(false)
 		x.Conn.SetReadDeadline(time.Time{})
-		x.Conn.SetFrameTimeout(cfg.StallTimeout)
+		x.Conn.SetFrameTimeout(x.Server.StallTimeout)
 	}
-	if d.write {
-		x.Conn.SetWriteTimeout(cfg.WriteTimeout)
+	if d.write.Load() {
+		d.write.Store(false)
+		d.writeBy.Set(time.Time{}, nil)
+		x.Conn.SetWriteTimeout(x.Server.WriteTimeout)
 	}
-	d.writeBy.Set(time.Time{}, nil)
-	d.read, d.write = false, false
-	d.used.Store(false)
 }

@@ -278,7 +278,7 @@ func (x *wire) finish() {
 	}
 	// Only a body that does not end tells the client that it is not what was declared.
 	whole := w.Complete()
-	if w.Send(nil, whole) == nil && x.deadlines.used.Load() {
+	if w.Send(nil, whole) == nil && x.deadlines.write.Load() {
 		x.Flush() // under the handler's deadline, before the server's timeout returns
 	}
 	keep := whole && !w.Close && w.Err == nil

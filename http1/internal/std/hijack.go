@@ -2,8 +2,10 @@ package std
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -111,7 +113,7 @@ func (w connWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	x.Wire.(exchange.Owner).HandOver() // No other has a connWriter.
 
 	early := slices.Concat(x.Body.Arrived, buffered)
-	reader := bufio.NewReaderSize(&hijackedInput{early, conn, w.ctx}, max(len(early), 4<<10))
+	reader := bufio.NewReaderSize(io.MultiReader(bytes.NewReader(early), hijackedInput{conn, w.ctx}), max(len(early), 4<<10))
 	_, _ = reader.Peek(len(early)) // cannot fail or wait
 	return conn, bufio.NewReadWriter(reader, bufio.NewWriter(conn)), nil
 }
@@ -132,25 +134,16 @@ func (c proxiedConn) CloseWrite() error {
 	return errors.ErrUnsupported
 }
 
-// hijackedInput is what had arrived before Hijack, and then the connection.
+// hijackedInput ends the request's context when a read fails, as in net/http.
 type hijackedInput struct {
-	early []byte
-	conn  net.Conn
-	ctx   *exchange.Context
+	conn net.Conn
+	ctx  *exchange.Context
 }
 
-func (in *hijackedInput) Read(p []byte) (int, error) {
-	if len(in.early) > 0 {
-		n := copy(p, in.early)
-		in.early = in.early[n:]
-		if len(in.early) == 0 {
-			in.early = nil
-		}
-		return n, nil
-	}
+func (in hijackedInput) Read(p []byte) (int, error) {
 	n, err := in.conn.Read(p)
 	if err != nil {
-		in.ctx.End() // as in net/http
+		in.ctx.End()
 	}
 	return n, err
 }
