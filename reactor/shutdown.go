@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/internal/state"
 )
 
 const (
 	// drainTime bounds the shutdown that Run and Serve make.
 	drainTime = 30 * time.Second
+	// dialedWait is how long the shutdown of one Connector waits for the work of dialed connections.
+	dialedWait = 5 * time.Second
 	// closeGrace is how long Close lets the connections that were closing deliver their output.
 	closeGrace = time.Second
 	// abortGrace is how long an abort waits for callbacks that are not blocked.
@@ -98,7 +99,7 @@ func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
 		// Dialed connections are not told, so their callbacks may run for as long as they last.
 		began := time.Now()
-		if !r.drainAccepted(ctx, []drainer{d}, func() bool { return time.Since(began) < state.ShutdownGrace && r.dialedAreBusy() }) {
+		if !r.drainAccepted(ctx, []drainer{d}, func() bool { return time.Since(began) < dialedWait && r.dialedAreBusy() }) {
 			cut := d.Abort(outOfTime(ctx))
 			awaitBriefly(d.Done())
 			err = cutOff(ctx, cut, d)

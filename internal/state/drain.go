@@ -2,9 +2,9 @@ package state
 
 import "time"
 
-// ShutdownGrace is how long a shutdown waits for those who do not know of it: a new peer that has
-// said nothing, and a dialed connection when only a Connector stops. net/http allows the first as long.
-const ShutdownGrace = 5 * time.Second
+// ShutdownGrace is how long a shutdown waits for a new peer that has said nothing. It has sent no
+// work to lose, and is most often a health check, which must not hold up every deploy.
+const ShutdownGrace = time.Second
 
 // Drain is a connection's part in a graceful shutdown, which has one rule: wait for the work that
 // had begun, and for what that work starts; then notify; then close.
