@@ -20,7 +20,7 @@ import (
 // usually an Open that has looked at the first bytes with Peek. No buffered byte is lost.
 //
 // The last handler gets no more callbacks, not even OnClose, and an Open that calls Switch returns
-// no Handler. The timeouts and GoLimit become the new Protocol's, and a read deadline is cleared.
+// no Handler. GoLimit and the timeouts become the new Protocol's, counted from now, and a read deadline is cleared.
 // Timers, groups and the label stay, and so does the Name unless p has one.
 // So does the last Protocol's middleware, outside the new one's, up to 255 in all.
 func (c *Conn) Switch(p Protocol) error {

@@ -186,6 +186,23 @@ func TestSwitchBetweenMessagesReplacesTheWholeProtocol(t *testing.T) {
 	})
 }
 
+func TestTimeoutsCountFromTheSwitch(t *testing.T) {
+	for name, next := range map[string]endpoint.Protocol{"idle": {IdleTimeout: roomy}, "silence": {SilenceTimeout: roomy}} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				next := next
+				next.Handler = endpoint.HandlerFunc(testkit.Echo)
+				_, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{IdleTimeout: time.Hour}}).Connect()
+				time.Sleep(2 * roomy)
+				switched := time.Now()
+				require.NoError(t, conn.Do(func() error { return conn.Switch(next) }))
+				require.ErrorIs(t, cancelled(t, conn.Conn), os.ErrDeadlineExceeded)
+				assert.GreaterOrEqual(t, time.Since(switched), roomy)
+			})
+		})
+	}
+}
+
 func TestSwitchToAHigherGoLimitResumesReading(t *testing.T) {
 	for name, begin := range map[string]func(*Conn) error{
 		"Go":      func(c *Conn) error { return c.Go(func() error { <-c.Context().Done(); return nil }) },

@@ -85,10 +85,12 @@ func (c *Conn) setLimit(change func(*state.Limits)) {
 	c.noteProgress()
 }
 
+// useProtocolLimits counts them from now, since the peer was not bound by them before.
 func (c *Conn) useProtocolLimits() {
 	if c.timeouts != nil {
 		c.timeouts.own = nil
 	}
+	c.noteDelivery()
 }
 
 // noteProgress says that the peer has taken bytes, or that the wait for it starts afresh.
