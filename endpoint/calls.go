@@ -201,11 +201,11 @@ func (core) SetGoLimit(c *Conn, n int) {
 	c.setGoLimit(max(n, 0))
 }
 
+// setGoLimit checks the pauses even if n is the same, since 0 stands for a limit that Switch changes.
 func (c *Conn) setGoLimit(n int) {
-	if n == c.extras().goLimit {
-		return
+	if n != c.extras().goLimit {
+		c.makeExtras().goLimit = n
 	}
-	c.makeExtras().goLimit = n
 	c.remeasureTasks()
 	if c.state.Output.Has(state.Reserved) {
 		c.measureReplies()

@@ -44,6 +44,7 @@ type loopState struct {
 
 	mu      sync.Mutex                // taken after any Conn's
 	byBound map[socket.Addr]*settings // what the connections to each local address share
+	byKind  map[kind]*settings        // what those share that have switched
 
 	_ engine.CacheLine
 	counters
@@ -81,7 +82,7 @@ func NewHost(e *engine.Engine, conns *engine.ConnSet, executor engine.Executor) 
 	for i, set := range e.Sets {
 		s.loops = append(s.loops, &loopState{
 			conns: s, engine: e, set: set, memory: e.Memory.Share(i), turns: engine.Batch{Set: set, Executor: executor, Refused: turnRefused},
-			byBound: map[socket.Addr]*settings{},
+			byBound: map[socket.Addr]*settings{}, byKind: map[kind]*settings{},
 		})
 	}
 	return s

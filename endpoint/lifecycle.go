@@ -74,6 +74,7 @@ func (c *Conn) endOpen(err error) {
 		c.callbackFailed(err)
 	case life.Phase() == state.Opening:
 		life.Move(state.Open)
+		c.shareSettings()
 	default:
 		life.Add(state.Opened) // An Open that closes the connection has not failed.
 	}

@@ -78,7 +78,7 @@ type Protocol struct {
 }
 
 // protocol is what a connection needs of a Protocol that has been checked, with the defaults filled
-// in. Each connection that has switched has its own, so it is kept small.
+// in. A connection that has switched may have its own, so it is kept small.
 type protocol struct {
 	Name             string
 	Codec            Codec

@@ -51,9 +51,6 @@ func (c *Conn) Switch(p Protocol) error {
 	c.setup.Store(&set)
 	c.useProtocol(&set)
 	c.setReadDeadline(time.Time{})
-	if c.state.Paused() {
-		c.setGoLimit(set.GoLimit) // Only a change of its own limit makes it check the pause again.
-	}
 	c.setGoLimit(0)
 	c.receiverChanged()
 	c.state.Input.RetellEnd()
@@ -69,6 +66,44 @@ func (c *Conn) useProtocol(set *settings) {
 	c.useHandler(set.Handler)
 	c.state.Receiver.Put(state.Intercepted, len(set.Middleware) > 0)
 	c.useProtocolLimits()
+}
+
+// maxKinds is how many settings of switched connections a loop keeps for sharing.
+const maxKinds = 64
+
+// A kind is all that tells apart the settings of switched connections, once they have opened.
+type kind struct {
+	name                 string
+	local                net.Addr
+	outputLimit, goLimit int
+	limits               state.Limits
+}
+
+// shareSettings follows Open. The settings that Switch has made are twice the size of a Conn, and
+// the parts that cannot be compared have done their work by now, but for the codec.
+func (c *Conn) shareSettings() {
+	own, l := c.settings(), c.loop()
+	if own.protocol == l.conns.protocol || !own.isOfAKind() {
+		return
+	}
+	k := kind{own.Name, own.local, own.OutputLimit, own.GoLimit, own.limits}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byKind[k] == nil && len(l.byKind) < maxKinds {
+		shared := *own
+		shared.protocol = &protocol{Name: own.Name, OutputLimit: own.OutputLimit, GoLimit: own.GoLimit, gatherLimit: own.gatherLimit, limits: own.limits}
+		l.byKind[k] = &shared
+	}
+	if shared := l.byKind[k]; shared != nil {
+		c.receiver.framing = new(c.receiver.codec())
+		c.setup.Store(shared)
+	}
+}
+
+// isOfAKind reports whether an open connection needs no more of s than its kind says.
+func (s *settings) isOfAKind() bool {
+	anonymous := !s.attached && s.remote == nil && s.preamble == nil && s.label == ""
+	return anonymous && len(s.Middleware) == 0 && s.HandshakeContext == nil && s.NotTLSReply == nil
 }
 
 // ByALPN returns a Protocol that makes a TLS handshake with config, and then switches to the

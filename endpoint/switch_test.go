@@ -186,6 +186,57 @@ func TestSwitchBetweenMessagesReplacesTheWholeProtocol(t *testing.T) {
 	})
 }
 
+func TestSwitchedConnectionsKeepWhatEachWasGiven(t *testing.T) {
+	rig := tcp.Start(t, reactor.Config{SelectSets: 1}, opening(func(c *Conn) error {
+		end, err := c.ReadByte()
+		if err != nil {
+			return err
+		}
+		next := endpoint.Protocol{Codec: codec.Delimited(string(end), 9), Handler: endpoint.HandlerFunc(testkit.Echo)}
+		switch end {
+		case '#':
+			c.SetLabel("labelled")
+		case '!':
+			next.IdleTimeout = tick
+		}
+		return c.Switch(next)
+	}))
+	for _, end := range []string{"#", ";", "!", ","} {
+		peer := rig.Peer()
+		peer.Send(end + "a" + end)
+		peer.Expect("a" + end)
+		if end == "!" {
+			peer.ExpectEOF()
+		}
+	}
+	labels := ""
+	for _, info := range rig.Reactor.Conns() {
+		labels += info.Label
+	}
+	assert.Equal(t, "labelled", labels)
+}
+
+func TestSwitchLeavesAnIdleConnectionAboutAsSmall(t *testing.T) {
+	const conns = 500
+	sizeWith := func(p endpoint.Protocol) int64 {
+		rig := tcp.Start(t, oneWorker, p)
+		var peers []*Peer
+		for range conns {
+			peers = append(peers, rig.Peer())
+			peers[len(peers)-1].Expect("hello\n")
+		}
+		with := testkit.LiveHeap()
+		for _, peer := range peers {
+			peer.HalfClose()
+		}
+		testkit.Until(t, "the closes", func() bool { return rig.Reactor.Stats().Open == 0 })
+		return (with - testkit.LiveHeap()) / conns
+	}
+	plain := sizeWith(named("hello"))
+	switched := sizeWith(opening(func(c *Conn) error { return c.Switch(named("hello")) }))
+	assert.Less(t, switched-plain, int64(200))
+}
+
 func TestTimeoutsCountFromTheSwitch(t *testing.T) {
 	for name, next := range map[string]endpoint.Protocol{"idle": {IdleTimeout: roomy}, "silence": {SilenceTimeout: roomy}} {
 		t.Run(name, func(t *testing.T) {
