@@ -27,7 +27,7 @@ type Conn struct {
 	writing                     bool // a Write is under way, and others wait so that each stays whole
 	sentFIN, closed             bool
 	err                         error // the reset that this end has received
-	readDeadline, writeDeadline deadline
+	readDeadline, writeDeadline time.Time
 }
 
 // link is what both ends share.
@@ -40,6 +40,20 @@ func (l *link) unlock() {
 	l.changed.Broadcast()
 	l.mu.Unlock()
 }
+
+// wait needs mu. It returns after a change, or at the deadline if there is one.
+func (l *link) wait(deadline time.Time) {
+	if !deadline.IsZero() {
+		timer := time.AfterFunc(time.Until(deadline), func() {
+			l.mu.Lock()
+			defer l.unlock()
+		})
+		defer timer.Stop()
+	}
+	l.changed.Wait()
+}
+
+func passed(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
 
 func pair(a, b net.Addr) (*Conn, *Conn) {
 	l := new(link)
@@ -61,7 +75,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		switch {
 		case c.closed:
 			return 0, c.failed("read", net.ErrClosed)
-		case c.readDeadline.passed():
+		case passed(c.readDeadline):
 			return 0, c.failed("read", os.ErrDeadlineExceeded)
 		case c.in.Len() > 0 || len(p) == 0:
 			return c.in.Read(p)
@@ -70,7 +84,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case c.err != nil:
 			return 0, c.failed("read", c.err)
 		}
-		c.link.changed.Wait()
+		c.link.wait(c.readDeadline)
 	}
 }
 
@@ -87,7 +101,7 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 		switch {
 		case c.closed:
 			return n, c.failed("write", net.ErrClosed)
-		case c.writeDeadline.passed():
+		case passed(c.writeDeadline):
 			return n, c.failed("write", os.ErrDeadlineExceeded)
 		case c.err != nil:
 			return n, c.failed("write", c.err)
@@ -104,7 +118,7 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 		if added > 0 {
 			c.link.changed.Broadcast()
 		}
-		c.link.changed.Wait()
+		c.link.wait(c.writeDeadline)
 	}
 }
 
@@ -137,8 +151,6 @@ func (c *Conn) close(reset bool) error {
 		c.sentFIN = true
 	}
 	c.closed, c.in = true, bytes.Buffer{}
-	c.readDeadline.set(time.Time{}, nil)
-	c.writeDeadline.set(time.Time{}, nil)
 	return nil
 }
 
@@ -159,34 +171,14 @@ func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.
 // SetWriteDeadline is that of net.Conn.
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
 
-func (c *Conn) setDeadlines(t time.Time, deadlines ...*deadline) error {
+func (c *Conn) setDeadlines(t time.Time, deadlines ...*time.Time) error {
 	c.link.mu.Lock()
 	defer c.link.unlock()
 	if c.closed {
 		return c.failed("set", net.ErrClosed)
 	}
 	for _, d := range deadlines {
-		d.set(t, c.link)
+		*d = t
 	}
 	return nil
-}
-
-type deadline struct {
-	at    time.Time
-	timer *time.Timer
-}
-
-func (d *deadline) passed() bool { return !d.at.IsZero() && !time.Now().Before(d.at) }
-
-func (d *deadline) set(at time.Time, l *link) {
-	if d.timer != nil {
-		d.timer.Stop()
-	}
-	d.at, d.timer = at, nil
-	if !at.IsZero() && !d.passed() {
-		d.timer = time.AfterFunc(time.Until(at), func() {
-			l.mu.Lock()
-			defer l.unlock()
-		})
-	}
 }

@@ -45,7 +45,7 @@ func (t *Transport) Detach() (func() (net.Conn, []byte, error), error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		l.under.detached = &prefixedConn{Conn: conn, prefix: append(records, ahead...), local: l.under.local, remote: l.under.remote}
+		l.under.Conn = &prefixedConn{Conn: conn, prefix: append(records, ahead...), local: l.feed.local, remote: l.feed.remote}
 		return l.conn, nil, nil
 	}, nil
 }

@@ -43,7 +43,8 @@ func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(con
 	if l == nil {
 		return t.stream().conn.Conn.(securedConn).HandshakeContext
 	}
-	l.under.owner, l.under.local, l.under.remote = owner, local, remote
+	l.feed = feed{layer: l, owner: owner, local: local, remote: remote}
+	l.under.Conn = &l.feed
 	if l.client {
 		l.conn = tls.Client(&l.under, l.config)
 	} else {
@@ -61,7 +62,9 @@ func (t *Transport) BeginHandshake(owner Owner, local, remote net.Addr) func(con
 // EndHandshake records whether TLS is established.
 func (t *Transport) EndHandshake(established bool) {
 	if l := t.tls(); l != nil {
-		l.under.owner, l.handshakeBytes, l.established = nil, 0, established
+		l.feed.owner = nil
+		l.handshakeBytes = 0
+		l.established = established
 		l.raw = l.buffers.Shrink(l.raw)
 	} else {
 		t.stream().established = established
@@ -69,11 +72,17 @@ func (t *Transport) EndHandshake(established bool) {
 	}
 }
 
-// underTLS is the net.Conn beneath crypto/tls. Its fields belong to whoever is calling into that.
-type underTLS struct {
+// underTLS is the net.Conn beneath crypto/tls: the feed, and after Detach the real one.
+type underTLS struct{ net.Conn }
+
+// NetConn leads to the socket after Detach, so that it can be reset, and asked what it holds.
+func (u *underTLS) NetConn() net.Conn { return u.Conn }
+
+// feed gives crypto/tls the layer's records, and takes those that it makes. Its fields belong
+// to whoever is calling into that.
+type feed struct {
 	layer         *tlsLayer
-	owner         Owner    // during the handshake
-	detached      net.Conn // after Detach, the real one
+	owner         Owner // during the handshake
 	local, remote net.Addr
 }
 
@@ -84,15 +93,12 @@ func (wouldBlock) Error() string   { return "no whole record has arrived" }
 func (wouldBlock) Timeout() bool   { return false }
 func (wouldBlock) Temporary() bool { return true }
 
-func (u *underTLS) Read(p []byte) (int, error) {
-	if u.detached != nil {
-		return u.detached.Read(p)
-	}
-	l := u.layer
-	if u.owner != nil {
-		u.owner.Lock()
-		defer u.owner.Unlock()
-		if err := u.owner.AwaitRecord(); err != nil {
+func (f *feed) Read(p []byte) (int, error) {
+	l := f.layer
+	if f.owner != nil {
+		f.owner.Lock()
+		defer f.owner.Unlock()
+		if err := f.owner.AwaitRecord(); err != nil {
 			return 0, err
 		}
 		l.handshakeBytes += 3 * min(len(p), l.recordSize()) // crypto/tls keeps the record, and the message in a buffer that doubles.
@@ -108,45 +114,23 @@ func (u *underTLS) Read(p []byte) (int, error) {
 }
 
 // Write takes every byte, because crypto/tls does not survive a failed write.
-func (u *underTLS) Write(p []byte) (int, error) {
-	if u.detached != nil {
-		return u.detached.Write(p)
-	}
-	l := u.layer
-	if u.owner != nil {
-		u.owner.Lock()
-		defer u.owner.Unlock()
+func (f *feed) Write(p []byte) (int, error) {
+	l := f.layer
+	if f.owner != nil {
+		f.owner.Lock()
+		defer f.owner.Unlock()
 		l.handshakeOutput += int64(len(p))
 	}
 	l.appendWire(p)
 	return len(p), nil
 }
 
-func (u *underTLS) LocalAddr() net.Addr  { return u.local }
-func (u *underTLS) RemoteAddr() net.Addr { return u.remote }
+func (f *feed) LocalAddr() net.Addr  { return f.local }
+func (f *feed) RemoteAddr() net.Addr { return f.remote }
 
-// NetConn leads to the socket after Detach, so that it can be reset, and asked what it holds.
-func (u *underTLS) NetConn() net.Conn { return u.detached }
+// The owner has the socket and its timeouts, so these do nothing.
 
-// Until Detach the owner has the socket and its timeouts, and these do nothing.
-
-func (u *underTLS) Close() error { return u.ifDetached(net.Conn.Close) }
-
-func (u *underTLS) SetDeadline(t time.Time) error {
-	return u.ifDetached(func(c net.Conn) error { return c.SetDeadline(t) })
-}
-
-func (u *underTLS) SetReadDeadline(t time.Time) error {
-	return u.ifDetached(func(c net.Conn) error { return c.SetReadDeadline(t) })
-}
-
-func (u *underTLS) SetWriteDeadline(t time.Time) error {
-	return u.ifDetached(func(c net.Conn) error { return c.SetWriteDeadline(t) })
-}
-
-func (u *underTLS) ifDetached(f func(net.Conn) error) error {
-	if u.detached == nil {
-		return nil
-	}
-	return f(u.detached)
-}
+func (*feed) Close() error                     { return nil }
+func (*feed) SetDeadline(time.Time) error      { return nil }
+func (*feed) SetReadDeadline(time.Time) error  { return nil }
+func (*feed) SetWriteDeadline(time.Time) error { return nil }

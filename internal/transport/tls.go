@@ -29,6 +29,7 @@ type tlsLayer struct {
 	client bool
 	conn   *tls.Conn // nil until the handshake begins
 	under  underTLS  // what conn reads and writes
+	feed   feed
 
 	raw        *buffer.Buffer // input that is not decrypted yet
 	recordLeft int            // how much of the record at the front of raw conn has yet to take
@@ -50,7 +51,6 @@ func (t *Transport) tls() *tlsLayer {
 // of the output still leave unprotected.
 func (t *Transport) StartTLS(buffers *buffer.Pool, config *tls.Config, client bool, input []byte, plain int64) {
 	l := &tlsLayer{wireOutput: wireOutput{buffers: buffers}, config: config, client: client, clear: plain}
-	l.under.layer = l
 	if len(input) > 0 {
 		l.raw = buffers.Append(nil, input)
 	}
