@@ -59,6 +59,17 @@ func TestInjectedRefusalOfAReplyCostsNoOther(t *testing.T) {
 	assert.Contains(t, s.log.String(), syscall.EPERM.Error())
 }
 
+func TestRepeatedNewsOfOtherDatagramsCostsNoReply(t *testing.T) {
+	s := serve(t, reactor.Config{}, handling(echo))
+	failing(t, fault.Send, func(nth int64) syscall.Errno {
+		if nth <= 3 {
+			return syscall.ECONNREFUSED
+		}
+		return 0
+	})
+	s.client().exchange("kept")
+}
+
 func TestInjectedFullSendBufferIsGivenUpOn(t *testing.T) {
 	s := serve(t, reactor.Config{}, handling(echo))
 	failing(t, fault.Send, func(int64) syscall.Errno { return syscall.EAGAIN })

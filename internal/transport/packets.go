@@ -1,15 +1,28 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/wharf/wharf/internal/socket"
 )
 
-// sendTimeout is how long a batch waits for room in the send buffer.
-const sendTimeout = time.Second
+const (
+	// sendTimeout is how long a batch waits for room in the send buffer.
+	sendTimeout = time.Second
+	// newsRetries is how often a datagram is sent again after news of another. Once is too few,
+	// since other goroutines' datagrams may bring more news meanwhile.
+	newsRetries = 16
+)
+
+// mayBeNews reports whether a send's error may be about an earlier datagram, as it can be on a
+// connected socket, or with IP_RECVERR.
+func mayBeNews(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)
+}
 
 // Packets is a UDP socket. There are two back ends: a Linux socket, which moves a batch in each
 // system call, and any net.PacketConn.

@@ -170,16 +170,16 @@ func (w *batchWriter) send(raw uintptr) {
 	fd, batch := socket.FD(raw), w.batch
 	inTrains := w.socket.sendsTrains && w.plain == 0
 	w.plain = max(w.plain-1, 0)
-	for retriedAt := 0; len(batch) > 0; {
+	for retries := 0; len(batch) > 0; {
 		n, errno := w.outbox.Send(fd, batch, inTrains)
 		switch {
 		case errno == 0:
 			batch = batch[n:]
+			retries = 0
 		case errno == syscall.EAGAIN && w.mayWait(&deadline):
 			fd.AwaitRoom(sendPoll)
-		case (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH) && retriedAt != len(batch):
-			// With IP_RECVERR, or on a connected socket, this is news of an earlier datagram.
-			retriedAt = len(batch)
+		case mayBeNews(errno) && retries < newsRetries:
+			retries++
 		case inTrains && socket.TrainLength(batch) > 1:
 			// Each datagram gets its own verdict. These three errors say that the route takes no
 			// such train: it would have to fragment, or it has IPsec, or no checksum offload.
@@ -188,7 +188,9 @@ func (w *batchWriter) send(raw uintptr) {
 				w.plain = plainBatches
 			}
 		default:
-			batch[0].Err, batch = errno, batch[1:]
+			batch[0].Err = errno
+			batch = batch[1:]
+			retries = 0
 		}
 	}
 }

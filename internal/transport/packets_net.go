@@ -98,8 +98,8 @@ func (w *netWriter) Send(batch []socket.Datagram) {
 	for i := range batch {
 		d := &batch[i]
 		d.Err = socket.Named(w.send(d))
-		if errors.Is(d.Err, syscall.ECONNREFUSED) || errors.Is(d.Err, syscall.EHOSTUNREACH) {
-			d.Err = socket.Named(w.send(d)) // That may have been news of an earlier datagram.
+		for retries := 0; mayBeNews(d.Err) && retries < newsRetries; retries++ {
+			d.Err = socket.Named(w.send(d))
 		}
 	}
 }
