@@ -19,6 +19,7 @@ var errNotReading = errors.New("client: the peer keeps making calls that are ref
 // incoming is a Peer's part of a session.
 type incoming struct {
 	serving      queue            // the calls whose handlers have not returned
+	answers      queue            // those that wait for room, as part of the link's line
 	spare        queue            // those that have been answered, to be used again
 	contexts     []handlerContext // not yet given out
 	refused      int              // how many calls since the output last had room
@@ -33,7 +34,7 @@ type incoming struct {
 }
 
 // served is the calls that have not been answered. From here to cancel, all need the lock.
-func (s *session) served() load { return s.serving.plus(s.link.line[answer].load) }
+func (s *session) served() load { return s.serving.plus(s.answers.load) }
 
 func (s *session) stopsReading() bool {
 	return s.calls.awaited.calls == 0 && !s.cfg.fits(s.served(), nestedCall)
@@ -44,7 +45,7 @@ func (s *session) settleIncoming() {
 	if s.place.Waiting() && !s.stopsReading() {
 		s.place.Wake()
 	}
-	if backedUp := s.link.line[answer].calls > 0; backedUp != s.backedUp.Load() {
+	if backedUp := s.answers.calls > 0; backedUp != s.backedUp.Load() {
 		s.backedUp.Store(backedUp)
 		s.room.Wake()
 	}

@@ -31,10 +31,10 @@ type link struct {
 	// mu guards the sessions too. Every message is written under it, so that they leave in the order in
 	// which they are recorded.
 	mu       sync.Mutex
-	line     [classes]queue
-	waiting  int     // how many calls are in the line
-	failed   []*call // their done functions are to be called once mu is released
-	now      int     // counts the watchdog's ticks
+	line     [classes]queue // but for the answers: see lineOf
+	waiting  int            // how many calls are in the line
+	failed   []*call        // their done functions are to be called once mu is released
+	now      int            // counts the watchdog's ticks
 	watching bool
 	dialed   func() // set while calls wait for a dial, so that a shutdown does too
 	downFor  error  // why there is no connection, after the first attempt
@@ -102,10 +102,13 @@ func (l *link) submit(c *call) (pending bool, err error) {
 	}
 	l.mu.Lock()
 	defer l.unlock()
+	s := l.session.Load()
 	if c.class == answer {
-		c.leave() // Its place is free no later than it is sent, which lets the other end send the next.
+		s = c.handler.session
+		defer s.settleIncoming() // It may not be the latest.
+		c.leave()                // Its place is free no later than it is sent, which lets the other end send the next.
 	}
-	s, line := l.session.Load(), &l.line[c.class]
+	line := l.lineOf(c.class, s)
 	switch taken := s.takes(c); {
 	case l.refusal != nil && c.class > login && (!taken || c.handler == nil): // A shutdown lets the handlers finish.
 		return false, notSent(l.refusal)
@@ -155,7 +158,7 @@ func (l *link) withdraw(c *call, why error) ([]byte, error) {
 	case len(c.ready) > 0:
 		<-c.ready
 		return l.cfg.recycle(c)
-	case c.in == &l.line[c.class]:
+	case c.class == answer || c.in == &l.line[c.class]:
 		l.leaveLine(c)
 		return nil, notSent(why)
 	case c.in != nil:
@@ -164,16 +167,24 @@ func (l *link) withdraw(c *call, why error) ([]byte, error) {
 	return nil, why
 }
 
+// lineOf returns where a class waits for s. Only answers never move on to a later connection. An earlier
+// one stays open for them if its other end has only finished sending.
+func (l *link) lineOf(class class, s *session) *queue {
+	if class == answer {
+		return &s.answers
+	}
+	return &l.line[class]
+}
+
 func (l *link) leaveLine(c *call) {
 	c.leave()
 	l.waiting--
 }
 
 // sendWaiting sends as much of the line as can go. It needs the lock.
-func (l *link) sendWaiting() {
-	s := l.session.Load()
+func (l *link) sendWaiting(s *session) {
 	for class := range classes {
-		line := &l.line[class]
+		line := l.lineOf(class, s)
 		for c := line.first; c != nil && s.takes(c) && s.hasRoom(c); c = line.first {
 			l.leaveLine(c)
 			if err := s.send(c); err != nil || c.kind != KindCall {
@@ -183,8 +194,7 @@ func (l *link) sendWaiting() {
 	}
 }
 
-// failLine fails what entered the line before a tick. Answers wait for as long as their connection lasts.
-// It needs the lock.
+// failLine fails what entered the line before a tick. It needs the lock.
 func (l *link) failLine(before int, why error) {
 	for class := login; class < classes; class++ {
 		line := &l.line[class]

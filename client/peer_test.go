@@ -782,3 +782,39 @@ func TestPeersCallThatAMiddlewareFailsAfterItLeftKeepsItsID(t *testing.T) {
 	other.Send("R1 ODD\nR2 MINE\n")
 	assert.Equal(t, outcome{reply: "MINE"}, testkit.Receive(t, result, "a reply"))
 }
+
+func TestHandlerKeepsToTheConnectionOfItsCallAfterTheNextHasBeenDialed(t *testing.T) {
+	for name, size := range map[string]int{"at once": 1, "after a wait for room": 512 << 10} {
+		t.Run(name, func(t *testing.T) {
+			const calls = 32
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			require.NoError(t, err)
+			defer listener.Close()
+			server, release, late := &stage{t: t, listener: listener}, make(chan struct{}), strings.Repeat("x", size)
+			cfg, up := announce(client.PeerConfig{
+				Protocol: endpoint.Protocol{Codec: codec.Lines(1 << 20), SilenceTimeout: time.Hour},
+				OnCall: func(ctx context.Context, from *client.Peer, request []byte) ([]byte, error) {
+					if string(request) != "slow" {
+						return request, nil
+					}
+					<-release
+					assert.ErrorIs(t, from.Notify(ctx, []byte("for the first")), client.ErrNotSent)
+					return []byte(late), nil
+				},
+			})
+			dialPeer(t, newReactor(t), listener.Addr(), cfg)
+			first := server.accept()
+			testkit.Receive(t, up, "OnUp")
+			first.Send(strings.Repeat("C1 slow\n", calls))
+			first.HalfClose()
+			second := server.accept()
+			testkit.Receive(t, up, "the next OnUp")
+			close(release)
+			second.Send("C1 quick\n")
+			second.Expect("R1 quick\n")
+			rest, err := first.Rest()
+			require.NoError(t, err)
+			assert.Equal(t, calls, strings.Count(string(rest), "R1 "+late+"\n"))
+		})
+	}
+}

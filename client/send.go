@@ -31,8 +31,10 @@ func (s *session) takes(c *call) bool {
 	switch {
 	case s == nil || s.alive.Err() != nil:
 		return false
-	case c.class <= login:
+	case c.class == answer:
 		return true
+	case c.class == login:
+		return s.over.Err() == nil
 	}
 	return s.open.Load() && (!s.heardStop || c.handler != nil && s.served().calls > 0)
 }
@@ -73,6 +75,9 @@ func (s *session) retryLater() {
 func (s *session) send(c *call) error {
 	if err := c.ctx.Err(); err != nil { // It may have been an earlier connection's.
 		return notSent(err)
+	}
+	if h := c.handler; h != nil && h.session != s && h.session.link == s.link { // So may a handler that still runs.
+		return notSent(errPeerClosed)
 	}
 	if c.class == answer {
 		s.writeAnswer(c.kind, c.id, c.body)

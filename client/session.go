@@ -100,7 +100,7 @@ func (s *session) takeCalls() error {
 	s.open.Store(true)
 	s.replies = 0
 	s.link.downFor = nil
-	s.link.sendWaiting()
+	s.link.sendWaiting(s)
 	if s.cfg.peer != nil && s.cfg.peer.OnUp != nil {
 		go s.callOnUp() // Not the connection's Go, which a shutdown would wait for.
 	}
@@ -153,7 +153,7 @@ func (s *session) deliver(id uint32, reply []byte, err error) bool {
 		s.heard = s.now
 	}
 	if l.waiting > 0 && !s.holdsCalls() {
-		l.sendWaiting()
+		l.sendWaiting(s)
 	}
 	l.unlock()
 
@@ -220,7 +220,8 @@ func (s *session) giveUp(before int, err error) {
 func (s *session) OnWritable(*endpoint.Conn) error {
 	s.link.mu.Lock()
 	defer s.link.unlock()
-	s.link.sendWaiting()
+	s.link.sendWaiting(s)
+	s.settleIncoming() // It may not be the latest.
 	return nil
 }
 
@@ -238,7 +239,7 @@ func (s *session) OnShutdown(*endpoint.Conn) error {
 	defer s.link.unlock()
 	s.link.refusal = cmp.Or(s.link.refusal, errShutdown)
 	s.draining = true
-	s.link.sendWaiting()
+	s.link.sendWaiting(s)
 	return nil
 }
 
