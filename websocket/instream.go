@@ -107,7 +107,7 @@ type payloadReader struct {
 
 func (s *payloadReader) Read(p []byte) (int, error) {
 	r, d := s.receiver, &s.receiver.decoder
-	_ = r.OnWritable(nil) // The endpoint cannot call it during OnStream.
+	r.sendOwedPong() // OnWritable cannot come during OnStream.
 	for d.insideMessage() {
 		if r.conn.is(closeBegun) && len(s.held) == 0 { // The decoder goes on from here.
 			return 0, errClosedInside

@@ -143,11 +143,15 @@ func (r *receiver) sendPong(payload []byte) {
 	}
 }
 
-// OnWritable sends the pong that is owed, ahead of what the handler has.
-func (r *receiver) OnWritable(*endpoint.Conn) error {
+func (r *receiver) sendOwedPong() {
 	if r.owedPong != nil {
 		r.sendPong(*r.owedPong)
 	}
+}
+
+// OnWritable sends the pong that is owed, ahead of what the handler has.
+func (r *receiver) OnWritable(*endpoint.Conn) error {
+	r.sendOwedPong()
 	return r.deliverWritable()
 }
 

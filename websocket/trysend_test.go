@@ -68,3 +68,20 @@ func TestTrySendDoesNotWaitForAStream(t *testing.T) {
 	c.expect(fin|text, "room")
 	assert.NoError(t, receive(t, streamed))
 }
+
+// streamRetrier reads a stream, and then sends "read".
+type streamRetrier struct{ retrier }
+
+func (streamRetrier) OnStream(c *websocket.Conn, _ websocket.Kind, msg io.Reader) error {
+	_, _ = io.Copy(io.Discard, msg)
+	return c.Send(websocket.Text, []byte("read"))
+}
+
+func TestOnWritableNeverRunsInsideOnStream(t *testing.T) {
+	s := endpointtest.Start(t, http1.Protocol(http1.HandlerFunc(func(w *http1.Response, r *http1.Request) {
+		_, _ = (&websocket.Upgrader{MaxMessage: 100}).Upgrade(w, r, streamRetrier{retrier{echo}})
+	})))
+	c := newClient(t, s.Dial(t)).upgrade()
+	c.write(frame(fin|bin, filler(200)))
+	c.expect(fin|text, "read")
+}
