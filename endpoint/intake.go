@@ -270,8 +270,14 @@ func (core) Count(c *Conn, n, asked int) {
 	}
 }
 
-// CountPeerWait surrounds a wait in which the peer is to blame for the memory that Reserve has counted.
-func (core) CountPeerWait(c *Conn, delta int32) {
+// AwaitPeer is Blocking for a wait in which the peer is to blame for the memory that Reserve has counted.
+func (core) AwaitPeer(c *Conn, wait func()) {
+	c.countPeerWait(1)
+	defer c.countPeerWait(-1)
+	c.Blocking(wait)
+}
+
+func (c *Conn) countPeerWait(delta int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.makeExtras().peerWaits += delta

@@ -46,6 +46,11 @@ func newSleeper() *sleeper {
 // [os.ErrDeadlineExceeded] if the deadline comes first, and the connection's cause if that closes.
 // The zero time means no deadline.
 func (cond *Cond) Wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time) error {
+	return cond.wait(c, mu, deadline, false)
+}
+
+// wait calls c only while mu is unlocked, since a codec may take mu under c's lock.
+func (cond *Cond) wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time, forPeer bool) error {
 	s := cond.spare
 	if s == nil {
 		s = newSleeper()
@@ -63,7 +68,11 @@ func (cond *Cond) Wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time) err
 	default:
 		s.timer.Reset(time.Until(deadline))
 	}
-	c.Blocking(s.sleep)
+	if forPeer {
+		endpoint.Core().AwaitPeer(c, s.sleep)
+	} else {
+		c.Blocking(s.sleep)
+	}
 	if !deadline.IsZero() {
 		s.timer.Stop()
 	}
@@ -89,9 +98,7 @@ func (cond *Cond) Wait(c *endpoint.Conn, mu sync.Locker, deadline time.Time) err
 // all of the connection's work waits so, and others wait for the memory that it has reserved, a
 // peer that makes no progress is dropped.
 func (cond *Cond) WaitForPeer(c *endpoint.Conn, mu sync.Locker, deadline time.Time) error {
-	endpoint.Core().CountPeerWait(c, 1)
-	defer endpoint.Core().CountPeerWait(c, -1)
-	return cond.Wait(c, mu, deadline)
+	return cond.wait(c, mu, deadline, true)
 }
 
 // Wake ends every wait.
