@@ -136,10 +136,10 @@ func (c *Conn) updateAccount(u usage) {
 	s.Tasks.Put(state.WriteStarved, a.output.Waiting())
 
 	_, shared := c.out.footprint()
-	small := u.total()+shared <= budget.Allowance
-	if small && a.output.Spent() {
+	if u.output+shared <= budget.Allowance && a.output.Spent() {
 		a.output.Settle()
 	}
+	small := u.total()+shared <= budget.Allowance
 	if (small || c.budget().Calm(0)) && a.input.Idle() && a.work.Idle() && a.output.Idle() && a.writers == 0 {
 		c.holdInAccount(usage{})
 		c.rare.extras.account = nil

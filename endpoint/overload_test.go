@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
+	"github.com/wharf/wharf/endpoint/kit"
 	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
@@ -520,4 +522,107 @@ func TestStartTLSWaitsForAWriteThatIsSentFromTheCallersSlice(t *testing.T) {
 		require.NoError(t, peer.Handshake(cert.Client(), false))
 		peer.Expect("secret")
 	}, queued, plaintext)
+}
+
+func TestIdleConnectionThatOnceWentFirstHoldsUpNoLargeWrite(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: frames})
+		subscriber, first := s.Connect()
+		peer, conn := s.Connect()
+		first.Charge(64 * kiB)
+		conn.Charge(8 * miB)
+		require.NoError(t, first.TryWrite(bulk(32*kiB)))
+		subscriber.ExpectBytes(bulk(32 * kiB))
+		conn.Charge(-8 * miB)
+
+		began := time.Now()
+		sent := testkit.Async(func() error { return conn.Send(bulk(5 * miB)) })
+		peer.ExpectBytes(frameOf(bulk(5 * miB)))
+		require.NoError(t, outcome(t, sent))
+		assert.Less(t, time.Since(began), time.Second)
+	}, queued)
+}
+
+func TestIdleConnectionThatKeepsABufferHoldsUpNoLargeFrame(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: frames, Message: func(c *Conn, _ []byte) error { return say(c, "ok") }})
+		_, first := s.Connect()
+		holder := fillOutput(t, s)
+		var kept kit.Buffer
+		require.NoError(t, kept.Grow(first.Conn, 2*miB))
+		holder.ExpectBytes(frameOf(bulk(7 * miB)))
+
+		peer := s.Peer()
+		peer.Pour(frameOf(bulk(9 * miB)))
+		peer.Expect("ok")
+		require.NoError(t, first.Context().Err())
+	}, queued)
+}
+
+func TestConnectionThatNeverStopsNeedingInputLetsOthersHaveTheirTurn(t *testing.T) {
+	for name, pause := range map[string]time.Duration{"idle": time.Hour, "busy": 10 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				gate := testkit.NewGate(t)
+				s := k.Serve(t, Script{Config: eightMiB, Protocol: frames, Message: func(c *Conn, msg []byte) error {
+					if len(msg) < miB {
+						return say(c, "ok")
+					}
+					kit.NeedInput(c, true)
+					return errors.Join(c.Go(func() error { gate.Wait(); return nil }), say(c, "ok"))
+				}})
+				slow, _ := s.Connect()
+				other, _ := s.Connect()
+				for _, peer := range []*Peer{slow, other} {
+					peer.SendBytes(frameOf(bulk(3 * miB)))
+					peer.Expect("ok")
+				}
+				ping := frameOf([]byte("ping"))
+				slow.SendBytes(ping)
+				slow.Expect("ok")
+				go func() {
+					for {
+						select {
+						case <-time.After(pause):
+							_, _ = slow.Write(ping)
+						case <-t.Context().Done():
+							return
+						}
+					}
+				}()
+				other.SendBytes(ping)
+				other.Expect("ok")
+			}, queued)
+		})
+	}
+}
+
+// guarded is a codec that shares a lock with the rest of its protocol.
+type guarded struct {
+	endpoint.Codec
+	mu       *sync.Mutex
+	encoding chan struct{}
+}
+
+func (g guarded) Encode(dst, msg []byte) ([]byte, error) {
+	close(g.encoding)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.Codec.Encode(dst, msg)
+}
+
+func TestWaitForPeerLetsGoOfALockThatTheCodecNeeds(t *testing.T) {
+	t.Parallel()
+	g := guarded{lines.Codec, new(sync.Mutex), make(chan struct{})}
+	peer, conn := tcp.Serve(t, Script{Protocol: endpoint.Protocol{Codec: g}}).Connect()
+	g.mu.Lock()
+	sent := testkit.Async(func() error { return conn.Send([]byte("more")) })
+	<-g.encoding
+	waited := testkit.Async(func() error {
+		defer g.mu.Unlock()
+		return new(kit.Cond).WaitForPeer(conn.Conn, g.mu, time.Now())
+	})
+	require.ErrorIs(t, outcome(t, waited), os.ErrDeadlineExceeded)
+	require.NoError(t, outcome(t, sent))
+	peer.Expect("more\n")
 }

@@ -7,7 +7,8 @@
 //   - A [Kind] of holder may have twice as much as is left free. So one kind gets two thirds of
 //     the limit, and each leaves room for the next.
 //   - What does not fit waits in its kind's line, oldest first. The oldest may finish its job
-//     whatever that takes, so holders that wait for each other's memory are never stuck.
+//     whatever that takes, so holders that wait for each other's memory are never stuck. If it
+//     rests, that right passes on.
 //   - While there is a line, a holder whose peer has stopped making progress is dropped.
 //   - What the holders of memory are waiting for is [Nested] or [Needed], and does not wait behind them.
 package budget

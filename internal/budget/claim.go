@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // A Holder is a connection. The Budget holds no lock when it calls one.
@@ -31,6 +32,8 @@ type Claim struct {
 	wanted   int64  // 0 unless it is in line
 	ticket   uint64 // its age, from the first time that it asked for this job
 	place    int    // in the line
+
+	rested time.Duration // how long it has kept a line waiting; see endRest
 
 	waiting, favoured atomic.Bool
 
@@ -89,6 +92,9 @@ func (c *Claim) Ask(kind Kind, size int64) bool {
 	granted := false
 	c.change(func() {
 		c.asked = true
+		if c.kind != Nested {
+			c.rested = 0
+		}
 		granted = c.promised > 0 && size <= c.promised
 		if !granted {
 			c.moveTo(kind)
@@ -147,6 +153,7 @@ func (c *Claim) endJob() {
 }
 
 func (c *Claim) dropFavour() {
+	c.rested = 0
 	if c.favoured.Swap(false) {
 		c.budget.pools[c.kind].favoured = nil
 	}

@@ -20,6 +20,9 @@ const (
 	minPatience = 250 * time.Millisecond
 	forgiveness = 10 * time.Second
 
+	// maxRest is longer than Patience, so that a holder that has stalled is dropped first.
+	maxRest = Patience + time.Second
+
 	// Real progress is a 256th of what the holder has, and at least minProgress. At that pace a
 	// peer needs 13 minutes for its frame.
 	progressPart = 256
@@ -95,7 +98,27 @@ func (b *Budget) watch() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.watching = false
+	for kind := range kinds {
+		b.endRest(kind)
+	}
 	b.serve(nil) // Memory that no Claim covers comes back unannounced.
+}
+
+// endRest takes the favour from a Claim that has asked for nothing during maxRest, since it may keep its
+// memory for ever. A Nested job ends then even if it asks, since a busy peer's never would. It needs mu.
+func (b *Budget) endRest(kind Kind) {
+	c := b.pools[kind].favoured
+	if c == nil || len(b.pools[kind].line) == 0 || c.asked && kind != Nested {
+		return
+	}
+	c.rested += tick
+	if c.rested < maxRest {
+		return
+	}
+	c.dropFavour()
+	if kind == Nested {
+		b.alter(c, c.endJob)
+	}
 }
 
 // dropStalled drops the largest holders that have stalled for too long, until that is enough.
