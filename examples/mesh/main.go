@@ -89,22 +89,27 @@ func (n *node) merge(entry string) string {
 func (n *node) onCall(ctx context.Context, from *client.Peer, request []byte) ([]byte, error) {
 	op, arg, _ := strings.Cut(string(request), " ")
 	key, value, _ := strings.Cut(arg, " ")
+	if op == "set" {
+		arg = fmt.Sprintf("%s %020d %s", key, time.Now().UnixNano(), value)
+	}
 	switch {
 	case op == "snapshot":
 		return nil, n.sendSnapshot(ctx, from)
 	case n.missing.Load() > 0:
 		return nil, errors.New("this node is still catching up")
+	case len(arg) > 1<<10+21 || strings.ContainsAny(arg, "\t\r"): // No snapshot could carry it. TIME adds 21 bytes.
+		return nil, errors.New("a key and its value may have 1 KiB, and no tab or carriage return")
 	case op == "merge":
 		return []byte(n.merge(arg)), nil
-	case op == "set" && len(arg) <= 1<<10 && !strings.Contains(arg, "\t"):
-		return []byte("OK"), n.spread(ctx, fmt.Sprintf("%s %020d %s", key, time.Now().UnixNano(), value))
+	case op == "set":
+		return []byte("OK"), n.spread(ctx, arg)
 	case op == "get":
 		err := n.spread(ctx, key)
 		_, stamped, _ := strings.Cut(n.merge(key), " ")
 		_, value, _ = strings.Cut(stamped, " ")
 		return []byte(value), err
 	}
-	return nil, errors.New("use get KEY, or set KEY VALUE with at most 1 KiB and no tab")
+	return nil, errors.New("use get KEY, or set KEY VALUE")
 }
 
 // spread merges entry here and on the other nodes, and their answers here. It returns when most nodes have done so.

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -43,4 +44,17 @@ func TestNodesThatAreKilledUnderLoadLoseNoAcknowledgedWrite(t *testing.T) {
 			return cmd
 		},
 	}.Survives(t, 1)
+}
+
+func TestEntryThatNoSnapshotCouldCarryIsRefused(t *testing.T) {
+	n, largest := &node{entries: map[string]string{}}, "k "+strings.Repeat("v", 1<<10-2)
+	for _, request := range []string{"set " + largest + "v", "set k v\r", "set k v\tv", "merge k 1 " + largest + largest} {
+		_, err := n.onCall(t.Context(), nil, []byte(request))
+		require.ErrorContains(t, err, "may have 1 KiB")
+		require.Empty(t, n.entries)
+	}
+	_, err := n.onCall(t.Context(), nil, []byte("set "+largest))
+	require.NoError(t, err)
+	_, err = n.onCall(t.Context(), nil, []byte("merge "+n.entries["k"]))
+	require.NoError(t, err)
 }
