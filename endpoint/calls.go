@@ -26,10 +26,10 @@ type calls struct {
 	ready    ring.Ring[goCall] // waiting for a worker, or for memory
 	active   []goCall
 
-	own       int            // calls that do not count against GoLimit
-	messages  int64          // the memory of the buffers that they have pinned
-	readAhead int            // how many may be deferred, because none has returned for long
-	after     []func() error // see AfterGo
+	own       int   // calls that do not count against GoLimit
+	messages  int64 // the memory of the buffers that they have pinned
+	readAhead int   // how many may be deferred, because none has returned for long
+	after     afterGo
 }
 
 type goCall struct {
@@ -38,6 +38,7 @@ type goCall struct {
 	worker  goroutine.Worker // while it is active
 	own     bool
 	awaited bool // by a shutdown
+	fed     bool // see afterGo
 }
 
 func (k *calls) len() int { return k.deferred.Len() + k.ready.Len() + len(k.active) }
@@ -150,7 +151,7 @@ func (c *Conn) measureCalls() {
 		t.readAhead = 0
 	}
 	mustKeepReading := c.state.Output.Has(state.Blocked|state.WritersWait) && c.lead >= 0
-	c.pause(state.ByWork, atLimit && t.deferred.Len() >= t.readAhead && !mustKeepReading)
+	c.pause(state.ByWork, (atLimit && t.deferred.Len() >= t.readAhead || t.after.holdsInput()) && !mustKeepReading)
 	c.state.Tasks.Put(state.WorkWaiting, t.ready.Len() > 0)
 	c.state.Tasks.Put(state.Working, t.len() > 0)
 }
@@ -175,20 +176,10 @@ func (c *Conn) noteDelivered(messages int) {
 func (c *Conn) readPastCalls() {
 	t := c.rare.tasks
 	t.readAhead = t.deferred.Len() + c.goLimit()
-	c.measureTasks()
-}
-
-// AfterGo runs f as one of the connection's callbacks, once no call of Go is in flight. Messages are
-// delivered meanwhile. So an OnShutdown can say goodbye after the last reply, or just pass Close.
-func (c *Conn) AfterGo(f func() error) error {
-	c.mu.Lock()
-	if c.state.Tasks.Has(state.Working) && !c.state.Closing() {
-		c.rare.tasks.after = append(c.rare.tasks.after, f)
-		c.mu.Unlock()
-		return nil
+	if t.after.holdsInput() {
+		t.noteLull()
 	}
-	c.mu.Unlock()
-	return c.Do(f)
+	c.measureTasks()
 }
 
 // Blocking runs wait, and meanwhile the calling handler does not count against its pool's Max.
@@ -304,7 +295,7 @@ func (c *Conn) endCall(worker goroutine.Worker) {
 	t := c.rare.tasks
 	place, last := t.placeOf(worker), len(t.active)-1
 	call := &t.active[place]
-	awaited := call.awaited
+	awaited, fed := call.awaited, call.fed
 	if call.own {
 		t.own--
 	}
@@ -316,16 +307,13 @@ func (c *Conn) endCall(worker goroutine.Worker) {
 	}
 	t.active[last] = goCall{}
 	t.active = t.active[:last]
-	if len(t.after) > 0 && t.len() == 0 {
-		for _, f := range t.after {
-			c.queueTask(task{f: f}, awaited)
-		}
-		t.after = nil
+	if len(t.after.waiting) > 0 {
+		c.followCall(fed, awaited)
 	}
 	if awaited {
 		c.endAwaited(&awaited, worker)
 	}
-	if t.ready.Len() == 0 || t.limited()+1 >= c.goLimit() { // One fewer in a burst changes nothing.
+	if fed || t.ready.Len() == 0 || t.limited()+1 >= c.goLimit() { // One fewer in a burst changes nothing.
 		c.measureTasks()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -181,6 +182,54 @@ func TestAfterGoFollowsTheLastCallAndHoldsBackNoMessage(t *testing.T) {
 		peer.Send("the stream's last frame\n")
 		drained(t, peer, []byte("the stream's last frame;bye"))
 		require.NoError(t, outcome(t, stopped))
+	})
+}
+
+func TestAfterGoComesThoughThePeerKeepsSending(t *testing.T) {
+	for name, tc := range map[string]struct{ call, gap time.Duration }{
+		"quick calls": {300 * time.Millisecond, 100 * time.Millisecond},
+		"slow calls":  {2 * time.Second, 100 * time.Millisecond},
+		"rare calls":  {3 * time.Second, 1400 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				var unfinished atomic.Int64
+				peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+					unfinished.Add(1)
+					return c.Go(func() error { time.Sleep(tc.call); unfinished.Add(-1); return nil })
+				}}).Connect()
+				left := make(chan int64, 1)
+				for i := 0; len(left) == 0; i++ {
+					require.Less(t, time.Duration(i)*tc.gap, 10*tc.call)
+					peer.Send("request\n")
+					time.Sleep(tc.gap)
+					if i == 5 {
+						require.NoError(t, conn.AfterGo(func() error { left <- unfinished.Load(); conn.PauseReading(); return nil }))
+					}
+				}
+				assert.Zero(t, <-left)
+			})
+		})
+	}
+}
+
+func TestCallThatStartsBehindAfterGoGetsTheMessagesThatItNeeds(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		first, rest := make(chan struct{}), make(chan string, 1)
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, msg []byte) error {
+			if string(msg) != "stream" {
+				rest <- string(msg)
+				return nil
+			}
+			defer close(first)
+			return c.Go(func() error { return say(c, <-rest) })
+		}}).Connect()
+		require.NoError(t, conn.Go(func() error { <-first; return nil }))
+		require.NoError(t, conn.AfterGo(conn.Close))
+		peer.Send("stream\n")
+		time.Sleep(tick)
+		peer.Send("its last frame\n")
+		drained(t, peer, []byte("its last frame"))
 	})
 }
 

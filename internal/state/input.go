@@ -30,7 +30,7 @@ type Pause uint8
 const (
 	ByUser     Pause = 1 << iota // PauseReading
 	ByOutput                     // the connection's own replies have filled its output
-	ByWork                       // GoLimit calls of Go are in flight
+	ByWork                       // GoLimit calls of Go are in flight, or AfterGo waits for the last
 	ByReplies                    // GoLimit replies are reserved
 	ByReceiver                   // whoever gets the stream is full
 	ByMemory                     // the next read, or the handshake, waits for memory
