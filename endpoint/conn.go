@@ -24,7 +24,7 @@ type Conn struct {
 
 	// Fixed.
 	peer socket.Addr // unless the settings have a remote address
-	born uint32      // the loop's clock, in seconds
+	born uint32      // the loop's clock, in seconds; rounded down, so it is no base for a deadline
 
 	// Readable without the lock.
 	signals atomic.Uint32            // state.Signals, shared with the loop

@@ -12,7 +12,7 @@ import (
 // reads are not made while a loop's connections have this much output waiting for full sockets.
 const stalledOutput = 1 << 20
 
-// input is what has been read and not delivered. state.Input has the rest of this part.
+// input is what has been read and not delivered. c.state.Input has the rest of this part.
 type input struct {
 	// buf is nil when it is empty, outside a turn. While the turn decodes, it moves the
 	// buffer's offset without the lock.

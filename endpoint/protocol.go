@@ -79,6 +79,9 @@ type Protocol struct {
 
 // protocol is what a connection needs of a Protocol that has been checked, with the defaults filled
 // in. A connection that has switched may have its own, so it is kept small.
+//
+// A new field of Protocol goes here, in resolve and in check, and in either kind or isOfAKind if it
+// is read after Open. Say in Switch's comment whether it survives.
 type protocol struct {
 	Name             string
 	Codec            Codec

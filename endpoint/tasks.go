@@ -17,7 +17,7 @@ const (
 )
 
 // tasks is the functions that Do, the timers and Go have been given. It is pooled, and lent
-// to a connection while any is waiting or running. state.Tasks has the rest of this part.
+// to a connection while any is waiting or running. c.state.Tasks has the rest of this part.
 type tasks struct {
 	queue  ring.Ring[task] // for the turn
 	timers int             // how many of those are timers

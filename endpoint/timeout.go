@@ -14,7 +14,7 @@ import (
 const lateAlarm = 50 * time.Millisecond
 
 // timeouts is a connection's clock, and the one alarm that checks it and fires the timers. Package state decides
-// which timeout runs and when it starts again. state.Timeouts has the rest of this part.
+// which timeout runs and when it starts again. c.state.Timeouts has the rest of this part.
 type timeouts struct {
 	clock state.Clock
 	own   *ownTimeouts  // nil while the protocol's limits are all that is needed
@@ -194,6 +194,7 @@ func (c *Conn) cancelAlarm() {
 
 // checkAlarm deals with the timeouts and the timers, if the alarm's time has come. It need not have
 // rung yet, or turns that follow each other closely would put a timeout off for ever.
+// There is one alarm: whoever calls ringBy must call it again from checkAlarm.
 func (c *Conn) checkAlarm() {
 	if c.timeouts == nil || c.timeouts.due == 0 {
 		return

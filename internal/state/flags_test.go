@@ -42,7 +42,7 @@ func (f *flagsSeen) requireAll(t *testing.T) {
 	require.Len(t, declared, len(seen), "the kinds of flag")
 	for kind, names := range declared {
 		for bit, name := range names {
-			assert.NotZero(t, seen[kind]&(1<<bit), "the walk never sets %s", name)
+			assert.NotZero(t, seen[kind]&(1<<bit), "the walk never sets %s: add it to axes or sidelines in walk_test.go", name)
 		}
 	}
 }

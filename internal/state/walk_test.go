@@ -332,7 +332,7 @@ var rules = []struct {
 			return (!a.busy() || a.Drain.Has(LetGo) && !a.Drain.Has(OwesWork)) && (!a.Input.Has(Undecoded) || a.Unhandled() || a.drainStopsInput())
 		},
 	}, {
-		"a shutdown closes nothing that is held, piped or inside a frame that had begun",
+		"only a shutdown that has let go closes a healthy connection whose input has not ended",
 		func(a *answers) bool { return a.takes(Close) && a.Input.end == NotEnded && !a.Transport.Has(Broken) },
 		func(a *answers) bool {
 			return a.Drain.Has(LetGo) && !a.Receiver.Has(Streams) && (!a.Drain.Has(OwesInput) || a.Unhandled())
