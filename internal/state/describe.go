@@ -59,6 +59,8 @@ func (s *State) pause() string {
 		return "by PauseReading"
 	case p.Has(ByOutput):
 		return "by its own replies"
+	case p.Has(ByWork) && s.Drain.Has(Warned|Told):
+		return "at GoLimit, or for AfterGo"
 	case p.Has(atGoLimit):
 		return "at GoLimit"
 	case p.Has(ByReceiver):
