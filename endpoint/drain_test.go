@@ -116,17 +116,17 @@ func TestShutdownDoesNotWaitOutTheHandshakeTimeoutOfASilentPeer(t *testing.T) {
 		peer := s.Socket()
 		began := time.Now()
 		require.NoError(t, s.Reactor.Shutdown(t.Context()))
-		assert.Less(t, time.Since(began), 10*time.Second)
+		assert.Less(t, time.Since(began), 2*time.Second)
 		peer.ExpectEOF()
 	}, overTLS, testkit.Accepted)
 }
 
-func TestShutdownWaitsSecondsForANewPeerToSpeak(t *testing.T) {
+func TestShutdownWaitsASecondForANewPeerToSpeak(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		s := k.Serve(t, Script{Protocol: lines, Message: testkit.Echo})
 		peer := s.Socket()
 		stopped := beginShutdown(t, s)
-		time.Sleep(4 * time.Second)
+		time.Sleep(900 * time.Millisecond)
 		require.NoError(t, peer.Handshake(s.PeerTLS, false))
 		peer.Send("request\n")
 		drained(t, peer, []byte("request\n"))
