@@ -34,10 +34,8 @@ test-interop: ## Test against real clients and proxies (CONTRIBUTING.md lists th
 test-wine: ## Run the tests as Windows programs (needs wine and gcc-mingw-w64)
 	GOOS=windows RAPID_CHECKS=15 .ci/wine/run go test -timeout 10m -tags wine -exec wine ./...
 
-# In qemu, unlike in the kernel, a signal cuts a recvmmsg short. So Go must not preempt the UDP tests with signals.
 test-arm64: ## Run the core's tests for linux/arm64 (needs qemu-user)
-	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./internal/selector ./selector ./endpoint ./reactor
-	GODEBUG=asyncpreemptoff=1 GOARCH=arm64 go test -timeout 2m -tags qemu -exec qemu-aarch64 ./datagram
+	GOARCH=arm64 go test -timeout 10m -tags qemu -exec qemu-aarch64 ./internal/epoll ./internal/socket ./internal/selector ./selector ./endpoint ./reactor ./datagram
 
 lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## Run go vet and golangci-lint over every module, tests included, and actionlint
 	$(ACTIONLINT)
