@@ -76,12 +76,19 @@ func Descriptors() map[string]string {
 	return open
 }
 
-// LiveHeap returns the bytes in use once garbage has been collected, and the
-// sync.Pools emptied by that.
+// LiveHeap returns the bytes in use once garbage has been collected. A sync.Pool keeps its contents,
+// and the struct that it is a part of, for two more collections. So this goes on until those free little.
 func LiveHeap() int64 {
-	runtime.GC()
-	runtime.GC()
+	const little = 64 << 10
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
+	for quiet := 0; quiet < 3; quiet++ {
+		before := stats.HeapAlloc
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		if stats.HeapAlloc+little < before {
+			quiet = 0
+		}
+	}
 	return int64(stats.HeapAlloc)
 }
