@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"os"
 	"time"
 
 	"github.com/wharf/wharf/internal/socket"
@@ -22,7 +21,7 @@ func (s *server) read() {
 		err := s.socket.Read()
 		switch {
 		case err == nil:
-		case s.readEnding.Load() && errors.Is(err, os.ErrDeadlineExceeded):
+		case s.readEnding.Load(): // A wrapped socket may have an error of its own for the deadline.
 			s.socket.ReadLast()
 			return
 		case !s.readFailed(err):

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -45,6 +46,64 @@ func TestShutdownAnswersWhatWasStillInTheSocket(t *testing.T) {
 	time.AfterFunc(10*time.Millisecond, gate.Open)
 	require.NoError(t, within(testkit.Patience, s.Shutdown))
 	client.expect(numbered(200)...)
+}
+
+// lagging is a net.PacketConn in memory, whose one datagram can be read only once a deadline has
+// interrupted a read. It reports a deadline with an error of its own.
+type lagging struct {
+	net.PacketConn
+	interrupted *testkit.Gate
+	deadline    atomic.Pointer[time.Time]
+	datagram    []byte
+}
+
+func (*lagging) LocalAddr() net.Addr         { return &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1} }
+func (*lagging) SetDeadline(time.Time) error { return nil }
+func (*lagging) Close() error                { return nil }
+
+func (l *lagging) SetReadDeadline(t time.Time) error {
+	l.deadline.Store(&t)
+	l.interrupted.Open()
+	return nil
+}
+
+func (l *lagging) ReadFrom(p []byte) (int, net.Addr, error) {
+	l.interrupted.Wait()
+	if left := time.Until(*l.deadline.Load()); left <= 0 || l.datagram == nil {
+		time.Sleep(left)
+		return 0, nil, context.DeadlineExceeded
+	}
+	n := copy(p, l.datagram)
+	l.datagram = nil
+	return n, l.LocalAddr(), nil
+}
+
+func TestShutdownEmptiesAConnWithItsOwnErrorForADeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var handled atomic.Uint64
+		s := start(t, reactor.Config{Portable: true})
+		conn := &lagging{interrupted: testkit.NewGate(t), datagram: []byte("arrived")}
+		s.of(s.reactor.AdoptPacket(conn, handling(func(*datagram.Packet) error {
+			handled.Add(1)
+			return nil
+		})))
+		require.NoError(t, within(testkit.Patience, s.Shutdown))
+		assert.EqualValues(t, 1, handled.Load())
+		assert.Empty(t, s.log.String())
+	})
+}
+
+func TestShutdownEndsAfterTheUserHasClosedAnAdoptedSocket(t *testing.T) {
+	inBothModes(t, func(t *testing.T, cfg reactor.Config) {
+		testkit.NoLeaks(t)
+		conn, err := net.ListenPacket("udp", "127.0.0.1:0")
+		require.NoError(t, err)
+		s := start(t, cfg)
+		s.of(s.reactor.AdoptPacket(conn, handling(echo)))
+		require.NoError(t, conn.Close())
+		s.awaitLog("reading datagrams failed")
+		require.NoError(t, within(testkit.Patience, s.Shutdown))
+	})
 }
 
 func TestShutdownEndsThoughDatagramsKeepComing(t *testing.T) {
