@@ -87,7 +87,8 @@ func checkPacket(network string) error {
 
 // AdoptPacket serves p on a socket that is already open, such as one inherited
 // from systemd or joined to a multicast group. Once it has succeeded, the
-// PacketConnector closes conn at shutdown, and nobody else in the process may read it.
+// PacketConnector closes conn at shutdown, and nobody else in the process may read it,
+// close it or set its read deadline.
 //
 // On Linux a [*net.UDPConn] is read and written in batches, but UDP_GRO is left alone, since another process
 // may share the socket. Any other conn is served through its own methods.
