@@ -49,11 +49,12 @@ func TestShutdownAnswersWhatWasStillInTheSocket(t *testing.T) {
 }
 
 // lagging is a net.PacketConn in memory, whose one datagram can be read only once a deadline has
-// interrupted a read. It reports a deadline with an error of its own.
+// interrupted a read, and some bad ones have been refused. It reports a deadline with an error of its own.
 type lagging struct {
 	net.PacketConn
 	interrupted *testkit.Gate
 	deadline    atomic.Pointer[time.Time]
+	bad         int
 	datagram    []byte
 }
 
@@ -73,16 +74,20 @@ func (l *lagging) ReadFrom(p []byte) (int, net.Addr, error) {
 		time.Sleep(left)
 		return 0, nil, context.DeadlineExceeded
 	}
+	if l.bad > 0 {
+		l.bad--
+		return 0, nil, assert.AnError
+	}
 	n := copy(p, l.datagram)
 	l.datagram = nil
 	return n, l.LocalAddr(), nil
 }
 
-func TestShutdownEmptiesAConnWithItsOwnErrorForADeadline(t *testing.T) {
+func TestShutdownEmptiesAConnThatHasErrorsOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var handled atomic.Uint64
 		s := start(t, reactor.Config{Portable: true})
-		conn := &lagging{interrupted: testkit.NewGate(t), datagram: []byte("arrived")}
+		conn := &lagging{interrupted: testkit.NewGate(t), bad: 5, datagram: []byte("arrived")}
 		s.of(s.reactor.AdoptPacket(conn, handling(func(*datagram.Packet) error {
 			handled.Add(1)
 			return nil

@@ -19,6 +19,8 @@ const (
 	quietReads, quietTime = 2, 10 * time.Millisecond
 	// LastReadTime is how long the last reads of such a connection may take.
 	LastReadTime = 200 * time.Millisecond
+	// maxFailedReads ends them sooner if every read fails at once, as on a closed connection.
+	maxFailedReads = 10_000
 	// maxPayload4 is the most that a datagram carries over IPv4.
 	maxPayload4 = 65507
 )
@@ -46,10 +48,16 @@ func (p *netPackets) Read() error { return p.read(false) }
 
 func (p *netPackets) ReadLast() {
 	end := time.Now().Add(LastReadTime)
-	for quiet := 0; quiet < quietReads && time.Now().Before(end); quiet++ {
-		_ = p.SetReadDeadline(time.Now().Add(quietTime)) // It has worked for the Read before.
-		if p.read(true) == nil {
-			quiet = -1
+	for quiet, failed := 0, 0; quiet < quietReads && failed < maxFailedReads && time.Now().Before(end); {
+		deadline := time.Now().Add(quietTime)
+		_ = p.SetReadDeadline(deadline) // It has worked for the Read before.
+		switch err := p.read(true); {
+		case err == nil:
+			quiet = 0
+		case time.Now().Before(deadline): // A wrapper may refuse one datagram, and have more behind it.
+			failed++
+		default:
+			quiet++
 		}
 	}
 }
