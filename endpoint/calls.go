@@ -316,4 +316,5 @@ func (c *Conn) endCall(worker goroutine.Worker) {
 	if fed || t.ready.Len() == 0 || t.limited()+1 >= c.goLimit() { // One fewer in a burst changes nothing.
 		c.measureTasks()
 	}
+	c.noteCallReturned()
 }

@@ -126,6 +126,49 @@ func TestCallsAtGoLimitGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
 	})
 }
 
+func TestCallThatKeepsWritingAtGoLimitGetsTheMessageThatStopsIt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		stop, stopped := make(chan struct{}), make(chan bool, 1)
+		peer := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}, Message: func(c *Conn, msg []byte) error {
+			if string(msg) == "stop" {
+				close(stop)
+				return nil
+			}
+			return c.Go(func() error {
+				defer close(stopped)
+				for range 100 {
+					select {
+					case <-stop:
+						stopped <- true
+						return nil
+					case <-time.After(tick):
+						assert.NoError(t, say(c, "news"))
+					}
+				}
+				return nil
+			})
+		}}).Peer()
+		peer.Send("subscribe\nstop\n")
+		assert.True(t, <-stopped)
+	})
+}
+
+func TestReadingStaysPausedWhileCallsKeepReturning(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		const calls, gap = 8, 300 * time.Millisecond
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}, Message: testkit.Echo}).Connect()
+		for i := range calls {
+			require.NoError(t, conn.Go(func() error {
+				time.Sleep(time.Duration(i+1) * gap)
+				return nil
+			}))
+		}
+		began := time.Now()
+		peer.Exchange("late\n")
+		assert.GreaterOrEqual(t, time.Since(began), calls*gap)
+	})
+}
+
 func TestCallsThatFillReservedPlacesGetTheLaterMessagesThatTheyWaitFor(t *testing.T) {
 	for name, waiting := range map[string]int{"all of them wait": 20, "only the first waits": 1} {
 		t.Run(name, func(t *testing.T) {

@@ -129,6 +129,13 @@ func (c *Conn) restartTimeout() {
 	}
 }
 
+// noteCallReturned keeps the reading paused, since the calls of Go are not stuck.
+func (c *Conn) noteCallReturned() {
+	if c.timeouts != nil && c.state.Input.PausedBy(state.ByWork|state.ByReplies) {
+		c.timeouts.clock.CallReturned(c.now())
+	}
+}
+
 // noteInput says that the peer has sent bytes.
 func (c *Conn) noteInput() {
 	if c.turn != nil {

@@ -194,6 +194,8 @@ func (s *State) progressRestarts(t Timeout) bool {
 	switch t {
 	case ForHandshake, ForGreeting, ForLinger:
 		return false
+	case ForCalls:
+		return s.Timeouts.Has(Heard) // A call may keep writing while it waits for a message.
 	case ForReplies:
 		// Writers wait for as long as replies keep leaving, but a close waits only once.
 		return s.Timeouts.Has(Progressed) && !s.Closing() && !s.Life.Has(Rejected)
@@ -206,6 +208,13 @@ func (s *State) progressRestarts(t Timeout) bool {
 
 // Restart starts the running timeout again.
 func (k *Clock) Restart(now time.Duration) { k.since = now }
+
+// CallReturned starts ForCalls again, if that is running.
+func (k *Clock) CallReturned(now time.Duration) {
+	if k.running == ForCalls {
+		k.since = now
+	}
+}
 
 // Postpone gives the timeouts that have expired a moment more, in which to read what has arrived.
 func (k *Clock) Postpone(s *State, l *Limits, now time.Duration) {
