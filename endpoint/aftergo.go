@@ -79,7 +79,7 @@ func (c *Conn) followCall(fed, awaited bool) {
 		return
 	}
 	for _, f := range t.after.waiting {
-		c.queueTask(task{f: c.whenNoCallRuns(f)}, awaited)
+		c.queueTask(task{f: c.whenNoCallRuns(f), after: true}, awaited)
 	}
 	t.after = afterGo{}
 }

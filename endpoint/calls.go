@@ -151,7 +151,8 @@ func (c *Conn) measureCalls() {
 		t.readAhead = 0
 	}
 	mustKeepReading := c.state.Output.Has(state.Blocked|state.WritersWait) && c.lead >= 0
-	c.pause(state.ByWork, (atLimit && t.deferred.Len() >= t.readAhead || t.after.holdsInput()) && !mustKeepReading)
+	forAfterGo := t.after.holdsInput() || t.afters > 0
+	c.pause(state.ByWork, (atLimit && t.deferred.Len() >= t.readAhead || forAfterGo) && !mustKeepReading)
 	c.state.Tasks.Put(state.WorkWaiting, t.ready.Len() > 0)
 	c.state.Tasks.Put(state.Working, t.len() > 0)
 }

@@ -21,6 +21,7 @@ const (
 type tasks struct {
 	queue  ring.Ring[task] // for the turn
 	timers int             // how many of those are timers
+	afters int             // and how many are from AfterGo, which no message may pass
 
 	calls // for workers beside the turn
 }
@@ -30,6 +31,7 @@ type task struct {
 	f       func() error
 	timer   *Timer
 	awaited bool // by a shutdown
+	after   bool // it has waited for the calls of Go
 }
 
 // These accept nil, for a connection that has no tasks.
@@ -115,6 +117,9 @@ func (c *Conn) queueTask(t task, awaited bool) {
 	if t.timer != nil {
 		all.timers++
 	}
+	if t.after {
+		all.afters++
+	}
 	if all.queue.Len() == 1 {
 		c.noteFirstTask()
 		c.measureTasks()
@@ -158,12 +163,15 @@ func (c *Conn) takeTask(next task) func() error {
 	if next.timer != nil {
 		all.timers--
 	}
+	if next.after {
+		all.afters--
+	}
 	if next.awaited {
 		c.await(&c.turn.awaited, c.turn.worker)
 		c.endAwaited(&next.awaited, nil)
 	}
 	c.noteFirstTask()
-	if all.queue.Len() == 0 {
+	if all.queue.Len() == 0 || next.after {
 		c.measureTasks()
 	}
 	if next.timer != nil && !next.timer.claim() {
@@ -180,6 +188,8 @@ func (c *Conn) dropTasks() {
 	for i := range t.queue.Len() {
 		c.endAwaited(&t.queue.At(i).awaited, nil)
 	}
-	t.queue, t.timers = ring.Ring[task]{}, 0
+	t.queue = ring.Ring[task]{}
+	t.timers = 0
+	t.afters = 0
 	c.measureTasks()
 }

@@ -213,6 +213,34 @@ func TestAfterGoComesThoughThePeerKeepsSending(t *testing.T) {
 	}
 }
 
+func TestAfterGoComesThoughTheCallsAnswerWithDo(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		const requests = 200
+		started, answered := 0, 0
+		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 2}, Message: func(c *Conn, _ []byte) error {
+			started++
+			return c.Go(func() error {
+				time.Sleep(tick)
+				return c.Do(func() error {
+					time.Sleep(tick / 10) // The call returns meanwhile.
+					answered++
+					return nil
+				})
+			})
+		}}).Connect()
+		peer.Send(strings.Repeat("request\n", requests))
+		time.Sleep(tick / 2)
+		counts := make(chan [2]int, 1)
+		require.NoError(t, conn.AfterGo(func() error {
+			counts <- [2]int{started, answered}
+			return conn.Close()
+		}))
+		got := testkit.Receive(t, counts, "AfterGo")
+		assert.Less(t, got[0], requests/10)
+		assert.Equal(t, got[0], got[1])
+	})
+}
+
 func TestCallThatStartsBehindAfterGoGetsTheMessagesThatItNeeds(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, k Case) {
 		first, rest := make(chan struct{}), make(chan string, 1)

@@ -175,7 +175,7 @@ func (p *point) impossible() bool {
 		p.Drain.Has(OwesInput) && !p.Drain.Has(OwesUnread|OwesNext) && !p.Input.Has(Undecoded|PartialFrame),
 		p.Life.Has(Disowned) && (phase < Closed || p.Drain.Any()),
 		p.Input.PausedBy(ByOutput) && !p.Output.Has(Full),
-		p.Input.PausedBy(ByWork) && !p.Tasks.Has(Working),
+		p.Input.PausedBy(ByWork) && !p.Tasks.Has(Working|Queued),
 		p.Input.PausedBy(ByReplies) && !p.Output.Has(Reserved),
 		// Outside Open these are not looked at, which the rules check with the other axes.
 		phase != Open && (p.Input.PausedBy(ByReceiver|ByMemory) || p.Drain.Has(LetGo) && !p.Drain.Has(Told)):
