@@ -138,7 +138,7 @@ func streamMayGoOn(c *Conn, _ *waiter) bool { return !c.out.isStreaming() || c.o
 
 // holdsUpBroadcasts reports whether memory is short, and this member's lag is part of the reason.
 func (c *Conn) holdsUpBroadcasts() bool {
-	return c.state.Output.Has(state.Blocked) && c.lag() > streamPiece && c.budget().Tight()
+	return c.state.OutputIsHeld() && c.lag() > streamPiece && c.budget().Tight()
 }
 
 // paceBroadcasts makes a publisher wait, after its broadcast, for a member that holds them up. It

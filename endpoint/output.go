@@ -120,7 +120,7 @@ func (c *Conn) measureOutput() {
 	box := c.outbox()
 	box.batchRoom = 0
 	full := pending >= int64(c.settings().OutputLimit) || c.out.files() >= maxFiles || box.streaming ||
-		out.Has(state.Blocked) && c.budget().OutputIsShort()
+		(pending > 0 || awaited) && c.state.OutputIsHeld() && c.budget().OutputIsShort()
 	out.Measured(pending > 0 || awaited, full)
 	if !full {
 		box.excess = 0

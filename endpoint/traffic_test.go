@@ -3,6 +3,7 @@ package endpoint_test
 import (
 	"errors"
 	"io"
+	"slices"
 	"testing"
 	"time"
 
@@ -100,6 +101,47 @@ func TestConnectionsShareALimiterAndHoldNoWorker(t *testing.T) {
 		})
 		assertTook(t, 10*time.Second, began)
 	})
+}
+
+func TestPublisherIsSlowedDownToMembersThatARateLimitHoldsBack(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		const size = 4 * miB
+		topics := make([]endpoint.Group, 6)
+		s := k.Serve(t, Script{Config: eightMiB})
+		var results []<-chan error
+		for i := range topics {
+			peer, conn := s.Connect()
+			require.NoError(t, topics[i].Join(conn.Conn))
+			endpoint.LimitOutput(conn.Conn, rate.NewLimiter(miB, 32*kiB))
+			results = append(results, testkit.Async(func() error { return readSteadily(peer, bulk(size)) }))
+		}
+		var peak int64
+		for part := range slices.Chunk(bulk(size), 128*kiB) {
+			for i := range topics {
+				require.NoError(t, topics[i].Broadcast(part))
+			}
+			peak = max(peak, s.Reactor.Stats().Buffered)
+		}
+		for _, result := range results {
+			assert.NoError(t, <-result)
+		}
+		assert.Less(t, peak, int64(12*miB))
+	}, queued)
+}
+
+func TestRateLimitedOutputIsFullWhileMemoryIsShort(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: endpoint.Protocol{OutputLimit: 64 * miB}})
+		_, conn := s.Connect()
+		endpoint.LimitOutput(conn.Conn, newLimiter())
+		var err error
+		for err == nil {
+			err = conn.TryWrite(bulk(8 * kiB))
+		}
+		assert.ErrorIs(t, err, endpoint.ErrFull)
+		assert.Less(t, conn.Pending(), int64(8*miB))
+		conn.Abort(nil)
+	}, queued)
 }
 
 func TestInputThatACloseDiscardsIsNotTakenFromASharedLimiter(t *testing.T) {

@@ -84,6 +84,9 @@ func (s *State) CanSend() bool {
 	return !s.Output.Has(Blocked|EndSent) && !s.Transport.Has(Broken|ReadingFile|Throttled) && s.Life.phase < Closed
 }
 
+// OutputIsHeld reports whether output would have to wait, for the peer or for a rate limit.
+func (s *State) OutputIsHeld() bool { return s.Output.Has(Blocked) || s.Transport.Has(Throttled) }
+
 // EndIsDue reports whether all that is left of the output is its end.
 func (s *State) EndIsDue() bool {
 	return s.Output.end != NotEnded && !s.Output.Has(Pending|Reserved|EndSent) && !s.Transport.Has(Handshaking)
