@@ -29,6 +29,8 @@ type Reply struct {
 // The Reply must be filled. The peer's FIN, idleness, Shutdown and Close wait for it, the last
 // for at most WriteTimeout. Reading pauses while GoLimit places are kept. If calls of [Conn.Go] are in
 // flight too, which may need later messages, GoLimit more are let in after each 500 ms.
+// It also pauses while replies fill the output. If they are behind an empty place, only filling that
+// ends the pause, so it must not take a message that follows more than OutputLimit of replies.
 func (c *Conn) Reserve() Reply {
 	awaited := c.callerIsAwaited()
 	c.mu.Lock()
