@@ -132,7 +132,22 @@ func (c *Conn) measureOwedWork() {
 }
 
 // callerIsAwaited reports whether a shutdown waits for the calling goroutine, and so for what that starts.
-func (c *Conn) callerIsAwaited() bool { return c.engine().Awaited.HasCaller() }
+// It is called without the lock.
+func (c *Conn) callerIsAwaited() bool {
+	awaited := &c.engine().Awaited
+	return awaited.Marking() && c.hasAllWorkMarked() || awaited.Set.HasCaller()
+}
+
+// hasAllWorkMarked reports whether a shutdown's visit marks whatever work it finds here. See Watch for
+// why a dialed connection's may not be.
+func (c *Conn) hasAllWorkMarked() bool {
+	if !c.settings().dialed {
+		return c.ShuttingDown()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.state.Receiver.Has(state.HasOnShutdown | state.HasOnDrain)
+}
 
 // beginOwedStep and endOwedStep surround each step of a turn while state.Drain is not empty.
 func (c *Conn) beginOwedStep(t *turn, step state.Step) {

@@ -29,13 +29,16 @@ type drainer interface {
 // drain takes some drainers through a shutdown together, and reports whether they finished in
 // time. None closes anything until all, and the dialed connections, have stopped being
 // busy.
-func drain(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
-	for _, d := range all {
-		d.Drain()
-	}
-	holdWhile(ctx, func() bool {
-		return slices.ContainsFunc(all, isUnfinished) && (dialedAreBusy() || slices.ContainsFunc(all, drainer.Busy))
+func (r *Reactor) drain(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
+	r.engine.Streams.CatchUp(ctx)
+	r.engine.Awaited.Mark(func() {
+		r.watchDialed()
+		for _, d := range all {
+			d.Drain()
+		}
 	})
+	busy := func() bool { return dialedAreBusy() || slices.ContainsFunc(all, drainer.Busy) }
+	holdWhile(ctx, func() bool { return slices.ContainsFunc(all, isUnfinished) && r.engine.Awaited.Left(busy) })
 	for _, d := range all {
 		d.Release()
 	}
@@ -69,13 +72,6 @@ func isUnfinished(d drainer) bool {
 	default:
 		return true
 	}
-}
-
-// drainAccepted is drain for those that the dialed connections' work may still write to.
-func (r *Reactor) drainAccepted(ctx context.Context, all []drainer, dialedAreBusy func() bool) bool {
-	r.engine.Streams.CatchUp(ctx)
-	r.watchDialed()
-	return drain(ctx, all, dialedAreBusy)
 }
 
 // watchDialed makes dialedAreBusy true until the work that has begun is done.

@@ -59,6 +59,7 @@ type Reactor struct {
 	placed   atomic.Uint32
 	stopping sync.Once
 	dials    expectedDials
+	drained  sharedDrain
 
 	mu       fault.SharedMutex
 	services []service
@@ -92,6 +93,7 @@ func New(cfg Config) (*Reactor, error) {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	r := &Reactor{cfg: cfg, seed: maphash.MakeSeed(), sockets: map[packetServer]struct{}{}}
 	r.stopped, r.markStopped = context.WithCancel(context.Background())
+	r.drained.done = make(chan struct{})
 	r.engine.Log = ratelog.New(cfg.Logger)
 	r.engine.Streams.Always, r.engine.Streams.Buffers = cfg.Portable || !epoll.Supported, &r.engine.Buffers
 	r.engine.Memory = budget.New(cfg.maxBuffered(memlimit.FromCgroup), cfg.sets())

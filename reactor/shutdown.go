@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
@@ -65,29 +66,42 @@ func (r *Reactor) Shutdown(ctx context.Context) error {
 
 // Drain is Shutdown without force, like [net/http.Server.Shutdown]. If ctx ends first it returns
 // ctx's error, and the shutdown goes on until it is over or Close is called. The listeners are
-// closed when it returns, whatever it returns. It may be repeated.
+// closed when it returns, whatever it returns. A repeated call waits for the same shutdown, and has its result.
 func (r *Reactor) Drain(ctx context.Context) error {
 	r.stopIntake()
-	result := make(chan error, 1)
-	go func() { result <- r.shutdown(r.stopped) }()
+	r.drained.begin.Do(func() {
+		go func() {
+			defer close(r.drained.done)
+			r.drained.err = r.shutdown(r.stopped)
+		}()
+	})
 	if r.workers.includeCaller() {
 		return errShutdownInCallback
 	}
+	await(ctx, r.drained.done)
 	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
+	case <-r.drained.done:
+		return r.drained.err
+	default:
 		return ctx.Err()
 	}
+}
+
+// sharedDrain is the one shutdown behind all calls of Drain. A second would wait for the work that
+// has begun since, and would not know what has been lost.
+type sharedDrain struct {
+	begin sync.Once
+	done  chan struct{}
+	err   error // set before done is closed
 }
 
 // shutdown drains the accepted connections, and then the dialed ones.
 func (r *Reactor) shutdown(ctx context.Context) error {
 	losses := watchLosses(r.connSets()...)
 	accepted := r.stopIntake()
-	inTime := r.drainAccepted(ctx, accepted, r.dialedAreBusy)
+	inTime := r.drain(ctx, accepted, r.dialedAreBusy)
 	err := r.dials.await(ctx)
-	if !inTime || !drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped.Done()) {
+	if !inTime || !r.drain(ctx, r.sealDialed(), r.dialedAreBusy) || !await(ctx, r.stopped.Done()) {
 		cut := r.abort(outOfTime(ctx))
 		err = errors.Join(err, cutOff(ctx, cut, append(accepted, r.dialed)...))
 	}
@@ -99,7 +113,7 @@ func (r *Reactor) shutdownService(ctx context.Context, s service) error {
 	return r.outsideCallbacks(ctx, func(ctx context.Context) (err error) {
 		// Dialed connections are not told, so their callbacks may run for as long as they last.
 		began := time.Now()
-		if !r.drainAccepted(ctx, []drainer{d}, func() bool { return time.Since(began) < dialedWait && r.dialedAreBusy() }) {
+		if !r.drain(ctx, []drainer{d}, func() bool { return time.Since(began) < dialedWait && r.dialedAreBusy() }) {
 			cut := d.Abort(outOfTime(ctx))
 			awaitBriefly(d.Done())
 			err = cutOff(ctx, cut, d)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/wharf/wharf/internal/budget"
 	"github.com/wharf/wharf/internal/buffer"
-	"github.com/wharf/wharf/internal/goroutine"
 	"github.com/wharf/wharf/internal/ratelog"
 	"github.com/wharf/wharf/internal/transport"
 )
@@ -49,8 +48,7 @@ type Engine struct {
 	Admitted Quota
 	// Descriptors is every connection, refused and dialed ones too.
 	Descriptors Quota
-	// Awaited is the workers that are running work which a shutdown waits for.
-	Awaited goroutine.Set
+	Awaited     Awaited
 	// Disowned counts the callbacks that keep a worker, and that a shutdown does not wait for.
 	Disowned atomic.Int64
 }
