@@ -335,11 +335,21 @@ func TestClientThatDoesNotReadIsNotReadEither(t *testing.T) {
 }
 
 func TestConnectionBufferBoundsUnreadBodies(t *testing.T) {
-	const limit = 100 << 10
+	const limit, first = 100 << 10, 60 << 10
 	s, _ := stalling(t, http1.Config{HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: limit}}, pool.Config{})
-	f := dialFrames(t, s).request(1, false, "POST", "/deaf").data(1, false, make([]byte, 60<<10)).sync()
-	f.request(3, false, "POST", "/deaf", "content-length", "65000").sync().data(3, false, make([]byte, 40<<10)).sync().data(3, false, []byte("!"))
-	f.expectGoAway(http2.ErrCodeFlowControl)
+	f := dialFrames(t, s).request(1, false, "POST", "/deaf").data(1, false, make([]byte, first))
+	f.request(3, false, "POST", "/deaf", "content-length", "65000")
+	// The steps in which the window opens depend on how the server's reads fall, so send only what has been granted.
+	for sent, granted := first, 1<<16-1; sent < limit; sent = granted {
+		if update := next[*http2.WindowUpdateFrame](f); update.StreamID == 0 {
+			granted += int(update.Increment)
+		}
+		require.LessOrEqual(t, granted, limit)
+		if granted > sent {
+			f.data(3, false, make([]byte, granted-sent))
+		}
+	}
+	f.sync().data(3, false, []byte("!")).expectGoAway(http2.ErrCodeFlowControl)
 }
 
 func TestDeadlinesOfAStream(t *testing.T) {
