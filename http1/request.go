@@ -84,9 +84,18 @@ func (r *Request) Conn() *endpoint.Conn { return r.x.Conn }
 // In HTTP/2 the first call on a server starts the measuring, and returns 0.
 func (r *Request) Waited() time.Duration { return r.x.Wire.Waited() }
 
-// An Error is a fault in a request. The server answers with its fields, Status (an int) and Reason (a string that never
-// quotes the request), and in HTTP/1 closes the connection. It wraps what lies behind the fault, such as
-// [io.ErrUnexpectedEOF] or a [*net/http.MaxBytesError].
-//
+// An Error is a fault in a request. The server answers with its Status and Reason, and in HTTP/1 closes the connection.
 // A handler meets one when it reads a body that is malformed, cut short, stalled or too large, and need only return.
+//
+// These are its fields and methods:
+//
+//	type Error struct {
+//		Status int
+//		Reason string // never quotes the request
+//	}
+//
+//	func (e *Error) Error() string
+//	func (e *Error) Unwrap() error
+//
+// Unwrap returns what lies behind the fault, such as [io.ErrUnexpectedEOF] or a [*net/http.MaxBytesError], or nil.
 type Error = exchange.Error

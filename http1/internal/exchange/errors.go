@@ -9,7 +9,7 @@ import (
 	"github.com/wharf/wharf/endpoint"
 )
 
-// An Error is a fault in a request. Package http1 exports it.
+// An Error is a fault in a request. Package http1 exports it, and lists its fields and methods in a comment.
 type Error struct {
 	Status int
 	Reason string // never quotes the request
