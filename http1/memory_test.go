@@ -2,6 +2,7 @@ package http1_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -120,6 +121,42 @@ func TestUploadPassesStreamsThatNobodyReads(t *testing.T) {
 			close(passed)
 			all.Wait()
 		})
+	}
+}
+
+func TestWholeBodiesOfCancelledRequestsCountUntilTheirHandlersReturn(t *testing.T) {
+	const places, size = 2, 8 << 10
+	for name, end := range map[string]func(*framer){
+		"connection stays": func(*framer) {},
+		"connection fails": func(f *framer) {
+			f.must(f.WriteRawFrame(http2.FramePing, 0, 0, nil)).expectGoAway(http2.ErrCodeFrameSize)
+		},
+	} {
+		t.Run(name, inFakeTime(func(t *testing.T) {
+			stuck, release := context.WithCancel(t.Context())
+			cfg := http1.Config{HTTP2: &http.HTTP2Config{MaxConcurrentStreams: places}}
+			s, r, _ := startInMemory(t, reactor.Config{}, cfg.Protocol(http1.HandlerFunc(func(*http1.Response, *http1.Request) { <-stuck.Done() })))
+			held := func() int {
+				time.Sleep(10 * time.Second) // An unused window stops counting.
+				return int(r.Stats().Buffered)
+			}
+			f := dialFrames(t, s)
+			id := uint32(1)
+			postAndCancel := func(requests int) {
+				for range requests {
+					f.request(id, false, "POST", "/").data(id, true, make([]byte, size)).sync().cancel(id)
+					id += 2
+				}
+			}
+			postAndCancel(places)
+			forHandlers := held()
+			assert.GreaterOrEqual(t, forHandlers, places*size)
+			postAndCancel(100) // These wait for a place, and never get a handler.
+			end(f.sync())
+			assert.Equal(t, forHandlers, held())
+			release()
+			assert.Zero(t, held())
+		}))
 	}
 }
 

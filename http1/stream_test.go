@@ -214,6 +214,29 @@ func TestEveryEndOfTheClientReachesWaitingHandlers(t *testing.T) {
 	}
 }
 
+func TestBodyThatArrivedWholeOutlastsItsClient(t *testing.T) {
+	for name, leave := range map[string]func(*framer){
+		"RST_STREAM": func(f *framer) { f.cancel(1) },
+		"reset":      func(f *framer) { endpointtest.Reset(f.t, f.conn) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bodies := make(chan string, 1)
+			onBoth(t, func(w http.ResponseWriter, r *http.Request) {
+				w.(http.Flusher).Flush()
+				<-r.Context().Done()
+				body, err := io.ReadAll(r.Body)
+				assert.NoError(t, err)
+				bodies <- string(body)
+			}, func(t *testing.T, s *endpointtest.Server) {
+				f := dialFrames(t, s)
+				f.request(1, false, "POST", "/").data(1, true, []byte("whole")).header(1)
+				leave(f.sync())
+				assert.Equal(t, "whole", receive(t, bodies))
+			})
+		})
+	}
+}
+
 func TestRequestsBeforeAHalfCloseAreAnswered(t *testing.T) {
 	f := dialFrames(t, serve(t, echo))
 	body := make([]byte, 60_000)

@@ -88,7 +88,8 @@ func (c *Conn) endRequest(s *Stream) error {
 }
 
 // Read reads the body, and opens the client's window as it does. It returns [endpoint.ErrFrameTimeout] after a silence
-// of StallTimeout, and [io.ErrUnexpectedEOF] if the client's input ends first.
+// of StallTimeout, and [io.ErrUnexpectedEOF] if the client's input ends first. A body that has arrived whole can be
+// read whatever becomes of its stream, as in net/http.
 func (s *Stream) Read(p []byte) (n int, err error) {
 	c := s.conn
 	c.mu.Lock()
@@ -96,7 +97,7 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 	var stallEnd time.Time
 	for arrivals := c.arrivals; ; {
 		switch {
-		case s.err != nil:
+		case !s.requestEnded && s.err != nil:
 			return 0, s.err
 		case s.readErr != nil:
 			return 0, s.readErr

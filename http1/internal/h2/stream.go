@@ -153,7 +153,8 @@ func (s *Stream) close() {
 	s.recycle()
 }
 
-// Reset abandons the stream. Reads and sends fail with err from now on, also those that are waiting.
+// Reset abandons the stream. Sends fail with err from now on, also one that is waiting, and so do reads of a body that
+// has not arrived whole.
 func (s *Stream) Reset(code Code, err error) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
@@ -176,7 +177,9 @@ func (s *Stream) end(err error) {
 	if s.err == nil {
 		s.err = err
 		s.orphan()
-		s.dropBody()
+		if !s.requestEnded {
+			s.dropBody()
+		}
 		s.tellGone()
 	}
 }
