@@ -559,6 +559,27 @@ func TestIdleConnectionThatKeepsABufferHoldsUpNoLargeFrame(t *testing.T) {
 	}, queued)
 }
 
+func TestConnectionThatIsPausedInsideAFrameHoldsUpNoLargeFrame(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		p := endpoint.Protocol{Codec: codec.Lines(16 * miB)}
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: p, Message: func(c *Conn, _ []byte) error { return say(c, "ok") }})
+		paused, first := s.Connect()
+		holder, full := s.Connect()
+		require.NoError(t, full.TryWrite(bulk(7*miB)))
+		paused.SendBytes(bytes.Repeat([]byte("x"), miB))
+		time.Sleep(tick)
+		first.PauseReading()
+		holder.ExpectBytes(bulk(7 * miB))
+
+		peer := s.Peer()
+		peer.Pour(append(bytes.Repeat([]byte("x"), 9*miB), '\n'))
+		peer.Expect("ok")
+		first.ResumeReading()
+		paused.Pour(append(bytes.Repeat([]byte("x"), 8*miB), '\n'))
+		paused.Expect("ok")
+	}, queued)
+}
+
 func TestConnectionThatNeverStopsNeedingInputLetsOthersHaveTheirTurn(t *testing.T) {
 	for name, pause := range map[string]time.Duration{"idle": time.Hour, "busy": 10 * time.Millisecond} {
 		t.Run(name, func(t *testing.T) {

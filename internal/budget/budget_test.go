@@ -146,6 +146,21 @@ func TestOnlyTheFavouredGrowsPastTheLimitUntilItsJobEnds(t *testing.T) {
 	})
 }
 
+func TestSlowJobLosesTheFavourOnlyIfAnotherCanHaveIt(t *testing.T) {
+	for size, passes := range map[int64]bool{miB: true, limit: false} {
+		withBudget(t, func(t *testing.T, b *Budget) {
+			within, slow := fill(t, b, LargeInput)
+			within.finish()
+			require.True(t, slow.take(LargeInput, size))
+			waiter := newHolder(b)
+			require.False(t, waiter.take(LargeInput, limit))
+			time.Sleep(maxRest + tick)
+			assert.Equal(t, passes, waiter.wasTold())
+			assert.Equal(t, passes, !slow.claim.Favoured())
+		})
+	}
+}
+
 func TestLargeFrameWaitsForLargeMessagesOfBlockedCallsButNotForSmallOnes(t *testing.T) {
 	for size, served := range map[int64]bool{32 * kiB: true, miB: false} {
 		withBudget(t, func(t *testing.T, b *Budget) {

@@ -108,8 +108,11 @@ func (b *Budget) watch() {
 // memory for ever. A Nested job ends then even if it asks, since a busy peer's never would. It needs mu.
 func (b *Budget) endRest(kind Kind) {
 	c := b.pools[kind].favoured
-	if c == nil || len(b.pools[kind].line) == 0 || c.asked && kind != Nested {
+	if c == nil || len(b.pools[kind].line) == 0 {
 		return
+	}
+	if c.asked && !b.mayFavour(kind) {
+		return // Nobody else could have the favour, and its job may need it to finish.
 	}
 	c.rested += tick
 	if c.rested < maxRest {
