@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/wharf/wharf/codec"
 	"github.com/wharf/wharf/endpoint"
@@ -85,6 +88,19 @@ func TestClientThatNeverReadsTheRepliesOfGoIsNoLongerRead(t *testing.T) {
 	})
 }
 
+func TestClientThatNeverReadsRateLimitedRepliesIsNoLongerRead(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		peer, conn := k.Serve(t, Script{Protocol: lines, Message: func(c *Conn, _ []byte) error {
+			return c.Go(func() error { return write(c, bulk(32*kiB)) })
+		}}).Connect()
+		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(kiB, kiB))
+		peer.Pour(bytes.Repeat([]byte("?\n"), 10_000))
+		time.Sleep(20 * time.Second)
+		assert.LessOrEqual(t, conn.Received(), 2048, "no more messages than the first read held")
+		conn.Abort(nil)
+	})
+}
+
 func TestRepliesTakeTurnsWithCallersThatWaitForRoom(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{OutputLimit: 1}}).Connect()
@@ -151,6 +167,59 @@ func TestCallThatKeepsWritingAtGoLimitGetsTheMessageThatStopsIt(t *testing.T) {
 		peer.Send("subscribe\nstop\n")
 		assert.True(t, <-stopped)
 	})
+}
+
+func TestCallWhoseOutputIsHeldUpAtGoLimitGetsTheMessageThatStopsIt(t *testing.T) {
+	const piece = 64 * kiB
+	asWrite := func(c *Conn, _ *os.File) error { return write(c, bulk(piece)) }
+	asBulk := func(c *Conn, _ *os.File) error { return sendBulk(c, bytes.Repeat([]byte("x"), piece)) }
+	asFile := func(c *Conn, f *os.File) error { return c.SendFile(f, 0, piece) }
+	for name, c := range map[string]struct {
+		send    func(*Conn, *os.File) error
+		rate    rate.Limit
+		readGap time.Duration
+	}{
+		"writes in bursts, under a rate limit": {send: asWrite, rate: 4 * miB},
+		"writes, under a rate limit":           {send: asWrite, rate: 256 * kiB},
+		"bulk, under a rate limit":             {send: asBulk, rate: 256 * kiB},
+		"files, under a rate limit":            {send: asFile, rate: 256 * kiB},
+		"writes to a slow reader":              {send: asWrite, readGap: 5 * tick},
+		"bulk to a slow reader":                {send: asBulk, readGap: 5 * tick},
+		"files to a slow reader":               {send: asFile, readGap: 5 * tick},
+		"files to a fast reader":               {send: asFile},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, k Case) {
+				var stop atomic.Bool
+				file := tempFile(t, bulk(piece))
+				peer, conn := k.Serve(t, Script{Protocol: endpoint.Protocol{Codec: lines.Codec, GoLimit: 1}, Message: func(conn *Conn, msg []byte) error {
+					if string(msg) == "stop" {
+						stop.Store(true)
+						return nil
+					}
+					return conn.Go(func() (err error) {
+						for i := 0; i < 200 && err == nil && !stop.Load(); i++ {
+							err = c.send(conn, file)
+							time.Sleep(tick)
+						}
+						assert.True(t, stop.Load())
+						return errors.Join(err, conn.Close())
+					})
+				}}).Connect()
+				if c.rate > 0 {
+					endpoint.LimitOutput(conn.Conn, rate.NewLimiter(c.rate, piece/4))
+				}
+				require.NoError(t, peer.SetDeadline(time.Time{}))
+				peer.Send("subscribe\nstop\n")
+				var err error
+				for err == nil {
+					_, err = io.CopyN(io.Discard, peer, piece)
+					time.Sleep(c.readGap)
+				}
+				require.ErrorIs(t, err, io.EOF)
+			}, queued)
+		})
+	}
 }
 
 func TestReadingStaysPausedWhileCallsKeepReturning(t *testing.T) {

@@ -87,6 +87,7 @@ func (c *Conn) sendRange(f *os.File, file *transport.File, offset, n int64) erro
 func (c *Conn) queueRange(queued *buffer.File) error {
 	c.mu.Lock()
 	defer c.unlock()
+	c.lead.add(1)
 	if !c.state.HasRoom() {
 		if _, err := c.awaitRoom(0, largeWrite); err != nil {
 			return err

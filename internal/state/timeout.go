@@ -74,7 +74,13 @@ func (t Timeout) AwaitsInput() bool {
 // Timeout returns what the connection is waiting for.
 func (s *State) Timeout(signals Signals) Timeout {
 	switch phase := s.Life.phase; {
-	case phase >= Closed || s.Transport.Has(ReadingFile) || s.Transport.Has(Throttled) && s.Output.Has(Pending):
+	case phase >= Closed:
+		return NoTimeout
+	case s.Transport.Has(ReadingFile) || s.Transport.Has(Throttled) && s.Output.Has(Pending):
+		// The delay is ours, so the peer is not timed. Calls that wait to write get no more work.
+		if phase == Open && s.pausedForCalls() && !s.Output.Has(WritersWait) {
+			return ForCalls
+		}
 		return NoTimeout
 	case phase == Lingering:
 		return ForLinger
@@ -113,7 +119,7 @@ func (s *State) inputTimeout() Timeout {
 		return ForHandler
 	case s.awaitsGreeting():
 		return ForGreeting
-	case s.Tasks.Has(Working) && s.Input.PausedBy(atGoLimit) && !s.Input.PausedBy(^atGoLimit):
+	case s.pausedForCalls():
 		return ForCalls
 	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
 		return NoTimeout
@@ -123,6 +129,10 @@ func (s *State) inputTimeout() Timeout {
 		return NoTimeout // A task does not start it again, or a recurring timer would put it off for ever.
 	}
 	return ForMessage
+}
+
+func (s *State) pausedForCalls() bool {
+	return s.Tasks.Has(Working) && s.Input.PausedBy(atGoLimit) && !s.Input.PausedBy(^atGoLimit)
 }
 
 // Listening reports whether the connection would hear its peer, so that silence is the peer's doing.
