@@ -190,7 +190,8 @@ func (h *asHolder) Progress(claim *budget.Claim) budget.Progress {
 		p.AwaitsPeer = writerIsStuck
 	case &a.input:
 		p.Size = max(u.input, claim.Promised())
-		p.AwaitsPeer = writerIsStuck || s.Input.PausedBy(state.ByOutput) || c.inputAwaitsPeer(claim)
+		repliesAreStuck := s.Input.PausedBy(state.ByOutput) && !s.Transport.Has(state.Throttled) // A rate limit is our doing.
+		p.AwaitsPeer = writerIsStuck || repliesAreStuck || c.inputAwaitsPeer(claim)
 	}
 	return p
 }

@@ -144,6 +144,26 @@ func TestRateLimitedOutputIsFullWhileMemoryIsShort(t *testing.T) {
 	}, queued)
 }
 
+func TestPeerIsNotDroppedForInputThatARateLimitOnItsRepliesHoldsUp(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, k Case) {
+		p := endpoint.Protocol{Codec: frames.Codec, OutputLimit: kiB}
+		s := k.Serve(t, Script{Config: eightMiB, Protocol: p, Message: func(c *Conn, _ []byte) error { return write(c, bulk(32*kiB)) }})
+		peer, conn := s.Connect()
+		endpoint.LimitOutput(conn.Conn, rate.NewLimiter(2*kiB, 10*kiB)) // a write every 5 s
+		peer.SendBytes(frameOf([]byte("get")))
+		peer.ExpectBytes(bulk(1))
+		conn.Charge(6 * miB)
+
+		other := s.Peer()
+		other.Pour(frameOf(bulk(6 * miB)))
+		require.NoError(t, peer.SetDeadline(time.Time{}))
+		require.NoError(t, readSteadily(peer, bulk(32 * kiB)[1:]))
+		conn.Charge(-6 * miB)
+		require.NoError(t, other.SetDeadline(time.Time{}))
+		require.NoError(t, readSteadily(other, bulk(32*kiB)))
+	}, queued)
+}
+
 func TestInputThatACloseDiscardsIsNotTakenFromASharedLimiter(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
 		shared := newLimiter()
