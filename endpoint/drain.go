@@ -138,6 +138,11 @@ func (c *Conn) callerIsAwaited() bool {
 	return awaited.Marking() && c.hasAllWorkMarked() || awaited.Set.HasCaller()
 }
 
+// taskIsAwaited is callerIsAwaited for a function of Do. A visit marks those on any dialed connection.
+func (c *Conn) taskIsAwaited() bool {
+	return c.engine().Awaited.Marking() && c.settings().dialed || c.callerIsAwaited()
+}
+
 // hasAllWorkMarked reports whether a shutdown's visit marks whatever work it finds here. See Watch for
 // why a dialed connection's may not be.
 func (c *Conn) hasAllWorkMarked() bool {

@@ -91,7 +91,7 @@ func (c *Conn) remeasureTasks() {
 // may use the handler's state. It does not wait for f, which never runs if the
 // connection begins to close first. It returns [ErrFull] if a million calls are waiting.
 func (c *Conn) Do(f func() error) error {
-	awaited := c.callerIsAwaited()
+	awaited := c.taskIsAwaited()
 	c.mu.Lock()
 	before := c.state
 	defer c.unlockIfChanged(&before)
