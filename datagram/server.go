@@ -55,7 +55,7 @@ type server struct {
 func NewServer(e *engine.Engine, set int, executor engine.Executor) *server { //nolint:revive // The type is no part of the API.
 	s := &server{
 		engine: e, set: e.Sets[set], seed: maphash.MakeSeed(), senders: map[socket.Addr]*senderQueue{},
-		readEnded: make(chan struct{}), done: make(chan struct{}),
+		readEnded: make(chan struct{}), done: make(chan struct{}), work: work{awaited: &e.Awaited},
 	}
 	s.turns = engine.Batch{Set: s.set, Executor: executor, Refused: s.turnRefused}
 	s.calls.retry.Change = (*caller)(s)

@@ -78,7 +78,7 @@ func (s *Session) Do(f func() error) error {
 	if s.tasks.Len() >= taskLimit {
 		return fmt.Errorf("%w: %d calls of Do are waiting", endpoint.ErrFull, taskLimit)
 	}
-	s.post(f, s.server().callerIsAwaited())
+	s.post(f, s.server().engine.Awaited.HasCaller())
 	return nil
 }
 
@@ -230,7 +230,7 @@ func (s *Session) close(cause error) {
 	s.cause = cause
 	s.timers = schedule.Heap[*scheduled]{}
 	server.set.Cancel(&s.alarm)
-	followUp := server.callerIsAwaited()
+	followUp := server.engine.Awaited.HasCaller()
 	for s.tasks.Len() > 0 {
 		server.countMemory(-taskMemory)
 		server.work.count(s.tasks.Pop().ticket, -1)

@@ -1,8 +1,11 @@
 package datagram
 
+import "github.com/wharf/wharf/internal/engine"
+
 // work numbers a socket's datagrams and tasks in the order in which they come, and counts those that
 // a shutdown waits for: what had begun, and the tasks that such work posts. It is under the server's lock.
 type work struct {
+	awaited    *engine.Awaited
 	last       uint64 // the number given last
 	unfinished int
 	mark       uint64 // work up to this number had begun when Watch was called
@@ -29,16 +32,19 @@ func (w *work) count(t ticket, delta int) {
 	}
 	w.unfinished += delta
 	if t.number <= w.mark {
-		w.begun += delta
+		w.setBegun(w.begun + delta)
 	}
 	if t.followUp {
 		w.followUps += delta
 	}
 }
 
-// callerIsAwaited needs mu. Work that had begun cannot be recognized, so any caller counts
-// as that until it is done. After that, calls from outside cannot prolong a shutdown.
-func (s *server) callerIsAwaited() bool { return s.work.begun > 0 || s.engine.Awaited.HasCaller() }
+// setBegun tells the engine too. Work that had begun cannot be recognized, so on every socket and connection any
+// caller counts as that until it is done. After that, calls from outside cannot prolong a shutdown.
+func (w *work) setBegun(n int) {
+	w.awaited.AddUnknown(n - w.begun)
+	w.begun = n
+}
 
 // Drain reads what has arrived, and no more, and calls Watch. A dialed socket is read until
 // Release, since the work that is left may be waiting for its replies.
@@ -54,7 +60,7 @@ func (s *server) Watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.work.mark = s.work.last
-	s.work.begun = s.work.unfinished
+	s.work.setBegun(s.work.unfinished)
 }
 
 // Busy reports whether any work that a shutdown waits for is waiting or running.
@@ -94,6 +100,8 @@ func (s *server) Abort(cause error) int {
 	s.mu.Lock()
 	cut := len(s.senders)
 	s.aborted = true
+	s.work.mark = 0 // Nobody waits for the handlers that still run.
+	s.work.setBegun(0)
 	s.release()
 	for _, q := range s.senders {
 		q.dropAll(&s.counts.Dropped)

@@ -4,6 +4,7 @@ package datagram_test
 
 import (
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wharf/wharf/datagram"
+	"github.com/wharf/wharf/endpoint"
 	"github.com/wharf/wharf/internal/tests/testkit"
 	"github.com/wharf/wharf/reactor"
 )
@@ -95,6 +97,34 @@ func TestShutdownEmptiesAConnThatHasErrorsOfItsOwn(t *testing.T) {
 		require.NoError(t, within(testkit.Patience, s.Shutdown))
 		assert.EqualValues(t, 1, handled.Load())
 		assert.Empty(t, s.log.String())
+	})
+}
+
+func TestShutdownWaitsForWhatAHandlerHandsToAConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, reactor.Config{Portable: true})
+		connect := func() (*endpoint.Conn, <-chan string) {
+			ours, theirs := net.Pipe()
+			c, err := s.reactor.AdoptConn(t.Context(), ours, endpoint.Protocol{Handler: endpoint.HandlerFunc((*endpoint.Conn).Send)})
+			require.NoError(t, err)
+			return c, testkit.Async(func() string {
+				defer theirs.Close()
+				all, _ := io.ReadAll(theirs)
+				return string(all)
+			})
+		}
+		hub, _ := connect()
+		subscriber, received := connect()
+		conn := &lagging{interrupted: testkit.NewGate(t), datagram: []byte("arrived")}
+		s.of(s.reactor.AdoptPacket(conn, handling(func(*datagram.Packet) error {
+			time.Sleep(time.Second)
+			return hub.Do(func() error {
+				time.Sleep(time.Second)
+				return subscriber.Send([]byte("news"))
+			})
+		})))
+		require.NoError(t, s.reactor.Shutdown(t.Context()))
+		assert.Equal(t, "news", <-received)
 	})
 }
 

@@ -52,7 +52,7 @@ func (q *senderQueue) Run() {
 // call runs a task, without the server's lock.
 func (q *senderQueue) call(t task) error {
 	s := q.server
-	if t.followUp { // This lets callerIsAwaited recognize it, and takes too long to do for all work.
+	if t.followUp { // This lets HasCaller recognize it, and takes too long to do for all work.
 		worker := goroutine.Plain()
 		s.engine.Awaited.Add(worker)
 		defer s.engine.Awaited.Remove(worker)

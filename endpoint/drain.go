@@ -135,12 +135,12 @@ func (c *Conn) measureOwedWork() {
 // It is called without the lock.
 func (c *Conn) callerIsAwaited() bool {
 	awaited := &c.engine().Awaited
-	return awaited.Marking() && c.hasAllWorkMarked() || awaited.Set.HasCaller()
+	return awaited.AnyUnknown() && c.hasAllWorkMarked() || awaited.Set.HasCaller()
 }
 
 // taskIsAwaited is callerIsAwaited for a function of Do. A visit marks those on any dialed connection.
 func (c *Conn) taskIsAwaited() bool {
-	return c.engine().Awaited.Marking() && c.settings().dialed || c.callerIsAwaited()
+	return c.engine().Awaited.AnyUnknown() && c.settings().dialed || c.callerIsAwaited()
 }
 
 // hasAllWorkMarked reports whether a shutdown's visit marks whatever work it finds here. See Watch for
