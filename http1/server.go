@@ -66,7 +66,8 @@ func (s *Server) ServeTLS(l net.Listener, certFile, keyFile string) error {
 
 // Protocol returns the server as a protocol, for a reactor of the caller's. It speaks TLS if TLSConfig has a
 // certificate. That reactor owns the listener and the log, and its Shutdown stops everything. The Server's Shutdown and
-// Close end its HTTP connections, and refuse new ones. ConnContext gets a stand-in too, and BaseContext a listener that
+// Close end its HTTP connections, and refuse new ones. [ShutdownStarted] follows only that reactor, so a handler hears
+// of the Server's Shutdown through RegisterOnShutdown. ConnContext gets a stand-in too, and BaseContext a listener that
 // has only an address.
 func (s *Server) Protocol() (endpoint.Protocol, error) { return s.host.Protocol() }
 

@@ -372,6 +372,55 @@ func TestServerStopsItsConnectionsOnTheCallersReactor(t *testing.T) {
 	}
 }
 
+func TestShutdownReachesAConnectionOnTheCallersReactorThatTurnsToHTTP2Later(t *testing.T) {
+	for name, secure := range map[string]bool{"by ALPN": true, "by its preface": false} {
+		t.Run(name, inFakeTime(func(t *testing.T) {
+			serverTLS, clientTLS := endpointtest.TLS(t)
+			clientTLS.NextProtos = []string{"h2"}
+			srv := http1.NewServer(&http.Server{Handler: http.HandlerFunc(stdEcho)})
+			defer srv.Close()
+			arrived, proceed := make(chan struct{}), make(chan struct{})
+			if secure {
+				srv.TLSConfig = serverTLS
+				serverTLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+					close(arrived)
+					<-proceed
+					return nil, nil
+				}
+			} else {
+				close(arrived)
+				srv.Protocols = new(http.Protocols)
+				srv.Protocols.SetUnencryptedHTTP2(true)
+			}
+			p, err := srv.Protocol()
+			require.NoError(t, err)
+			conn := endpointtest.Start(t, p).Dial(t)
+			require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+			if secure {
+				client := tls.Client(conn, clientTLS)
+				go func() { _ = client.Handshake() }()
+				conn = client
+			}
+			<-arrived
+			synctest.Wait()
+			done := make(chan error, 1)
+			go func() { done <- srv.Shutdown(context.Background()) }()
+			synctest.Wait()
+			close(proceed)
+
+			f := dialFrames(t, dialed{conn})
+			next[*http2.GoAwayFrame](f)
+			f.expectGoAway(http2.ErrCodeNo)
+			assert.NoError(t, receive(t, done))
+		}))
+	}
+}
+
+// dialed is a dialer for a connection that exists already.
+type dialed struct{ conn net.Conn }
+
+func (d dialed) Dial(testing.TB) net.Conn { return d.conn }
+
 func TestServersLongTimeoutsLetAClientStall(t *testing.T) {
 	const stall, size = 40 * time.Second, 3 << 20
 	for name, c := range map[string]struct {

@@ -21,7 +21,9 @@ type conn struct {
 	std.Conn
 	host       *Server
 	cancelOpen func() // if Serve has accepted it
-	borrowed   bool   // it is on a reactor of the caller's, and holds the anchor until its last state
+	borrowed   bool   // it is on a reactor of the caller's
+
+	holds bool // under the host's lock: a borrowed connection holds the anchor until its last state
 
 	conn    atomic.Pointer[endpoint.Conn]    // nil until a reactor has it
 	session atomic.Pointer[exchange.Session] // nil until it has opened
@@ -63,9 +65,10 @@ func (s *Server) watch(base context.Context, c *endpoint.Conn, borrowed bool) *c
 	h.begin(base)
 	if h.borrowed {
 		h.host.mu.Lock()
-		h.borrowed = h.host.hold() == nil
+		err := h.host.hold()
+		h.holds = err == nil
 		h.host.mu.Unlock()
-		if !h.borrowed {
+		if err != nil {
 			_ = c.Close() // The server has stopped, and the listener is not its own.
 		}
 	}
@@ -92,9 +95,23 @@ func (h *conn) open(srv *versions.Server, c *endpoint.Conn, shookHands bool) (en
 	return srv.Open(c, h, shookHands)
 }
 
-func (h *conn) Opened(s exchange.Session) { h.session.Store(&s) }
-func (h *conn) KeepsAlive() bool          { return !h.host.noKeepAlives.Load() }
-func (h *conn) Stopping() bool            { return h.host.announced.Load() }
+// Opened also tells a session of a stop that came before it.
+func (h *conn) Opened(s exchange.Session) {
+	h.session.Store(&s)
+	if h.Stopping() {
+		h.drain()
+	}
+}
+
+// drain does the reactor's part in a shutdown, if that reactor is the caller's and goes on.
+func (h *conn) drain() {
+	if h.borrowed {
+		h.tell(func(session exchange.Session) error { return session.OnDrain(h.conn.Load()) })
+	}
+}
+
+func (h *conn) KeepsAlive() bool { return !h.host.noKeepAlives.Load() }
+func (h *conn) Stopping() bool   { return h.host.announced.Load() }
 
 // tell runs f as a callback of the connection, if that has opened and is not closing.
 func (h *conn) tell(f func(exchange.Session) error) {
@@ -146,7 +163,7 @@ func (h *conn) report(state http.ConnState) {
 		h.host.mu.Lock()
 		defer h.host.mu.Unlock()
 		delete(h.host.conns, h)
-		if h.borrowed {
+		if h.holds {
 			h.host.unhold()
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/wharf/wharf/endpoint"
-	"github.com/wharf/wharf/http1/internal/exchange"
 	"github.com/wharf/wharf/reactor"
 )
 
@@ -111,9 +110,7 @@ func (s *Server) stop() (reactors []*reactor.Reactor, first bool) {
 		_ = r.Drain(endedContext())
 	}
 	for _, h := range s.openConns() {
-		if h.borrowed {
-			h.tell(func(session exchange.Session) error { return session.OnDrain(h.conn.Load()) })
-		}
+		h.drain()
 	}
 	return reactors, first
 }
