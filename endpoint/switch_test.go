@@ -110,12 +110,14 @@ func TestPeekThatFailsReturnsWhatThereIs(t *testing.T) {
 
 func TestPeekEndsAtAReset(t *testing.T) {
 	each(t, func(t *testing.T, k Case) {
-		result := make(chan error, 1)
+		opened, result := make(chan struct{}), make(chan error, 1)
 		peer := k.Start(t, reactor.Config{}, opening(func(c *Conn) error {
+			close(opened)
 			_, err := c.Peek(1)
 			result <- err
 			return err
 		})).Peer()
+		testkit.Receive(t, opened, "Open") // An earlier reset would fail the dial instead.
 		stillWaiting(t, result)
 		peer.Reset()
 		err := outcome(t, result)
