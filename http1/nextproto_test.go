@@ -5,9 +5,12 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,6 +19,7 @@ import (
 
 	"github.com/wharf/wharf/endpoint/endpointtest"
 	"github.com/wharf/wharf/http1"
+	"github.com/wharf/wharf/internal/memnet"
 )
 
 // streamLimit returns the limit that an HTTP/2 server announces.
@@ -124,5 +128,19 @@ func TestTLSNextProtoServesItsNameUntilClose(t *testing.T) {
 				assert.Equal(t, []http.ConnState{http.StateNew, http.StateClosed}, []http.ConnState{receive(t, states), receive(t, states)})
 			}
 		}
+	})
+}
+
+func TestHandshakeTimeoutIsLoggedBesideTLSNextProto(t *testing.T) {
+	serverTLS, _ := endpointtest.TLS(t)
+	synctest.Test(t, func(t *testing.T) {
+		logged, l := new(logBuffer), memnet.Listen()
+		srv := http1.NewServer(configured(t, &http.Server{ReadTimeout: time.Second, ErrorLog: log.New(logged, "", 0)}))
+		go func() { _ = srv.Serve(tls.NewListener(l, serverTLS)) }()
+		conn := inMemory{l}.Dial(t)
+		_, _ = io.Copy(io.Discard, conn)
+		require.NoError(t, conn.Close())
+		require.NoError(t, srv.Shutdown(t.Context()))
+		assert.Regexp(t, "TLS handshake error.*timeout", logged.String())
 	})
 }

@@ -52,13 +52,15 @@ func (h *conn) handOverAccepted(opening context.Context) (served bool) {
 		}
 	}()
 	const defaultTimeout = 10 * time.Second // as for the reactor's own handshakes
-	ctx, cancel := context.WithTimeout(h.Context, cmp.Or(h.host.handshakeTimeout(), defaultTimeout))
+	_ = conn.SetDeadline(time.Now().Add(cmp.Or(h.host.handshakeTimeout(), defaultTimeout)))
+	ctx, cancel := context.WithCancel(h.Context)
 	defer cancel()
 	defer context.AfterFunc(opening, cancel)()
 	defer context.AfterFunc(h.host.ended, cancel)()
 	if conn.HandshakeContext(ctx) != nil {
 		return false
 	}
+	_ = conn.SetDeadline(time.Time{})
 	take := h.host.takerOf(conn.ConnectionState().NegotiatedProtocol)
 	if take != nil {
 		h.serveWith(take, conn, conn)
