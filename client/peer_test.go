@@ -394,7 +394,11 @@ func TestPeerOverTheLimitWaitsUnlessItOwesAReply(t *testing.T) {
 }
 
 func TestPeerThatNeverReadsStaysBounded(t *testing.T) {
-	for name, owesReply := range map[string]bool{"it is not read": false, "it is dropped if it owes a reply": true} {
+	cases := map[string]bool{"it is not read": false}
+	if testkit.ShowsResets { // Under Wine, a write that a reset interrupts may never return.
+		cases["it is dropped if it owes a reply"] = true
+	}
+	for name, owesReply := range cases {
 		t.Run(name, func(t *testing.T) {
 			var handled atomic.Int32
 			reply := bytes.Repeat([]byte("x"), 64<<10)

@@ -218,25 +218,28 @@ func TestSwitchedConnectionsKeepWhatEachWasGiven(t *testing.T) {
 	assert.Equal(t, "labelled", labels)
 }
 
+// Without epoll, the buffers of the connections' readers vary by more than this measures.
 func TestSwitchLeavesAnIdleConnectionAboutAsSmall(t *testing.T) {
-	const conns = 500
-	sizeWith := func(p endpoint.Protocol) int64 {
-		rig := tcp.Start(t, oneWorker, p)
-		var peers []*Peer
-		for range conns {
-			peers = append(peers, rig.Peer())
-			peers[len(peers)-1].Expect("hello\n")
+	testkit.EachInTurn(t, func(t *testing.T, k Case) {
+		const conns = 500
+		sizeWith := func(p endpoint.Protocol) int64 {
+			rig := k.Start(t, oneWorker, p)
+			var peers []*Peer
+			for range conns {
+				peers = append(peers, rig.Peer())
+				peers[len(peers)-1].Expect("hello\n")
+			}
+			with := testkit.LiveHeap()
+			for _, peer := range peers {
+				peer.HalfClose()
+			}
+			testkit.Until(t, "the closes", func() bool { return rig.Reactor.Stats().Open == 0 })
+			return (with - testkit.LiveHeap()) / conns
 		}
-		with := testkit.LiveHeap()
-		for _, peer := range peers {
-			peer.HalfClose()
-		}
-		testkit.Until(t, "the closes", func() bool { return rig.Reactor.Stats().Open == 0 })
-		return (with - testkit.LiveHeap()) / conns
-	}
-	plain := sizeWith(named("hello"))
-	switched := sizeWith(opening(func(c *Conn) error { return c.Switch(named("hello")) }))
-	assert.Less(t, switched-plain, int64(200))
+		plain := sizeWith(named("hello"))
+		switched := sizeWith(opening(func(c *Conn) error { return c.Switch(named("hello")) }))
+		assert.Less(t, switched-plain, int64(200))
+	}, func(k Case) bool { return k == tcp })
 }
 
 func TestTimeoutsCountFromTheSwitch(t *testing.T) {
