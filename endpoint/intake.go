@@ -82,6 +82,18 @@ func (c *Conn) inputKind(size int64, whole bool) budget.Kind {
 	return budget.InputKind(size, whole)
 }
 
+// heldKind returns the kind that the input counts as while it asks for nothing.
+func (c *Conn) heldKind(size int64) budget.Kind {
+	kind := c.inputKind(size, false)
+	if kind != budget.Messages && c.inputIsStopped() {
+		return budget.Stopped
+	}
+	return kind
+}
+
+// inputIsStopped reports whether a shutdown keeps the connection from reading. A callback may still call Read.
+func (c *Conn) inputIsStopped() bool { return c.state.DrainStopsInput() && !c.inCallback() }
+
 // askAs returns the kind in which a read, or a call of Go, asks for memory.
 func (c *Conn) askAs(usual budget.Kind) budget.Kind {
 	switch {
@@ -120,7 +132,7 @@ func (c *Conn) wantsInputMemory() bool {
 	switch {
 	case s.Transport.Has(state.Handshaking):
 		return true
-	case s.Closing():
+	case s.Closing() || c.inputIsStopped():
 		return false
 	case claim.Kind() == budget.Messages && c.parts().tasks.pinned() <= budget.Allowance:
 		return false // It asks again, in another line.
@@ -136,7 +148,7 @@ func (c *Conn) endInputJob() {
 	case c.state.Closing():
 		x.account.input.Settle()
 	case x.reserving > 0:
-	case c.protocolIsGrowing():
+	case c.protocolIsGrowing() && !c.inputIsStopped():
 		x.account.input.Spend()
 	default:
 		x.account.input.Settle()

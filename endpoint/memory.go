@@ -78,7 +78,7 @@ func (c *Conn) account() *account {
 
 func (c *Conn) holdInAccount(u usage) {
 	a := c.rare.extras.account
-	a.input.Hold(c.inputKind(u.input, false), u.input)
+	a.input.Hold(c.heldKind(u.input), u.input)
 	a.work.Hold(budget.Work, u.work)
 	a.output.Hold(budget.Output, u.output)
 }

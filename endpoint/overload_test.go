@@ -580,6 +580,37 @@ func TestConnectionThatIsPausedInsideAFrameHoldsUpNoLargeFrame(t *testing.T) {
 	}, queued)
 }
 
+func TestInputThatAShutdownHoldsBackKeepsNoFrameWaiting(t *testing.T) {
+	each(t, func(t *testing.T, k Case) {
+		s := k.Serve(t, Script{
+			Config: reactor.Config{MaxBuffered: 128 << 10}, Protocol: endpoint.Protocol{Codec: codec.Lines(16 * miB)},
+			Message: func(c *Conn, _ []byte) error { return say(c, "ok") },
+		})
+		var peers []*Peer
+		for range 16 {
+			peer, _ := s.Connect()
+			peer.Send("whole\nbegun")
+			peer.Expect("ok")
+			peers = append(peers, peer)
+		}
+		stopped := testkit.Async(s.Shutdown)
+		peers[0].ExpectSilence(moment)
+		line := append(bytes.Repeat([]byte("x"), 300<<10), '\n')
+		for _, peer := range peers {
+			peer.Pour(bytes.Repeat(line, 2)) // The shutdown need not wait for the second line.
+		}
+		for _, peer := range peers {
+			peer.Expect("ok")
+		}
+		for _, peer := range peers {
+			_, err := peer.Rest()
+			require.NoError(t, err)
+			require.NoError(t, peer.Raw.Close())
+		}
+		require.NoError(t, outcome(t, stopped))
+	})
+}
+
 func TestConnectionThatNeverStopsNeedingInputLetsOthersHaveTheirTurn(t *testing.T) {
 	for name, pause := range map[string]time.Duration{"idle": time.Hour, "busy": 10 * time.Millisecond} {
 		t.Run(name, func(t *testing.T) {

@@ -42,8 +42,9 @@ const (
 	Messages // input behind messages that calls of Go still use
 	Work     // the goroutines of those calls
 	Output
-	Nested // input, and its calls of Go, that unfinished work waits for. Both are one job, which its protocol bounds.
-	Needed // the same on a dialed connection. It never waits, or two servers could each wait for the other's line.
+	Nested  // input, and its calls of Go, that unfinished work waits for. Both are one job, which its protocol bounds.
+	Needed  // the same on a dialed connection. It never waits, or two servers could each wait for the other's line.
+	Stopped // input that a shutdown holds back until the others have finished, so none of them may wait for it
 	kinds
 )
 

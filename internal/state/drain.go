@@ -27,15 +27,15 @@ const (
 	OwesWork   // a callback, task, call of Go or reserved reply that the shutdown waits for is unfinished
 )
 
-// drainStopsInput reports whether a shutdown holds back the input. A stream flows until its peers end it.
-func (s *State) drainStopsInput() bool {
+// DrainStopsInput reports whether a shutdown holds back the input. A stream flows until its peers end it.
+func (s *State) DrainStopsInput() bool {
 	warned := s.Drain.Has(Warned) && !s.Drain.Has(LetGo)
 	return s.Drain.bits&(Reached|Told|OwesInput) == Reached && !warned && !s.Receiver.Has(Streams)
 }
 
 // drainEndsInput reports whether that is for good, because the handler has no callback to hear of the shutdown.
 func (s *State) drainEndsInput() bool {
-	return s.drainStopsInput() && !s.Receiver.Has(HasOnShutdown|HasOnDrain)
+	return s.DrainStopsInput() && !s.Receiver.Has(HasOnShutdown|HasOnDrain)
 }
 
 // drainReadsPastPause reports whether a paused connection is read until it holds a message. What

@@ -63,7 +63,7 @@ func (s *State) stepOutsideOpen(signals Signals) Step {
 
 func (s *State) inputStep(signals Signals) Step {
 	switch {
-	case s.holdsMessages() && !s.drainReadsPastPause() || s.drainStopsInput():
+	case s.holdsMessages() && !s.drainReadsPastPause() || s.DrainStopsInput():
 		return NoStep
 	case s.Input.Has(Undecoded):
 		return Decode
@@ -88,7 +88,7 @@ func (s *State) endingStep() Step {
 		return CallInputEnd
 	case s.Life.Has(Rejected):
 		return stepIf(!s.busy() || expired || broken, CallError)
-	case broken && (delivered || expired || s.Input.PausedBy(ByUser) || s.drainStopsInput()):
+	case broken && (delivered || expired || s.Input.PausedBy(ByUser) || s.DrainStopsInput()):
 		return Close // No reply can leave, so nothing is worth waiting for.
 	case delivered && !s.busy():
 		if step := s.eofStep(); step != NoStep {

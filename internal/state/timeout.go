@@ -121,7 +121,7 @@ func (s *State) inputTimeout() Timeout {
 		return ForGreeting
 	case s.pausedForCalls():
 		return ForCalls
-	case s.Transport.Has(Broken) || s.Paused() || s.drainStopsInput():
+	case s.Transport.Has(Broken) || s.Paused() || s.DrainStopsInput():
 		return NoTimeout
 	case s.InsideFrame():
 		return ForFrame
@@ -138,7 +138,7 @@ func (s *State) pausedForCalls() bool {
 // Listening reports whether the connection would hear its peer, so that silence is the peer's doing.
 func (s *State) Listening() bool {
 	return s.Life.phase == Open && !s.Transport.Has(Handshaking|Broken) && s.Input.end == NotEnded &&
-		!s.Paused() && !s.drainStopsInput()
+		!s.Paused() && !s.DrainStopsInput()
 }
 
 // Limits is the lengths of a connection's timeouts. 0 means none.

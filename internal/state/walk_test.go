@@ -329,7 +329,7 @@ var rules = []struct {
 		"a healthy connection is closed for us only when no message and no reply is left",
 		func(a *answers) bool { return a.takes(Close) && !a.Transport.Has(Broken) },
 		func(a *answers) bool {
-			return (!a.busy() || a.Drain.Has(LetGo) && !a.Drain.Has(OwesWork)) && (!a.Input.Has(Undecoded) || a.Unhandled() || a.drainStopsInput())
+			return (!a.busy() || a.Drain.Has(LetGo) && !a.Drain.Has(OwesWork)) && (!a.Input.Has(Undecoded) || a.Unhandled() || a.DrainStopsInput())
 		},
 	}, {
 		"only a shutdown that has let go closes a healthy connection whose input has not ended",
@@ -362,7 +362,7 @@ var rules = []struct {
 	}, {
 		"Publish lets a turn go on without the lock only if Next would have it decode",
 		func(a *answers) bool {
-			return !a.Publish().Has(Interrupt) && a.Input.Has(Undecoded) && !a.drainStopsInput()
+			return !a.Publish().Has(Interrupt) && a.Input.Has(Undecoded) && !a.DrainStopsInput()
 		},
 		func(a *answers) bool { return a.step == Decode },
 	}, {
