@@ -300,7 +300,8 @@ func TestPipeThatOutlastsAShutdownIsResetAndCounted(t *testing.T) {
 		s, client, backend, _ := piped(t, k)
 		ctx, cancel := context.WithTimeout(t.Context(), brief)
 		defer cancel()
-		require.ErrorContains(t, s.Reactor.Shutdown(ctx), "2 connection")
+		// The Pipe passes the first reset on, and the other end may be gone before the shutdown reaches it.
+		require.Regexp(t, `aborted [12] connection`, s.Reactor.Shutdown(ctx))
 		expectCut(t, k, client)
 		expectCut(t, k, backend)
 	})
