@@ -135,7 +135,7 @@ func (s *stream) footprint() (input, output int64) {
 	if s.closed || s.detached {
 		return 0, 0
 	}
-	if s.out.refused {
+	if s.out.refused && s.err == nil { // What can no longer leave must keep no other writer waiting.
 		output = int64(s.out.buf.Cap() + s.out.inFlight)
 	}
 	return int64(s.in.buf.Cap()), output
