@@ -161,6 +161,18 @@ func TestSlowJobLosesTheFavourOnlyIfAnotherCanHaveIt(t *testing.T) {
 	}
 }
 
+func TestUnusedPromiseOfOutputGoesToWhoeverWaits(t *testing.T) {
+	withBudget(t, func(t *testing.T, b *Budget) {
+		idle, waiter := newHolder(b), newHolder(b)
+		idle.locked(func() { require.True(t, idle.claim.Ask(Output, 2*limit)) })
+		require.False(t, waiter.take(Output, miB))
+		time.Sleep(maxRest - tick)
+		assert.False(t, waiter.wasTold())
+		time.Sleep(2 * tick)
+		assert.True(t, waiter.wasTold())
+	})
+}
+
 func TestLargeFrameWaitsForLargeMessagesOfBlockedCallsButNotForSmallOnes(t *testing.T) {
 	for size, served := range map[int64]bool{32 * kiB: true, miB: false} {
 		withBudget(t, func(t *testing.T, b *Budget) {

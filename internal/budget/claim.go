@@ -34,6 +34,7 @@ type Claim struct {
 	place    int    // in the line
 
 	rested time.Duration // how long it has kept a line waiting; see endRest
+	unused time.Duration // how long its promise has; see endPromises
 
 	waiting, favoured atomic.Bool
 
@@ -92,6 +93,7 @@ func (c *Claim) Ask(kind Kind, size int64) bool {
 	granted := false
 	c.change(func() {
 		c.asked = true
+		c.unused = 0
 		if c.kind != Nested {
 			c.rested = 0
 		}
@@ -143,7 +145,7 @@ func (c *Claim) Settle() {
 
 func (c *Claim) forgetAsking() {
 	c.asked = false
-	c.promised, c.wanted = 0, 0
+	c.promised, c.wanted, c.unused = 0, 0, 0
 }
 
 func (c *Claim) endJob() {

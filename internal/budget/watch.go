@@ -101,6 +101,7 @@ func (b *Budget) watch() {
 	for kind := range kinds {
 		b.endRest(kind)
 	}
+	b.endPromises()
 	b.serve(nil) // Memory that no Claim covers comes back unannounced.
 }
 
@@ -121,6 +122,25 @@ func (b *Budget) endRest(kind Kind) {
 	c.dropFavour()
 	if kind == Nested {
 		b.alter(c, c.endJob)
+	}
+}
+
+// endPromises takes back the output that was promised and not used during maxRest. It may be kept for an OnWritable
+// that cannot run, because the connection's callback waits in this very line. It needs mu.
+func (b *Budget) endPromises() {
+	p := &b.pools[Output]
+	if len(p.line) == 0 {
+		return
+	}
+	for _, c := range slices.Collect(maps.Keys(p.claims)) {
+		if c.wanted > 0 || c.promised <= c.held {
+			continue
+		}
+		c.unused += tick
+		if c.unused >= maxRest {
+			b.alter(c, func() { c.promised = 0 })
+			c.dropFavour()
+		}
 	}
 }
 
