@@ -3,6 +3,7 @@ package h2
 import (
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"time"
 
@@ -246,7 +247,11 @@ func (c *Conn) flushBacklog() {
 // OnWritable lets the backlog and the waiting streams go on.
 func (c *Conn) OnWritable(*endpoint.Conn) error {
 	c.mu.Lock()
-	defer c.unlock()
 	c.full = false
+	waiting := len(c.senders) > 0
+	c.unlock()
+	if waiting {
+		runtime.Gosched() // Memory is kept for the refused write only until this returns, so let its stream go first.
+	}
 	return nil
 }
