@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -48,6 +49,7 @@ func TestHandlersLearnHowLongTheirRequestWaitedForAWorker(t *testing.T) {
 						return string(body)
 					}
 					assert.Equal(t, "0s", ask())
+					synctest.Wait() // Or a last turn of that connection could queue behind the slow request.
 					rig.Socket().Send("GET /slow HTTP/1.1\r\nHost: wharf\r\n\r\n")
 					time.Sleep(time.Second)
 					assert.Equal(t, "2s", ask())
